@@ -1,0 +1,1 @@
+"""Back ends. Each owns its lowerings of the IR, and none imports another."""

@@ -1,0 +1,1 @@
+"""The vocabulary that every stage shares: dtypes, enums, errors, options and signatures."""

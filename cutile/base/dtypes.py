@@ -1,0 +1,103 @@
+"""Element types."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+
+class Kind(enum.Enum):
+    BOOL = "boolean"
+    SIGNED = "signed integer"
+    UNSIGNED = "unsigned integer"
+    FLOAT = "float"
+    RESTRICTED_FLOAT = "restricted float"  # storage, casts and matrix products, but no arithmetic
+    POINTER = "pointer"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """The type of an array's or a tile's elements. Inside a kernel, calling one converts a scalar."""
+
+    name: str
+    bitwidth: int
+    kind: Kind
+    pointee: DType | None = None
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in (Kind.SIGNED, Kind.UNSIGNED)
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind is Kind.SIGNED
+
+    @property
+    def is_float(self) -> bool:
+        """True for restricted floats too."""
+        return self.kind in (Kind.FLOAT, Kind.RESTRICTED_FLOAT)
+
+    @property
+    def size_bytes(self) -> int:
+        """Bytes that one element takes on its own. Arrays pack 4-bit elements in pairs."""
+        return -(-self.bitwidth // 8)
+
+    def __call__(self, x: Any = 0, /) -> Any:
+        raise TypeError(f"{self} converts scalars only inside a kernel")
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<DType '{self.name}'>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return (pointer_to, (self.pointee,)) if self.pointee else self.name
+
+
+bool_ = DType("bool_", 8, Kind.BOOL)
+int8 = DType("int8", 8, Kind.SIGNED)
+int16 = DType("int16", 16, Kind.SIGNED)
+int32 = DType("int32", 32, Kind.SIGNED)
+int64 = DType("int64", 64, Kind.SIGNED)
+uint8 = DType("uint8", 8, Kind.UNSIGNED)
+uint16 = DType("uint16", 16, Kind.UNSIGNED)
+uint32 = DType("uint32", 32, Kind.UNSIGNED)
+uint64 = DType("uint64", 64, Kind.UNSIGNED)
+float16 = DType("float16", 16, Kind.FLOAT)
+bfloat16 = DType("bfloat16", 16, Kind.FLOAT)
+float32 = DType("float32", 32, Kind.FLOAT)
+float64 = DType("float64", 64, Kind.FLOAT)
+tfloat32 = DType("tfloat32", 32, Kind.RESTRICTED_FLOAT)
+float8_e4m3fn = DType("float8_e4m3fn", 8, Kind.RESTRICTED_FLOAT)
+float8_e5m2 = DType("float8_e5m2", 8, Kind.RESTRICTED_FLOAT)
+float8_e8m0fnu = DType("float8_e8m0fnu", 8, Kind.RESTRICTED_FLOAT)
+float8_e5m3fnu = DType("float8_e5m3fnu", 8, Kind.RESTRICTED_FLOAT)
+float4_e2m1fn = DType("float4_e2m1fn", 4, Kind.RESTRICTED_FLOAT)
+
+BY_NAME: dict[str, DType] = {name: value for name, value in dict(globals()).items() if isinstance(value, DType)}
+
+
+@functools.cache
+def pointer_to(pointee: DType) -> DType:
+    return DType(f"pointer[{pointee}]", 64, Kind.POINTER, pointee)
+
+
+def unsigned_of_width(bitwidth: int) -> DType:
+    return BY_NAME[f"uint{bitwidth}"]
+
+
+def integer_range(dtype: DType) -> range:
+    """The values of an integer or boolean dtype."""
+    if dtype is bool_:
+        return range(2)
+    count = 1 << dtype.bitwidth
+    return range(-count // 2, count // 2) if dtype.is_signed else range(count)
+
+
+def wrap_integer(value: int, dtype: DType) -> int:
+    """The value of an integer dtype that has the same low bits as `value`."""
+    lowest = integer_range(dtype).start
+    return (value - lowest) % (1 << dtype.bitwidth) + lowest

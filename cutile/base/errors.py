@@ -1,0 +1,90 @@
+"""The errors that compiling a kernel can raise. `cutile` exports them under their `Tile...Error` aliases."""
+
+from cutile.base.location import UNKNOWN_LOCATION, Location
+
+
+class TileError(Exception):
+    """Any failure to compile a kernel. Its text ends with the inlined calls that led to it."""
+
+    def __init__(self, message: str, loc: Location = UNKNOWN_LOCATION) -> None:
+        super().__init__(message)
+        self.message = message
+        self.loc = loc
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.loc}"
+
+
+class UnsupportedSyntaxError(TileError):
+    """The source is outside the Python subset, or names something undefined."""
+
+
+class TypeCheckingError(TileError):
+    """A dtype, shape, axis, attribute or call does not fit, or a constant was needed."""
+
+
+class InvalidValueError(TileError):
+    """A constant has a value that the operation cannot take."""
+
+
+class RecursionLimitError(TileError):
+    """Inlined calls nest too deeply."""
+
+
+class UnsupportedFeatureError(TileError):
+    """The GPU or the back end lacks something that the kernel needs."""
+
+
+class UnsupportedCallError(TileError):
+    """Kernels cannot call this function or class."""
+
+
+class StaticAssertionError(TileError):
+    """A compile-time assertion is false."""
+
+
+class StaticEvalError(TileError):
+    """Compile-time evaluation was misused."""
+
+
+class StaticException(StaticEvalError):
+    """Python code that ran at compile time raised an exception."""
+
+
+class InternalError(TileError):
+    """A fault of the compiler, not of the kernel."""
+
+
+class InternalCompilerError(InternalError):
+    """The external compiler gave no binary."""
+
+    def __init__(
+        self,
+        message: str,
+        loc: Location = UNKNOWN_LOCATION,
+        compiler_flags: str = "",
+        compiler_version: str | None = None,
+    ) -> None:
+        super().__init__(message, loc)
+        self.compiler_flags = compiler_flags
+        self.compiler_version = compiler_version
+
+
+class CompilerExecutionError(InternalCompilerError):
+    """The external compiler is missing, or rejected the generated code."""
+
+
+class CompilerTimeoutError(InternalCompilerError):
+    """The external compiler ran past its time limit."""
+
+
+TileSyntaxError = UnsupportedSyntaxError
+TileTypeError = TypeCheckingError
+TileValueError = InvalidValueError
+TileRecursionError = RecursionLimitError
+TileUnsupportedFeatureError = UnsupportedFeatureError
+TileStaticAssertionError = StaticAssertionError
+TileStaticEvalError = StaticEvalError
+TileInternalError = InternalError
+TileCompilerExecutionError = CompilerExecutionError
+TileCompilerTimeoutError = CompilerTimeoutError

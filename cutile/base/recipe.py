@@ -1,0 +1,47 @@
+"""What a launcher must know about a GPU binary, beyond the kernel's own parameters."""
+
+from dataclasses import dataclass
+
+from cutile.base.dtypes import DType
+
+
+@dataclass(frozen=True)
+class FromParameter:
+    """The value that the launch passes for one binary parameter."""
+
+    position: int
+
+
+@dataclass(frozen=True)
+class TensorMapRecipe:
+    """The arguments of `cuTensorMapEncodeTiled`. Axes are listed innermost first, and count elements.
+
+    The rest is fixed: no interleave, element strides of 1, 128-byte L2 promotion and zero fill.
+    """
+
+    dtype: DType  # tfloat32 rounds on the way in; any other is copied as unsigned integers of its width
+    address: FromParameter
+    extents: tuple[int | FromParameter, ...]
+    strides: tuple[int | FromParameter, ...]  # without the innermost, which is 1
+    box: tuple[int, ...]
+    swizzle_bytes: int  # 0, 32, 64 or 128
+
+
+@dataclass(frozen=True)
+class LaunchRecipe:
+    """How to launch one entry point.
+
+    Its parameters are the kernel's binary parameters, then one 128-byte tensor map for each recipe,
+    then, if it is persistent, the three int32 extents of the logical grid.
+
+    A persistent kernel loops over the logical blocks. It is launched on a one-dimensional grid: the
+    logical block count rounded up to whole clusters, or as many clusters as the GPU holds at once
+    if that is fewer. The binary itself records the cluster size.
+    """
+
+    symbol: str
+    threads: int = 1
+    shared_bytes: int = 0  # dynamic
+    tensor_maps: tuple[TensorMapRecipe, ...] = ()
+    persistent: bool = False
+    cluster_blocks: int = 1  # above 1 only if persistent

@@ -1,0 +1,183 @@
+"""The shape of the IR: typed values, ops, single-exit blocks and kernels.
+
+Every value is a tile; a scalar is a tile of rank 0. Nothing converts or broadcasts implicitly.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from cutile.base.dtypes import DType
+from cutile.base.location import UNKNOWN_LOCATION, Location
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TileType:
+    dtype: DType
+    shape: Shape = ()  # powers of two
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]" if self.shape else str(self.dtype)
+
+
+@dataclass(eq=False)
+class Value:
+    """An SSA value: a parameter, a block's argument or an op's result."""
+
+    type: TileType
+    name: str = ""  # the kernel variable that it was first assigned to; neither unique nor ASCII
+    producer: Op | None = field(default=None, repr=False)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+
+@dataclass(frozen=True)
+class ArrayRef:
+    """The operands that describe a strided array. Permuting or slicing an array only changes these.
+
+    Extents and strides are integer scalars of one dtype. Strides count elements and may have any sign.
+    """
+
+    pointer: Value
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    offsets_fit_int32: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        assert self.pointer.dtype.pointee
+        return self.pointer.dtype.pointee
+
+
+class Effect(enum.Flag):
+    NONE = 0
+    READ = enum.auto()  # of global memory
+    WRITE = enum.auto()
+    OBSERVABLE = enum.auto()  # matters even though it writes nothing and nobody uses its results
+
+
+@dataclass(eq=False)
+class Op:
+    """An operation. Its fields that hold values are operands, blocks are regions, and the rest attributes."""
+
+    EFFECT: ClassVar[Effect] = Effect.NONE
+
+    results: tuple[Value, ...] = field(default=(), kw_only=True)
+    location: Location = field(default=UNKNOWN_LOCATION, kw_only=True, repr=False)
+
+    @property
+    def effect(self) -> Effect:
+        """The op's own effect, without those of the ops in its blocks."""
+        return self.EFFECT
+
+    @property
+    def result(self) -> Value:
+        (only,) = self.results
+        return only
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+    def fields(self) -> dict[str, Any]:
+        """Operands, attributes and blocks, by name."""
+        return {name: getattr(self, name) for name in _field_names(type(self))}
+
+    def operands(self) -> list[Value]:
+        return [value for content in self.fields().values() for value in _values_in(content)]
+
+    def replace_operands(self, replacement: Callable[[Value], Value]) -> None:
+        for name, content in self.fields().items():
+            setattr(self, name, _with_values_replaced(content, replacement))
+
+    def define(self, *results: Value) -> None:
+        """Makes these values the op's results."""
+        self.results = results
+        for result in results:
+            result.producer = self
+
+
+@dataclass(eq=False)
+class Block:
+    """Ops that run in order and then hand `yields` to the op that owns the block. Outer values are visible."""
+
+    arguments: tuple[Value, ...] = ()
+    ops: list[Op] = field(default_factory=list)
+    yields: tuple[Value, ...] = ()
+
+    def walk(self) -> Iterator[Op]:
+        """Every op at any depth, each before those inside it."""
+        pending = self.ops[::-1]
+        while pending:
+            op = pending.pop()
+            yield op
+            for block in reversed(op.blocks):
+                pending += reversed(block.ops)
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """One binary argument, with what the signature promises about it.
+
+    An array is a pointer, its extents and then its strides, the constant ones included. A list of
+    arrays is a pointer to int64 words (see `ListItem`) and an int32 length. Constants are not passed.
+    """
+
+    value: Value
+    argument: str  # the Python argument that it is part of, such as "x" or "pair[1]"
+    divisible_by: int = 1  # in bytes for a pointer
+    minimum: int | None = None
+    alias_set: int | None = None  # pointers only; those in different sets never reach the same byte
+    may_overlap_itself: bool = False
+
+
+@dataclass(eq=False)
+class Kernel:
+    name: str
+    parameters: tuple[Parameter, ...]
+    body: Block
+    location: Location = UNKNOWN_LOCATION
+
+
+@functools.cache
+def _field_names(op_class: type[Op]) -> tuple[str, ...]:
+    return tuple(f.name for f in dataclasses.fields(op_class) if f.name not in ("results", "location"))
+
+
+def _values_in(content: object) -> Iterator[Value]:
+    if isinstance(content, Value):
+        yield content
+    elif isinstance(content, ArrayRef):
+        yield from (content.pointer, *content.shape, *content.strides)
+    elif isinstance(content, tuple):
+        for item in content:
+            yield from _values_in(item)
+
+
+def _with_values_replaced(content: Any, replacement: Callable[[Value], Value]) -> Any:
+    if isinstance(content, Value):
+        return replacement(content)
+    if isinstance(content, ArrayRef):
+        shape, strides = tuple(map(replacement, content.shape)), tuple(map(replacement, content.strides))
+        return ArrayRef(replacement(content.pointer), shape, strides, content.offsets_fit_int32)
+    if isinstance(content, tuple):
+        return tuple(_with_values_replaced(item, replacement) for item in content)
+    return content

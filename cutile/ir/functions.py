@@ -1,0 +1,97 @@
+"""The functions that `Elementwise` and `Atomic` ops apply."""
+
+import enum
+
+
+class Domain(enum.Flag):
+    """The operand dtypes that a function takes. Restricted floats and pointers are only ever selected."""
+
+    BOOL = enum.auto()
+    INTEGER = enum.auto()
+    FLOAT = enum.auto()
+    OPAQUE = enum.auto()
+    NUMBER = INTEGER | FLOAT
+    BITS = BOOL | INTEGER
+    ORDERED = BOOL | NUMBER
+    ANY = ORDERED | OPAQUE
+
+
+class Fn(enum.Enum):
+    """An elementwise function: its name, its number of operands and their domain.
+
+    Operands and result share one dtype, except where a comment says otherwise. Integers wrap.
+    16-bit floats are computed in float32 and rounded back, except that FMA rounds only once.
+    """
+
+    ADD = "add", 2, Domain.NUMBER
+    SUB = "sub", 2, Domain.NUMBER
+    MUL = "mul", 2, Domain.NUMBER
+    FMA = "fma", 3, Domain.FLOAT  # a * b + c
+    DIV = "div", 2, Domain.FLOAT
+    FLOORDIV = "floordiv", 2, Domain.INTEGER
+    CEILDIV = "ceildiv", 2, Domain.INTEGER
+    MOD = "mod", 2, Domain.NUMBER  # takes the divisor's sign
+    POW = "pow", 2, Domain.FLOAT
+    POWI = "powi", 2, Domain.FLOAT  # the exponent is int32
+    ATAN2 = "atan2", 2, Domain.FLOAT
+    MIN = "min", 2, Domain.NUMBER  # these two ignore a NaN operand; -0 is below +0
+    MAX = "max", 2, Domain.NUMBER
+    MIN_NAN = "min_nan", 2, Domain.FLOAT  # in these two any NaN wins
+    MAX_NAN = "max_nan", 2, Domain.FLOAT
+
+    AND = "and", 2, Domain.BITS
+    OR = "or", 2, Domain.BITS
+    XOR = "xor", 2, Domain.BITS
+    NOT = "not", 1, Domain.BITS
+    SHL = "shl", 2, Domain.INTEGER
+    SHR = "shr", 2, Domain.INTEGER  # arithmetic if signed
+
+    EQ = "eq", 2, Domain.ORDERED  # comparisons give bool_
+    NE = "ne", 2, Domain.ORDERED
+    LT = "lt", 2, Domain.ORDERED
+    LE = "le", 2, Domain.ORDERED
+    GT = "gt", 2, Domain.ORDERED
+    GE = "ge", 2, Domain.ORDERED
+    SELECT = "select", 3, Domain.ANY  # the first operand is bool_
+
+    NEG = "neg", 1, Domain.NUMBER
+    ABS = "abs", 1, Domain.NUMBER
+    FLOOR = "floor", 1, Domain.FLOAT
+    CEIL = "ceil", 1, Domain.FLOAT
+    ROUND = "round", 1, Domain.FLOAT  # ties to even
+    SQRT = "sqrt", 1, Domain.FLOAT
+    RSQRT = "rsqrt", 1, Domain.FLOAT
+    EXP = "exp", 1, Domain.FLOAT
+    EXP2 = "exp2", 1, Domain.FLOAT
+    EXPM1 = "expm1", 1, Domain.FLOAT
+    LOG = "log", 1, Domain.FLOAT
+    LOG2 = "log2", 1, Domain.FLOAT
+    LOG1P = "log1p", 1, Domain.FLOAT
+    SIN = "sin", 1, Domain.FLOAT
+    COS = "cos", 1, Domain.FLOAT
+    TAN = "tan", 1, Domain.FLOAT
+    SINH = "sinh", 1, Domain.FLOAT
+    COSH = "cosh", 1, Domain.FLOAT
+    TANH = "tanh", 1, Domain.FLOAT
+    ERF = "erf", 1, Domain.FLOAT
+
+    def __init__(self, label: str, arity: int, domain: Domain) -> None:
+        self.label = label
+        self.arity = arity
+        self.domain = domain
+
+
+COMPARISONS = frozenset({Fn.EQ, Fn.NE, Fn.LT, Fn.LE, Fn.GT, Fn.GE})
+
+
+class AtomicFn(enum.Enum):
+    """MAX and MIN of floats order their bit patterns by sign and magnitude, so -0 is below +0."""
+
+    ADD = "add"
+    MAX = "max"
+    MIN = "min"
+    AND = "and"
+    OR = "or"
+    XOR = "xor"
+    XCHG = "xchg"
+    CAS = "cas"  # compares bit patterns

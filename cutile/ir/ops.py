@@ -1,0 +1,411 @@
+"""The ops. Whatever the language can build from these, it does, so that back ends stay small.
+
+A result's dtype and shape are part of its type and are not repeated as attributes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
+from cutile.ir.core import ArrayRef, Block, Effect, Op, Shape, Value
+from cutile.ir.functions import AtomicFn, Fn
+
+# Sources
+
+
+@dataclass(eq=False)
+class Constant(Op):
+    """A tile of any shape, filled with a value that its dtype holds exactly. A pointer is an address."""
+
+    value: bool | int | float
+
+
+@dataclass(eq=False)
+class Iota(Op):
+    """The int32 vector 0, 1, 2, ..."""
+
+
+@dataclass(eq=False)
+class BlockIndex(Op):
+    axis: int
+
+
+@dataclass(eq=False)
+class GridExtent(Op):
+    axis: int
+
+
+@dataclass(eq=False)
+class Assume(Op):
+    """An integer or pointer scalar, unchanged, with a promise about it. A pointer's divisor counts bytes."""
+
+    source: Value
+    divisible_by: int = 1
+    minimum: int | None = None
+
+
+# Arithmetic
+
+
+@dataclass(eq=False)
+class Elementwise(Op):
+    """`rounding` is None for the function's default, which is never spelled out as RN or FULL.
+
+    The one exception is DIV, whose default is RN and for which FULL is a 2-ulp approximation.
+    """
+
+    fn: Fn
+    inputs: tuple[Value, ...]
+    rounding: RoundingMode | None = None
+    flush_to_zero: bool = False
+
+
+@dataclass(eq=False)
+class Cast(Op):
+    """Converts between two different numeric dtypes. `rounding` is None for RN."""
+
+    source: Value
+    rounding: RoundingMode | None = None
+
+
+@dataclass(eq=False)
+class Bitcast(Op):
+    """Keeps the bits. Where the widths differ, one side is uint8, both are vectors, and low bits come first."""
+
+    source: Value
+
+
+@dataclass(eq=False)
+class OffsetPointer(Op):
+    """A scalar pointer, advanced by an int64 count of elements."""
+
+    pointer: Value
+    offset: Value
+
+
+# Shapes
+
+
+@dataclass(eq=False)
+class Reshape(Op):
+    source: Value
+
+
+@dataclass(eq=False)
+class Permute(Op):
+    """Result axis `i` is source axis `axes[i]`."""
+
+    source: Value
+    axes: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Broadcast(Op):
+    """Repeats along axes of extent 1. The rank stays."""
+
+    source: Value
+
+
+@dataclass(eq=False)
+class Concat(Op):
+    """Joins two tiles of one type."""
+
+    first: Value
+    second: Value
+    axis: int
+
+
+@dataclass(eq=False)
+class Extract(Op):
+    """Cuts `source` into pieces of the result's shape, and picks one by an int32 scalar for each axis."""
+
+    source: Value
+    index: tuple[Value, ...]
+
+
+@dataclass(eq=False)
+class Take(Op):
+    """Picks along one axis by an int32 tile of the result's shape, modulo the extent. Other extents match."""
+
+    source: Value
+    indices: Value
+    axis: int
+
+
+# Reductions and products
+
+
+@dataclass(eq=False)
+class Combine(Op):
+    """Combines N tiles of one shape along an axis, in any association but always lower indices on the left.
+
+    `body` is pure and has only scalars. It takes N left and then N right values, and yields N.
+    """
+
+    inputs: tuple[Value, ...]
+    axis: int
+    identities: tuple[bool | int | float, ...]
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    @property
+    def sole_function(self) -> Elementwise | None:
+        """The body's only op, if it does nothing but apply that to its two arguments."""
+        match self.body.ops:
+            case [Elementwise() as op] if op.inputs == self.body.arguments and op.results == self.body.yields:
+                return op
+        return None
+
+
+@dataclass(eq=False)
+class Reduce(Combine):
+    """The results keep the axis, with extent 1."""
+
+
+@dataclass(eq=False)
+class Scan(Combine):
+    """Inclusive. With `reverse`, it is the scan of the flipped tile, flipped back."""
+
+    reverse: bool = False
+
+
+@dataclass(eq=False)
+class Mma(Op):
+    """`a @ b + acc`. All three have rank 2, or rank 3 and one batch extent."""
+
+    a: Value
+    b: Value
+    acc: Value
+    fast_accumulate: bool = False
+
+
+@dataclass(eq=False)
+class ScaledMma(Op):
+    """`Mma` of `a` and `b`, each multiplied by one scale for each run of elements along K."""
+
+    a: Value
+    a_scale: Value
+    b: Value
+    b_scale: Value
+    acc: Value
+
+
+# Memory
+
+
+@dataclass(eq=False, kw_only=True)
+class Access(Op):
+    """Any access to an array. With `check_bounds`, elements outside the array touch no memory."""
+
+    array: ArrayRef
+    check_bounds: bool = True
+    order: MemoryOrder = MemoryOrder.WEAK
+    scope: MemoryScope = MemoryScope.NONE
+    latency: int | None = None
+
+    @property
+    def effect(self) -> Effect:
+        return self.EFFECT if self.order is MemoryOrder.WEAK else self.EFFECT | Effect.OBSERVABLE
+
+    @property
+    def acquires(self) -> bool:
+        return self.order in (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL)
+
+    @property
+    def releases(self) -> bool:
+        return self.order in (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
+
+
+@dataclass(eq=False, kw_only=True)
+class TileAccess(Access):
+    """Tile element `e` is array element `index * steps + e`.
+
+    Tile and array have the same rank, which may be 0. The indices have the dtype of the extents.
+    """
+
+    index: tuple[Value, ...]
+    steps: Shape
+    allow_tma: bool | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Load(TileAccess):
+    EFFECT = Effect.READ
+
+    padding: PaddingMode = PaddingMode.UNDETERMINED  # which is all bits zero on our own back ends
+
+
+@dataclass(eq=False, kw_only=True)
+class Store(TileAccess):
+    EFFECT = Effect.WRITE
+
+    value: Value
+
+
+@dataclass(eq=False, kw_only=True)
+class IndexedAccess(Access):
+    """One integer tile of any dtype for each axis. All tile operands and the result have one shape.
+
+    A negative index is outside the array. Raw memory is a vector of stride 1 with no bounds check.
+    """
+
+    indices: tuple[Value, ...]
+    mask: Value | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Gather(IndexedAccess):
+    EFFECT = Effect.READ
+
+    padding: Value | None = None  # None is undetermined
+
+
+@dataclass(eq=False, kw_only=True)
+class Scatter(IndexedAccess):
+    EFFECT = Effect.WRITE
+
+    value: Value
+
+
+@dataclass(eq=False, kw_only=True)
+class Atomic(IndexedAccess):
+    """Gives the previous values. An inactive element gives `expected`, or else zero."""
+
+    EFFECT = Effect.READ | Effect.WRITE
+
+    fn: AtomicFn
+    value: Value
+    expected: Value | None = None  # for CAS
+
+
+@dataclass(eq=False)
+class ListItem(Op):
+    """One array of a list argument: its pointer, extents and strides.
+
+    `table` holds them as int64 words, item after item, and never changes. `index` is int32.
+    """
+
+    table: Value
+    index: Value
+
+
+# Other effects
+
+
+@dataclass(eq=False)
+class Print(Op):
+    """Prints `texts[0]`, `values[0]`, `texts[1]` and so on. Tiles print as nested brackets.
+
+    Texts are literal. A format is one C conversion with no length modifier, such as `%08.3f`.
+    """
+
+    EFFECT = Effect.OBSERVABLE
+
+    texts: tuple[str, ...]
+    values: tuple[Value, ...]
+    formats: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class Assert(Op):
+    EFFECT = Effect.OBSERVABLE
+
+    condition: Value
+    message: str
+
+
+@dataclass(eq=False)
+class WaitForPreviousGrid(Op):
+    """Until this op, the preceding kernel in the stream may still be writing any array."""
+
+    EFFECT = Effect.OBSERVABLE
+
+
+@dataclass(eq=False)
+class LaunchNextGrid(Op):
+    EFFECT = Effect.OBSERVABLE
+
+
+# Control flow. There are no jumps: the front end turns them into nested branches and flags.
+
+
+@dataclass(eq=False)
+class If(Op):
+    condition: Value
+    then: Block
+    otherwise: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+
+@dataclass(eq=False)
+class For(Op):
+    """Counts up by a positive step, without overflow, in int32 or int64.
+
+    `body` takes the counter and the carried values, and yields their next values.
+    """
+
+    start: Value
+    stop: Value
+    step: Value
+    initial: tuple[Value, ...]
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    @property
+    def counter(self) -> Value:
+        return self.body.arguments[0]
+
+    @property
+    def carried(self) -> tuple[Value, ...]:
+        return self.body.arguments[1:]
+
+    @property
+    def next_values(self) -> tuple[Value, ...]:
+        return self.body.yields
+
+
+@dataclass(eq=False)
+class Loop(Op):
+    """Runs at least once. `body` takes the carried values, and yields whether to go on and their next values."""
+
+    initial: tuple[Value, ...]
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    @property
+    def again(self) -> Value:
+        return self.body.yields[0]
+
+    @property
+    def carried(self) -> tuple[Value, ...]:
+        return self.body.arguments
+
+    @property
+    def next_values(self) -> tuple[Value, ...]:
+        return self.body.yields[1:]
+
+
+ALL_OPS: tuple[type[Op], ...] = (
+    *(Constant, Iota, BlockIndex, GridExtent, Assume, Elementwise, Cast, Bitcast, OffsetPointer),
+    *(Reshape, Permute, Broadcast, Concat, Extract, Take, Reduce, Scan, Mma, ScaledMma),
+    *(Load, Store, Gather, Scatter, Atomic, ListItem),
+    *(Print, Assert, WaitForPreviousGrid, LaunchNextGrid, If, For, Loop),
+)
+
+
+def constant_of(value: Value) -> bool | int | float | None:
+    """What every element of `value` is, if a `Constant` op says so."""
+    return value.producer.value if isinstance(value.producer, Constant) else None

@@ -1,0 +1,87 @@
+"""The few ways in which passes copy, inspect and change the IR."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from cutile.ir import ops
+from cutile.ir.builder import Builder
+from cutile.ir.core import Block, Op, Value
+
+Substitution = dict[Value, Value]
+
+Rule = Callable[[Builder, Op], Sequence[Value] | Value | None]
+"""Builds an op's replacement and returns the values that stand for its results, or None to keep the op."""
+
+
+def rewrite(block: Block, rule: Rule, substitution: Substitution | None = None) -> None:
+    """Offers each op to `rule` once, in order, inner blocks before their op. New ops are not offered."""
+    known = {} if substitution is None else substitution
+    old_ops, block.ops = block.ops, []
+    builder = Builder(block)
+    for op in old_ops:
+        if known:
+            op.replace_operands(lambda value: known.get(value, value))
+        for inner in op.blocks:
+            rewrite(inner, rule, known)
+        builder.location = op.location
+        replacement = rule(builder, op)
+        if replacement is None:
+            block.ops.append(op)
+            continue
+        for old, new in zip(op.results, [replacement] if isinstance(replacement, Value) else replacement, strict=True):
+            new.name = new.name or old.name
+            known[old] = new
+    block.yields = tuple(known.get(value, value) for value in block.yields)
+
+
+def substitute(block: Block, substitution: Substitution) -> None:
+    """Replaces uses of values, at any depth."""
+    rewrite(block, lambda builder, op: None, substitution)
+
+
+def clone_op(op: Op, substitution: Substitution) -> Op:
+    """A deep copy that uses substituted operands. `substitution` learns the copy's own values."""
+    twin = copy.copy(op)
+    twin.replace_operands(lambda value: substitution.get(value, value))
+    for name, content in op.fields().items():
+        if isinstance(content, Block):
+            setattr(twin, name, clone_block(content, substitution))
+    twin.define(*_fresh(op.results, substitution))
+    return twin
+
+
+def clone_block(block: Block, substitution: Substitution) -> Block:
+    arguments = _fresh(block.arguments, substitution)
+    body = [clone_op(op, substitution) for op in block.ops]
+    return Block(arguments, body, tuple(substitution.get(value, value) for value in block.yields))
+
+
+def all_blocks(block: Block) -> list[Block]:
+    return [block, *(inner for op in block.walk() for inner in op.blocks)]
+
+
+def use_counts(block: Block) -> Counter[Value]:
+    """How often each value is an operand or is yielded, at any depth."""
+    counts = Counter(value for op in block.walk() for value in op.operands())
+    counts.update(value for inner in all_blocks(block) for value in inner.yields)
+    return counts
+
+
+def control_flow_edges(op: Op) -> Iterator[tuple[Value, Value]]:
+    """The pairs (from, to) in which a branch or a loop passes one value on as another."""
+    if isinstance(op, ops.If):
+        for branch in op.blocks:
+            yield from zip(branch.yields, op.results, strict=True)
+    elif isinstance(op, ops.For | ops.Loop):
+        for sources in (op.initial, op.next_values):
+            yield from zip(sources, op.carried, strict=True)
+            yield from zip(sources, op.results, strict=True)
+
+
+def _fresh(values: Sequence[Value], substitution: Substitution) -> tuple[Value, ...]:
+    twins = tuple(Value(value.type, value.name) for value in values)
+    substitution.update(zip(values, twins, strict=True))
+    return twins

@@ -1,0 +1,178 @@
+// Conversions between float32 and the narrower floats. A name with no suffix rounds to nearest even.
+// Packed `cvt` puts its first source in the upper half.
+
+// Given a value rounded down and up, the one whose last bit is set, unless they are equal. Rounding that
+// again, to two or more bits fewer, gives the same as rounding the original value once.
+DEVICE float odd_neighbour(float down, float up) { return bit_cast<u32>(down) & 1 ? down : up; }
+
+// Rounds by adding to the magnitude's bits; the caller drops the low ones. A NaN must not carry.
+DEVICE u32 incremented_bits(float a, u32 increment) { return a != a ? 0x7fffffffu : bit_cast<u32>(a) + increment; }
+
+template <int DROPPED_BITS> DEVICE u32 nearest_even_bits(float a) {
+  return incremented_bits(a, (1u << (DROPPED_BITS - 1)) - 1 + (bit_cast<u32>(a) >> DROPPED_BITS & 1)) >> DROPPED_BITS;
+}
+
+// ---- float16
+
+DEVICE float f16_to_f32(u16 a) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(a));
+  return result;
+}
+
+#define F32_TO_HALF(name, instruction) \
+  DEVICE u16 name(float a) { \
+    u16 result; \
+    asm(instruction " %0, %1;" : "=h"(result) : "f"(a)); \
+    return result; \
+  }
+
+F32_TO_HALF(f32_to_f16, "cvt.rn.f16.f32")
+
+F32_TO_HALF(f32_to_f16_rz, "cvt.rz.f16.f32")
+
+F32_TO_HALF(f32_to_f16_rm, "cvt.rm.f16.f32")
+
+F32_TO_HALF(f32_to_f16_rp, "cvt.rp.f16.f32")
+
+// Setting the last bit moves a tie away from zero, and makes no new one.
+DEVICE u16 f32_to_f16_ra(float a) {
+  return f32_to_f16(fabsf(a) < F32_INFINITY ? bit_cast<float>(bit_cast<u32>(a) | 1) : a);
+}
+
+DEVICE void f32_to_f16_pair(u16& low, u16& high, float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(b), "f"(a));
+  low = u16(pair), high = u16(pair >> 16);
+#else
+  low = f32_to_f16(a), high = f32_to_f16(b);
+#endif
+}
+
+// ---- bfloat16
+
+DEVICE float bf16_to_f32(u16 a) { return bit_cast<float>(u32(a) << 16); }
+
+DEVICE void f32_to_bf16_pair(u16& low, u16& high, float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(b), "f"(a));
+  low = u16(pair), high = u16(pair >> 16);
+#else
+  low = u16(nearest_even_bits<16>(a)), high = u16(nearest_even_bits<16>(b));
+#endif
+}
+
+#define FIRST_OF_PAIR(name, T, pair) \
+  DEVICE T name(float a) { \
+    T low, high; \
+    pair(low, high, a, 0.0f); \
+    return low; \
+  }
+
+FIRST_OF_PAIR(f32_to_bf16, u16, f32_to_bf16_pair)
+
+DEVICE u16 f32_to_bf16_rz(float a) { return u16(incremented_bits(a, 0) >> 16); }
+
+DEVICE u16 f32_to_bf16_rm(float a) { return u16(incremented_bits(a, a < 0 ? 0xffff : 0) >> 16); }
+
+DEVICE u16 f32_to_bf16_rp(float a) { return u16(incremented_bits(a, a > 0 ? 0xffff : 0) >> 16); }
+
+// ---- tfloat32, held as the float32 of the same value
+
+DEVICE float f32_to_tf32(float a) {
+#if __CUDA_ARCH__ >= 900
+  u32 bits;
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(a));
+  return bit_cast<float>(bits);
+#else
+  return bit_cast<float>(nearest_even_bits<13>(a) << 13);
+#endif
+}
+
+DEVICE float f32_to_tf32_rz(float a) { return bit_cast<float>(incremented_bits(a, 0) & ~0x1fffu); }
+
+DEVICE float f32_to_tf32_ra(float a) { return bit_cast<float>(incremented_bits(a, 0x1000) & ~0x1fffu); }
+
+// ---- Floats of 8 bits and fewer. Conversions to them saturate.
+
+// The exponent and fraction fields of the value nearest to `magnitude`, which must be in range.
+template <int FRACTION_BITS, int BIAS> DEVICE u32 small_float_bits(float magnitude) {
+  if (magnitude < 1.0f / (1 << BIAS) * 2) return u32(rintf(magnitude * (1 << (BIAS - 1 + FRACTION_BITS))));
+  return nearest_even_bits<23 - FRACTION_BITS>(magnitude) - ((127 - BIAS) << FRACTION_BITS);
+}
+
+template <int FRACTION_BITS, int BIAS> DEVICE float small_float_value(u32 bits) {
+  return bit_cast<float>(bits << (23 - FRACTION_BITS)) * bit_cast<float>(u32(254 - BIAS) << 23);
+}
+
+template <int FRACTION_BITS, int BIAS> DEVICE u8 signed_fp8_bits(float a, float largest) {
+  if (a != a) return 0x7f;
+  return (bit_cast<u32>(a) >> 31 << 7) | small_float_bits<FRACTION_BITS, BIAS>(fminf(fabsf(a), largest));
+}
+
+DEVICE void f32_to_e4m3_pair(u8& low, u8& high, float a, float b) {
+#if __CUDA_ARCH__ >= 890
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(b), "f"(a));
+  low = u8(pair), high = u8(pair >> 8);
+#else
+  low = signed_fp8_bits<3, 7>(a, 448.0f), high = signed_fp8_bits<3, 7>(b, 448.0f);
+#endif
+}
+
+FIRST_OF_PAIR(f32_to_e4m3, u8, f32_to_e4m3_pair)
+
+DEVICE u16 e4m3_to_f16(u8 a) {
+#if __CUDA_ARCH__ >= 890
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(a)));
+  return u16(pair);
+#else
+  return (a & 0x7f) == 0x7f ? 0x7fff : (a >> 7 << 15) | f32_to_f16(small_float_value<3, 7>(a & 0x7f));
+#endif
+}
+
+DEVICE float e4m3_to_f32(u8 a) { return f16_to_f32(e4m3_to_f16(a)); }
+
+DEVICE void f32_to_e5m2_pair(u8& low, u8& high, float a, float b) {
+#if __CUDA_ARCH__ >= 890
+  u16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(b), "f"(a));
+  low = u8(pair), high = u8(pair >> 8);
+#else
+  low = signed_fp8_bits<2, 15>(a, 57344.0f), high = signed_fp8_bits<2, 15>(b, 57344.0f);
+#endif
+}
+
+FIRST_OF_PAIR(f32_to_e5m2, u8, f32_to_e5m2_pair)
+
+DEVICE u16 e5m2_to_f16(u8 a) { return u16(a << 8); }
+
+DEVICE float e5m2_to_f32(u8 a) { return f16_to_f32(e5m2_to_f16(a)); }
+
+DEVICE u8 f32_to_e5m3(float a) { return a != a ? 0xff : small_float_bits<3, 15>(fminf(fabsf(a), 114688.0f)); }
+
+DEVICE float e5m3_to_f32(u8 a) { return a == 0xff ? F32_NAN : small_float_value<3, 15>(a); }
+
+// This format has no NaN, which becomes the largest value.
+DEVICE u8 f32_to_e2m1(float a) {
+  return a != a ? 7 : (bit_cast<u32>(a) >> 31 << 3) | small_float_bits<1, 1>(fminf(fabsf(a), 6.0f));
+}
+
+DEVICE float e2m1_to_f32(u8 a) { return (a & 8 ? -1.0f : 1.0f) * small_float_value<1, 1>(a & 7); }
+
+// e8m0 is a bare exponent: 0 is 2^-127, and 255 is NaN.
+DEVICE u8 e8m0_bits(float a, u32 increment) {
+  const float magnitude = fminf(fabsf(a), 0x1p127f);
+  return a != a ? 0xff : magnitude <= 0x1p-127f ? 0 : incremented_bits(magnitude, increment) >> 23;
+}
+
+DEVICE u8 f32_to_e8m0(float a) { return fabsf(a) < 0x1.8p-127f ? 0 : e8m0_bits(a, 0x400000); }
+
+DEVICE u8 f32_to_e8m0_rz(float a) { return e8m0_bits(a, 0); }
+
+DEVICE u8 f32_to_e8m0_rp(float a) { return e8m0_bits(a, 0x7fffff); }
+
+DEVICE float e8m0_to_f32(u8 a) { return a == 0xff ? F32_NAN : a == 0 ? 0x1p-127f : bit_cast<float>(u32(a) << 23); }

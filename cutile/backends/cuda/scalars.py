@@ -1,0 +1,220 @@
+"""C++ for one element: types, literals, elementwise functions and casts.
+
+Operands are primary expressions without side effects, so they may be repeated. Only a literal is sure to be
+primary itself. The functions named here are CUDA's own or the prelude's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cutile.base import dtypes, floats
+from cutile.base.dtypes import DType, Kind
+from cutile.base.enums import RoundingMode
+from cutile.ir import ops
+from cutile.ir.functions import COMPARISONS, Fn
+
+_OPERATORS = {
+    **{Fn.ADD: "+", Fn.SUB: "-", Fn.MUL: "*", Fn.DIV: "/"},
+    **{Fn.AND: "&", Fn.OR: "|", Fn.XOR: "^", Fn.SHL: "<<", Fn.SHR: ">>"},
+    **{Fn.EQ: "==", Fn.NE: "!=", Fn.LT: "<", Fn.LE: "<=", Fn.GT: ">", Fn.GE: ">="},
+}
+_BOOLEAN_FORMS = {Fn.AND: "{} && {}", Fn.OR: "{} || {}", Fn.XOR: "{} != {}", Fn.NOT: "!{}"}
+_DIVISIONS = {Fn.FLOORDIV: "floor_div", Fn.CEILDIV: "ceil_div", Fn.MOD: "floor_mod"}
+_RENAMED_IN_LIBM = {Fn.MIN: "fmin", Fn.MAX: "fmax", Fn.ABS: "fabs", Fn.ROUND: "rint"}
+_NATIVE_ON_HALVES = frozenset({Fn.ADD, Fn.SUB, Fn.MUL, Fn.FMA, Fn.MIN, Fn.MAX})
+
+# What the prelude calls each float that is narrower than float32.
+_FORMATS = {
+    dtypes.float16: "f16",
+    dtypes.bfloat16: "bf16",
+    dtypes.tfloat32: "tf32",
+    dtypes.float8_e4m3fn: "e4m3",
+    dtypes.float8_e5m2: "e5m2",
+    dtypes.float8_e8m0fnu: "e8m0",
+    dtypes.float8_e5m3fnu: "e5m3",
+    dtypes.float4_e2m1fn: "e2m1",
+}
+_FP8 = (dtypes.float8_e4m3fn, dtypes.float8_e5m2)
+_HALVES = (dtypes.float16, dtypes.bfloat16)
+
+# CUDA's intrinsics spell directed rounding differently from PTX, whose spelling the prelude follows.
+_INTRINSIC_ROUNDINGS = {RoundingMode.RZ: "rz", RoundingMode.RM: "rd", RoundingMode.RP: "ru"}
+_INTRINSICS_TO_FLOAT32 = {
+    dtypes.int32: "__int2float",
+    dtypes.uint32: "__uint2float",
+    dtypes.int64: "__ll2float",
+    dtypes.uint64: "__ull2float",
+    dtypes.float64: "__double2float",
+}
+
+
+def c_type(dtype: DType) -> str:
+    """The type that holds one element in a register. A 4-bit float is the low half of its byte."""
+    if dtype is dtypes.bool_:
+        return "bool"
+    if dtype.is_float and dtype.bitwidth >= 32:
+        return "float" if dtype.bitwidth == 32 else "double"
+    return f"{'i' if dtype.is_signed else 'u'}{8 * dtype.size_bytes}"
+
+
+def literal(value: bool | int | float, dtype: DType) -> str:
+    """A primary expression of type `c_type(dtype)`, for a value that the dtype holds exactly."""
+    if dtype is dtypes.bool_:
+        return "true" if value else "false"
+    if not dtype.is_float:
+        return _integer_literal(int(value), dtype)
+    if dtype.bitwidth < 32:
+        return f"{c_type(dtype)}({floats.to_bits(value, dtype):#x})"
+    if math.isfinite(value):
+        magnitude = repr(abs(float(value))) if dtype is dtypes.float64 else f"{np.float32(abs(value))!s}f"
+    else:
+        magnitude = f"F{dtype.bitwidth}_{'NAN' if math.isnan(value) else 'INFINITY'}"
+    return f"(-{magnitude})" if math.copysign(1, value) < 0 else magnitude
+
+
+def _integer_literal(value: int, dtype: DType) -> str:
+    if dtype.bitwidth < 32:
+        return f"{c_type(dtype)}({value})"
+    suffix = ("" if dtype.is_signed else "u") + ("ll" if dtype.bitwidth == 64 else "")
+    if value == -(1 << dtype.bitwidth - 1):  # its magnitude is not a literal of the type
+        return f"({value + 1}{suffix} - 1)"
+    return f"({value}{suffix})" if value < 0 else f"{value}{suffix}"
+
+
+def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
+    """One element of the op's result, given the same element of each input."""
+    dtype = op.inputs[0].dtype
+    if op.fn is Fn.SELECT:
+        return "{} ? {} : {}".format(*operands)
+    if op.fn in COMPARISONS:
+        return _infix(op.fn, [_widened(dtype, operand) for operand in operands])
+    if dtype.kind is Kind.BOOL:
+        return _BOOLEAN_FORMS[op.fn].format(*operands)
+    if op.fn in _DIVISIONS and dtype.is_integer:
+        return _integer_division(op.fn, dtype, operands, ops.constant_of(op.inputs[1]))
+    if dtype.is_integer:
+        return _integer_function(op.fn, dtype, operands)
+    return _half_function(op, operands) if dtype in _HALVES else _float_function(op, dtype, operands)
+
+
+def _infix(fn: Fn, operands: Sequence[str]) -> str:
+    return f" {_OPERATORS[fn]} ".join(operands)
+
+
+def _call(function: str, operands: Sequence[str]) -> str:
+    return f"{function}({', '.join(operands)})"
+
+
+def _integer_function(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
+    a, b = operands[0], operands[-1]
+    own, unsigned = c_type(dtype), f"u{max(dtype.bitwidth, 32)}"
+
+    def wrapped(expression: str) -> str:
+        return expression if own == unsigned else f"{own}({expression})"
+
+    # Signed overflow is undefined in C++, and narrow operands are promoted to a signed int.
+    modular_a = a if own == unsigned else f"{unsigned}({a})"
+    match fn:
+        case Fn.MIN | Fn.MAX:
+            return f"{a} {'<' if fn is Fn.MIN else '>'} {b} ? {a} : {b}"
+        case Fn.NEG:
+            return wrapped(f"0 - {modular_a}")
+        case Fn.ABS:
+            return f"{a} < 0 ? {wrapped(f'0 - {modular_a}')} : {a}" if dtype.is_signed else a
+        case Fn.ADD | Fn.SUB | Fn.MUL | Fn.SHL:
+            return wrapped(_infix(fn, (modular_a, b)))
+    expression = f"~{a}" if fn is Fn.NOT else _infix(fn, operands)
+    return wrapped(expression) if dtype.bitwidth < 32 else expression
+
+
+def _integer_division(fn: Fn, dtype: DType, operands: Sequence[str], divisor: float | None) -> str:
+    a, width = operands[0], max(dtype.bitwidth, 32)
+    promoted = f"{'i' if dtype.is_signed else 'u'}{width}"
+    if not isinstance(divisor, int) or divisor <= 0:
+        expression = _call(f"{_DIVISIONS[fn]}<{promoted}>", operands)
+    elif divisor.bit_count() == 1:
+        quotient, rest = f"{a} >> {divisor.bit_length() - 1}", f"{a} & {_integer_literal(divisor - 1, dtype)}"
+        expression = {Fn.FLOORDIV: quotient, Fn.MOD: rest, Fn.CEILDIV: f"({quotient}) + (({rest}) != 0)"}[fn]
+    else:
+        unsigned_divisor = _integer_literal(divisor, dtypes.unsigned_of_width(width))
+        expression = f"{_DIVISIONS[fn]}_by_positive<{promoted}>({a}, {unsigned_divisor})"
+    return f"{c_type(dtype)}({expression})" if dtype.bitwidth < 32 else expression
+
+
+def _float_function(op: ops.Elementwise, dtype: DType, operands: Sequence[str]) -> str:
+    """`op`, computed in float32 or float64."""
+    fn, single = op.fn, dtype is dtypes.float32
+    if op.rounding in _INTRINSIC_ROUNDINGS and not op.flush_to_zero:
+        suffix = "f" if single else ""
+        stem = f"fma{suffix}" if fn is Fn.FMA else (suffix or "d") + fn.label
+        return _call(f"__{stem}_{_INTRINSIC_ROUNDINGS[op.rounding]}", operands)
+    if op.rounding or op.flush_to_zero:
+        return _call(fn.label + _rounding_suffix(op.rounding) + ("_ftz" if op.flush_to_zero else ""), operands)
+    match fn:
+        case Fn.ADD | Fn.SUB | Fn.MUL | Fn.DIV:
+            return _infix(fn, operands)
+        case Fn.NEG:
+            return f"-{operands[0]}"
+        case Fn.MOD | Fn.POWI:
+            return _call(f"{'float_mod' if fn is Fn.MOD else 'integer_power'}<{c_type(dtype)}>", operands)
+        case Fn.MIN_NAN | Fn.MAX_NAN:
+            return _call(fn.label + ("" if single else "_f64"), operands)
+    return _call(_RENAMED_IN_LIBM.get(fn, fn.label) + ("f" if single else ""), operands)
+
+
+def _half_function(op: ops.Elementwise, operands: Sequence[str]) -> str:
+    dtype = op.inputs[0].dtype
+    if op.fn in (Fn.NEG, Fn.ABS):
+        return f"u16({operands[0]} {'^ 0x8000' if op.fn is Fn.NEG else '& 0x7fff'})"
+    if op.fn in _NATIVE_ON_HALVES and op.rounding is None:
+        return _call(f"{op.fn.label}_{_FORMATS[dtype]}", operands)
+    widened = [_widened(value.dtype, operand) for value, operand in zip(op.inputs, operands, strict=True)]
+    # Rounding twice in one direction is the same as rounding once.
+    return _narrowed(dtype, op.rounding, _float_function(op, dtypes.float32, widened))
+
+
+def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: str) -> str:
+    """`operand` converted with a single rounding, which is to nearest even if `rounding` is None."""
+    if source in _FP8 and target is dtypes.float16:
+        return f"{_FORMATS[source]}_to_f16({operand})"
+    value = _widened(source, operand)
+    if target is dtypes.bool_:
+        return f"{value} != 0"
+    if target in _FORMATS:
+        return _narrowed(target, rounding, _float32_to_round_again(source, target, value))
+    if source is dtypes.float64 and rounding in _INTRINSIC_ROUNDINGS:
+        return f"__double2float_{_INTRINSIC_ROUNDINGS[rounding]}({value})"
+    return value if source in _FORMATS and target is dtypes.float32 else f"{c_type(target)}({value})"
+
+
+def paired_cast(source: DType, target: DType, rounding: RoundingMode | None) -> str | None:
+    """The prelude's `void f(T& low, T& high, S a, S b)` that casts two elements in one instruction, if any."""
+    if source is dtypes.float32 and rounding is None and target in (*_HALVES, *_FP8):
+        return f"f32_to_{_FORMATS[target]}_pair"
+    return None
+
+
+def _float32_to_round_again(source: DType, target: DType, value: str) -> str:
+    # An integer that float32 must round is far beyond the range of a format with fewer exponent bits.
+    has_full_range = target in (dtypes.bfloat16, dtypes.tfloat32, dtypes.float8_e8m0fnu)
+    if source in _INTRINSICS_TO_FLOAT32 and (source.is_float or has_full_range):
+        convert = _INTRINSICS_TO_FLOAT32[source]
+        return f"odd_neighbour({convert}_rd({value}), {convert}_ru({value}))"
+    return value if source.is_float else f"float({value})"
+
+
+def _widened(dtype: DType, operand: str) -> str:
+    """The same value, in a type that C++ can compute with."""
+    return f"{_FORMATS[dtype]}_to_f32({operand})" if dtype in _FORMATS and dtype.bitwidth < 32 else operand
+
+
+def _narrowed(dtype: DType, rounding: RoundingMode | None, expression: str) -> str:
+    return f"f32_to_{_FORMATS[dtype]}{_rounding_suffix(rounding)}({expression})"
+
+
+def _rounding_suffix(rounding: RoundingMode | None) -> str:
+    return f"_{rounding.name.lower()}" if rounding else ""

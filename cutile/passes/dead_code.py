@@ -8,53 +8,20 @@ Declines to drop single results of other ops, such as one input of a reduction.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
 
 from cutile.ir import ops
-from cutile.ir.core import Block, Effect, Op, Value
+from cutile.ir.core import Block, Value
+from cutile.passes.liveness import Dependencies, Node
 
 
 def remove_dead_code(block: Block) -> None:
-    needs: dict[Op | Value, list[Op | Value]] = defaultdict(list)
-    pending: list[Op | Value] = [*block.yields]
-    for op in block.walk():
-        _record_needs(op, needs)
-        if op.effect not in (Effect.NONE, Effect.READ):
-            pending.append(op)
-
-    live: set[Op | Value] = set()
-    while pending:
-        item = pending.pop()
-        if item not in live:
-            live.add(item)
-            pending += needs.get(item, ())
-    _sweep(block, live)
+    dependencies = Dependencies(block)
+    _sweep(block, dependencies.needed_by([*dependencies.effects, *block.yields]))
 
 
-def _record_needs(op: Op, needs: dict[Op | Value, list[Op | Value]]) -> None:
-    """Notes, for the op and the values that it defines, what must stay if they do."""
-    for result in op.results:
-        needs[result].append(op)
-    for block in op.blocks:
-        for inner in block.ops:
-            needs[inner].append(op)
-
-    if isinstance(op, ops.If):
-        needs[op].append(op.condition)
-        for result, *yielded in zip(op.results, op.then.yields, op.otherwise.yields, strict=True):
-            needs[result] += yielded
-    elif isinstance(op, ops.For | ops.Loop):
-        needs[op] += (op.start, op.stop, op.step) if isinstance(op, ops.For) else (op.again,)
-        for result, carried, *sources in zip(op.results, op.carried, op.initial, op.next_values, strict=True):
-            needs[result].append(carried)
-            needs[carried] += sources
-    else:
-        needs[op] += (*op.operands(), *(value for block in op.blocks for value in block.yields))
-
-
-def _sweep(block: Block, live: set[Op | Value]) -> None:
+def _sweep(block: Block, live: set[Node]) -> None:
     block.ops = [op for op in block.ops if op in live]
     for op in block.ops:
         if isinstance(op, ops.If):

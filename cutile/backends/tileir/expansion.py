@@ -1,0 +1,173 @@
+"""Rewrites what Tile IR has no op for into ops that it has.
+
+The result is still our own IR, so the CPU back end can check it against the original.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+from cutile.backends.tileir.bytecode import BytecodeVersion
+from cutile.backends.tileir.facts import Facts
+from cutile.backends.tileir.functions import expand_function
+from cutile.base import floats
+from cutile.base.dtypes import BY_NAME, DType, int32, int64, pointer_to, uint64, unsigned_of_width
+from cutile.base.enums import PaddingMode
+from cutile.base.errors import UnsupportedFeatureError
+from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, Shape, TileType, Value, ops
+from cutile.ir.rewriting import clone_block, rewrite
+from cutile.ir.verifier import verify_if_asked
+
+_PADDING = {
+    PaddingMode.NEG_ZERO: -0.0,
+    PaddingMode.NAN: math.nan,
+    PaddingMode.POS_INF: math.inf,
+    PaddingMode.NEG_INF: -math.inf,
+}
+
+
+def expand(kernel: Kernel, version: BytecodeVersion) -> Kernel:
+    """A copy in which views can describe every tile access, and every indexed access is to raw memory."""
+    kernel = dataclasses.replace(kernel, body=clone_block(kernel.body, {}))
+    facts = Facts(kernel)
+
+    def rule(b: Builder, op: Op) -> Any:
+        match op:
+            case ops.Elementwise():
+                return expand_function(b, op, version)
+            case ops.Take():
+                return _take(b, op)
+            case ops.Load() | ops.Store():
+                fits_a_view = _fits_a_view(op, facts, version)
+                op.array = _with_promises(b, op.array, facts)
+                return None if fits_a_view else _by_offsets(b, _by_indices(b, op))
+            case ops.IndexedAccess():
+                op.array = _with_promises(b, op.array, facts)
+                return _by_offsets(b, op)
+        return None
+
+    rewrite(kernel.body, rule)
+    verify_if_asked(kernel, "the expansion for Tile IR")
+    return kernel
+
+
+def _take(b: Builder, op: ops.Take) -> Value:
+    """Tile IR cannot index a tile by a tile, so this visits every slice of the source in turn."""
+    source, shape = op.source, op.result.shape
+    extent = source.shape[op.axis]
+    wanted = b.apply(Fn.AND, op.indices, extent - 1)
+    zero, one = b.constant(0, int32), b.constant(1, int32)
+
+    def slice_at(position: Value) -> Value:
+        index = tuple(position if axis == op.axis else zero for axis in range(len(shape)))
+        piece = b.value(ops.Extract(source, index), source.dtype, (*shape[: op.axis], 1, *shape[op.axis + 1 :]))
+        return b.broadcast(piece, shape)
+
+    position, taken = Value(TileType(int32)), Value(op.result.type)
+    with b.inside(Block((position, taken))) as body:
+        is_wanted = b.apply(Fn.EQ, wanted, b.broadcast(position, shape))
+        body.yields = (b.apply(Fn.SELECT, is_wanted, slice_at(position), taken),)
+    return b.value(ops.For(one, b.constant(extent, int32), one, (slice_at(zero),), body), source.dtype, shape)
+
+
+def _with_promises(b: Builder, array: ArrayRef, facts: Facts) -> ArrayRef:
+    """Restates what is known about values that the kernel has computed, such as a slice's pointer."""
+
+    def promised(value: Value, non_negative: bool) -> Value:
+        if value in facts.parameters or isinstance(value.producer, ops.Constant):
+            return value
+        minimum = 0 if non_negative else None
+        return b.value(ops.Assume(value, facts[value].divisor, minimum), value.dtype)
+
+    return dataclasses.replace(
+        array,
+        pointer=promised(array.pointer, False),
+        shape=tuple(promised(extent, True) for extent in array.shape),
+        strides=tuple(promised(stride, facts[stride].non_negative) for stride in array.strides),
+    )
+
+
+def _fits_a_view(op: ops.Load | ops.Store, facts: Facts, version: BytecodeVersion) -> bool:
+    shape = _tile_of(op).shape
+    has_plain_strides = all(facts[s].non_negative and ops.constant_of(s) != 0 for s in op.array.strides)
+    return bool(shape) and has_plain_strides and (op.steps == shape or version >= BytecodeVersion.V_13_3)
+
+
+def _tile_of(op: ops.Load | ops.Store) -> Value:
+    return op.result if isinstance(op, ops.Load) else op.value
+
+
+def _by_indices(b: Builder, op: ops.Load | ops.Store) -> ops.IndexedAccess:
+    """The same access as a gather or a scatter, which is in no block yet."""
+    shape, dtype = _tile_of(op).shape, op.array.dtype
+    indices = []
+    for axis, (index, step) in enumerate(zip(op.index, op.steps, strict=True)):
+        start = b.apply(Fn.MUL, b.cast(index, int64), step)
+        indices.append(b.apply(Fn.ADD, b.broadcast(start, shape), b.cast(b.iota(shape, axis), int64)))
+    shared = {field.name: getattr(op, field.name) for field in dataclasses.fields(ops.Access)}
+    if isinstance(op, ops.Store):
+        return ops.Scatter(indices=tuple(indices), value=op.value, **shared)
+    padding = b.constant(floats.round_to(_PADDING[op.padding], dtype), dtype, shape) if op.padding in _PADDING else None
+    return ops.Gather(indices=tuple(indices), padding=padding, **shared)
+
+
+def _by_offsets(b: Builder, op: ops.IndexedAccess) -> tuple[Value, ...]:
+    """Turns indices into one offset, and bounds into a mask."""
+    array = op.array
+    shape = (op.value if isinstance(op, ops.Scatter) else op.result).shape
+    terms, conditions = [], [op.mask] if op.mask else []
+    for index, extent, stride in zip(op.indices, array.shape, array.strides, strict=True):
+        wide = b.cast(index, int64)
+        is_unit = ops.constant_of(stride) == 1
+        terms.append(wide if is_unit else b.apply(Fn.MUL, wide, b.broadcast(b.cast(stride, int64), shape)))
+        if op.check_bounds:  # as unsigned, a negative index is too large
+            conditions.append(b.apply(Fn.LT, b.cast(wide, uint64), b.broadcast(b.cast(extent, uint64), shape)))
+    offset = functools.reduce(functools.partial(b.apply, Fn.ADD), terms) if terms else b.constant(0, int64, shape)
+    mask = functools.reduce(functools.partial(b.apply, Fn.AND), conditions) if conditions else None
+
+    one = b.constant(1, int64)
+    raw = dataclasses.replace(
+        op, array=ArrayRef(array.pointer, (one,), (one,)), indices=(offset,), mask=mask, check_bounds=False
+    )
+    if isinstance(raw, ops.Atomic):
+        return (_atomic(b, raw),)
+    if isinstance(raw, ops.Gather):
+        raw.padding = mask and (raw.padding or _zero_bits(b, array.dtype, shape))
+    return b.add(raw, *(result.type for result in op.results))
+
+
+def _atomic(b: Builder, op: ops.Atomic) -> Value:
+    dtype, shape = op.value.dtype, op.value.shape
+    is_float_extreme = dtype.is_float and op.fn in (AtomicFn.MAX, AtomicFn.MIN)
+    previous = _float_extreme(b, op) if is_float_extreme else b.value(op, dtype, shape)
+    return b.apply(Fn.SELECT, op.mask, previous, 0) if op.mask and not op.expected else previous
+
+
+def _float_extreme(b: Builder, op: ops.Atomic) -> Value:
+    """A positive float compares with any other as a signed integer does, and a negative one in reverse as unsigned."""
+    dtype = op.value.dtype
+    if dtype.bitwidth < 32:
+        raise UnsupportedFeatureError(
+            f'Tile IR has no atomic {op.fn.value} of {dtype}; use backend="cuda"', op.location
+        )
+    signed = BY_NAME[f"int{dtype.bitwidth}"]
+
+    def update(where: Value, fn: AtomicFn, bits: DType) -> Value:
+        array = dataclasses.replace(op.array, pointer=b.bitcast(op.array.pointer, pointer_to(bits)))
+        mask = b.apply(Fn.AND, where, op.mask) if op.mask else where
+        atomic = dataclasses.replace(op, array=array, fn=fn, value=b.bitcast(op.value, bits), mask=mask)
+        return b.bitcast(b.value(atomic, bits, where.shape), dtype)
+
+    bits = b.bitcast(op.value, signed)
+    is_positive, is_negative = b.apply(Fn.GE, bits, 0), b.apply(Fn.LT, bits, 0)
+    opposite = AtomicFn.MIN if op.fn is AtomicFn.MAX else AtomicFn.MAX
+    if_positive = update(is_positive, op.fn, signed)
+    if_negative = update(is_negative, opposite, unsigned_of_width(dtype.bitwidth))
+    return b.apply(Fn.SELECT, is_positive, if_positive, if_negative)
+
+
+def _zero_bits(b: Builder, dtype: DType, shape: Shape) -> Value:
+    return b.constant(floats.from_bits(0, dtype) if dtype.is_float else 0, dtype, shape)

@@ -1,0 +1,18 @@
+"""An abstract interpreter that runs a kernel's syntax tree, and leaves typed tile IR behind.
+
+What is known at compile time is an ordinary Python value; what is not is a `Tile`, whose operations emit IR.
+Calls are inlined, and so are loops over tuples and `static_iter`.
+
+    source, syntax, subset      a function's text: finding it, reading it, checking it
+    values, scopes, records     what variables hold, and where names are found
+    frame                       the state of one inlined call, and the limits on all of them
+    paths, joins                single-exit IR from `break`, `continue` and `return`
+    statements, loops, ranges, managers                       the rules for statements
+    expressions, operators, members, calls, builtins, static  the rules for expressions
+"""
+
+# Importing these modules registers their rules.
+from cutile.frontend import builtins, expressions, loops, managers, statements  # noqa: F401
+from cutile.frontend.kernel import build_ir
+
+__all__ = ["build_ir"]

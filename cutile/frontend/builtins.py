@@ -1,0 +1,240 @@
+"""The builtins and library functions that kernels can call. Each stand-in takes the frame, and then the arguments."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import math
+import operator
+import sys
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from cutile.base.errors import TileTypeError, TileValueError
+from cutile.frontend import members, operators, records
+from cutile.frontend.frame import Frame
+from cutile.frontend.ranges import Range, make_range
+from cutile.frontend.values import advice_on_constants, constant_integer, fields_of, is_record
+from cutile.language.protocol import (
+    KernelObject,
+    Text,
+    concatenate,
+    constant_of,
+    describe,
+    is_numeric,
+    length,
+    to_text,
+)
+
+StandIn = TypeVar("StandIn", bound=Callable[..., Any])
+
+_STAND_INS: dict[object, Callable[..., Any]] = {}
+_MATH = frozenset(function for function in vars(math).values() if inspect.isbuiltin(function))
+
+
+def find(callee: Any) -> Callable[[Frame, tuple[Any, ...], dict[str, Any]], Any] | None:
+    if not isinstance(callee, Hashable):
+        return None
+    stand_in = functools.partial(_math, callee) if callee in _MATH else _STAND_INS.get(callee)
+    return functools.partial(_call, callee.__name__, stand_in) if stand_in else None
+
+
+def _call(name: str, stand_in: Callable[..., Any], frame: Frame, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        _signature(stand_in).bind(frame, *args, **kwargs)
+    except TypeError as mismatch:
+        raise TileTypeError(f"{name}() in a kernel: {mismatch}") from None
+    return stand_in(frame, *args, **kwargs)
+
+
+_signature = functools.lru_cache(maxsize=128)(inspect.signature)
+
+
+def refusal(callee: object) -> str:
+    """The message for a call of something that has no stand-in."""
+    name = getattr(callee, "__name__", type(callee).__name__)
+    if isinstance(callee, type) and callee.__module__ != "builtins":
+        return f"Kernels cannot create instances of '{name}'; make it a frozen dataclass"
+    return f"Kernels cannot call {name}(); {_use_operation(name)}for constants, use ct.static_eval({name}(...))"
+
+
+def _use_operation(name: str) -> str:
+    return f"for tiles, use ct.{name}; " if hasattr(sys.modules["cutile"], name) else ""
+
+
+def _stands_for(*callees: object) -> Callable[[StandIn], StandIn]:
+    def register(stand_in: StandIn) -> StandIn:
+        _STAND_INS.update(dict.fromkeys(callees, stand_in))
+        return stand_in
+
+    return register
+
+
+# Operators
+
+
+def _unary(function: operators.Operator, frame: Frame, x: object, /) -> Any:
+    return operators.apply(frame, function, x)
+
+
+def _binary(function: operators.Operator, frame: Frame, x: object, y: object, /) -> Any:
+    return operators.apply(frame, function, x, y)
+
+
+_UNARY = (abs, operator.abs, operator.neg, operator.pos, operator.invert, operator.not_)
+_STAND_INS |= {
+    function: functools.partial(_unary if function in _UNARY else _binary, function)
+    for function in (*_UNARY, *operators.FUNCTIONS.values(), divmod, min, max)
+}
+_STAND_INS |= {
+    operator.contains: operators.contains,
+    operator.getitem: members.get_item,
+    operator.setitem: members.set_item,
+}
+
+
+# Conversions
+
+
+@_stands_for(bool, operator.truth)
+def _bool(frame: Frame, x: object = False, /) -> Any:
+    return operators.as_scalar(operators.truth(frame, x))
+
+
+@_stands_for(int)
+def _int(frame: Frame, x: object = 0, /) -> Any:
+    return _on_constants(int, "convert with ct.int32(x) or x.astype(ct.int32)", x)
+
+
+@_stands_for(float)
+def _float(frame: Frame, x: object = 0.0, /) -> Any:
+    return _on_constants(float, "convert with ct.float32(x) or x.astype(ct.float32)", x)
+
+
+def _math(function: Callable[..., Any], frame: Frame, /, *args: object, **kwargs: object) -> Any:
+    advice = _use_operation(function.__name__).removesuffix("; ") or "use the operations of ct"
+    return _on_constants(function, advice, *args, **kwargs)
+
+
+def _on_constants(function: Callable[..., Any], advice: str, /, *args: object, **kwargs: object) -> Any:
+    name = function.__name__
+
+    def plain(value: object) -> object:
+        if isinstance(value, tuple):
+            return tuple(map(plain, value))
+        if isinstance(value, str):
+            return value
+        if (number := constant_of(value)) is None:
+            raise TileTypeError(
+                f"{name}() takes constants, not {describe(value)}; {advice}{advice_on_constants(value)}"
+            )
+        return number
+
+    try:
+        return function(*map(plain, args), **{key: plain(value) for key, value in kwargs.items()})
+    except TypeError as error:
+        raise TileTypeError(f"{name}(): {error}") from None
+    except (ValueError, ArithmeticError) as error:
+        raise TileValueError(f"{name}(): {error}") from None
+
+
+@_stands_for(str)
+def _str(frame: Frame, x: object = "", /) -> Any:
+    return to_text(x)
+
+
+@_stands_for(repr)
+def _repr(frame: Frame, x: object, /) -> Any:
+    return to_text(x, as_repr=True)
+
+
+@_stands_for(str.join)
+def _join(frame: Frame, separator: str, pieces: object, /) -> Any:
+    if not isinstance(pieces, tuple) or not all(isinstance(piece, str | Text) for piece in (separator, *pieces)):
+        raise TileTypeError(f"join() takes a tuple of strings, not {describe(pieces)}")
+    return concatenate([part for piece in pieces for part in (separator, piece)][1:])
+
+
+# Sequences
+
+
+@_stands_for(range)
+def _range(frame: Frame, /, *bounds: object) -> Range:
+    return make_range(*bounds)
+
+
+@_stands_for(slice)
+def _slice(frame: Frame, first: object, /, *others: object) -> slice:
+    if len(others) > 2:
+        raise TileTypeError("slice() takes at most 3 arguments")
+    return members.make_slice(first, *others)
+
+
+@_stands_for(len)
+def _len(frame: Frame, x: object, /) -> Any:
+    if isinstance(x, tuple):
+        return len(x)
+    if isinstance(x, KernelObject):
+        return length(x)
+    if method := members.special_method(x, "__len__"):
+        return frame.call(method)
+    advice = "" if is_numeric(x) or is_record(x) else "; for a constant, use ct.static_eval(len(...))"
+    raise TileTypeError(f"len() does not apply to {describe(x)}{advice}")
+
+
+@_stands_for(tuple)
+def _tuple(frame: Frame, items: object = (), /) -> tuple[Any, ...]:
+    return _items("tuple", items)
+
+
+@_stands_for(enumerate)
+def _enumerate(frame: Frame, iterable: object, start: object = 0) -> tuple[Any, ...]:
+    return tuple(enumerate(_items("enumerate", iterable), constant_integer(start, "The start of enumerate()")))
+
+
+@_stands_for(zip)
+def _zip(frame: Frame, /, *iterables: object, strict: object = False) -> tuple[Any, ...]:
+    columns = [_items("zip", iterable) for iterable in iterables]
+    lengths = [len(column) for column in columns]
+    if constant_integer(strict, "'strict'") and len(set(lengths)) > 1:
+        raise TileValueError(f"zip() is strict, but its arguments have the lengths {lengths}")
+    return tuple(zip(*columns, strict=False))
+
+
+@_stands_for(reversed)
+def _reversed(frame: Frame, items: object, /) -> tuple[Any, ...]:
+    return _items("reversed", items)[::-1]
+
+
+def _items(function: str, items: object) -> tuple[Any, ...]:
+    if not isinstance(items, tuple):
+        raise TileTypeError(
+            f"{function}() takes tuples, not {describe(items)}; for other constants, put the whole call inside "
+            "ct.static_iter(...) or ct.static_eval(...)"
+        )
+    return items
+
+
+# Attributes, dicts and dataclasses
+
+
+@_stands_for(getattr)
+def _getattr(frame: Frame, owner: object, name: object, /) -> Any:
+    if not isinstance(name, str):
+        raise TileTypeError(f"The name of an attribute must be a constant string, not {describe(name)}")
+    return members.get_attribute(frame, owner, name)
+
+
+@_stands_for(dict.get)
+def _get(frame: Frame, keywords: object, key: object, default: object = None, /) -> Any:
+    if not isinstance(keywords, dict):
+        raise TileTypeError(f"dict.get() takes a dict, not {describe(keywords)}")
+    return keywords.get(members.checked_key(key), default)
+
+
+@_stands_for(dataclasses.replace)
+def _replace(frame: Frame, record: object, /, **changes: object) -> Any:
+    if not is_record(record):
+        raise TileTypeError(f"dataclasses.replace() takes a dataclass instance, not {describe(record)}")
+    return records.make_record(frame, type(record), (), fields_of(record) | changes)

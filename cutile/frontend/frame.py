@@ -1,0 +1,151 @@
+"""The state of the interpreter: one `Compilation`, and a `Frame` for each call that is being inlined."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, TypeVar
+
+from cutile.base.errors import TileError, TileInternalError, TileRecursionError, TileUnsupportedFeatureError
+from cutile.base.location import UNKNOWN_LOCATION, Location
+from cutile.frontend import paths
+from cutile.frontend.paths import Exit, Path, State
+from cutile.frontend.scopes import Closure, Scope, Variables
+from cutile.frontend.syntax import Definition, Node
+from cutile.frontend.values import Poison
+from cutile.ir import Block, Builder
+
+MAX_STEPS = 500_000
+"""Statements and expressions that one kernel may have, once everything is inlined and unrolled."""
+
+_MAX_OPEN_BRANCHES = 8
+"""Each `if c: return` nests what follows one level deeper. Beyond this many, flags take over."""
+
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+_RULES: dict[type[ast.AST], Callable[[Frame, Any], Any]] = {}
+
+
+def rule(*node_classes: type[ast.AST]) -> Callable[[Rule], Rule]:
+    """Registers the meaning of a kind of statement or expression."""
+
+    def register(function: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(node_classes, function))
+        return function
+
+    return register
+
+
+@dataclass
+class Compilation:
+    builder: Builder
+    body: Block  # the kernel's
+    call: Callable[[Frame, Any, tuple[Any, ...], dict[str, Any]], Any]  # nearly every rule may end up in a call
+    captured_by: Callable[[FunctionType], Variables]  # the host's names that a function has read so far
+    frames: list[Frame] = field(default_factory=list)
+    closures: dict[tuple[FunctionType, bool], Closure] = field(default_factory=dict)
+    used_managers: set[object] = field(default_factory=set)
+    steps: int = 0
+    is_probing: bool = False  # whether a loop is being compiled only to learn its accumulators' types
+
+    @property
+    def call_site(self) -> Location | None:
+        return self.builder.location if self.frames else None
+
+
+class Frame:
+    def __init__(
+        self, compilation: Compilation, definition: Definition, scope: Scope, on_yield: Callable[[Any], None] | None
+    ) -> None:
+        self.compilation = compilation
+        self.builder = compilation.builder
+        self.definition = definition
+        self.scope = scope
+        self.caller = compilation.call_site
+        self.path = Path(self.builder.block, scope.variables)  # it has an exit if no path goes on
+        self.on_yield = on_yield  # in a context manager: compiles the body of the `with`
+        self.return_in_for: Location | None = None
+
+    def locate(self, node: Node) -> Location:
+        return self.definition.locate(node, self.caller)
+
+    def visit(self, node: Node, meaning: Callable[[Frame, Any], Any] | None = None) -> Any:
+        """Applies a node's rule. The ops that it emits and the errors that it raises get the node's location."""
+        builder = self.builder
+        outer = builder.location
+        builder.location = here = self.locate(node)
+        try:
+            self.compilation.steps += 1
+            if self.compilation.steps > MAX_STEPS:
+                raise TileUnsupportedFeatureError(
+                    f"The kernel is too large: inlined and unrolled, it has over {MAX_STEPS} statements and "
+                    "expressions. Loop with range(), and compute constants with ct.static_eval(...)"
+                )
+            return (meaning or _RULES[type(node)])(self, node)
+        except TileError as error:
+            if error.loc is UNKNOWN_LOCATION:
+                error.loc = here
+            raise
+        except RecursionError:
+            raise TileRecursionError("This code or value is nested too deeply; split it up", here) from None
+        except Exception as fault:
+            raise TileInternalError(f"The compiler failed with {fault!r}", here) from fault
+        finally:
+            builder.location = outer
+
+    def evaluate(self, node: ast.expr) -> Any:
+        """The value of an expression that is about to be used. `visit` lets poison pass, to be stored or dropped."""
+        value = self.visit(node)
+        if isinstance(value, Poison):
+            raise value.error("The result of this expression", self.locate(node))
+        return value
+
+    def call(self, callee: object, /, *args: object, **kwargs: object) -> Any:
+        """An implicit call, such as that of a property or an operator's method."""
+        result = self.compilation.call(self, callee, args, kwargs)
+        if isinstance(result, Poison):
+            raise result.error("The result of this call")
+        return result
+
+    def execute(self, statements: list[ast.stmt]) -> None:
+        """Compiles statements for as long as a path goes on."""
+        root = self.path
+        for statement in statements:
+            if self.path.exit is not Exit.ONWARD:
+                return
+            self.limit_nesting(root)
+            self.visit(statement)
+
+    def enter(self, path: Path) -> None:
+        self.path = path
+        self.builder.block = path.block
+        self.scope.variables = path.variables
+
+    def merge(self, root: Path, state_of: Callable[[Path], State]) -> State:
+        """Merges the tree, and goes to the end of the root's block."""
+        state = paths.merge(self.builder, root, state_of, widens_constants=self.compilation.is_probing)
+        self.enter(root)
+        return state
+
+    def split(self, root: Path, state: State, exits: list[Exit]) -> None:
+        """Splits a merged tree, and enters the path that goes on, if there is one."""
+        paths.split(self.builder, root, state, exits)
+        self.enter(root.ends()[0])
+
+    def reunite(self, root: Path) -> None:
+        """Makes one path of those in the tree that go on, and enters it."""
+        onward = root.ends(Exit.ONWARD)
+        if len(onward) > 1:
+            self._regrow(root)
+        else:
+            self.enter((onward or root.ends())[0])
+
+    def limit_nesting(self, root: Path) -> None:
+        if self.path.depth - root.depth > _MAX_OPEN_BRANCHES:
+            self._regrow(root)
+
+    def _regrow(self, root: Path) -> None:
+        exits = root.exits()
+        self.split(root, self.merge(root, lambda end: end.state(exits)), exits)

@@ -1,0 +1,73 @@
+"""From a Python function and what is known about its arguments to a kernel's IR."""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, cast
+
+from cutile import ir
+from cutile.base.constraints import ParameterConstraint
+from cutile.base.errors import TileError, TileInternalError, TileRecursionError
+from cutile.base.location import UNKNOWN_LOCATION
+from cutile.frontend import calls
+from cutile.frontend.frame import Compilation
+from cutile.frontend.scopes import Variables
+from cutile.language.context import Trace, tracing
+from cutile.language.protocol import build_arguments
+
+MAX_NESTING = 128
+"""Run-time branches and loops inside one another. Passes and back ends recurse on blocks."""
+
+_Captures = defaultdict[FunctionType | None, Variables]
+
+_captures: weakref.WeakKeyDictionary[FunctionType, _Captures] = weakref.WeakKeyDictionary()
+"""The globals and closure cells that each kernel and its helpers have read, so that all its variants agree.
+
+The kernel's own are under None, since its function as a key would keep the entry alive.
+"""
+
+
+def build_ir(pyfunc: Callable[..., Any], parameters: Sequence[ParameterConstraint]) -> ir.Kernel:
+    """Compiles one variant of a kernel, with one constraint for each of its parameters. No pass has run on it."""
+    function = cast(FunctionType, pyfunc)
+    # A copy, so that after a failure the user can correct a global and try again.
+    captures: _Captures = defaultdict(dict, {f: dict(names) for f, names in _captures.get(function, {}).items()})
+    body = ir.Block()
+    compilation = Compilation(ir.Builder(body), body, calls.call, lambda f: captures[None if f is function else f])
+    try:
+        kernel = _interpret(compilation, function, parameters)
+    except TileError as error:
+        if error.loc is UNKNOWN_LOCATION:
+            error.loc = compilation.builder.location
+        if isinstance(error, TileInternalError):
+            raise
+        raise error.with_traceback(None) from error.__cause__  # its text has the frames that matter: the user's
+    _captures[function] = captures
+    return kernel
+
+
+def _interpret(
+    compilation: Compilation, function: FunctionType, parameters: Sequence[ParameterConstraint]
+) -> ir.Kernel:
+    closure = calls.closure_of(compilation, function)
+    location = compilation.builder.location = closure.definition.locate(closure.definition.node, None)
+    with tracing(Trace(compilation.builder, lambda *call: compilation.frames[-1].call(*call))):
+        arguments, binary_parameters = build_arguments(function, parameters)
+        calls.inline(compilation, closure, calls.bind(closure, tuple(arguments), {}))
+    _check_nesting(compilation.body, MAX_NESTING)
+    return ir.Kernel(function.__name__, binary_parameters, compilation.body, location)
+
+
+def _check_nesting(block: ir.Block, levels_left: int) -> None:
+    for op in block.ops:
+        for inner in op.blocks:
+            if not levels_left:
+                raise TileRecursionError(
+                    f"Run-time branches and loops nest more than {MAX_NESTING} deep once calls are inlined; "
+                    "use a loop or ct.where",
+                    op.location,
+                )
+            _check_nesting(inner, levels_left - 1)

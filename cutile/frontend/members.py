@@ -1,0 +1,113 @@
+"""Attributes and subscripts."""
+
+from __future__ import annotations
+
+import difflib
+import enum
+import functools
+import inspect
+import types
+from collections.abc import Iterable
+from typing import Any
+
+from cutile.base.dtypes import DType
+from cutile.base.errors import TileTypeError
+from cutile.frontend.frame import Frame
+from cutile.frontend.values import BoundMethod, admit, constant_integer, fields_of, is_generated, is_record
+from cutile.language import protocol
+from cutile.language.protocol import KernelObject, describe
+
+_METHODS: dict[tuple[type, str], object] = {(dict, "get"): dict.get, (str, "join"): str.join}
+
+
+def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
+    if isinstance(owner, types.ModuleType | type):
+        return _host_attribute(owner, name)
+    if isinstance(owner, enum.Enum) or is_record(owner):
+        return _instance_attribute(frame, owner, name)
+    if isinstance(owner, KernelObject | int | float):
+        member = protocol.get_attribute(owner, name)
+        return BoundMethod(member.__func__, member.__self__) if isinstance(member, types.MethodType) else member
+    if method := _METHODS.get((type(owner), name)):
+        return BoundMethod(method, owner)
+    if isinstance(owner, DType | str | dict | tuple | slice) and hasattr(owner, name):
+        raise TileTypeError(f"Attribute '{name}' of {describe(owner)} is only available inside ct.static_eval(...)")
+    raise _no_such_attribute(name, describe(owner), ())
+
+
+def _host_attribute(owner: object, name: str) -> Any:
+    try:
+        member = getattr(owner, name)
+    except AttributeError:
+        is_module = isinstance(owner, types.ModuleType)
+        label = f"{'module' if is_module else 'class'} '{getattr(owner, '__name__', type(owner).__name__)}'"
+        raise _no_such_attribute(name, label, dir(owner)) from None
+    return admit(member, f"Attribute '{name}'")
+
+
+def _instance_attribute(frame: Frame, owner: Any, name: str) -> Any:
+    """Properties are inlined, where `getattr` would run them."""
+    if is_record(owner) and name in (fields := fields_of(owner)):
+        return fields[name]
+    member = inspect.getattr_static(type(owner), name, None)
+    if isinstance(member, property):
+        return frame.call(member.fget, owner)
+    if isinstance(member, functools.cached_property):
+        return frame.call(member.func, owner)
+    if isinstance(member, types.FunctionType):
+        return BoundMethod(member, owner)
+    return _host_attribute(owner, name)
+
+
+def _no_such_attribute(name: str, owner: str, known: Iterable[str]) -> TileTypeError:
+    similar = difflib.get_close_matches(name, [other for other in known if not other.startswith("_")], n=1)
+    advice = "".join(f"; did you mean '{other}'?" for other in similar)
+    return TileTypeError(f"No such attribute '{name}' for {owner}{advice}")
+
+
+def special_method(owner: object, name: str) -> BoundMethod | None:
+    """A method such as `__len__`, if the user has written one for this dataclass."""
+    method = getattr(type(owner), name, None) if is_record(owner) else None
+    return BoundMethod(method, owner) if isinstance(method, types.FunctionType) and not is_generated(method) else None
+
+
+def get_item(frame: Frame, container: Any, key: Any) -> Any:
+    if isinstance(container, tuple):
+        if isinstance(key, slice):
+            return container[key]
+        index = constant_integer(key, "The index of a tuple")
+        if not -len(container) <= index < len(container):
+            raise TileTypeError(f"Index {index} is out of range for a tuple of length {len(container)}")
+        return container[index]
+    if isinstance(container, dict):
+        if checked_key(key) not in container:
+            raise TileTypeError(f"No key '{key}' among the keyword arguments ({', '.join(container)})")
+        return container[key]
+    if method := special_method(container, "__getitem__"):
+        return frame.call(method, key)
+    if isinstance(container, KernelObject) and hasattr(container, "__getitem__"):
+        return container[key]
+    raise TileTypeError(f"Cannot subscript {describe(container)}")
+
+
+def set_item(frame: Frame, container: Any, key: Any, value: Any) -> None:
+    if method := special_method(container, "__setitem__"):
+        frame.call(method, key, value)
+        return
+    raise TileTypeError(
+        f"Cannot assign to an item of {describe(container)}: values are immutable. Make a new tile with ct.where or "
+        "ct.insert, and write to an array with ct.store or ct.scatter"
+    )
+
+
+def checked_key(key: object) -> str:
+    if not isinstance(key, str):
+        raise TileTypeError(f"The key of a dict must be a constant string, not {describe(key)}")
+    return key
+
+
+def make_slice(*bounds: object) -> slice:
+    result = slice(*(None if bound is None else constant_integer(bound, "A slice's bound") for bound in bounds))
+    if result.step == 0:
+        raise TileTypeError("The step of a slice must not be zero")
+    return result

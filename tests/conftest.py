@@ -1,21 +1,73 @@
-"""A test of kernel behaviour takes the `run` fixture, and so runs on every executor."""
+"""A test of kernel behaviour takes the `run` fixture, and so runs on every executor (see executors.py)."""
+
+import os
 
 import pytest
 
 from tests import executors
+from tests.emulator.driver import emulated_gpus
+
+os.environ["CUTILE_VERIFY_IR"] = "1"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--executors", help="comma-separated; by default, all that this machine has")
+    parser.addoption("--executors", help="comma-separated; by default, cpu and then gpu or emulator")
+    parser.addoption("--with-nvrtc", action="store_true", help="NVRTC must accept what the emulator runs, too")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "also_emulate(*names): more architectures for the emulator, such as 'sm80'")
+
+
+def _chosen_executors(config):
+    names = config.getoption("executors")
+    return names.split(",") if names else executors.available()
 
 
 def pytest_generate_tests(metafunc):
+    names = _chosen_executors(metafunc.config)
+    if "emulator" in names:
+        markers = metafunc.definition.iter_markers("also_emulate")
+        names += [f"emulator-{architecture}" for marker in markers for architecture in marker.args]
     if "run" in metafunc.fixturenames:
-        chosen = metafunc.config.getoption("executors")
-        metafunc.parametrize("run", chosen.split(",") if chosen else executors.available(), indirect=True)
+        metafunc.parametrize("run", names, indirect=True)
+    if "run_cuda" in metafunc.fixturenames:
+        metafunc.parametrize("run_cuda", [name for name in names if name not in ("cpu", "tileir")], indirect=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_disk_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_TILE_CACHE_DIR", str(tmp_path_factory.mktemp("disk_cache")))
+        yield
+
+
+def _executor(request, name):
+    return executors.named(name, request.config.getoption("with_nvrtc"))
 
 
 @pytest.fixture
 def run(request):
     """`run(kernel, grid, *args)` launches on NumPy arrays, which hold the results when it returns."""
-    return executors.named(request.param)
+    return _executor(request, request.param)
+
+
+@pytest.fixture
+def run_cuda(request):
+    """Like `run`, but only where the CUDA back end's code runs."""
+    return _executor(request, request.param)
+
+
+@pytest.fixture
+def emulator(request):
+    """The sm_90 emulator, for tests of faults and traffic."""
+    if executors.HAS_GPU and "emulator" not in _chosen_executors(request.config):
+        pytest.skip("a process cannot have both the real driver and the stand-in: pass --executors emulator")
+    return _executor(request, "emulator")
+
+
+@pytest.fixture
+def stand_in_driver(emulator):
+    """The emulator's `Driver`, for tests that launch by themselves."""
+    with emulated_gpus() as driver:
+        yield driver

@@ -58,7 +58,7 @@ class RawKernel:
         checked(cuda.cuFuncSetAttribute(function, limit, self.shared_bytes))
         values = [_parameter(argument) for argument in arguments]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-        shape = (*grid, 1, 1)[:3] + (self.threads, 1, 1)
+        shape = (*(*grid, 1, 1)[:3], self.threads, 1, 1)
         checked(cuda.cuLaunchKernel(function, *shape, self.shared_bytes, 0, ctypes.addressof(pointers), 0))
         checked(cuda.cuCtxSynchronize())
         checked(cuda.cuModuleUnload(module))

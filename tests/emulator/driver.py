@@ -283,8 +283,6 @@ class Driver:
             encoded = tensor_maps.encode(data_type, address, *shapes, interleave, swizzle, fill)
         except ValueError as error:
             raise Refusal("INVALID_VALUE", f"a tensor map breaks the rule that {error}") from None
-        if tensor_map % 64:
-            raise Refusal("INVALID_VALUE", "a tensor map's own address is a multiple of 64")
         ctypes.memmove(tensor_map, encoded, len(encoded))
 
     # Streams and events. Work is done by the time that it has been enqueued.

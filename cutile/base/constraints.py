@@ -36,7 +36,8 @@ class ArrayConstraint:
     its divisor as 1. Any other stride with no lower bound may be zero or negative.
 
     Two parameters may overlap only if they share an alias group. `non_empty` promises that no extent is zero, and
-    `offsets_fit_int32` that every element is within 2**31 elements of the base address.
+    `offsets_fit_int32` that every element is within 2**31 elements of the base address. `wide_axes` promises nothing:
+    it lists the axes whose extents exceed int32, so that indexing them with narrower integers is refused.
     """
 
     dtype: DType
@@ -52,6 +53,7 @@ class ArrayConstraint:
     base_addr_divisible_by: int
     non_empty: bool
     offsets_fit_int32: bool
+    wide_axes: tuple[int, ...]
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class ArrayConstraint:
         base_addr_divisible_by: int = 1,
         non_empty: bool = False,
         offsets_fit_int32: bool = False,
+        wide_axes: Sequence[int] = (),
     ) -> None:
         _check_dtype(dtype)
         _check_integer("ndim", ndim, minimum=0)
@@ -100,6 +103,7 @@ class ArrayConstraint:
             base_addr_divisible_by=base_addr_divisible_by,
             non_empty=bool(non_empty),
             offsets_fit_int32=bool(offsets_fit_int32),
+            wide_axes=_sequence("wide_axes", wide_axes),
         )
 
 

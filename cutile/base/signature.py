@@ -115,7 +115,7 @@ class KernelSignature:
         """The signature that a launch with these arguments would use, with a mangled symbol unless one is given.
 
         It holds the facts that NVIDIA's cuda-tile knows, so both give one symbol. `all_facts` adds ours, which
-        tensor maps need: that arrays are not empty, that strides are positive, and that offsets fit 32 bits.
+        tensor maps need: arrays are not empty, strides are positive, rows are whole vectors, offsets fit 32 bits.
         """
         if not isinstance(kernel, Specializable):
             raise TypeError(f"`kernel` must be a function decorated with @ct.kernel, got {kernel!r}")
@@ -190,11 +190,13 @@ def _weakened(constraint: Any, convention: CallingConvention, all_facts: bool) -
         case ListConstraint(element=element):
             return dataclasses.replace(constraint, element=_weakened(element, convention, all_facts))
         case ArrayConstraint():
-            changes: dict[str, Any] = {}
+            changes: dict[str, Any] = {"wide_axes": ()}
             if convention.version == 1:
                 changes["shape_constant"] = [None if extent == 1 else extent for extent in constraint.shape_constant]
             if not all_facts:
                 bounds = [bound and min(bound, 0) for bound in constraint.stride_lower_bound_incl]
-                changes.update(stride_lower_bound_incl=bounds, non_empty=False, offsets_fit_int32=False)
+                divisors = [1 if divisor % 16 else 16 for divisor in constraint.shape_divisible_by]
+                changes.update(stride_lower_bound_incl=bounds, shape_divisible_by=divisors)
+                changes.update(non_empty=False, offsets_fit_int32=False)
             return dataclasses.replace(constraint, **changes)
     return constraint

@@ -1,0 +1,74 @@
+"""Failures come from the real assembler where it can produce them, and otherwise from a stand-in script."""
+
+import pytest
+
+from cutile.backends.tileir import BytecodeVersion, assemble, assembler, assembler_version
+from cutile.backends.tileir.bytecode import Module
+from cutile.base.errors import CompilerExecutionError, CompilerTimeoutError
+
+EMPTY = Module(BytecodeVersion.V_13_5).finish()
+
+
+@pytest.fixture
+def toolkit(tmp_path, monkeypatch):
+    """Hides the installed assembler. `toolkit(release, script)` puts another under CUDA_HOME."""
+    monkeypatch.setattr(assembler, "_packaged", lambda name: None)
+    for variable in ("PATH", "CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.setenv(variable, str(tmp_path))
+
+    def install(release, script):
+        program = tmp_path / "bin" / "tileiras"
+        program.parent.mkdir()
+        program.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo "release, V{release}" && exit\n{script}\n')
+        program.chmod(0o755)
+
+    return install
+
+
+def test_the_packaged_assembler_ignores_another_toolkit(monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    assert assemble(EMPTY, "sm_90").startswith(b"\x7fELF")
+
+
+def test_an_unknown_gpu_is_named():
+    with pytest.raises(CompilerExecutionError, match="does not support sm_75") as caught:
+        assemble(EMPTY, "sm_75", opt_level=1)
+    assert caught.value.compiler_flags == "--gpu-name sm_75 -O1 --lineinfo"
+    assert caught.value.compiler_version == assembler_version()
+
+
+def test_a_rejection_quotes_the_assembler():
+    with pytest.raises(CompilerExecutionError, match=r"rejected the kernel\nerror:"):
+        assemble(EMPTY[:-9], "sm_90")
+
+
+def test_a_missing_assembler_says_how_to_install_it(toolkit):
+    with pytest.raises(CompilerExecutionError, match=r"tileiras was not found .* 'cutile\[tileir\]'"):
+        assemble(EMPTY, "sm_90")
+    assert assembler.newest_bytecode_version() is BytecodeVersion.V_13_5
+
+
+@pytest.mark.parametrize(("release", "newest"), [("13.2.51", "13.2"), ("14.0.1", "13.5")])
+def test_the_newest_version_follows_the_release(toolkit, release, newest):
+    toolkit(release, "exit 1")
+    assert str(assembler.newest_bytecode_version()) == newest
+
+
+@pytest.mark.parametrize(
+    ("release", "script", "cause"),
+    [
+        ("13.2.51", "exit 1", "13.2.51 is too old for bytecode version 13.5"),
+        ("13.5.1", "kill -SEGV $$", "crashed with SIGSEGV"),
+        ("13.5.1", "echo 'error: failed to compile Tile IR program' >&2; exit 1", "ptxas or libnvvm is missing"),
+    ],
+)
+def test_failures_name_their_cause(toolkit, release, script, cause):
+    toolkit(release, script)
+    with pytest.raises(CompilerExecutionError, match=cause):
+        assemble(EMPTY, "sm_90")
+
+
+def test_a_slow_assembler_is_ended(toolkit):
+    toolkit("13.5.1", "/bin/sleep 60")
+    with pytest.raises(CompilerTimeoutError, match=r"did not finish within 0\.1 s"):
+        assemble(EMPTY, "sm_90", timeout_sec=0.1)

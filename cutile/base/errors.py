@@ -1,5 +1,7 @@
 """The errors that compiling a kernel can raise. `cutile` exports them under their `Tile...Error` aliases."""
 
+import traceback
+
 from cutile.base.location import UNKNOWN_LOCATION, Location
 
 
@@ -48,7 +50,11 @@ class StaticEvalError(TileError):
 
 
 class StaticException(StaticEvalError):
-    """Python code that ran at compile time raised an exception."""
+    """Python code that ran at compile time raised an exception. Its frames follow those of the kernel."""
+
+    def __str__(self) -> str:
+        frames = traceback.format_tb(self.__cause__.__traceback__) if self.__cause__ else []
+        return "".join([super().__str__(), "  (evaluated at compile time)\n" * bool(frames), *frames])
 
 
 class InternalError(TileError):

@@ -1,0 +1,188 @@
+"""The rules that memory operations share, on the two ways of addressing an array: by tile and by element."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from cutile.base import floats
+from cutile.base.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, int64, uint32, uint64
+from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode
+from cutile.base.errors import InvalidValueError, TypeCheckingError
+from cutile.ir import ArrayRef, AtomicFn, Fn, Shape, Value, ops
+from cutile.language import checks
+from cutile.language.context import builder
+from cutile.language.operands import (
+    broadcast_shapes,
+    cast_implicitly,
+    check_broadcasts_to,
+    describe,
+    dtype_of,
+    numeric,
+    shape_of,
+    to_value,
+)
+from cutile.language.structure import STATIC
+from cutile.language.tile import Tile, TileLike
+
+LOAD_ORDERS = (MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.ACQUIRE)
+STORE_ORDERS = (MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.RELEASE)
+_ATOMIC_ORDERS = (MemoryOrder.RELAXED, MemoryOrder.ACQUIRE, MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
+_ORDERED_SCOPES = (MemoryScope.BLOCK, MemoryScope.DEVICE, MemoryScope.SYS)
+
+_WORDS = (int32, int64, uint32, uint64)
+_BITWISE = (AtomicFn.AND, AtomicFn.OR, AtomicFn.XOR)
+_ATOMIC_DTYPES = {
+    AtomicFn.ADD: (*_WORDS, float16, bfloat16, float32, float64),
+    **dict.fromkeys((AtomicFn.MAX, AtomicFn.MIN, AtomicFn.XCHG, AtomicFn.CAS), (*_WORDS, float32, float64)),
+    **dict.fromkeys(_BITWISE, _WORDS),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Strided:
+    """Where an array's elements are. Extents and strides share one dtype, and may be strict constants."""
+
+    pointer: Tile
+    shape: tuple[Tile, ...]
+    strides: tuple[Tile, ...]
+    # A leaf, not a static field, so that arrays which differ in it can meet: it then stops being the constant True.
+    offsets_fit_int32: TileLike = False
+    wide_axes: tuple[int, ...] = field(default=(), metadata=STATIC)  # their extents are known to exceed int32
+
+    @property
+    def dtype(self) -> DType:
+        assert self.pointer.dtype.pointee
+        return self.pointer.dtype.pointee
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def ref(self) -> ArrayRef:
+        shape, strides = tuple(map(to_value, self.shape)), tuple(map(to_value, self.strides))
+        return ArrayRef(to_value(self.pointer), shape, strides, self.offsets_fit_int32 is True)
+
+    def permuted(self, order: object) -> Strided:
+        """By the `order` of a load or a store."""
+        if isinstance(order, str):
+            if order not in ("C", "F"):
+                raise TypeCheckingError(f"`order` must be 'C', 'F' or a permutation of the axes, not {order!r}")
+            order = tuple(range(self.rank))[:: 1 if order == "C" else -1]
+        axes = checks.permutation(order, self.rank)
+        return replace(self, shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
+
+    def tile_shape(self, shape: Shape) -> Shape:
+        """The shape at the array's rank: `()` stands for a single element."""
+        if shape and len(shape) != self.rank:
+            raise TypeCheckingError(
+                f"An array of rank {self.rank} takes tiles of that rank, or scalars, but the tile's shape is {shape}; "
+                "add or drop axes of extent 1"
+            )
+        return shape or (1,) * self.rank
+
+    def count_tiles(self, axis: int, step: int) -> Tile:
+        extent, build = to_value(self.shape[axis]), builder()
+        return Tile(build.cast(build.apply(Fn.CEILDIV, extent, step), int32))
+
+
+def options(check_bounds: object = True, latency: object = None) -> dict[str, Any]:
+    """The attributes that any access has."""
+    if latency is not None and (latency := checks.integer(latency, "`latency`")) not in range(1, 11):
+        raise InvalidValueError(f"`latency` must be from 1 to 10, not {latency}")
+    return {"check_bounds": checks.flag(check_bounds, "check_bounds"), "latency": latency}
+
+
+def tma_hint(allow_tma: object) -> bool | None:
+    return None if allow_tma is None else checks.flag(allow_tma, "allow_tma")
+
+
+def ordering(order: object, scope: object, allowed: tuple[MemoryOrder, ...], user: str) -> dict[str, Any]:
+    order = checks.member(order, MemoryOrder, allowed, user)
+    scopes = (MemoryScope.NONE,) if order is MemoryOrder.WEAK else _ORDERED_SCOPES
+    return {"order": order, "scope": checks.member(scope, MemoryScope, scopes, f"MemoryOrder.{order.name}")}
+
+
+def padding_mode_for(mode: object, dtype: DType) -> PaddingMode:
+    allowed = [PaddingMode.UNDETERMINED, PaddingMode.ZERO]
+    if form := floats.FORMATS.get(dtype):
+        allowed += [PaddingMode.NEG_ZERO] * form.has_sign + [PaddingMode.NAN] * form.has_nan
+        allowed += [PaddingMode.POS_INF, PaddingMode.NEG_INF] * form.has_infinity
+    return checks.member(mode, PaddingMode, allowed, f"an array of {dtype}")
+
+
+def tile_position(array: Strided, index: object) -> tuple[Value, ...]:
+    return tuple(to_value(item, array.shape[0].dtype) for item in checks.position(index, array.rank))
+
+
+def load_tile(array: Strided, index: object, shape: Shape, steps: Shape, **attributes: Any) -> Tile:
+    op = ops.Load(array=array.ref(), index=tile_position(array, index), steps=steps, **attributes)
+    return Tile(builder().reshape(builder().value(op, array.dtype, array.tile_shape(shape)), shape))
+
+
+def store_tile(array: Strided, index: object, tile: object, shape: Shape, steps: Shape, **attributes: Any) -> None:
+    value = builder().reshape(cast_implicitly(tile, array.dtype, shape, "The stored tile"), array.tile_shape(shape))
+    builder().add(
+        ops.Store(array=array.ref(), index=tile_position(array, index), steps=steps, value=value, **attributes)
+    )
+
+
+def run_of_indices(start: Value, shape: Shape, axis: int) -> Value:
+    """A tile that counts up from a scalar along one axis."""
+    build = builder()
+    return build.apply(Fn.ADD, build.broadcast(start, shape), build.cast(build.iota(shape, axis), start.dtype))
+
+
+class Elements:
+    """The elements of an array that some indices and a mask select, ready to be read or written."""
+
+    def __init__(self, array: Strided, indices: object, mask: object = None, **attributes: Any) -> None:
+        items = checks.one_for_each_axis(indices, array.rank, "The tuple of indices")
+        operands = [checks.integer_operand(item, "An index") for item in items]
+        for axis in array.wide_axes:
+            if isinstance(index := operands[axis], Tile) and index.dtype.bitwidth < 64:
+                raise TypeCheckingError(
+                    f"The extent of axis {axis} exceeds int32, so {index.dtype} indices cannot reach all of it; "
+                    "compute them in `ct.int64`"
+                )
+        self.dtype = array.dtype
+        self.shape = broadcast_shapes(*map(shape_of, operands))
+        values = tuple(to_value(operand, shape=self.shape) for operand in operands)
+        self._operands = {"array": array.ref(), "indices": values, "mask": self._mask(mask), **attributes}
+
+    def _mask(self, mask: object) -> Value | None:
+        if mask is None:
+            return None
+        if dtype_of(operand := numeric(mask, "The mask")) is not bool_:
+            raise TypeCheckingError(f"The mask must hold bools, not be {describe(operand)}; compare it with 0")
+        check_broadcasts_to(operand, self.shape, "The mask")
+        return to_value(operand, shape=self.shape)
+
+    def _operand(self, x: object, what: str) -> Value:
+        return cast_implicitly(x, self.dtype, self.shape, what)
+
+    def gather(self, padding_value: object) -> Tile:
+        padding = None if padding_value is None else self._operand(padding_value, "The padding value")
+        return Tile(builder().value(ops.Gather(padding=padding, **self._operands), self.dtype, self.shape))
+
+    def scatter(self, value: object) -> None:
+        builder().add(ops.Scatter(value=self._operand(value, "The stored value"), **self._operands))
+
+    def atomic(self, fn: AtomicFn, update: object, order: object, scope: object, expected: object = None) -> Tile:
+        if self.dtype not in (supported := _ATOMIC_DTYPES[fn]):
+            raise TypeCheckingError(
+                f"Unsupported array dtype {self.dtype} for atomic {fn.value}; it takes {', '.join(map(str, supported))}"
+            )
+        if fn in _BITWISE and (given := dtype_of(numeric(update, "The update"))) is not self.dtype:
+            raise TypeCheckingError(
+                f"Bitwise atomic read-modify-write operations require that the update dtype ({given}) exactly matches "
+                f"the array dtype ({self.dtype}); convert it with `.astype(ct.{self.dtype})`"
+            )
+        op = ops.Atomic(
+            fn=fn,
+            expected=self._operand(expected, "The expected value") if fn is AtomicFn.CAS else None,
+            value=self._operand(update, "The update"),
+            **ordering(order, scope, _ATOMIC_ORDERS, "atomic operations"),
+            **self._operands,
+        )
+        return Tile(builder().value(op, self.dtype, self.shape))

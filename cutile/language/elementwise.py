@@ -1,0 +1,114 @@
+"""The rule that elementwise operations share: promote, check the dtype, then fold or emit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+from cutile.base.dtypes import DType, Kind, float32
+from cutile.base.enums import RoundingMode
+from cutile.base.errors import TypeCheckingError
+from cutile.ir import Fn
+from cutile.ir.functions import Domain
+from cutile.language import checks
+from cutile.language.context import builder
+from cutile.language.folding import fold_loose, fold_strict
+from cutile.language.operands import (
+    broadcast_shapes,
+    check_range,
+    constant_of,
+    convert_constant,
+    dtype_of,
+    numeric,
+    promote,
+    shape_of,
+    to_value,
+)
+from cutile.language.tile import Number, Tile, TileLike
+
+_DOMAINS = {
+    Kind.BOOL: Domain.BOOL,
+    Kind.SIGNED: Domain.INTEGER,
+    Kind.UNSIGNED: Domain.INTEGER,
+    Kind.FLOAT: Domain.FLOAT,
+}
+
+_DIRECTED = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+_ROUNDING_MODES = {  # the default comes first
+    **dict.fromkeys((Fn.ADD, Fn.SUB, Fn.MUL), _DIRECTED),
+    Fn.DIV: (*_DIRECTED, RoundingMode.FULL, RoundingMode.APPROX),
+    Fn.SQRT: (*_DIRECTED, RoundingMode.APPROX),
+    **dict.fromkeys((Fn.EXP, Fn.TANH), (RoundingMode.FULL, RoundingMode.APPROX)),
+}
+
+_IGNORING_NAN = {Fn.MIN_NAN: Fn.MIN, Fn.MAX_NAN: Fn.MAX}
+
+
+@dataclass(frozen=True)
+class Function:
+    """An IR function with the options that an operation's caller gave, not yet checked."""
+
+    fn: Fn
+    rounding_mode: object = None
+    flush_to_zero: object = False
+
+    def resolve(self, dtype: DType) -> tuple[Fn, RoundingMode | None, bool]:
+        """The attributes of an `Elementwise` op on this dtype."""
+        fn = self.fn if dtype.is_float else _IGNORING_NAN.get(self.fn, self.fn)
+        check_domain(fn, dtype)
+        flush = checks.flag(self.flush_to_zero, "flush_to_zero")
+        if flush and dtype is not float32:
+            raise TypeCheckingError(f"`flush_to_zero` applies only to float32, not to {dtype}")
+        if self.rounding_mode is None:
+            return fn, None, flush
+        mode = checks.member(self.rounding_mode, RoundingMode, _ROUNDING_MODES[fn], fn.label)
+        if not dtype.is_float or (mode not in _DIRECTED and dtype is not float32):
+            needed = "floats" if mode in _DIRECTED else "float32"
+            raise TypeCheckingError(f"RoundingMode.{mode.name} applies only to {needed}, not to {dtype}")
+        return fn, None if mode is _ROUNDING_MODES[fn][0] else mode, flush
+
+
+def check_domain(fn: Fn, dtype: DType) -> None:
+    if _DOMAINS.get(dtype.kind, Domain.OPAQUE) not in fn.domain:
+        remedy = "float32" if dtype.kind is Kind.RESTRICTED_FLOAT or Domain.INTEGER not in fn.domain else "int32"
+        advice = "" if dtype.pointee else f"; convert with `.astype(ct.{remedy})` first"
+        raise TypeCheckingError(f"'{fn.label}' is not defined for the {dtype.kind.value} dtype {dtype}{advice}")
+
+
+def to_float(dtype: DType) -> DType:
+    """The dtype in which a float function takes an operand."""
+    return float32 if dtype.is_integer or dtype.kind is Kind.BOOL else dtype
+
+
+def apply(function: Function | Fn, *inputs: object, widen: Callable[[DType], DType] | None = None) -> Tile:
+    """Applies a function to one or two operands, in their promoted dtype or the one that `widen` makes of it.
+
+    Loose operands give a plain number. It is typed as a tile, since in a kernel it can do all that a tile can.
+    """
+    function = Function(function) if isinstance(function, Fn) else function
+    operands = tuple(map(numeric, inputs))
+    if not any(isinstance(operand, Tile) for operand in operands):
+        return cast(Tile, fold_loose(function.fn, *cast(tuple[Number, ...], operands)))
+    dtype = promote(*operands) if len(operands) == 2 else dtype_of(operands[0])
+    return apply_in(widen(dtype) if widen else dtype, function, *operands)
+
+
+def apply_in(dtype: DType, function: Function, *operands: TileLike) -> Tile:
+    """Applies a function to operands that are first converted to `dtype`."""
+    fn, rounding, flush = function.resolve(dtype)
+    for operand in operands:
+        check_range(operand, dtype)
+    if not rounding and not flush and (folded := fold_constants(fn, dtype, *operands)) is not None:
+        return folded
+    shape = broadcast_shapes(*map(shape_of, operands))
+    values = [to_value(operand, dtype, shape) for operand in operands]
+    return Tile(builder().apply(fn, *values, rounding=rounding, flush_to_zero=flush))
+
+
+def fold_constants(fn: Fn, dtype: DType, *operands: TileLike) -> Tile | None:
+    """The strict result, if every operand is a constant."""
+    numbers = [number for number in map(constant_of, operands) if number is not None]
+    if len(numbers) < len(operands):
+        return None
+    return fold_strict(fn, dtype, *(convert_constant(number, dtype) for number in numbers))

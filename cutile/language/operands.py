@@ -1,0 +1,214 @@
+"""Numbers and tiles as operands: their dtypes, promotion, broadcasting, and conversion to IR values."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from cutile.base import dtypes, floats
+from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, uint64
+from cutile.base.enums import RoundingMode
+from cutile.base.errors import InvalidValueError, TypeCheckingError
+from cutile.ir import Shape, Value
+from cutile.language.context import builder
+from cutile.language.tile import KernelObject, Number, Tile, TileLike, content_of, strict_constant
+
+MAX_TILE_ELEMENTS = 1 << 24
+
+_CLASS_RANK = {Kind.BOOL: 0, Kind.SIGNED: 1, Kind.UNSIGNED: 1, Kind.FLOAT: 2, Kind.RESTRICTED_FLOAT: 2}
+
+
+def recognize_dtype(x: object) -> DType | None:
+    """Our dtype for one of ours, NumPy's or PyTorch's."""
+    if isinstance(x, DType):
+        return x
+    if isinstance(x, np.dtype):
+        name = x.name
+    elif isinstance(x, type) and issubclass(x, np.generic):
+        try:
+            name = np.dtype(x).name
+        except TypeError:  # an abstract type, such as np.floating
+            return None
+    elif (type(x).__module__, type(x).__name__) == ("torch", "dtype"):
+        name = str(x).removeprefix("torch.")
+    else:
+        return None
+    return dtypes.BY_NAME.get("bool_" if name == "bool" else name)
+
+
+def from_host(x: Any) -> Any:
+    """A NumPy scalar becomes a strict constant, and another library's dtype ours. Anything else stays."""
+    if isinstance(x, np.generic) and (dtype := recognize_dtype(x.dtype)):
+        return strict_constant(convert_constant(x.item(), dtype), dtype)
+    return recognize_dtype(x) or x
+
+
+def is_numeric(x: object) -> bool:
+    return isinstance(x, Tile | int | float) or (isinstance(x, np.generic) and recognize_dtype(x.dtype) is not None)
+
+
+def numeric(x: object, what: str = "An operand") -> TileLike:
+    """Checks that `x` is a tile or a number. Members of an `IntEnum` become plain numbers."""
+    if type(x) not in (Tile, int, float, bool):
+        x = from_host(x)
+        if isinstance(x, int | float):
+            x = int(x) if isinstance(x, int) else float(x)
+    if not isinstance(x, Tile | int | float):
+        advice = "; read it with `ct.load` or `ct.gather`" if hasattr(x, "strides") else ""
+        raise TypeCheckingError(f"{what} must be a tile or a number, not {describe(x)}{advice}")
+    return x
+
+
+def describe(x: object) -> str:
+    """Words for `x` in an error message."""
+    if isinstance(x, Tile):
+        if (known := constant_of(x)) is not None:
+            return f"the {x.dtype} constant {known}"
+        return f"a tile of {x.dtype} with shape {x.shape}" if x.shape else f"a run-time {x.dtype} scalar"
+    if isinstance(x, tuple):
+        return f"a tuple of length {len(x)}"
+    if isinstance(x, DType):
+        return f"the dtype {x}"
+    if isinstance(x, enum.Enum):
+        return f"{type(x).__name__}.{x.name}"
+    if isinstance(x, KernelObject | type | int | float | str | None):
+        return repr(x)
+    return f"an object of type '{type(x).__name__}'"
+
+
+def constant_of(x: object) -> Number | None:
+    """The number that a loose or strict constant is."""
+    content = content_of(x) if isinstance(x, Tile) else x
+    return content if isinstance(content, int | float) else None
+
+
+def shape_of(x: TileLike) -> Shape:
+    return x.shape if isinstance(x, Tile) else ()
+
+
+def dtype_of(x: TileLike) -> DType:
+    """A tile's dtype, or a loose constant's default one."""
+    if isinstance(x, Tile):
+        return x.dtype
+    if isinstance(x, bool | float):
+        return bool_ if isinstance(x, bool) else float32
+    for dtype in (int32, int64, uint64):
+        if int(x) in dtypes.integer_range(dtype):
+            return dtype
+    raise InvalidValueError(f"An integer constant of {x.bit_length()} bits fits no dtype; make it a float")
+
+
+def promote_dtypes(a: DType, b: DType) -> DType | None:
+    """The dtype in which two typed operands meet, if they can."""
+    if a is b:
+        return a
+    if {a.kind, b.kind} & {Kind.RESTRICTED_FLOAT, Kind.POINTER}:
+        return None
+    if _CLASS_RANK[a.kind] != _CLASS_RANK[b.kind]:
+        return max(a, b, key=lambda dtype: _CLASS_RANK[dtype.kind])
+    if a.kind is not b.kind or a.bitwidth == b.bitwidth:
+        return None
+    return max(a, b, key=lambda dtype: dtype.bitwidth)
+
+
+def promote(x: TileLike, y: TileLike) -> DType:
+    """The dtype in which two operands meet. A loose constant yields to a tile of its own class or a higher one."""
+    for typed, loose in ((x, y), (y, x)):
+        if isinstance(typed, Tile) and not isinstance(loose, Tile) and _class_admits(typed.dtype, loose):
+            return typed.dtype
+    a, b = dtype_of(x), dtype_of(y)
+    if (promoted := promote_dtypes(a, b)) is None:
+        raise TypeCheckingError(f"{a} and {b} have no common dtype; convert one operand with `.astype`")
+    return promoted
+
+
+def _class_admits(dtype: DType, loose: Number) -> bool:
+    rank = 0 if isinstance(loose, bool) else 1 if isinstance(loose, int) else 2
+    return _CLASS_RANK.get(dtype.kind, -1) >= rank
+
+
+def check_range(x: TileLike, dtype: DType) -> None:
+    """A loose integer must fit the integer dtype that it is used as."""
+    if isinstance(x, int) and dtype.is_integer and x not in (valid := dtypes.integer_range(dtype)):
+        raise InvalidValueError(
+            f"The constant {x} is out of the range of {dtype}, {valid[0]} to {valid[-1]}; "
+            f"convert the other operand to a dtype that holds it, or write `ct.{dtype}({x})` to wrap it"
+        )
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """By NumPy's rules."""
+    if len(distinct := set(shapes) - {()}) <= 1:
+        return distinct.pop() if distinct else ()
+    columns = list(itertools.zip_longest(*map(reversed, shapes), fillvalue=1))
+    if any(len(set(column) - {1}) > 1 for column in columns):
+        raise TypeCheckingError(
+            f"The shapes {' and '.join(map(str, shapes))} do not broadcast; "
+            "aligned from the right, extents must be equal or 1 (`x[:, None]` adds an axis)"
+        )
+    return check_size(tuple(map(max, reversed(columns))))
+
+
+def check_size(shape: Shape) -> Shape:
+    if math.prod(shape) > MAX_TILE_ELEMENTS:
+        raise TypeCheckingError(
+            f"A tile of shape {shape} has more than {MAX_TILE_ELEMENTS} elements; use more blocks or a loop"
+        )
+    return shape
+
+
+def check_broadcasts_to(x: TileLike, shape: Shape, what: str) -> None:
+    own = shape_of(x)
+    if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(reversed(own), reversed(shape), strict=False)):
+        raise TypeCheckingError(f"{what} has the shape {own}, which does not broadcast to {shape}")
+
+
+def convert_constant(value: Number, dtype: DType, rounding: RoundingMode | None = None) -> Number:
+    """An explicit cast, at compile time."""
+    if dtype is bool_:
+        return bool(value)
+    if dtype.is_float:
+        form = floats.FORMATS[dtype]
+        if (value < 0 and not form.has_sign) or (value != value and not form.has_nan):
+            raise InvalidValueError(f"{dtype} cannot represent {value}")
+        return floats.round_to(value, dtype, rounding)
+    if isinstance(value, float) and not (math.isfinite(value) and int(value) in dtypes.integer_range(dtype)):
+        raise InvalidValueError(f"The constant {value} is out of the range of {dtype}")
+    return dtypes.wrap_integer(int(value), dtype)
+
+
+def to_value(x: TileLike, dtype: DType | None = None, shape: Shape | None = None) -> Value:
+    """`x` in the IR, after an explicit cast to `dtype` and a broadcast to `shape`."""
+    dtype, content = dtype or dtype_of(x), content_of(x)
+    if (dtype.pointee or (isinstance(x, Tile) and x.dtype.pointee)) and dtype is not dtype_of(x):
+        raise TypeCheckingError(f"Pointers cannot be cast, and so {describe(x)} cannot become {dtype}")
+    build = builder()
+    if not isinstance(content, Value):
+        return build.constant(convert_constant(content, dtype), dtype, shape or ())
+    value = build.cast(content, dtype)
+    return value if shape is None else build.broadcast(value, shape)
+
+
+def fits_implicitly(x: TileLike, dtype: DType) -> bool:
+    if isinstance(x, Tile):
+        return promote_dtypes(x.dtype, dtype) is dtype
+    if isinstance(x, int) and (dtype is bool_ or dtype.is_integer):
+        return x in dtypes.integer_range(dtype)
+    return _class_admits(dtype, x)
+
+
+def cast_implicitly(x: object, dtype: DType, shape: Shape | None, what: str) -> Value:
+    """Like `to_value`, but only where promotion would give `dtype`."""
+    operand = numeric(x, what)
+    check_range(operand, dtype)
+    if not fits_implicitly(operand, dtype):
+        raise TypeCheckingError(
+            f"{what}: cannot implicitly cast {dtype_of(operand)} to {dtype}; convert it with `.astype(ct.{dtype})`"
+        )
+    if shape is not None:
+        check_broadcasts_to(operand, shape, what)
+    return to_value(operand, dtype, shape)

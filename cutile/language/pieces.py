@@ -1,0 +1,190 @@
+"""Picking and moving a tile's elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cutile.base.dtypes import int32
+from cutile.base.errors import TypeCheckingError
+from cutile.ir import Fn, Shape, Value, ops
+from cutile.language import checks
+from cutile.language.context import builder, operation
+from cutile.language.operands import (
+    broadcast_shapes,
+    check_size,
+    constant_of,
+    describe,
+    dtype_of,
+    numeric,
+    shape_of,
+    to_value,
+)
+from cutile.language.shapes import with_extent
+from cutile.language.tile import Axes, Integers, Scalar, Tile, TileLike
+
+
+@operation
+def extract(x: TileLike, /, index: Integers, shape: int | Shape) -> Tile:
+    """Cuts `x` into pieces of `shape` and gives one. `index` counts pieces. The shape `()` gives one element.
+
+    >>> ct.extract(ct.arange(8), (1,), (4,))
+    [4, 5, 6, 7]
+    """
+    source, wanted = to_value(numeric(x)), checks.shape(shape)
+    position, piece = _locate_piece(source.shape, index, wanted)
+    return Tile(builder().reshape(pick_piece(source, position, piece), wanted))
+
+
+@operation
+def insert(x: Tile, /, index: Integers, value: TileLike) -> Tile:
+    """A copy of `x` in which `value` replaces the piece that `extract` would give. The dtypes must be equal.
+
+    >>> ct.insert(ct.arange(8), (1,), ct.zeros(2, ct.int32))
+    [0, 1, 0, 0, 4, 5, 6, 7]
+    """
+    target, value = to_value(numeric(x)), numeric(value, "The value")
+    if dtype_of(value) is not target.dtype:
+        raise TypeCheckingError(
+            f"Cannot insert {dtype_of(value)} into a tile of {target.dtype}; convert it with `.astype`"
+        )
+    position, piece = _locate_piece(target.shape, index, shape_of(value))
+    # With each axis split into (which piece, where in it), the value broadcasts to every piece.
+    split = tuple(n for whole, part in zip(target.shape, piece, strict=True) for n in (whole // part, part))
+    build = builder()
+    result = build.broadcast(build.reshape(to_value(value), tuple(n for part in piece for n in (1, part))), split)
+    original = build.reshape(target, split)
+    for axis, chosen in enumerate(position):
+        if split[2 * axis] > 1:
+            is_chosen = build.apply(Fn.EQ, build.iota(split, 2 * axis), to_value(chosen, int32, split))
+            result = build.apply(Fn.SELECT, is_chosen, result, original)
+    return Tile(build.reshape(result, target.shape))
+
+
+def _locate_piece(whole: Shape, index: object, shape: Shape) -> tuple[tuple[TileLike, ...], Shape]:
+    piece = shape or (1,) * len(whole)
+    if len(piece) != len(whole) or any(part > extent for part, extent in zip(piece, whole, strict=True)):
+        raise TypeCheckingError(f"A tile of shape {whole} cannot be cut into pieces of shape {shape}")
+    position = checks.position(index, len(whole))
+    for axis, known in enumerate(map(constant_of, position)):
+        if known is not None and not 0 <= known < (count := whole[axis] // piece[axis]):
+            raise TypeCheckingError(f"Index {known} is out of range for the {count} pieces along axis {axis}")
+    return position, piece
+
+
+def pick_piece(source: Value, position: Sequence[TileLike], piece: Shape) -> Value:
+    if piece == source.shape:
+        return source
+    index = tuple(to_value(item, int32) for item in position)
+    return builder().value(ops.Extract(source, index), source.dtype, piece)
+
+
+def pick_along(source: Value, axis: int, index: TileLike, extent: int) -> Value:
+    """One of the pieces that cutting a single axis into lengths of `extent` gives."""
+    position = [index if i == axis else 0 for i in range(len(source.shape))]
+    return pick_piece(source, position, with_extent(source.shape, axis, extent))
+
+
+def _take(source: Value, indices: Value, axis: int) -> Value:
+    return builder().value(ops.Take(source, indices, axis), source.dtype, indices.shape)
+
+
+def subscript(x: Tile, key: object) -> Tile:
+    """`x[key]`."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    ellipses = [place for place, item in enumerate(items) if item is ...]
+    spare = x.ndim - sum(item is not None and item is not ... for item in items)
+    if spare < 0 or len(ellipses) > 1:
+        raise TypeCheckingError(f"Too many indices, or more than one `...`, for a tile of shape {x.shape}")
+    place = ellipses[0] if ellipses else len(items)
+    items[place : place + 1] = [slice(None)] * spare
+
+    value, axis = to_value(x), 0
+    shape: list[int] = []
+    for item in items:
+        if item is None:
+            shape.append(1)
+            continue
+        if isinstance(item, slice):
+            value = _slice_along(value, axis, item)
+            shape.append(value.shape[axis])
+        else:
+            value = pick_along(value, axis, _element_index(item, x.shape[axis]), 1)
+        axis += 1
+    return Tile(builder().reshape(value, tuple(shape)))
+
+
+def _element_index(item: object, extent: int) -> TileLike:
+    if isinstance(item, Tile) and item.shape:
+        raise TypeCheckingError(f"A subscript cannot be {describe(item)}; use `ct.take_along_axis` or `ct.where`")
+    index = checks.signed_scalar(item, "A tile's subscript")
+    if (known := constant_of(index)) is not None and not -extent <= known < extent:
+        raise TypeCheckingError(f"Index {known} is out of range for an axis of extent {extent}")
+    return Tile(to_value(index, int32)) & (extent - 1) if known is None else known % extent
+
+
+def _slice_along(source: Value, axis: int, bounds: slice) -> Value:
+    parts = [
+        part if part is None else checks.integer(part, "A slice's bound")
+        for part in (bounds.start, bounds.stop, bounds.step)
+    ]
+    if parts[2] == 0:
+        raise TypeCheckingError("A slice's step cannot be zero")
+    extent, build = source.shape[axis], builder()
+    chosen = range(extent)[slice(*parts)]
+    if not checks.is_power_of_two(count := len(chosen)):
+        raise TypeCheckingError(
+            f"The length of a tile's slice must be a power of two, but this one has {count} elements"
+        )
+    shape = with_extent(source.shape, axis, count)
+    if (chosen.step == 1 or count == 1) and chosen.start % count == 0:
+        return pick_along(source, axis, chosen.start // count, count)
+    if chosen.step * count == extent:
+        rows = build.reshape(source, with_extent(source.shape, axis, count, chosen.step))
+        return build.reshape(pick_along(rows, axis + 1, chosen.start, 1), shape)
+    indices = build.apply(Fn.ADD, build.apply(Fn.MUL, build.iota(shape, axis), chosen.step), chosen.start)
+    return _take(source, indices, axis)
+
+
+@operation
+def take_along_axis(x: Tile, indices: Tile, /, axis: int = -1) -> Tile:
+    """Picks elements along an axis, as in NumPy. The other axes broadcast. Indices are taken modulo the extent.
+
+    >>> ct.take_along_axis(ct.arange(4) * 10, ct.astile((2, -1), dtype=ct.int32), 0)
+    [20, 30]
+    """
+    source, picks = numeric(x), checks.integer_operand(indices, "The indices")
+    have, want = shape_of(source), shape_of(picks)
+    if len(have) != len(want):
+        raise TypeCheckingError(f"The tile and the indices must have one rank, but their shapes are {have} and {want}")
+    along = checks.axis(axis, len(have))
+    others = broadcast_shapes(with_extent(have, along, 1), with_extent(want, along, 1))
+    have, want = (check_size(with_extent(others, along, shape[along])) for shape in (have, want))
+    return Tile(_take(to_value(source, shape=have), to_value(picks, int32, want), along))
+
+
+@operation
+def flip(x: Tile, /, axis: Axes = None) -> Tile:
+    """Reverses the order of the elements along one axis, several, or by default all.
+
+    >>> ct.flip(ct.arange(4))
+    [3, 2, 1, 0]
+    """
+    value = to_value(numeric(x))
+    rank = len(value.shape)
+    for along in range(rank) if axis is None else checks.distinct_axes(axis, rank):
+        value = _slice_along(value, along, slice(None, None, -1))
+    return Tile(value)
+
+
+@operation
+def roll(x: Tile, /, shift: Scalar, axis: int | None = None) -> Tile:
+    """Moves the elements `shift` places up an axis, wrapping round. By default it rolls the flattened tile.
+
+    >>> ct.roll(ct.arange(4), 1)
+    [3, 0, 1, 2]
+    """
+    source, build = to_value(numeric(x)), builder()
+    distance = checks.integer_operand(checks.scalar(shift, "The shift"), "The shift")
+    shape, along = ((source.type.size,), 0) if axis is None else (source.shape, checks.axis(axis, len(source.shape)))
+    indices = build.apply(Fn.SUB, build.iota(shape, along), to_value(distance, int32, shape))
+    return Tile(build.reshape(_take(build.reshape(source, shape), indices, along), source.shape))

@@ -1,0 +1,144 @@
+"""All that the front end needs to know about the objects that kernels handle.
+
+A *numeric* is a `Tile` or a plain Python number, which is a loose constant. A strict constant is a `Tile` too.
+Arrays, views and lists are other `KernelObject`s. Errors carry no location: the front end adds it.
+"""
+
+from __future__ import annotations
+
+import builtins
+import difflib
+import functools
+import inspect
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+from cutile.base.dtypes import DType, bool_
+from cutile.base.errors import TypeCheckingError
+from cutile.ir import Value
+from cutile.language import arithmetic, casts, logic, printing, products
+from cutile.language.arguments import ArrayList, build_arguments
+from cutile.language.context import OPERATIONS
+from cutile.language.indexing import Slice
+from cutile.language.operands import constant_of, describe, dtype_of, from_host, is_numeric, shape_of, to_value
+from cutile.language.structure import (
+    Structure,
+    can_become,
+    flatten,
+    is_constant,
+    materialize,
+    rebuild,
+    shared_leaf,
+    type_of,
+)
+from cutile.language.text import Text, concatenate, format_field, to_text
+from cutile.language.tile import KernelObject, Tile
+
+__all__ = [  # noqa: RUF022
+    "KernelObject", "Tile", "is_numeric", "is_constant", "constant_of", "describe", "from_host", "build_arguments",
+    "NUMERIC_OPERATORS", "as_operation", "get_attribute", "length", "condition",
+    "Structure", "flatten", "rebuild", "type_of", "shared_leaf", "can_become", "materialize",
+    "Text", "concatenate", "format_field", "to_text",
+]  # fmt: skip
+
+NUMERIC_OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {
+    operator.add: arithmetic.add,
+    operator.sub: arithmetic.sub,
+    operator.mul: arithmetic.mul,
+    operator.truediv: arithmetic.truediv,
+    operator.floordiv: arithmetic.floordiv,
+    operator.mod: arithmetic.mod,
+    operator.pow: arithmetic.pow,
+    operator.matmul: products.matmul,
+    operator.neg: arithmetic.negative,
+    operator.pos: arithmetic.positive,
+    operator.abs: arithmetic.abs,
+    operator.and_: logic.bitwise_and,
+    operator.or_: logic.bitwise_or,
+    operator.xor: logic.bitwise_xor,
+    operator.lshift: logic.bitwise_lshift,
+    operator.rshift: logic.bitwise_rshift,
+    operator.invert: logic.invert,
+    operator.not_: logic.logical_not,
+    operator.eq: logic.equal,
+    operator.ne: logic.not_equal,
+    operator.lt: logic.less,
+    operator.le: logic.less_equal,
+    operator.gt: logic.greater,
+    operator.ge: logic.greater_equal,
+    builtins.abs: arithmetic.abs,
+    builtins.divmod: arithmetic.divmod,
+    builtins.min: arithmetic.minimum,
+    builtins.max: arithmetic.maximum,
+}
+"""What Python's operators mean when every operand is numeric. Constants fold, by the language's rules."""
+
+
+def as_operation(callee: object) -> Callable[..., Any] | None:
+    """What to call if `callee` is part of the language: an operation, a method, a dtype, `Slice` or `print`."""
+    function = callee.__func__ if isinstance(callee, types.MethodType) else callee
+    if isinstance(function, types.FunctionType):
+        if function not in OPERATIONS and function not in _TILE_METHODS:
+            return None
+    elif isinstance(dtype := from_host(callee), DType):
+        callee = functools.partial(casts.convert_scalar, dtype)
+    elif callee is builtins.print:
+        callee = printing.print
+    elif callee is not Slice:
+        return None
+    return functools.partial(_call, callee)
+
+
+_TILE_METHODS = frozenset(member for member in vars(Tile).values() if isinstance(member, types.FunctionType))
+
+
+def _call(function: Any, /, *args: object, **kwargs: object) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except TypeError:
+        signature = inspect.signature(function)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as mismatch:
+            name = getattr(function, "__name__", "dtype")
+            raise TypeCheckingError(f"{name}({', '.join(signature.parameters)}): {mismatch}") from None
+        raise
+
+
+def get_attribute(target: KernelObject | bool | int | float, name: str) -> Any:
+    """A property's value, or a bound method. Plain numbers have the attributes of tiles."""
+    owner = type(target) if isinstance(target, KernelObject) else Tile
+    public = [member for member in dir(owner) if not member.startswith("_")]
+    if name not in public:
+        advice = "".join(f"; did you mean '{match}'?" for match in difflib.get_close_matches(name, public, n=1))
+        raise TypeCheckingError(f"No such attribute '{name}' for {describe(target)}{advice}")
+    if isinstance(target, KernelObject):
+        return getattr(target, name)
+    member = getattr(Tile, name)
+    if isinstance(member, property):
+        return getattr(casts.convert_scalar(dtype_of(target), target), name)
+    return types.MethodType(member, target)
+
+
+def length(target: KernelObject) -> Tile:
+    """`len(target)`."""
+    if not isinstance(target, ArrayList):
+        raise TypeCheckingError(f"len() does not apply to {describe(target)}; use `.shape`")
+    return target._length
+
+
+def condition(test: object) -> bool | Value:
+    """The truth of a constant, or else a run-time bool scalar."""
+    if not isinstance(test, KernelObject):
+        return bool(test)
+    if not isinstance(test, Tile) or test.dtype.pointee:
+        raise TypeCheckingError(f"A condition must be a numeric scalar, not {describe(test)}")
+    if shape_of(test):
+        raise TypeCheckingError(
+            f"A condition must be a scalar, not {describe(test)}; use `ct.where` to choose element by element, "
+            "`&` and `|` to combine tiles, or `.item()` for a tile of one element"
+        )
+    known = constant_of(test)
+    return to_value(test, bool_) if known is None else bool(known)

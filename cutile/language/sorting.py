@@ -1,0 +1,142 @@
+"""Sorting.
+
+The order is total: -0 is below +0, and NaNs are above everything. Equal elements keep their order.
+"""
+
+from __future__ import annotations
+
+import math
+
+from cutile.base import dtypes
+from cutile.base.dtypes import DType, bool_, uint8
+from cutile.base.errors import TypeCheckingError
+from cutile.ir import Fn, Value
+from cutile.language import checks
+from cutile.language.context import builder, operation
+from cutile.language.elementwise import check_domain
+from cutile.language.operands import numeric, to_value
+from cutile.language.pieces import pick_along
+from cutile.language.shapes import with_extent
+from cutile.language.tile import Tile
+
+
+@operation
+def sort(x: Tile, /, axis: int = -1, *, descending: bool = False) -> Tile:
+    """The elements in order along one axis.
+
+    >>> ct.sort(ct.astile((3, 1, 4, 1), dtype=ct.int32))
+    [1, 1, 3, 4]
+    """
+    return _first_in_order(x, axis, checks.flag(descending, "descending"), with_indices=False)[0]
+
+
+@operation
+def argsort(x: Tile, /, axis: int = -1, *, descending: bool = False) -> Tile:
+    """The int32 indices that put one axis in order.
+
+    >>> ct.argsort(ct.astile((3, 1, 4, 1), dtype=ct.int32), descending=True)
+    [2, 0, 1, 3]
+    """
+    return _first_in_order(x, axis, checks.flag(descending, "descending"))[1]
+
+
+@operation
+def topk(x: Tile, /, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tile, Tile]:
+    """The `k` largest (or smallest) elements along one axis, best first, and their indices. `k` is a power of two.
+
+    >>> ct.topk(ct.astile((3, 1, 4, 1), dtype=ct.int32), 2)
+    ([4, 3], [2, 0])
+    """
+    (count,) = checks.shape(checks.integer(k, "`k`"))
+    values, indices = _first_in_order(x, axis, checks.flag(largest, "largest"), count)
+    return values, indices
+
+
+def _first_in_order(x: object, axis: object, descending: bool, count: int = 0, with_indices: bool = True) -> list[Tile]:
+    source, build = to_value(numeric(x)), builder()
+    check_domain(Fn.LT, source.dtype)
+    along = checks.axis(axis, len(source.shape))
+    if count > source.shape[along]:
+        raise TypeCheckingError(f"`k` is {count}, but axis {along} has only {source.shape[along]} elements")
+    keys = _to_keys(source)
+    columns = [build.apply(Fn.NOT, keys) if descending else keys]
+    if with_indices:
+        columns.append(build.iota(source.shape, along))
+    keys, *indices = _Network(columns, along).smallest(count or source.shape[along])
+    return [Tile(_from_keys(build.apply(Fn.NOT, keys) if descending else keys, source.dtype)), *map(Tile, indices)]
+
+
+def _to_keys(x: Value) -> Value:
+    """Integers in the same order."""
+    build = builder()
+    if not x.dtype.is_float:
+        return build.cast(x, uint8) if x.dtype is bool_ else x
+    signed = dtypes.BY_NAME[f"int{x.dtype.bitwidth}"]
+    keys = _mirror_negatives(build.bitcast(x, signed))
+    return build.apply(Fn.SELECT, build.apply(Fn.EQ, x, x), keys, dtypes.integer_range(signed)[-1])
+
+
+def _from_keys(keys: Value, dtype: DType) -> Value:
+    return builder().bitcast(_mirror_negatives(keys), dtype) if dtype.is_float else builder().cast(keys, dtype)
+
+
+def _mirror_negatives(bits: Value) -> Value:
+    """Between sign and magnitude and two's complement, either way."""
+    build = builder()
+    sign = build.apply(Fn.SHR, bits, bits.dtype.bitwidth - 1)
+    return build.apply(Fn.XOR, bits, build.apply(Fn.AND, sign, dtypes.integer_range(bits.dtype)[-1]))
+
+
+class _Network:
+    """A bitonic network over integer keys, and perhaps a second column that breaks their ties.
+
+    An element finds its partner by an XOR reduction of the pair, which on a GPU is one shuffle at most and leaves
+    every element in its thread.
+    """
+
+    def __init__(self, columns: list[Value], axis: int) -> None:
+        self._columns = columns
+        self._axis = axis
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self._columns[0].shape
+
+    def smallest(self, count: int) -> list[Value]:
+        """The first `count` elements in ascending order."""
+        for level in range(1, count.bit_length()):
+            self._merge(1 << level)
+        # Runs now rise and fall in turn, so the lesser of each facing pair make one bitonic run of the smallest.
+        while (extent := self._shape[self._axis]) > count:
+            self._exchange(count, run=extent)
+            halved = with_extent(self._shape, self._axis, extent // 2)
+            lower = (pick_along(self._paired(column, count), self._axis + 1, 0, 1) for column in self._columns)
+            self._columns = [builder().reshape(column, halved) for column in lower]
+            self._merge(count)
+        return self._columns
+
+    def _merge(self, run: int) -> None:
+        """Sorts each bitonic run of this length: the even ones up, the odd ones down."""
+        for level in reversed(range(int(math.log2(run)))):
+            self._exchange(1 << level, run)
+
+    def _paired(self, column: Value, distance: int) -> Value:
+        pairs = column.shape[self._axis] // (2 * distance)
+        return builder().reshape(column, with_extent(column.shape, self._axis, pairs, 2, distance))
+
+    def _partner(self, column: Value, distance: int) -> Value:
+        build, paired = builder(), self._paired(column, distance)
+        both = build.broadcast(build.reduce(Fn.XOR, paired, self._axis + 1, 0), paired.shape)
+        return build.apply(Fn.XOR, column, build.reshape(both, column.shape))
+
+    def _exchange(self, distance: int, run: int) -> None:
+        build, own = builder(), self._columns
+        other = [self._partner(column, distance) for column in own]
+        is_above = build.apply(Fn.GT, own[0], other[0])
+        if len(own) == 2:
+            is_tied = build.apply(Fn.EQ, own[0], other[0])
+            is_above = build.apply(Fn.SELECT, is_tied, build.apply(Fn.GT, own[1], other[1]), is_above)
+        place = build.iota(self._shape, self._axis)
+        is_second, in_falling_run = (build.apply(Fn.NE, build.apply(Fn.AND, place, bit), 0) for bit in (distance, run))
+        swaps = build.apply(Fn.XOR, is_above, build.apply(Fn.XOR, is_second, in_falling_run))
+        self._columns = [build.apply(Fn.SELECT, swaps, *pair) for pair in zip(other, own, strict=True)]

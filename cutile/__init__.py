@@ -1,5 +1,6 @@
 """An open implementation of the cuTile tile-kernel language, for the arrays of any framework."""
 
+from cutile import compilation
 from cutile.base.dtypes import (
     DType,
     bfloat16,
@@ -36,6 +37,17 @@ from cutile.base.errors import (
     TileTypeError,
     TileUnsupportedFeatureError,
     TileValueError,
+)
+from cutile.base.options import ByTarget
+from cutile.language.annotations import (
+    ArrayAnnotation,
+    Constant,
+    ConstantAnnotation,
+    IndexedWithInt64,
+    ListAnnotation,
+    ScalarFloat64,
+    ScalarInt64,
+    ScalarUInt64,
 )
 from cutile.language.arithmetic import (
     abs,
@@ -139,16 +151,31 @@ from cutile.language.sorting import argsort, sort, topk
 from cutile.language.static import ensure_constant, static_assert, static_eval, static_exception, static_iter
 from cutile.language.tile import Scalar, Tile
 from cutile.language.views import TiledView
+from cutile.runtime.adapters import ArrayView, register_adapter
+from cutile.runtime.description import describe
+from cutile.runtime.kernel import kernel
+from cutile.runtime.native.warm import launch
+from cutile.runtime.settings import compiler_timeout
 
 __all__ = [
     "Array",
+    "ArrayAnnotation",
+    "ArrayView",
+    "ByTarget",
+    "Constant",
+    "ConstantAnnotation",
     "DType",
+    "IndexedWithInt64",
+    "ListAnnotation",
     "MemoryOrder",
     "MemoryScope",
     "MulticastArray",
     "PaddingMode",
     "RoundingMode",
     "Scalar",
+    "ScalarFloat64",
+    "ScalarInt64",
+    "ScalarUInt64",
     "Slice",
     "StaticException",
     "Tile",
@@ -198,10 +225,13 @@ __all__ = [
     "cdiv",
     "ceil",
     "clip",
+    "compilation",
+    "compiler_timeout",
     "cos",
     "cosh",
     "cumprod",
     "cumsum",
+    "describe",
     "divmod",
     "ensure_constant",
     "equal",
@@ -236,6 +266,8 @@ __all__ = [
     "int32",
     "int64",
     "isnan",
+    "kernel",
+    "launch",
     "less",
     "less_equal",
     "load",
@@ -276,6 +308,7 @@ __all__ = [
     "random_normal",
     "random_uniform",
     "reduce",
+    "register_adapter",
     "reshape",
     "roll",
     "round",

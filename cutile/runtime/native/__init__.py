@@ -1,0 +1,1 @@
+"""The warm launch path: one Cython module, `warm`, whose parts are the `.pxi` files beside it."""

@@ -1,0 +1,76 @@
+# How the values of each Python type are read. `adapters.py` decides that once; the answer is kept here.
+
+cdef enum Kind:
+    BOOL_VALUE
+    INT_VALUE
+    FLOAT_VALUE
+    TUPLE_VALUE
+    LIST_VALUE
+    DATACLASS_VALUE
+    SYMBOL_VALUE  # None, a string, an enum member or a dtype
+    ARRAY_VALUE  # anything else may turn out to be one
+
+
+@cython.final
+cdef class Route:
+    cdef Kind kind
+    cdef tuple field_names
+    cdef DLPackExchangeAPI* exchange
+    cdef object adapter, describe, export, is_suspect, current_stream, mark_written
+
+    def __init__(self, cls):
+        self.adapter = adapters.adapter_for(cls)
+        self.kind = ARRAY_VALUE if self.adapter else _kind_of(cls)
+        if self.kind == DATACLASS_VALUE:
+            self.field_names = signatures.field_names(cls)
+        self.adapter = self.adapter or protocols.ADAPTER
+        self.describe, self.export = self.adapter.describe, self.adapter.export
+        self.is_suspect = self.adapter.is_suspect
+        self.current_stream, self.mark_written = self.adapter.current_stream, self.adapter.mark_written
+        if self.adapter.exchange_api is not None:
+            self.exchange = exchange_api(self.adapter.exchange_api)
+
+
+cdef Kind _kind_of(cls) except *:
+    if issubclass(cls, (bool, numpy.bool_)):
+        return BOOL_VALUE
+    if issubclass(cls, (int, numpy.integer)):
+        return INT_VALUE
+    if signatures.is_symbol_type(cls):
+        return SYMBOL_VALUE
+    if issubclass(cls, (float, numpy.floating)):
+        return FLOAT_VALUE
+    if issubclass(cls, tuple) and not hasattr(cls, "_fields"):
+        return TUPLE_VALUE
+    if issubclass(cls, list):
+        return LIST_VALUE
+    return DATACLASS_VALUE if dataclasses.is_dataclass(cls) and not protocols.offered_by(cls) else ARRAY_VALUE
+
+
+cdef dict _routes = adapters.ROUTES
+
+
+cdef inline Route route_for(value):
+    route = _routes.get(type(value))
+    if route is None:
+        route = Route(type(value))
+        _routes[type(value)] = route
+    return <Route>route
+
+
+cdef dict _stream_readers = {}
+
+
+cdef inline uint64_t stream_handle(stream) except? 1:
+    """The legacy default stream has the handles 0 and 1. Here it is always 0."""
+    if stream is None:
+        return 0
+    if type(stream) is not int:
+        reader = _stream_readers.get(type(stream))
+        if reader is None:
+            reader = _stream_readers[type(stream)] = adapters.stream_reader(stream)
+        stream = reader(stream)
+    cdef int64_t handle = as_int64(stream)
+    if handle < 0 or STREAM_PER_THREAD < handle < NULL_PAGE_BYTES:
+        raise ValueError(f"{handle} is not the handle of a CUDA stream; pass None or 0 for the default stream")
+    return 0 if handle == STREAM_LEGACY else handle

@@ -1,0 +1,101 @@
+"""What the environment says about compiling. It is read whenever a kernel compiles."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from cutile.base.options import BACKENDS
+
+_LOG_TOPICS = ("CUTILEIR", "TILEIR", "CUDA")
+
+_timeout_override_sec: float | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str
+    cache_directory: Path | None
+    cache_limit_bytes: int
+    timeout_sec: float | None
+    logs: frozenset[str]
+    bytecode_dump_directory: Path | None
+    tileir_dump_directory: Path | None
+    crash_dump: bool
+    debug_build: bool
+
+
+def current() -> Settings:
+    return Settings(
+        backend=_backend(),
+        cache_directory=_cache_directory(),
+        cache_limit_bytes=_cache_limit_bytes(),
+        timeout_sec=_timeout_override_sec or _timeout_sec(),
+        logs=_logs(),
+        bytecode_dump_directory=_directory("CUDA_TILE_DUMP_BYTECODE"),
+        tileir_dump_directory=_directory("CUDA_TILE_DUMP_TILEIR"),
+        crash_dump=_is_on("CUDA_TILE_ENABLE_CRASH_DUMP"),
+        debug_build=_is_on("EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD"),
+    )
+
+
+@contextlib.contextmanager
+def compiler_timeout(timeout_sec: float) -> Iterator[None]:
+    """Limits each run of NVRTC or tileiras, on every thread, until the `with` block ends."""
+    global _timeout_override_sec
+    if not timeout_sec > 0:
+        raise ValueError(f"timeout_sec must be positive, got {timeout_sec!r}")
+    outer, _timeout_override_sec = _timeout_override_sec, timeout_sec
+    try:
+        yield
+    finally:
+        _timeout_override_sec = outer
+
+
+def _backend() -> str:
+    backend = os.environ.get("CUTILE_BACKEND") or BACKENDS[0]
+    if backend not in BACKENDS:
+        raise ValueError(f"CUTILE_BACKEND must be one of {BACKENDS}, got {backend!r}")
+    return backend
+
+
+def _cache_directory() -> Path | None:
+    given = os.environ.get("CUDA_TILE_CACHE_DIR")
+    if given is None:
+        return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "cutile-python")
+    return None if given.strip().lower() in ("", "0", "off", "none") else Path(given)
+
+
+def _cache_limit_bytes() -> int:
+    given = os.environ.get("CUDA_TILE_CACHE_SIZE") or str(2**31)
+    if not given.strip().isdecimal():
+        raise ValueError(f"CUDA_TILE_CACHE_SIZE must be a number of bytes, got {given!r}")
+    return int(given)
+
+
+def _timeout_sec() -> float | None:
+    if not (given := os.environ.get("CUDA_TILE_COMPILER_TIMEOUT_SEC")):
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < float(given) < math.inf:
+            return float(given)
+    raise ValueError(f"CUDA_TILE_COMPILER_TIMEOUT_SEC must be a positive number, got {given!r}")
+
+
+def _logs() -> frozenset[str]:
+    topics = frozenset(word.strip().upper() for word in os.environ.get("CUDA_TILE_LOGS", "").split(",")) - {""}
+    if unknown := topics.difference(_LOG_TOPICS):
+        raise RuntimeError(f"CUDA_TILE_LOGS takes {', '.join(_LOG_TOPICS)}, but not {', '.join(sorted(unknown))}")
+    return topics
+
+
+def _directory(variable: str) -> Path | None:
+    return Path(given) if (given := os.environ.get(variable)) else None
+
+
+def _is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")

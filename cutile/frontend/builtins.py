@@ -15,7 +15,8 @@ from cutile.base.errors import TileTypeError, TileValueError
 from cutile.frontend import members, operators, records
 from cutile.frontend.frame import Frame
 from cutile.frontend.ranges import Range, make_range
-from cutile.frontend.values import advice_on_constants, constant_integer, fields_of, is_record
+from cutile.frontend.values import constant_integer, fields_of, is_record
+from cutile.language.checks import advice_on_constants
 from cutile.language.protocol import (
     KernelObject,
     Text,

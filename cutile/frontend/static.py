@@ -22,7 +22,8 @@ from cutile.base.errors import (
 from cutile.frontend.frame import Frame, rule
 from cutile.frontend.scopes import NOT_FOUND, Environment, find
 from cutile.frontend.syntax import mentioned_names
-from cutile.frontend.values import Poison, admit, advice_on_constants
+from cutile.frontend.values import Poison, admit
+from cutile.language.checks import advice_on_constants
 from cutile.language.context import current_trace
 from cutile.language.protocol import constant_of, describe, from_host
 from cutile.language.static import static_assert, static_eval, static_exception, static_iter
@@ -129,7 +130,6 @@ def _real_python(frame: Frame, form: Callable[..., Any], expression: ast.expr) -
     code, names = _compiled(expression, frame.definition.filename, frame.definition.name)
     found = {name: find(frame.scope, name)[0] for name in names}
     namespace = {name: v for name, v in found.items() if v is not NOT_FOUND and not isinstance(v, Poison)}
-    advice = next(filter(None, map(advice_on_constants, namespace.values())), "")
     trace = current_trace()
     trace.static_form = form.__name__
     try:
@@ -139,8 +139,8 @@ def _real_python(frame: Frame, form: Callable[..., Any], expression: ast.expr) -
     except Exception as exception:
         if isinstance(exception, NameError) and isinstance(poison := found.get(exception.name or ""), Poison):
             raise poison.error(f"Variable '{exception.name}'") from None
-        message = _summary(exception) + (advice if isinstance(exception, TypeError) else "")
-        raise StaticException(message) from _without_own_frames(exception)
+        advice = "".join(map(advice_on_constants, namespace.values())) if isinstance(exception, TypeError) else ""
+        raise StaticException(_summary(exception) + advice) from _without_own_frames(exception)
     finally:
         trace.static_form = None
 

@@ -15,8 +15,8 @@ from typing import Any
 from cutile.base.dtypes import DType
 from cutile.base.errors import TileError, TileSyntaxError, TileTypeError
 from cutile.base.location import UNKNOWN_LOCATION, Location
-from cutile.language.context import current_trace
-from cutile.language.protocol import KernelObject, Text, Tile, constant_of, describe, from_host, materialize
+from cutile.language.checks import not_a_constant
+from cutile.language.protocol import KernelObject, Text, Tile, constant_of, from_host, materialize
 from cutile.language.structure import instantiate
 
 
@@ -123,18 +123,11 @@ def check_record_class(cls: Any) -> None:
 
 
 def constant_integer(value: object, subject: str) -> int:
+    """As in Python, and unlike an operation's axis, a bool will do."""
     number = constant_of(value)
     if not isinstance(number, int):
-        raise TileTypeError(f"{subject} must be a constant integer, not {describe(value)}{advice_on_constants(value)}")
+        raise not_a_constant(value, subject, "integer")
     return int(number)
-
-
-def advice_on_constants(value: object) -> str:
-    """The end of a message: how to make `value` a constant, if it is one of the kernel's arguments."""
-    if isinstance(value, Tile) and constant_of(value) is None:
-        advice = current_trace().how_to_make_constant.get(materialize(value))
-        return f"; {advice}" if advice else ""
-    return ""
 
 
 def give_name(value: object, name: str) -> None:

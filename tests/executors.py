@@ -5,14 +5,12 @@
     gpu             the CUDA back end on the first GPU
     tileir          the Tile IR back end on that GPU
 
-The last three have a `capability`, and also take a `RawKernel`.
+All but the first have a `capability`. The emulator and the GPU also take a `RawKernel`.
 """
 
 import contextlib
 import functools
-import os
 from pathlib import Path
-from unittest import mock
 
 from cuda.bindings import driver as cuda
 
@@ -78,8 +76,12 @@ class TileIr(Gpu):
     name = "tileir"
 
     def __call__(self, kernel, grid, *args):
-        with mock.patch.dict(os.environ, CUTILE_BACKEND="tileir"):
-            super().__call__(kernel, grid, *args)
+        super().__call__(_on_tileir(kernel), grid, *args)
+
+
+@functools.cache
+def _on_tileir(kernel):
+    return kernel.replace_hints(backend="tileir")
 
 
 @contextlib.contextmanager

@@ -179,8 +179,10 @@ class Driver:
 
     # The driver itself and its devices
 
-    def cuGetProcAddress(self, name: c_char_p, function: Words, version: c_int, flags: c_uint64):
+    def cuGetProcAddress(self, name: c_char_p, function: Words, version: c_int, flags: c_uint64, status: IntOut):
         function[0] = self.entry_point(name.decode())
+        if status:
+            status[0] = not function[0]
 
     def cuInit(self, flags: c_uint):
         pass

@@ -132,7 +132,7 @@ def mma_probes():
         "s32.u8.s8": [(16, 32)],
         "f64.f64.f64": [(8, 4), (16, 4), (16, 8), (16, 16)],
     }
-    for types, (m, k) in ((types, shape) for types in shapes for shape in shapes[types]):
+    for types, m, k in [(key, *shape) for key in shapes for shape in shapes[key]]:
         d, a, b = types.split(".")
         name = f"m{m}n8k{k}.row.col.{types}.{d}"
         operands = {
@@ -220,7 +220,8 @@ def tma_probe(stores, shape, box, corner, swizzle=0, dtype=np.uint16, data_type=
         ptx += "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
     else:
         ptx = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [{{barrier}}], {box_bytes}; "
-        ptx += f"{copy}.shared::cluster.global.mbarrier::complete_tx::bytes [{{box}}], [{{map}}, <{coordinates}>], [{{barrier}}];"
+        ptx += f"{copy}.shared::cluster.global.mbarrier::complete_tx::bytes "
+        ptx += f"[{{box}}], [{{map}}, <{coordinates}>], [{{barrier}}];"
 
     def tensor_map(memory):
         return TensorMap(memory.reshape(padded).view(dtype)[..., : shape[-1]], box, swizzle, data_type)
@@ -309,7 +310,8 @@ def memory_probes():
 
 def mbarrier_probe():
     def test(parity):
-        return f"mbarrier.test_wait.parity.shared.b64 p, [{{a}}], {parity}; shl.b32 {{d}}, {{d}}, 1; @p or.b32 {{d}}, {{d}}, 1;"
+        record = "shl.b32 {d}, {d}, 1; @p or.b32 {d}, {d}, 1;"
+        return f"mbarrier.test_wait.parity.shared.b64 p, [{{a}}], {parity}; {record}"
 
     arrive = "mbarrier.arrive.shared::cta.b64 _, [{a}];"
     steps = [

@@ -21,7 +21,7 @@ _STRING_OR_PUNCTUATION = re.compile(rf"{_STRING}|[():,]")
 _LINE_MARKER = re.compile(r'^# (\d+) "(.*)".*\n', re.MULTILINE)
 _DYNAMIC_SHARED = re.compile(r"extern __shared__ (.*)\[\];")
 _KERNEL = re.compile(r'extern\s+"C"\s+__global__\s+void\s+((?:__\w+__\([^)]*\)\s*)*)(\w+)\s*\(([^)]*)\)')
-_OPERAND = re.compile(r'\s*"([=+]?)&?([hrlfdn])"\s*(\(.*\))\s*', re.DOTALL)
+_OPERAND = re.compile(r'\s*"([=+]?)&?(?:"\s*")?([hrlfdn])"\s*(\(.*\))\s*', re.DOTALL)
 _C_TYPES = {"h": "unsigned short", "r": "unsigned", "l": "unsigned long", "f": "float", "d": "double", "n": "long"}
 _POISON = "0xcdcdcdcdcdcdcdcd"
 

@@ -1,5 +1,6 @@
 // ldmatrix, stmatrix, mma and wgmma. In the PTX manual's terms, lane 4g + t is thread t of group g.
 // Sums are exact but for one final rounding, whereas the hardware's are truncated along the way.
+#include <bit>
 #include <cmath>
 
 #include "machine.h"
@@ -44,25 +45,42 @@ void store_matrices(int count, bool transpose, const u64* in, u64* out) {
 
 // One warp's operands, as numbers. Both are indexed by k first.
 constexpr int MOST_K = 32, MOST_N = 256, WARP_ROWS = 16;
-static double a_values[MOST_K][MOST_N], b_values[MOST_K][MOST_N];
+using Values = double[MOST_K][MOST_N + 8];  // the padding keeps a column out of a single set of the host's cache
+static Values a_values, b_values;
 
-static double number(Type type, u64 bits) { return is_float(type) ? float_value(type, bits) : i64(extended(type, bits)); }
+static double decoded(Type type, u64 bits) { return is_float(type) ? float_value(type, bits) : i64(extended(type, bits)); }
+
+static const float* table_of(Type type) {
+  static std::vector<float> tables[E5M2 + 1];
+  for (u32 bits = tables[type].size(); bits < 1 << 16; bits++) tables[type].push_back(decoded(type, bits));
+  return tables[type].data();
+}
+
+// Turns the low bits of a word into a number. Decoding is most of a product's cost, hence the tables.
+struct Decoder {
+  Type type;
+  const float* table = size_of(type) <= 2 ? table_of(type) : nullptr;
+
+  double operator()(u64 bits) const { return table ? table[u16(bits)] : type == F32 ? std::bit_cast<float>(u32(bits)) : decoded(type, bits); }
+};
 
 static int per_register(Type type) { return std::max(4 / size_of(type), 1); }
 
 static int register_count(Type type, int elements) { return elements / WARP_LANES / per_register(type); }
 
 // Reads A, or B with `rows` its N. Registers step through the groups of 8 rows first, and then along k.
-static void read_fragments(Lanes& lanes, int first, Type type, int rows, int depth, double (*values)[MOST_N]) {
+static void read_fragments(Lanes& lanes, int first, Type type, int rows, int depth, Values& values) {
   const int packed = per_register(type), row_groups = rows / 8;
+  const Decoder number{type};
   for (u32 lane = 0; lane < WARP_LANES; lane++)
     for (int r = 0; r < register_count(type, rows * depth); r++)
       for (int j = 0; j < packed; j++)
         values[packed * (lane % 4 + 4 * (r / row_groups)) + j][lane / 4 + 8 * (r % row_groups)] =
-            number(type, lanes[lane].in[first + r] >> 8 * size_of(type) * j);
+            number(lanes[lane].in[first + r] >> 8 * size_of(type) * j);
 }
 
 static u64 accumulator_bits(const Product& product, double sum) {
+  if (product.accumulator == F32) return std::bit_cast<u32>(float(sum));
   if (is_float(product.accumulator)) return float_bits(product.accumulator, sum);
   return u32(i64(product.saturate ? std::clamp(sum, -0x1p31, 0x1p31 - 1) : sum));
 }
@@ -71,6 +89,7 @@ static u64 accumulator_bits(const Product& product, double sum) {
 static void multiply(Lanes& lanes, const Product& product, int rows, int first) {
   const Type type = product.accumulator;
   const int packed = per_register(type), row_groups = rows / 8;
+  const Decoder number{type};
   for (int row = 0; row < rows; row++) {
     const auto for_each_column = [&](auto visit) {
       for (int column = 0; column < product.n; column++) {
@@ -79,7 +98,7 @@ static void multiply(Lanes& lanes, const Product& product, int rows, int first) 
       }
     };
     double sums[MOST_N];
-    for_each_column([&](int column, Lane& lane, int r, int shift) { sums[column] = first < 0 ? 0 : number(type, lane.in[first + r] >> shift); });
+    for_each_column([&](int column, Lane& lane, int r, int shift) { sums[column] = first < 0 ? 0 : number(lane.in[first + r] >> shift); });
     for (int k = 0; k < product.k; k++) {
       const double a = a_values[k][row], *b = b_values[k];
       if (type == F64) for (int column = 0; column < product.n; column++) sums[column] = std::fma(a, b[column], sums[column]);
@@ -101,12 +120,13 @@ void mma(Product product, const u64* in, u64* out) {
 }
 
 // Reads `rows` rows of A, or columns of B, through a matrix descriptor.
-static void read_described(u64 descriptor, bool mn_major, Type type, int first_row, int rows, const Access& access, double (*values)[MOST_N]) {
+static void read_described(u64 descriptor, bool mn_major, Type type, int first_row, int rows, const Access& access, Values& values) {
   static const u32 SWIZZLES[] = {0, 128, 64, 32};
   const auto field = [&](int shift) { return u32(descriptor >> shift & 0x3fff) << 4; };
   const u32 start = field(0), leading = field(16), stride = field(32), swizzle = SWIZZLES[descriptor >> 62];
   if (descriptor & 0x3fffc000c000c000) fail("the descriptor %#llx has a base offset or reserved bits set", descriptor);
   const int size = size_of(type), run = 16 / size, depth = 32 / size;
+  const Decoder number{type};
   for (int row = 0; row < rows; row += mn_major ? run : 1) {
     for (int k = 0; k < depth; k += mn_major ? 1 : run) {
       const u32 mn = first_row + row, byte = (mn_major ? mn : k) * size, line = mn_major ? k : mn;
@@ -114,11 +134,9 @@ static void read_described(u64 descriptor, bool mn_major, Type type, int first_r
       if (!swizzle) offset = k / (mn_major ? 8 : run) * leading + mn / 8 * stride + line % 8 * 16;
       else offset = byte / swizzle * leading + line / 8 * stride + line % 8 * swizzle + byte % swizzle;
       const u8* bytes = access_shared(SHARED, map_to_rank(swizzled(start + offset, swizzle), current->block->rank), 16, access);
-      for (int i = 0; i < run; i++) {
-        u32 bits = 0;
-        for (int b = 0; b < size; b++) bits |= u32(bytes[i * size + b]) << 8 * b;
-        (mn_major ? values[k][row + i] : values[k + i][row]) = number(type, bits);
-      }
+      unsigned __int128 bits;
+      std::memcpy(&bits, bytes, 16);
+      for (int i = 0; i < run; i++, bits >>= 8 * size) (mn_major ? values[k][row + i] : values[k + i][row]) = number(bits);
     }
   }
 }

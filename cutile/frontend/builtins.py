@@ -8,7 +8,7 @@ import inspect
 import math
 import operator
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cutile.base.errors import TileTypeError, TileValueError
@@ -35,7 +35,7 @@ _MATH = frozenset(function for function in vars(math).values() if inspect.isbuil
 
 
 def find(callee: Any) -> Callable[[Frame, tuple[Any, ...], dict[str, Any]], Any] | None:
-    if not isinstance(callee, Hashable):
+    if not (inspect.isroutine(callee) or isinstance(callee, type)):  # other objects may not even be hashable
         return None
     stand_in = functools.partial(_math, callee) if callee in _MATH else _STAND_INS.get(callee)
     return functools.partial(_call, callee.__name__, stand_in) if stand_in else None
@@ -83,12 +83,16 @@ def _binary(function: operators.Operator, frame: Frame, x: object, y: object, /)
     return operators.apply(frame, function, x, y)
 
 
-_UNARY = (abs, operator.abs, operator.neg, operator.pos, operator.invert, operator.not_)
+_UNARY: tuple[operators.Operator, ...] = (abs, operator.abs, operator.neg, operator.pos, operator.invert, operator.not_)
+_BINARY: tuple[operators.Operator, ...] = (
+    *(f for f in operators.FUNCTIONS.values() if f not in _UNARY),
+    divmod,
+    min,
+    max,
+)
 _STAND_INS |= {
-    function: functools.partial(_unary if function in _UNARY else _binary, function)
-    for function in (*_UNARY, *operators.FUNCTIONS.values(), divmod, min, max)
-}
-_STAND_INS |= {
+    **{function: functools.partial(_binary, function) for function in _BINARY},
+    **{function: functools.partial(_unary, function) for function in _UNARY},
     operator.contains: operators.contains,
     operator.getitem: members.get_item,
     operator.setitem: members.set_item,

@@ -103,6 +103,8 @@ def closure_of(compilation: Compilation, function: FunctionType, *, is_manager: 
 def bind(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Variables:
     definition = closure.definition
     parameters = definition.signature.parameters
+    if not kwargs and len(args) == len(parameters) == len(definition.node.args.args):  # much the commonest case
+        return dict(zip(parameters, args, strict=True))
     try:
         arguments = dict(definition.signature.bind_partial(*args, **kwargs).arguments)
         for name, parameter in parameters.items():

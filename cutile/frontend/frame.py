@@ -17,11 +17,14 @@ from cutile.frontend.syntax import Definition, Node
 from cutile.frontend.values import Poison
 from cutile.ir import Block, Builder
 
-MAX_STEPS = 500_000
-"""Statements and expressions that one kernel may have, once everything is inlined and unrolled."""
+MAX_STEPS = 100_000
+"""Statements, expressions and unrolled items in one kernel, once all is inlined. Names and literals are free."""
 
 _MAX_OPEN_BRANCHES = 8
 """Each `if c: return` nests what follows one level deeper. Beyond this many, flags take over."""
+
+_LEAVES = (ast.Name, ast.Constant)
+"""Half of all nodes. They emit no ops, so they need a location only when they fail."""
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -54,6 +57,14 @@ class Compilation:
     def call_site(self) -> Location | None:
         return self.builder.location if self.frames else None
 
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > MAX_STEPS:
+            raise TileUnsupportedFeatureError(
+                f"The kernel is too large: inlined and unrolled, it has over {MAX_STEPS:,} statements and "
+                "expressions. Loop with range(), and compute constants with ct.static_eval(...)"
+            )
+
 
 class Frame:
     def __init__(
@@ -77,12 +88,7 @@ class Frame:
         outer = builder.location
         builder.location = here = self.locate(node)
         try:
-            self.compilation.steps += 1
-            if self.compilation.steps > MAX_STEPS:
-                raise TileUnsupportedFeatureError(
-                    f"The kernel is too large: inlined and unrolled, it has over {MAX_STEPS} statements and "
-                    "expressions. Loop with range(), and compute constants with ct.static_eval(...)"
-                )
+            self.compilation.spend(1)
             return (meaning or _RULES[type(node)])(self, node)
         except TileError as error:
             if error.loc is UNKNOWN_LOCATION:
@@ -97,6 +103,12 @@ class Frame:
 
     def evaluate(self, node: ast.expr) -> Any:
         """The value of an expression that is about to be used. `visit` lets poison pass, to be stored or dropped."""
+        if isinstance(node, _LEAVES):
+            try:
+                return _RULES[type(node)](self, node)
+            except TileError as error:
+                error.loc = self.locate(node)
+                raise
         value = self.visit(node)
         if isinstance(value, Poison):
             raise value.error("The result of this expression", self.locate(node))

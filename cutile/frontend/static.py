@@ -8,7 +8,7 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from cutile.base.errors import (
@@ -39,7 +39,7 @@ _PARAMETERS: dict[Callable[..., Any], tuple[str, ...]] = {
 
 
 def is_keyword(callee: object) -> bool:
-    return any(callee is form for form in _PARAMETERS)
+    return isinstance(callee, FunctionType) and callee in _PARAMETERS
 
 
 def keyword(environment: Environment, node: ast.expr) -> object:
@@ -84,7 +84,10 @@ def _assert(frame: Frame, condition: ast.expr, message: ast.expr | None = None) 
 
 def iterable(frame: Frame, node: ast.expr) -> Any:
     """What a `for` runs over. The items of a `static_iter` come as a tuple."""
-    return frame.visit(node, _static_items) if keyword(frame.scope, node) is static_iter else frame.evaluate(node)
+    items = frame.visit(node, _static_items) if keyword(frame.scope, node) is static_iter else frame.evaluate(node)
+    if isinstance(items, tuple):
+        frame.compilation.spend(len(items))
+    return items
 
 
 def _static_items(frame: Frame, node: ast.Call) -> tuple[Any, ...]:

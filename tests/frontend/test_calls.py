@@ -14,7 +14,9 @@ from tests.frontend.support import compiles, like_python, refused, results_of
 
 
 def weigh(a, /, b=2, *more, scale=1, **named):
-    return (a + 10 * b + 100 * len(more) + named.get("extra", 0) + (named["last"] if "last" in named else 0)) * scale
+    return (
+        a + 10 * b + 100 * len(more) + named.get("extra", 0) + (2 * named["last"] if "last" in named else 0)
+    ) * scale
 
 
 def doubled(function):
@@ -218,7 +220,7 @@ def test_a_numpy_function(n):
 
 @refused(UnsupportedCallError, "cannot create instances of 'suppress'")
 def test_an_ordinary_class(n):
-    contextlib.suppress()
+    contextlib.suppress(KeyError)
 
 
 # Context managers

@@ -313,7 +313,7 @@ def test_equal_constants_stay_constant(n):
     else:
         size, unread = 4, "another type"  # noqa: F841
     assert ct.zeros((size,), ct.int32).shape == (4,)
-    1 if n else None
+    _ = 1 if n else None
 
 
 @compiles

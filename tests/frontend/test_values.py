@@ -17,7 +17,7 @@ from tests.frontend.support import compile_call, compiles, like_python, refused
 @like_python
 def test_tuples(n):
     a, (b, [c, d]) = e = (n, (2, (n + 1, 4)))
-    t: tuple = (*e[1][1], a, *()) + (b,)
+    t: tuple = (*e[1][1], a, *()) + (b,)  # noqa: RUF005
     return (
         t[-1] + t[1:][0] * len(t[::2]) + c * d + (t == (3, 4, 2, 2)) + 2 * (t[:2] != (n + 1, n)) + 4 * (n not in t[:2])
     )
@@ -46,7 +46,7 @@ def test_an_index_out_of_range(n):
 
 @refused(ct.TileTypeError, r"'\*' does not apply to a tuple")
 def test_tuples_do_not_repeat(n):
-    (1,) * 2
+    return (1,) * 2
 
 
 @refused(ct.TileTypeError, "'<' does not apply to a tuple")

@@ -38,6 +38,7 @@ from cutile.base.errors import (
     TileUnsupportedFeatureError,
     TileValueError,
 )
+from cutile.base.execution import KernelFault, checked_execution
 from cutile.base.options import ByTarget
 from cutile.language.annotations import (
     ArrayAnnotation,
@@ -167,6 +168,7 @@ __all__ = [
     "DType",
     "IndexedWithInt64",
     "ListAnnotation",
+    "KernelFault",
     "MemoryOrder",
     "MemoryScope",
     "MulticastArray",
@@ -224,6 +226,7 @@ __all__ = [
     "cat",
     "cdiv",
     "ceil",
+    "checked_execution",
     "clip",
     "compilation",
     "compiler_timeout",

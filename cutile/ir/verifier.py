@@ -251,8 +251,8 @@ def _access_results(op: ops.Access) -> list[TileType]:
 def _list_item_results(op: ops.ListItem) -> list[TileType]:
     _require(_types(op.operands()) == [TileType(pointer_to(int64)), _INT32], "it takes an int64 table and an int32")
     _require(len(op.results) % 2 and op.results[0].dtype.pointee, "it gives a pointer, extents and strides")
-    index = _INT64 if op.results[-1].dtype is int64 else _INT32
-    return [TileType(op.results[0].dtype), *[index] * (len(op.results) - 1)]
+    _require(all(result.dtype.is_integer for result in op.results[1:]), "extents and strides are integers")
+    return [TileType(op.results[0].dtype), *[TileType(op.results[-1].dtype)] * (len(op.results) - 1)]
 
 
 def _control_flow_results(op: ops.If | ops.For | ops.Loop) -> list[TileType]:

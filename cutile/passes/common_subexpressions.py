@@ -6,17 +6,17 @@ Declines for memory accesses, branches, loops, and reductions and scans by anyth
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 from cutile.ir import Block, Op, ops
 from cutile.ir.rewriting import Substitution
+
+_Key = tuple[object, ...]
 
 
 def merge_common_subexpressions(block: Block) -> None:
     _merge(block, {}, {})
 
 
-def _merge(block: Block, available: dict[Hashable, Op], merged: Substitution) -> None:
+def _merge(block: Block, available: dict[_Key, Op], merged: Substitution) -> None:
     outer_count = len(available)
     kept = []
     for op in block.ops:
@@ -35,7 +35,7 @@ def _merge(block: Block, available: dict[Hashable, Op], merged: Substitution) ->
         available.popitem()
 
 
-def _key(op: Op) -> Hashable | None:
+def _key(op: Op) -> _Key | None:
     fields = op.fields()
     if isinstance(op, ops.Constant):
         fields["value"] = repr(op.value)  # tells -0 from 0, and takes NaN for NaN

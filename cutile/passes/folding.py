@@ -27,7 +27,7 @@ _ON_NUMBERS: dict[Fn, Callable[..., Any]] = {
     **{fn: getattr(operator, fn.label) for fn in COMPARISONS},
 }
 
-_ON_INTEGERS = _ON_NUMBERS | {
+_ON_INTEGERS: dict[Fn, Callable[..., Any]] = _ON_NUMBERS | {
     Fn.FLOORDIV: operator.floordiv,
     Fn.CEILDIV: lambda a, b: -(-a // b),
     Fn.MOD: operator.mod,

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cutile.backends.cpu.checking import lower_with_checks
 from cutile.backends.cpu.frame import Launch
 from cutile.backends.cpu.interpreter import LOWERINGS, lower_block
 from cutile.backends.cpu.scheduler import run_grid
 from cutile.backends.cpu.tiles import scalar
+from cutile.base.execution import is_checked
 from cutile.ir import Kernel
 
 
@@ -22,8 +24,9 @@ class Program:
         """Runs every block to its end. `arguments` are the binary parameters, with addresses as ints."""
         values = (parameter.value for parameter in self._kernel.parameters)
         tiles = {value: scalar(argument, value.dtype) for value, argument in zip(values, arguments, strict=True)}
+        launch = Launch((*grid, 1, 1, 1)[:3], tiles)
         with np.errstate(all="ignore"):
-            run_grid(self._body, Launch((*grid, 1, 1, 1)[:3], tiles))
+            run_grid(lower_with_checks(self._kernel, launch) if is_checked() else self._body, launch)
 
 
 def compile_kernel(kernel: Kernel) -> Program:

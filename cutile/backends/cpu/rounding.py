@@ -99,7 +99,10 @@ _GOOD_FOR_A_SECOND_ROUNDING: dict[Fn, Callable[..., Tile]] = {
     Fn.SQRT: np.sqrt,
 }
 
-_NEAREST_DOUBLE = _GOOD_FOR_A_SECOND_ROUNDING | {Fn.ADD: operator.add, Fn.FMA: _fma_double}
+_NEAREST_DOUBLE: dict[Fn, Callable[..., Tile]] = _GOOD_FOR_A_SECOND_ROUNDING | {
+    Fn.ADD: operator.add,
+    Fn.FMA: _fma_double,
+}
 
 # Each has the sign of the exact result less the rounded one.
 _EXCESS: dict[Fn, Callable[..., Fraction]] = {

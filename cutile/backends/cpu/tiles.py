@@ -15,7 +15,10 @@ from cutile.base.dtypes import DType
 
 Tile: TypeAlias = Any
 
-_NOT_IN_NUMPY = {dtypes.bfloat16: ml_dtypes.bfloat16, dtypes.tfloat32: np.float32}
+_NOT_IN_NUMPY: dict[DType, np.dtype[Any]] = {
+    dtypes.bfloat16: np.dtype(ml_dtypes.bfloat16),
+    dtypes.tfloat32: np.dtype(np.float32),
+}
 
 
 def is_coded(dtype: DType) -> bool:
@@ -25,7 +28,7 @@ def is_coded(dtype: DType) -> bool:
 def storage_of(dtype: DType) -> np.dtype[Any]:
     if dtype.pointee or is_coded(dtype):
         return np.dtype(f"u{dtype.size_bytes}")
-    return np.dtype(_NOT_IN_NUMPY.get(dtype, dtype.name))
+    return _NOT_IN_NUMPY[dtype] if dtype in _NOT_IN_NUMPY else np.dtype(dtype.name.rstrip("_"))
 
 
 def scalar(value: bool | int | float, dtype: DType) -> Tile:

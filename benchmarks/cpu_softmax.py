@@ -1,0 +1,53 @@
+"""Times a row softmax on the CPU back end against NumPy, and fails if it takes over 15 times as long."""
+
+import sys
+import timeit
+import tracemalloc
+
+import numpy as np
+
+import cutile as ct
+
+ROWS, COLUMNS = 4096, 1024
+LIMIT = 15
+
+
+@ct.kernel
+def softmax(x, out, N: ct.Constant[int]):
+    r = ct.bid(0)
+    row = ct.load(x, (r, 0), (1, N), padding_mode=ct.PaddingMode.NEG_INF).astype(ct.float32)
+    e = ct.exp(row - ct.max(row, axis=1, keepdims=True))
+    ct.store(out, (r, 0), (e / ct.sum(e, axis=1, keepdims=True)).astype(out.dtype))
+
+
+def numpy_softmax(x):
+    e = np.exp(x - x.max(axis=1, keepdims=True))
+    return e / e.sum(axis=1, keepdims=True)
+
+
+def peak_kib(function):
+    tracemalloc.start()
+    function()
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak_bytes / 1024
+
+
+def main():
+    x = np.random.default_rng(0).standard_normal((ROWS, COLUMNS), np.float32)
+    out = np.empty_like(x)
+
+    def launch(rows=ROWS):
+        ct.launch(None, (rows,), softmax, (x, out, COLUMNS))
+
+    launch()
+    np.testing.assert_allclose(out, numpy_softmax(x), rtol=1e-5)
+    ours, numpys = (min(timeit.repeat(call, number=1, repeat=7)) for call in (launch, lambda: numpy_softmax(x)))
+    print(f"softmax of {ROWS} x {COLUMNS} float32: {ours * 1e3:.0f} ms, NumPy {numpys * 1e3:.1f} ms")
+    print(f"{ours / numpys:.1f} times NumPy's time")
+    print(f"peak memory: {peak_kib(lambda: launch(16)):.0f} KiB for 16 blocks, {peak_kib(launch):.0f} KiB for {ROWS}")
+    return ours > LIMIT * numpys
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -19,7 +19,6 @@ from cutile.frontend.values import constant_integer, fields_of, is_record
 from cutile.language.checks import advice_on_constants
 from cutile.language.protocol import (
     KernelObject,
-    Text,
     concatenate,
     constant_of,
     describe,
@@ -155,10 +154,8 @@ def _repr(frame: Frame, x: object, /) -> Any:
 
 
 @_stands_for(str.join)
-def _join(frame: Frame, separator: str, pieces: object, /) -> Any:
-    if not isinstance(pieces, tuple) or not all(isinstance(piece, str | Text) for piece in (separator, *pieces)):
-        raise TileTypeError(f"join() takes a tuple of strings, not {describe(pieces)}")
-    return concatenate([part for piece in pieces for part in (separator, piece)][1:])
+def _join(frame: Frame, separator: object, pieces: object, /) -> Any:
+    return concatenate(_items("join", pieces), concatenate([separator]))
 
 
 # Sequences
@@ -209,6 +206,8 @@ def _zip(frame: Frame, /, *iterables: object, strict: object = False) -> tuple[A
 
 @_stands_for(reversed)
 def _reversed(frame: Frame, items: object, /) -> tuple[Any, ...]:
+    if isinstance(items, Range):
+        raise TileTypeError("reversed() takes a tuple; to count down, use a negative step: range(n - 1, -1, -1)")
     return _items("reversed", items)[::-1]
 
 

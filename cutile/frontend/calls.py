@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import dataclasses
 import enum
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -22,7 +20,7 @@ from cutile.frontend.source import definition_of
 from cutile.frontend.subset import check_subset
 from cutile.frontend.values import UNSET, BoundMethod, FrontEndObject, Poison, admit, give_name, is_record
 from cutile.language.function import CALLABLE_IN_KERNELS
-from cutile.language.protocol import as_operation, describe
+from cutile.language.protocol import KernelObject, as_operation, describe
 from cutile.language.structure import STATIC
 
 MAX_FRAMES = 1000
@@ -52,7 +50,7 @@ def call(frame: Frame, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any
         raise TileSyntaxError(f"{name}() must be called directly, as ct.{name}(...), and not through a variable")
     if operation := as_operation(callee):
         return operation(*args, **kwargs)
-    if isinstance(callee, type) and dataclasses.is_dataclass(callee):
+    if isinstance(callee, type) and dataclasses.is_dataclass(callee) and not issubclass(callee, KernelObject):
         return records.make_record(frame, callee, args, kwargs)
     if isinstance(callee, enum.EnumType):
         return records.enum_member(callee, args, kwargs)  # type: ignore[arg-type]
@@ -142,7 +140,7 @@ def inline(
     frame = Frame(compilation, closure.definition, scope, on_yield)
     compilation.frames.append(frame)
     try:
-        return _on_fresh_stack(_run, frame) if _stack_is_deep() else _run(frame)
+        return _run(frame)
     finally:
         compilation.frames.pop()
 
@@ -165,22 +163,3 @@ def _run(frame: Frame) -> Any:
             frame.return_in_for,
         )
     return freeze(result, frame.scope, state) if definition.nested else result
-
-
-def _stack_is_deep() -> bool:
-    try:
-        sys._getframe(min(sys.getrecursionlimit(), 1000) // 4)
-    except ValueError:
-        return False
-    return True
-
-
-def _on_fresh_stack(work: Callable[[Frame], Any], frame: Frame) -> Any:
-    """Waits for a new thread to do the work, since each thread has its own recursion count and its own C stack.
-
-    Raising Python's limit would affect the whole process, and could overflow the C stack.
-    """
-    from concurrent.futures import ThreadPoolExecutor  # slow to import, and few kernels recurse this far
-
-    with ThreadPoolExecutor(max_workers=1) as executor:
-        return executor.submit(contextvars.copy_context().run, work, frame).result()

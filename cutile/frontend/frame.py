@@ -8,9 +8,15 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, TypeVar
 
-from cutile.base.errors import TileError, TileInternalError, TileRecursionError, TileUnsupportedFeatureError
+from cutile.base.errors import (
+    TileError,
+    TileInternalError,
+    TileRecursionError,
+    TileSyntaxError,
+    TileUnsupportedFeatureError,
+)
 from cutile.base.location import UNKNOWN_LOCATION, Location
-from cutile.frontend import paths
+from cutile.frontend import paths, stack
 from cutile.frontend.paths import Exit, Path, State
 from cutile.frontend.scopes import Closure, Scope, Variables
 from cutile.frontend.syntax import Definition, Node
@@ -41,6 +47,11 @@ def rule(*node_classes: type[ast.AST]) -> Callable[[Rule], Rule]:
     return register
 
 
+def _newer_syntax(frame: Frame, node: ast.AST) -> None:
+    """What later versions of Python add, such as the `type` statement."""
+    raise TileSyntaxError(f"This syntax ({type(node).__name__}) is not supported in kernels")
+
+
 @dataclass
 class Compilation:
     builder: Builder
@@ -51,6 +62,7 @@ class Compilation:
     closures: dict[tuple[FunctionType, bool], Closure] = field(default_factory=dict)
     used_managers: set[object] = field(default_factory=set)
     steps: int = 0
+    nodes_open: int = 0  # how deep `visit` has recursed
     is_probing: bool = False  # whether a loop is being compiled only to learn its accumulators' types
 
     @property
@@ -84,12 +96,16 @@ class Frame:
 
     def visit(self, node: Node, meaning: Callable[[Frame, Any], Any] | None = None) -> Any:
         """Applies a node's rule. The ops that it emits and the errors that it raises get the node's location."""
-        builder = self.builder
+        builder, compilation = self.builder, self.compilation
+        meaning = meaning or _RULES.get(type(node), _newer_syntax)
         outer = builder.location
         builder.location = here = self.locate(node)
+        compilation.nodes_open += 1
         try:
-            self.compilation.spend(1)
-            return (meaning or _RULES[type(node)])(self, node)
+            compilation.spend(1)
+            if compilation.nodes_open % stack.CHECK_INTERVAL:
+                return meaning(self, node)
+            return stack.with_headroom(meaning, self, node)
         except TileError as error:
             if error.loc is UNKNOWN_LOCATION:
                 error.loc = here
@@ -100,6 +116,7 @@ class Frame:
             raise TileInternalError(f"The compiler failed with {fault!r}", here) from fault
         finally:
             builder.location = outer
+            compilation.nodes_open -= 1
 
     def evaluate(self, node: ast.expr) -> Any:
         """The value of an expression that is about to be used. `visit` lets poison pass, to be stored or dropped."""

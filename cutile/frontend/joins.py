@@ -6,12 +6,11 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
 from cutile.base.dtypes import float8_e8m0fnu
-from cutile.frontend.values import UNSET, Poison
+from cutile.frontend.values import UNSET, Poison, contrast
 from cutile.ir import Block, Builder, Fn, TileType, Value, ops
 from cutile.language.protocol import (
     can_become,
     constant_of,
-    describe,
     flatten,
     materialize,
     rebuild,
@@ -82,7 +81,7 @@ class Join:
         types = [self._common_type(*pair) for pair in pairs]
         if structure != other_structure or None in types:
             return Poison(
-                f"has a type that depends on the path taken: {describe(first)} or {describe(second)}. "
+                f"has a type that depends on the path taken: {', or '.join(contrast(first, second))}. "
                 "Give it one dtype and shape on every path, or make the condition a constant"
             )
         return rebuild(structure, [self._either_leaf(*p, t, name) for p, t in zip(pairs, types, strict=True) if t])

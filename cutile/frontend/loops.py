@@ -21,7 +21,7 @@ from cutile.frontend.ranges import Count, Range
 from cutile.frontend.scopes import Variables
 from cutile.frontend.statements import assign
 from cutile.frontend.syntax import assigned_names
-from cutile.frontend.values import Poison
+from cutile.frontend.values import Poison, contrast
 from cutile.ir import Block, Fn, Value, ops
 from cutile.ir.rewriting import substitute
 from cutile.language.protocol import Tile, describe, flatten, materialize
@@ -272,8 +272,8 @@ def _type_change(body: _Body, variable: Carried) -> TileError:
     final = next(value for value in body.final_values(variable) if not variable.fits(value))
     if isinstance(final, Poison):
         return final.error(f"Loop variable '{variable.name}'")
+    old, new = contrast(body.at_start[variable.name], final)
     return TileTypeError(
-        f"Variable '{variable.name}' changes its type in this loop: it enters as "
-        f"{describe(body.at_start[variable.name])} and ends an iteration as {describe(final)}. "
+        f"Variable '{variable.name}' changes its type in this loop: it enters as {old} and ends an iteration as {new}. "
         "Start it with the type that it ends with, convert it back, or unroll the loop with ct.static_iter(...)"
     )

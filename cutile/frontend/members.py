@@ -13,11 +13,12 @@ from typing import Any
 from cutile.base.dtypes import DType
 from cutile.base.errors import TileTypeError
 from cutile.frontend.frame import Frame
-from cutile.frontend.values import BoundMethod, admit, constant_integer, fields_of, is_generated, is_record
+from cutile.frontend.values import BoundMethod, admit, constant_integer, fields_of, is_record
 from cutile.language import protocol
-from cutile.language.protocol import KernelObject, describe
+from cutile.language.protocol import KernelObject, Text, describe
+from cutile.language.text import is_generated
 
-_METHODS: dict[tuple[type, str], object] = {(dict, "get"): dict.get, (str, "join"): str.join}
+_METHODS: dict[tuple[type, str], object] = {(dict, "get"): dict.get, (str, "join"): str.join, (Text, "join"): str.join}
 
 
 def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
@@ -25,11 +26,11 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
         return _host_attribute(owner, name)
     if isinstance(owner, enum.Enum) or is_record(owner):
         return _instance_attribute(frame, owner, name)
+    if method := _METHODS.get((type(owner), name)):
+        return BoundMethod(method, owner)
     if isinstance(owner, KernelObject | int | float):
         member = protocol.get_attribute(owner, name)
         return BoundMethod(member.__func__, member.__self__) if isinstance(member, types.MethodType) else member
-    if method := _METHODS.get((type(owner), name)):
-        return BoundMethod(method, owner)
     if isinstance(owner, DType | str | dict | tuple | slice) and hasattr(owner, name):
         raise TileTypeError(f"Attribute '{name}' of {describe(owner)} is only available inside ct.static_eval(...)")
     raise _no_such_attribute(name, describe(owner), ())

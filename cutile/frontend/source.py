@@ -72,4 +72,5 @@ def _find_lambda(code: CodeType, lines: list[str]) -> FunctionNode | None:
         for node in ast.walk(ast.parse("".join(lines)))
         if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno and spans_code(node.body)
     ]
-    return candidates[-1] if candidates else None
+    is_certain = len(candidates) == 1 or (candidates and spans)  # `-X no_debug_ranges` leaves no columns
+    return candidates[-1] if is_certain else None

@@ -5,14 +5,17 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from cutile.base.dtypes import bool_
 from cutile.base.errors import StaticAssertionError, TileTypeError, TileValueError
 from cutile.frontend import operators
 from cutile.frontend.frame import Frame, rule
+from cutile.frontend.joins import add_branch
 from cutile.frontend.members import get_item, set_item
 from cutile.frontend.paths import RESULT, Exit
 from cutile.frontend.values import Poison, give_name
-from cutile.language.printing import assert_
-from cutile.language.protocol import Tile, describe
+from cutile.ir import TileType
+from cutile.language import printing
+from cutile.language.protocol import Text, Tile, describe, materialize, to_text
 
 
 def assign(frame: Frame, target: ast.expr, value: Any) -> None:
@@ -110,9 +113,18 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
     holds = operators.truth_of_elements(frame, value)
     if holds is True:
         return
-    message = frame.evaluate(node.msg) if node.msg else ast.unparse(node.test)
-    if not isinstance(message, str):
-        raise TileTypeError(f"The message of an 'assert' must be a constant string, not {describe(message)}")
+    source = ast.unparse(node.test)
+    message = to_text(frame.evaluate(node.msg)) if node.msg else source
+    constant_message = message if isinstance(message, str) else source
     if not isinstance(holds, Tile) and frame.builder.block is frame.compilation.body:
-        raise StaticAssertionError(f"Assertion failed: {message}")
-    assert_(holds, message)
+        raise StaticAssertionError(f"Assertion failed: {constant_message}")
+    if isinstance(message, Text):
+        _print_unless(frame, holds, message)
+    printing.assert_(holds, constant_message)
+
+
+def _print_unless(frame: Frame, holds: bool | Tile, text: Text) -> None:
+    all_hold = holds.min() if isinstance(holds, Tile) and holds.shape else holds
+    branch = add_branch(frame.builder, materialize(all_hold, TileType(bool_)))
+    with frame.builder.inside(branch.otherwise):
+        printing.print(text)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 
 from cutile.base.errors import TileSyntaxError
 from cutile.base.location import Location
+from cutile.frontend.stack import with_headroom
 from cutile.frontend.syntax import Definition, Node
 from cutile.language.static import static_exception, static_iter
 
@@ -74,7 +75,7 @@ class _Checker:
 
     def _check_block(self, statements: list[ast.stmt], in_static_loop: bool) -> None:
         for statement in statements:
-            self._check_statement(statement, in_static_loop)
+            with_headroom(self._check_statement, statement, in_static_loop)  # each `elif` is one level deeper
             if isinstance(statement, ast.Return | ast.Break | ast.Continue):
                 return
 
@@ -127,11 +128,16 @@ class _Checker:
         return False
 
     def _check_expressions(self, nodes: Iterable[ast.AST | None]) -> None:
-        for node in nodes:
-            if isinstance(node, ast.expr | ast.keyword):
-                self._check_expression(node.value if isinstance(node, ast.keyword) else node)
+        pending = list(nodes)[::-1]  # no recursion: a long sum is a deep tree
+        while pending:
+            node = pending.pop()
+            if isinstance(node, ast.keyword):
+                pending.append(node.value)
+            elif isinstance(node, ast.expr):
+                pending += reversed(self._check_expression(node))
 
-    def _check_expression(self, node: ast.expr) -> None:
+    def _check_expression(self, node: ast.expr) -> list[ast.AST]:
+        """Returns the parts that remain to be checked."""
         match node:
             case ast.Name():
                 pass
@@ -139,7 +145,7 @@ class _Checker:
                 for clause in generator.generators:
                     self._check_iterable(clause.iter)
                     self._check_expressions([clause.target, *clause.ifs])
-                self._check_expression(generator.elt)
+                return [generator.elt]
             case ast.Call() if keyword := self._keyword_of(node):
                 if keyword is static_iter:
                     raise self._refusal(node, "static_iter() is only allowed as the iterable of a 'for'")
@@ -161,7 +167,8 @@ class _Checker:
             case _ if type(node) in _REFUSALS and node is not self._manager_yield and not _is_target(node):
                 raise self._refusal(node, _REFUSALS[type(node)])
             case _:
-                self._check_expressions(ast.iter_child_nodes(node))
+                return list(ast.iter_child_nodes(node))
+        return []
 
     def _check_static_arguments(self, call: ast.Call) -> None:
         """Real Python evaluates them, so anything goes but binding a variable."""

@@ -9,6 +9,7 @@ import dataclasses
 import enum
 import functools
 import types
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +17,9 @@ from cutile.base.dtypes import DType
 from cutile.base.errors import TileError, TileSyntaxError, TileTypeError
 from cutile.base.location import UNKNOWN_LOCATION, Location
 from cutile.language.checks import not_a_constant
-from cutile.language.protocol import KernelObject, Text, Tile, constant_of, from_host, materialize
+from cutile.language.protocol import KernelObject, Tile, constant_of, describe, flatten, from_host, materialize, type_of
 from cutile.language.structure import instantiate
+from cutile.language.text import is_generated
 
 
 class FrontEndObject:
@@ -57,7 +59,7 @@ _ATOMS = (
     types.EllipsisType,
     types.NotImplementedType,
 )
-_KERNEL_MADE = (KernelObject, Text, FrontEndObject)
+_KERNEL_MADE = (KernelObject, FrontEndObject)
 
 
 def admit(host_value: object, subject: str) -> Any:
@@ -101,11 +103,6 @@ def fields_of(record: Any) -> dict[str, Any]:
     return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
-def is_generated(method: object) -> bool:
-    """Whether `dataclasses` wrote this method, which then has no source to inline."""
-    return isinstance(method, types.FunctionType) and method.__code__.co_filename == "<string>"
-
-
 def check_record_class(cls: Any) -> None:
     """A record must be nothing more than its fields, since joins take it apart and put it together again."""
     fields = dataclasses.fields(cls)
@@ -128,6 +125,27 @@ def constant_integer(value: object, subject: str) -> int:
     if not isinstance(number, int):
         raise not_a_constant(value, subject, "integer")
     return int(number)
+
+
+def contrast(first: Any, second: Any) -> tuple[str, str]:
+    """Words for two values of different types, down to the part in which they differ."""
+    parts: Iterable[tuple[str, Any, Any]] = ()
+    if isinstance(first, tuple) and isinstance(second, tuple) and len(first) == len(second):
+        parts = ((f"a tuple whose item {i}", first[i], second[i]) for i in range(len(first)))
+    elif is_record(first) and type(first) is type(second):
+        name = type(first).__name__
+        parts = ((f"a {name} whose '{f}'", getattr(first, f), getattr(second, f)) for f in fields_of(first))
+    for part, one, other in parts:
+        if _type(one) != _type(other):
+            words = contrast(one, other)
+            return f"{part} is {words[0]}", f"{part} is {words[1]}"
+    words = describe(first), describe(second)
+    return words if words[0] != words[1] else (words[0], "a different one")
+
+
+def _type(value: object) -> object:
+    structure, leaves = flatten(value)
+    return structure, [type_of(leaf) for leaf in leaves]
 
 
 def give_name(value: object, name: str) -> None:

@@ -98,13 +98,14 @@ def to_text(x: Any, as_repr: bool = False) -> str | Text:
 def _dataclass_text(instance: Any, as_repr: bool) -> str | Text:
     kind = type(instance)
     for method in (kind.__repr__,) if as_repr else (kind.__str__, kind.__repr__):
-        if isinstance(method, types.FunctionType) and not _is_generated(method):
+        if isinstance(method, types.FunctionType) and not is_generated(method):
             return concatenate([current_trace().call(method, instance)])
     shown = [f.name for f in dataclasses.fields(instance) if f.repr]
     entries = (concatenate((f"{name}=", to_text(getattr(instance, name), as_repr=True))) for name in shown)
     return concatenate((f"{kind.__qualname__}(", concatenate(entries, ", "), ")"))
 
 
-def _is_generated(method: Any) -> bool:
-    """`dataclasses` compiles its `__repr__` from a string, and wraps it against recursion."""
-    return bool(getattr(method, "__wrapped__", method).__code__.co_filename == "<string>")
+def is_generated(method: Any) -> bool:
+    """`dataclasses` compiles its methods from strings, and wraps `__repr__` against recursion."""
+    function = getattr(method, "__wrapped__", method)
+    return isinstance(function, types.FunctionType) and function.__code__.co_filename == "<string>"

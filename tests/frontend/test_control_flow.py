@@ -332,7 +332,7 @@ def test_the_counter_is_int64_if_a_bound_is(n):
         assert j.dtype == ct.int32
 
 
-@refused(ct.TileTypeError, "'x' has a type that depends on the path taken: 1 or 1.5")
+@refused(ct.TileTypeError, "'x' has a type that depends on the path taken: 1, or 1.5")
 def test_branches_do_not_promote(n):
     x = 1
     if n <= 0:
@@ -342,9 +342,14 @@ def test_branches_do_not_promote(n):
     return x
 
 
-@refused(ct.TileTypeError, "depends on the path taken: the dtype int8 or the dtype int16")
+@refused(ct.TileTypeError, "depends on the path taken: the dtype int8, or the dtype int16")
 def test_a_dtype_cannot_be_chosen_at_run_time(n):
     ct.zeros((4,), ct.int8 if n else ct.int16)
+
+
+@refused(ct.TileTypeError, "a tuple whose item 1 is a run-time int32 scalar, or a tuple whose item 1 is None")
+def test_the_part_that_differs_is_named(n):
+    return ((2, n) if n else (3, None))[0]
 
 
 @refused(ct.TileTypeError, "'x' is undefined on some of the paths")

@@ -127,6 +127,12 @@ def test_a_file_that_changed_after_it_was_imported(tmp_path):
         compile_call(function)
 
 
+def test_long_sums_and_long_elif_chains(tmp_path):
+    chain = "".join(f"elif k == {i}: n += {i}\n" for i in range(1, 500))
+    function = function_from(tmp_path, f"k = 499\nif k == 0: pass\n{chain}return {' + '.join('n' * 600)}")
+    assert results_of((function,), [1]) == [[600 * 500]]
+
+
 def test_a_reloaded_file(tmp_path):
     assert results_of((function_from(tmp_path, "return n"),), [1]) == [[1]]
     assert results_of((function_from(tmp_path, "return n + 10"),), [1]) == [[11]]

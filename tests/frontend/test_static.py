@@ -183,3 +183,14 @@ def test_other_assertions_are_left_to_run_time():
         ("zero", ()),
         ("unreachable", ()),
     ]
+
+
+def test_a_message_with_run_time_values_is_printed_on_failure(capfd):
+    @ct.kernel
+    def kernel(n):
+        assert ct.arange(4) < n, f"n is {n}"
+
+    ct.launch(None, (1,), kernel, (4,))
+    with pytest.raises(RuntimeError, match=r"ct.arange\(4\) < n"):
+        ct.launch(None, (1,), kernel, (3,))
+    assert [line for line in capfd.readouterr().out.splitlines() if line.startswith("n is")] == ["n is 3"]

@@ -1,0 +1,73 @@
+"""How the elements of one access lie in global memory, and which layouts reach them efficiently."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+from cutile.backends.cuda.facts import Fact, Facts, uniform
+from cutile.backends.cuda.layouts.bits import Bits, axis_bits, numbering
+from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
+from cutile.base.enums import MemoryOrder
+from cutile.ir import Value, ops
+
+SECTOR_BYTES = 32
+
+
+def tile_of(access: ops.Access) -> Value:
+    """The tile that an access reads or writes."""
+    return access.value if isinstance(access, ops.Store | ops.Scatter | ops.Atomic) else access.result
+
+
+@dataclass(frozen=True)
+class Footprint:
+    size: int
+    element_bytes: int
+    contiguous: Bits  # the flat bits that step through neighbouring elements
+    vector: Bits  # the first of those, as far as one instruction may cover them
+    equally_active: Bits  # along these, elements are all inside the array and the mask, or all outside
+
+    @staticmethod
+    def of(access: ops.Access, facts: Facts) -> Footprint:
+        tile, array = tile_of(access).type, access.array
+        offset = uniform(tile.size, 0)
+        equally_active = set(offset.steps)
+        for coordinate, extent, stride in zip(_coordinates(access, facts), array.shape, array.strides, strict=True):
+            offset = offset.plus(facts.product(coordinate, stride, tile.size))
+            if access.check_bounds:
+                run = coordinate.aligned_run(uniform(tile.size, facts[extent].divisor))
+                equally_active &= {*coordinate.constant_bits, *run}
+        if isinstance(access, ops.IndexedAccess) and access.mask:
+            equally_active &= set(facts[access.mask].constant_bits)
+
+        in_vectors = access.order is MemoryOrder.WEAK and tile.dtype.bitwidth >= 8
+        widest = min(facts[array.pointer].divisor, VECTOR_BYTES) // tile.dtype.size_bytes if in_vectors else 1
+        vector = offset.aligned_run()[: max(widest, 1).bit_length() - 1]
+        return Footprint(tile.size, tile.dtype.size_bytes, offset.consecutive_bits, vector, tuple(equally_active))
+
+    def best_layout(self, thread_count: int) -> Layout:
+        return Layout.dealt(self.size, thread_count, self.contiguous, len(self.vector))
+
+    def run_in(self, layout: Layout) -> Bits:
+        """The register bits that one instruction covers."""
+        return tuple(itertools.takewhile(layout.registers.__contains__, self.vector))
+
+    def suits(self, layout: Layout) -> bool:
+        """Whether using this layout as it is costs less than converting from the best one."""
+        run = self.run_in(layout)
+        nearby = layout.registers if self.element_bytes << len(run) == VECTOR_BYTES else run
+        covered = list(itertools.takewhile({*nearby, *layout.lanes}.__contains__, self.contiguous))
+        return len(covered) == len(self.contiguous) or self.element_bytes << len(covered) >= SECTOR_BYTES
+
+
+def _coordinates(access: ops.Access, facts: Facts) -> list[Fact]:
+    if isinstance(access, ops.IndexedAccess):
+        return [facts[index] for index in access.indices]
+    assert isinstance(access, ops.TileAccess)
+    tile = tile_of(access).type
+    starts = (uniform(tile.size, facts[i].divisor * step) for i, step in zip(access.index, access.steps, strict=True))
+    return [
+        Fact({**start.steps, **numbering(axis_bits(tile.shape, axis))}, start.divisor)
+        for axis, start in enumerate(starts)
+    ]

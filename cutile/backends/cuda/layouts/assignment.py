@@ -1,0 +1,139 @@
+"""Gives every tile a layout, and inserts a conversion wherever an op needs another.
+
+Products choose first, then memory accesses from the largest down. Each choice spreads as far as it can
+through the ops that keep elements in their threads. An access takes the layout that has reached it if that
+coalesces well enough. Tiles that are cheap functions of their index have no layout: each user computes them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+
+from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.coalescing import Footprint, tile_of
+from cutile.backends.cuda.cuda_ops import Copy, defined
+from cutile.backends.cuda.facts import Facts
+from cutile.backends.cuda.layouts.bits import bits_of, inverse, matching_bits, union
+from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.layouts.views import View, source_bits
+from cutile.backends.cuda.structure import Structure
+from cutile.ir import Block, Op, Value, ops
+
+_MAX_FORMULA_OPS = 24
+
+Transfer = Callable[[Layout], Layout | None]
+
+
+class Layouts:
+    def __init__(self, body: Block, facts: Facts, threads: int, accepts: Callable[[ops.Access, Layout], bool]) -> None:
+        """`accepts` tells of accesses that have a way of their own to use a layout that does not coalesce."""
+        self.threads = threads
+        self.formulas = _find_formulas(body)
+        self.of_access: dict[ops.Access, Layout] = {}
+        self._of_value: dict[Value, Layout] = {}
+        self._links: dict[Value, list[tuple[Value, Transfer]]] = defaultdict(list)
+        everything = list(body.walk())
+        for op in everything:
+            for source, target, transfer in _links_of(op):
+                self._links[source].append((target, transfer))
+        self._anchor_products(everything)
+        self._anchor_accesses(everything, facts, accepts)
+        values = [v for op in everything for v in (*op.results, *(a for b in op.blocks for a in b.arguments))]
+        for value in sorted(values, key=lambda value: -value.type.size):
+            self._spread(value, Layout.dealt(value.type.size, threads))
+        self._insert_conversions(body, everything)
+
+    def __getitem__(self, value: Value) -> Layout:
+        """For a formula, this is the layout in which to compute it if no other is called for."""
+        return self._of_value.get(value) or Layout.dealt(value.type.size, self.threads)
+
+    def _needs_layout(self, value: Value) -> bool:
+        return value.type.size > 1 and value not in self.formulas
+
+    def _spread(self, start: Value, layout: Layout) -> None:
+        pending = deque([(start, layout)])
+        while pending:
+            value, layout = pending.popleft()
+            if value not in self._of_value and self._needs_layout(value):
+                self._of_value[value] = layout
+                pending += ((target, new) for target, transfer in self._links[value] if (new := transfer(layout)))
+
+    def _anchor_products(self, everything: list[Op]) -> None:
+        products = [op for op in everything if isinstance(op, cuda_ops.Product)]
+        self._of_value.update((op.result, op.form.acc_layout) for op in products)
+        for op in products:
+            self._spread(op.result, self._of_value.pop(op.result))
+        for op in products:
+            if op.a_layout is None:
+                self._spread(op.a, op.form.a_words)
+
+    def _anchor_accesses(self, everything: list[Op], facts: Facts, accepts: Callable[[ops.Access, Layout], bool]) -> None:
+        footprints = {op: Footprint.of(op, facts) for op in everything if isinstance(op, ops.Access)}
+        for op, footprint in sorted(footprints.items(), key=lambda item: -item[1].size * item[1].element_bytes):
+            if isinstance(op, cuda_ops.Fill) and op.ring.copy is Copy.TMA:
+                self.formulas.add(op.result)
+                continue
+            tiles = [value for value in (*op.results, tile_of(op), *op.operands()) if value.type.size > 1]
+            layout = None if isinstance(op, cuda_ops.Fill) else next(filter(None, map(self._of_value.get, tiles)), None)
+            # Threads that hold the same element would all have to read it after a conversion, too.
+            rereads = layout and layout.replicas and isinstance(op, ops.Load | ops.Gather)
+            if not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
+                layout = footprint.best_layout(self.threads)
+            self.of_access[op] = layout
+            for tile in tiles:
+                self._spread(tile, layout)
+
+    def _insert_conversions(self, body: Block, everything: list[Op]) -> None:
+        structure = Structure(body)
+        converted: dict[tuple[Value, Layout], Value] = {}
+
+        def in_layout(value: Value, layout: Layout | None, user: Op | Block) -> Value:
+            if layout is None or not self._needs_layout(value) or self[value] == layout:
+                return value
+            if (value, layout) not in converted:
+                twin = converted[value, layout] = Value(value.type, value.name)
+                self._of_value[twin] = layout
+                location = (value.producer or (user if isinstance(user, Op) else everything[0])).location
+                structure.insert_before(user, defined(cuda_ops.ConvertLayout(value), location, twin), value)
+            return converted[value, layout]
+
+        def passed_on(values: tuple[Value, ...], targets: tuple[Value, ...], user: Op | Block) -> tuple[Value, ...]:
+            kept = len(values) - len(targets)  # a loop's flag
+            pairs = zip(values[kept:], targets, strict=True)
+            return (*values[:kept], *(in_layout(value, self[target], user) for value, target in pairs))
+
+        def visit(block: Block) -> None:
+            for op in block.ops:
+                if isinstance(op, ops.For | ops.Loop):
+                    op.initial = passed_on(op.initial, op.carried, op)
+                    visit(op.body)
+                    op.body.yields = passed_on(op.body.yields, op.carried, op.body)
+                elif isinstance(op, ops.If):
+                    for branch in op.blocks:
+                        visit(branch)
+                        branch.yields = passed_on(branch.yields, op.results, branch)
+                elif isinstance(op, ops.Take):
+                    op.indices = in_layout(op.indices, self[op.result], op)
+                else:
+                    op.replace_operands(lambda value, op=op: in_layout(value, self._wanted(op, value), op))  # type: ignore[misc]
+
+        visit(body)
+        structure.commit()
+
+    def _wanted(self, op: Op, operand: Value) -> Layout | None:
+        """The layout in which an op takes an operand, or None for any."""
+        if not self._needs_layout(operand):
+            return None
+        match op:
+            case ops.Access():
+                return self.of_access[op]
+            case cuda_ops.Product():
+                return op.form.acc_layout if operand is op.acc else op.form.a_words
+            case ops.Combine():
+                return next((self[value] for value in op.inputs if self._needs_layout(value)), None)
+            case ops.Elementwise() | ops.Cast():
+                return self[op.result]
+        if isinstance(op, View | ops.Concat | ops.Bitcast):
+            return self[op.result].map(source_bits(op), operand.type.size)
+        return None

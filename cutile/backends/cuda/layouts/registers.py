@@ -1,0 +1,68 @@
+"""How a tile is dealt to the threads of a block."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cutile.backends.cuda.layouts.bits import BitMap, Bits, Index, bits_of, image, union
+
+LANE_BITS = 5
+WARP_THREADS = 1 << LANE_BITS
+THREAD = "thread"
+"""The C++ variable that numbers the threads that work on a tile together."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Bit `t` of a thread's number selects flat bit `threads[t]`; the tile's other bits select a register.
+
+    Threads that differ only in bits whose entry is zero hold the same elements. Of those, the leader has
+    all such bits clear. For example, 8 elements over 4 threads with entries (2, 0) put elements 0, 1, 4
+    and 5 in threads 0 and 2.
+    """
+
+    extent: int  # the union of the tile's flat bits
+    threads: Bits
+
+    @staticmethod
+    def dealt(size: int, thread_count: int, order: Sequence[int] = (), run_bits: int = 0) -> Layout:
+        """Keeps the first `run_bits` of `order` in registers, and gives the next bits to the threads."""
+        bits = [*order, *(bit for bit in bits_of(size - 1) if bit not in order)]
+        width = thread_count.bit_length() - 1
+        first = min(run_bits, max(len(bits) - width, 0))
+        return Layout(size - 1, tuple([*bits[first:], *[0] * width][:width]))
+
+    @property
+    def registers(self) -> Bits:
+        return bits_of(self.extent & ~union(self.threads))
+
+    @property
+    def lanes(self) -> Bits:
+        return self.threads[:LANE_BITS]
+
+    @property
+    def warps(self) -> Bits:
+        return self.threads[LANE_BITS:]
+
+    @property
+    def replicas(self) -> int:
+        """The bits of a thread's number that select nothing."""
+        return union(1 << position for position, bit in enumerate(self.threads) if not bit)
+
+    @property
+    def first_element(self) -> Index:
+        """The lowest flat index that the running thread holds."""
+        return Index.of(THREAD, self.threads)
+
+    def map(self, bit_map: BitMap, size: int) -> Layout:
+        """For a tile of `size` elements whose bits correspond to these. Its other bits select registers."""
+        return Layout(size - 1, tuple(image(bit_map, bit) for bit in self.threads))
+
+    def without(self, bits: Sequence[int]) -> Layout:
+        """The slice in which these bits are zero, still numbered as part of the whole."""
+        return Layout(self.extent & ~union(bits), tuple(0 if bit in bits else bit for bit in self.threads))
+
+    def gathering(self, bits: Sequence[int]) -> Layout:
+        """The same, except that these bits select registers."""
+        return Layout(self.extent | union(bits), self.without(bits).threads)

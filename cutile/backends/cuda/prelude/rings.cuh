@@ -1,0 +1,82 @@
+// The rings of shared-memory stages between the producer and the consumers, and the copies that fill them.
+
+struct alignas(128) TensorMap { u64 opaque[16]; };
+
+DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+// Orders this thread's ordinary accesses to shared memory against those of TMA and wgmma.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+DEVICE void mbarrier_init(u32 barrier, u32 count) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
+}
+
+DEVICE void mbarrier_arrive(u32 barrier) {
+  asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier) : "memory");
+}
+
+DEVICE void mbarrier_arrive_in_block(u32 barrier, u32 rank) {
+  asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }"
+               ::"r"(barrier), "r"(rank) : "memory");
+}
+
+DEVICE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+DEVICE void mbarrier_arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
+  for (u32 done = 0; !done;) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
+#else
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
+    if (!done) asm volatile("nanosleep.u32 20;");
+#endif
+  }
+}
+
+// One role's position in a ring. The barriers are STAGES "full" ones, then STAGES "empty" ones.
+template <int STAGES, int STAGE_BYTES> struct StageRing {
+  u32 buffers, barriers, stage = 0, parity = 0;
+  __device__ __forceinline__ void init(u32 fillers, u32 readers) const {
+    UNROLL for (int s = 0; s < STAGES; s++) {
+      mbarrier_init(barriers + 8 * s, fillers);
+      mbarrier_init(barriers + 8 * (STAGES + s), readers);
+    }
+  }
+  __device__ __forceinline__ u32 buffer() const { return buffers + stage * STAGE_BYTES; }
+  __device__ __forceinline__ u32 full() const { return barriers + 8 * stage; }
+  __device__ __forceinline__ void wait_empty() const { mbarrier_wait(full() + 8 * STAGES, parity ^ 1); }
+  __device__ __forceinline__ void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+  __device__ __forceinline__ u32 acquire() {
+    mbarrier_wait(full(), parity);
+    const u32 address = buffer();
+    advance();
+    return address;
+  }
+  // The "empty" barrier of the stage that was acquired last, or `age` times before that.
+  __device__ __forceinline__ u32 empty(u32 age) const {
+    return barriers + 8 * (stage - 1 - age + (stage > age ? STAGES : 2 * STAGES));
+  }
+};
+
+DEVICE void tma_commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Until all but the newest PENDING groups of stores have read their shared memory.
+template <int PENDING> DEVICE void tma_wait_for_reads() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}
+
+DEVICE void tma_wait_for_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }

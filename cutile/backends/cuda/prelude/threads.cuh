@@ -1,0 +1,41 @@
+// Counting, bounds and barriers.
+
+// A counter's next value, which must not wrap past its limit.
+template <class T> DEVICE T next_count(T counter, T step, T stop) {
+  return u64(stop) - u64(counter) > u64(step) ? counter + step : stop;
+}
+
+// How many elements of an axis lie at or after `start`, saturated. A negative start has none.
+DEVICE i32 room_from(i64 start, i64 extent) {
+  return u64(start) >= u64(extent) ? 0 : extent - start > 0x7fffffff ? 0x7fffffff : i32(extent - start);
+}
+
+// The shuffle tells ptxas that all lanes agree, so that what follows from it can stay in uniform registers.
+DEVICE i32 uniform_warp() { return __shfl_sync(~0u, i32(threadIdx.x / 32), 0); }
+
+template <int BARRIER, int THREADS> DEVICE void sync_threads() {
+  asm volatile("bar.sync %0, %1;" ::"n"(BARRIER), "n"(THREADS) : "memory");
+}
+
+DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+DEVICE void wait_for_previous_grid() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+DEVICE void launch_next_grid() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
+
+template <int COUNT> DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+template <int COUNT> DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+extern __shared__ __align__(1024) u8 shared_memory[];
+
+DEVICE u32 shared_start() { return u32(__cvta_generic_to_shared(shared_memory)); }
+
+// Keeps the lines of one printed tile together.
+__device__ u32 print_lock;
+
+DEVICE void set_print_lock(u32 from, u32 to) {
+  for (u32 found = to; found != from;)
+    asm volatile("atom.acq_rel.gpu.global.cas.b32 %0, [%1], %2, %3;"
+                 : "=r"(found) : "l"(u64(__cvta_generic_to_global(&print_lock))), "r"(from), "r"(to) : "memory");
+}

@@ -1,0 +1,35 @@
+// Elements travel between registers and memory in words, the first element in the lowest bits.
+
+template <class T> DEVICE T to_bits(T x) { return x; }
+DEVICE u8 to_bits(bool x) { return x; }
+DEVICE u8 to_bits(i8 x) { return x; }
+DEVICE u16 to_bits(i16 x) { return x; }
+DEVICE u32 to_bits(float x) { return bit_cast<u32>(x); }
+DEVICE u64 to_bits(double x) { return bit_cast<u64>(x); }
+
+template <class T, class Word> DEVICE void set_bits(T& x, Word word) { x = T(word); }
+template <class Word> DEVICE void set_bits(bool& x, Word word) { x = u8(word) != 0; }
+template <class Word> DEVICE void set_bits(float& x, Word word) { x = bit_cast<float>(u32(word)); }
+template <class Word> DEVICE void set_bits(double& x, Word word) { x = bit_cast<double>(u64(word)); }
+
+template <int COUNT, class Word, class T> DEVICE void pack_words(Word* words, const T* run) {
+  constexpr int PER_WORD = sizeof(Word) / sizeof(T);
+  UNROLL for (int i = 0; i < COUNT; i++) {
+    const Word bits = Word(to_bits(run[i])) << i % PER_WORD * 8 * sizeof(T);
+    words[i / PER_WORD] = i % PER_WORD ? words[i / PER_WORD] | bits : bits;
+  }
+}
+
+template <int COUNT, class Word, class T> DEVICE void unpack_words(T* run, const Word* words) {
+  constexpr int PER_WORD = sizeof(Word) / sizeof(T);
+  UNROLL for (int i = 0; i < COUNT; i++) set_bits(run[i], words[i / PER_WORD] >> i % PER_WORD * 8 * sizeof(T));
+}
+
+// The value that the lane whose number differs by `mask` has.
+template <class T> DEVICE T lane_xor(T x, int mask) {
+  const u64 bits = to_bits(x);
+  u64 other = __shfl_xor_sync(~0u, u32(bits), mask);
+  if (sizeof(T) == 8) other |= u64(__shfl_xor_sync(~0u, u32(bits >> 32), mask)) << 32;
+  set_bits(x, other);
+  return x;
+}

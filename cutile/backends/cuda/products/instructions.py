@@ -1,0 +1,166 @@
+"""Chooses the instruction for a product, and with it the layout of the accumulator.
+
+The fragments are those of the PTX ISA's "Warp Level Matrix Multiply-Accumulate Instructions". With p elements
+in a 32-bit word, the five lane bits select (k / p % 4, m % 8) of A, (k / p % 4, n % 8) of B, and
+(n / 2 % 4, m % 8) of the accumulator. `wgmma` stacks four such warps along M.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from cutile.backends.cuda.layouts.bits import Bits, axis_bits, bits_of, matching_bits
+from cutile.backends.cuda.layouts.registers import LANE_BITS, Layout
+from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
+from cutile.base import dtypes
+from cutile.base.dtypes import DType
+from cutile.ir import TileType, ops
+
+MAX_ACCUMULATOR_REGISTERS = 128
+FP8 = (dtypes.float8_e4m3fn, dtypes.float8_e5m2)
+PTX_TYPES = {
+    dtypes.float16: "f16",
+    dtypes.bfloat16: "bf16",
+    dtypes.tfloat32: "tf32",
+    dtypes.float8_e4m3fn: "e4m3",
+    dtypes.float8_e5m2: "e5m2",
+    dtypes.int8: "s8",
+    dtypes.uint8: "u8",
+    dtypes.int32: "s32",
+    dtypes.float32: "f32",
+    dtypes.float64: "f64",
+}
+
+
+class Unit(enum.Enum):
+    WGMMA = "wgmma"
+    MMA_SYNC = "mma.sync"
+    FMA = "fused multiply-add"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The flat bits of an operand or of the accumulator."""
+
+    batch: Bits
+    rows: Bits
+    columns: Bits
+
+    @staticmethod
+    def of(tile: TileType) -> Matrix:
+        batch = axis_bits(tile.shape, 0) if len(tile.shape) == 3 else ()
+        return Matrix(batch, axis_bits(tile.shape, -2), axis_bits(tile.shape, -1))
+
+
+@dataclass(frozen=True)
+class ProductForm:
+    unit: Unit
+    a: TileType
+    b: TileType
+    acc: TileType
+    acc_layout: Layout
+    m_bits: int = 0  # one instruction covers 2 ** m_bits rows in each warp
+    k_bits: int = 0
+
+    @property
+    def word_bits(self) -> int:
+        """How many low bits of K count within one register."""
+        return max(4 // self.a.dtype.size_bytes, 1).bit_length() - 1
+
+    @property
+    def acc_to_a(self) -> dict[int, int]:
+        return self._shared_bits(self.a, Matrix.of(self.acc).columns)
+
+    @property
+    def acc_to_b(self) -> dict[int, int]:
+        return self._shared_bits(self.b, Matrix.of(self.acc).rows)
+
+    def _shared_bits(self, operand: TileType, unrelated: Bits) -> dict[int, int]:
+        return {c: bit for c, bit in matching_bits(self.acc.shape, operand.shape).items() if c not in unrelated}
+
+    @property
+    def a_fragments(self) -> Layout:
+        a = Matrix.of(self.a)
+        return self._fragments(self.acc_layout.map(self.acc_to_a, self.a.size), a.columns, a.rows)
+
+    @property
+    def b_fragments(self) -> Layout:
+        b = Matrix.of(self.b)
+        return self._fragments(self.acc_layout.map(self.acc_to_b, self.b.size), b.rows, b.columns)
+
+    def _fragments(self, projected: Layout, k: Bits, outer: Bits) -> Layout:
+        if self.unit is Unit.FMA:
+            return projected
+        return Layout(projected.extent, (*k[self.word_bits :][:2], *outer[:3], *projected.warps))
+
+    @property
+    def a_words(self) -> Layout:
+        """The layout of A's fragments once they are packed into words."""
+        to_words = {bit: bit >> self.word_bits for bit in bits_of(self.a.size - 1)}
+        return self.a_fragments.map(to_words, self.a.size >> self.word_bits)
+
+
+def choose_form(op: ops.Mma, threads: int, target: Target, *, wgmma: bool, chained: bool) -> tuple[ProductForm, str]:
+    """The fastest form, and why faster ones declined. `chained` products keep each row within one warp."""
+    types = op.a.type, op.b.type, op.acc.type
+    acc, depth = Matrix.of(op.acc.type), len(Matrix.of(op.a.type).columns)
+    shape = _mma_sync_shape(op.a.dtype, target)
+    if shape is None:
+        return ProductForm(Unit.FMA, *types, _fma_layout(op.acc.type, threads)), f"no tensor cores for {op.a.dtype}"
+    m_bits, k_bits = shape
+    if len(acc.rows) < m_bits or len(acc.columns) < 3 or depth < k_bits:
+        reason = f"tensor cores need at least {1 << m_bits} x 8 x {1 << k_bits}"
+        return ProductForm(Unit.FMA, *types, _fma_layout(op.acc.type, threads)), reason
+
+    lanes = (*acc.columns[1:3], *acc.rows[:3])
+    warp_bits = threads.bit_length() - 1 - LANE_BITS
+    reason = _why_not_wgmma(op, threads) if wgmma else "wgmma is not in use"
+    if not reason:
+        # A warpgroup that splits N must start at a whole panel of an N-major operand.
+        warps = (*acc.rows[4:6], *acc.batch, *acc.rows[6:][::-1], *acc.columns[6:][::-1])[:warp_bits]
+        layout = Layout(op.acc.type.size - 1, lanes + warps)
+        if len(warps) == warp_bits and 1 << len(layout.registers) <= MAX_ACCUMULATOR_REGISTERS:
+            return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits), ""
+        reason = f"the accumulator is too {'small' if len(warps) < warp_bits else 'large'} for {threads} threads"
+    rows, columns = acc.rows[m_bits:], acc.columns[3:]
+    spread = (*rows[::-1], *columns[::-1]) if chained else _squarest_split(rows, columns[1:]) + columns[:1]
+    layout = Layout(op.acc.type.size - 1, (*lanes, *(*acc.batch, *spread, *[0] * warp_bits)[:warp_bits]))
+    return ProductForm(Unit.MMA_SYNC, *types, layout, m_bits, k_bits), reason
+
+
+def may_use_wgmma(op: ops.Mma) -> bool:
+    return op.a.dtype.size_bytes < 8 and op.a.dtype is not dtypes.float32 and op.acc.shape[-2] >= 64
+
+
+def _why_not_wgmma(op: ops.Mma, threads: int) -> str:
+    if not may_use_wgmma(op):
+        return "wgmma needs at least 64 rows, and no float64"
+    if threads < WARPGROUP_THREADS:
+        return "wgmma needs 128 threads"
+    if op.a.dtype in FP8 and not op.fast_accumulate:
+        return "wgmma adds fp8 products imprecisely, and there are no registers for a second accumulator"
+    return ""
+
+
+def _mma_sync_shape(dtype: DType, target: Target) -> tuple[int, int] | None:
+    """The bits of M and of K that the largest `mma.sync` covers."""
+    if target.capability < (8, 0):
+        return {dtypes.float16: (4, 3), dtypes.int8: (3, 4), dtypes.uint8: (3, 4)}.get(dtype)
+    if dtype is dtypes.float32 or (dtype in FP8 and target.capability < (8, 9)):
+        return None
+    return (3, 2) if dtype is dtypes.float64 else (4, (32 // dtype.size_bytes).bit_length() - 1)
+
+
+def _squarest_split(rows: Bits, columns: Bits) -> Bits:
+    """The bits in the order that keeps what is left most nearly square, which minimises the operands' traffic."""
+    ranked = [(rank, is_row, bit) for is_row, bits in enumerate((columns, rows)) for rank, bit in enumerate(bits)]
+    return tuple(bit for _, _, bit in sorted(ranked, reverse=True))
+
+
+def _fma_layout(tile: TileType, threads: int) -> Layout:
+    """Each thread keeps runs of four columns, and a warp covers 4 x 8 such runs."""
+    acc = Matrix.of(tile)
+    run = acc.columns[:2]
+    order = (*run, *acc.columns[2:5], *acc.rows[:2], *acc.batch, *_squarest_split(acc.rows[2:], acc.columns[3:]))
+    return Layout.dealt(tile.size, threads, tuple(dict.fromkeys(order)), len(run))

@@ -1,0 +1,183 @@
+"""Decides when the consumers wait for each `wgmma`, and when they hand back its operands.
+
+By default a product is awaited at once. Two kinds of loop keep the tensor cores busy across iterations:
+
+- One that only accumulates waits for the previous iteration's products while this one's run.
+- One with two chained products, as in attention, is rotated. The second product is put off until the next
+  iteration's first has been issued, so that it runs beside the arithmetic between the two.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from cutile.backends.cuda.cuda_ops import Acquire, Await, Discard, Product, Release, Stage, defined
+from cutile.backends.cuda.options import Decision
+from cutile.backends.cuda.plan import Plan, accumulator_registers
+from cutile.backends.cuda.products.instructions import Unit
+from cutile.ir import Block, Builder, Fn, Op, Value, ops
+from cutile.ir.rewriting import Substitution, all_blocks, clone_op, rewrite, use_counts
+
+_MAX_ROTATED_REGISTERS = 176  # for both accumulators and the operand between them
+
+
+def schedule_products(body: Block, plan: Plan) -> None:
+    scheduled: set[Op] = set()
+
+    def overlap(builder: Builder, op: Op) -> tuple[Value, ...] | None:
+        if not isinstance(op, ops.For):
+            return None
+        products = [inner for inner in op.body.walk() if isinstance(inner, Product)]
+        if not products or any(p.form.unit is not Unit.WGMMA or p not in op.body.ops for p in products):
+            return None
+        if any(isinstance(inner, Acquire) and inner.ring.stages < 2 for inner in op.body.ops):
+            return None
+        uses = use_counts(op.body)
+        if _only_accumulates(op, products, uses):
+            plan.decisions.append(Decision(op.location, "loop", "products overlap the next iteration"))
+            return _overlap_iterations(builder, op, products, scheduled)
+        if plan.overrides.rotate is not False and (late := _work_after_second_product(op, products, uses)) is not None:
+            plan.decisions.append(Decision(op.location, "loop", "rotated"))
+            return _rotate(builder, op, products, late, scheduled)
+        return None
+
+    def await_at_once(builder: Builder, op: Op) -> tuple[Value, ...] | None:
+        if not isinstance(op, Product) or op.form.unit is not Unit.WGMMA or op in scheduled:
+            return None
+        issued = clone_op(op, {})
+        builder.block.ops.append(issued)
+        return _wait(builder, [issued], 0)
+
+    rewrite(body, overlap)
+    rewrite(body, await_at_once)
+    for block in all_blocks(body):
+        _release_after_last_use(block, scheduled)
+
+
+def _wait(builder: Builder, products: list[Product], pending: int) -> tuple[Value, ...]:
+    buffers = tuple(operand for product in products for operand in (product.a, product.b) if not operand.shape)
+    results = tuple(product.result for product in products)
+    return builder.add(Await(results, buffers, pending), *(result.type for result in results))
+
+
+def _release_after_last_use(block: Block, scheduled: set[Op]) -> None:
+    held = {op.result: op for op in block.ops if isinstance(op, Acquire | Stage) and op not in scheduled}
+    reversed_ops: list[Op] = []
+    for op in reversed(block.ops):
+        if held:
+            used = [value for inner in Block(ops=[op]).walk() for value in inner.operands()]
+            for owner in filter(None, (held.pop(value, None) for value in (*used, *op.results))):
+                end = Release(owner.ring, owner.peer_rank) if isinstance(owner, Acquire) else Discard(owner.result)
+                reversed_ops.append(defined(end, op.location))
+        reversed_ops.append(op)
+    block.ops = reversed_ops[::-1]
+
+
+def _only_accumulates(loop: ops.For, products: list[Product], uses: Counter[Value]) -> bool:
+    slots = list(zip(loop.carried, loop.next_values, strict=True))
+    return not any(isinstance(op, Stage) for op in loop.body.ops) and all(
+        (p.acc, p.result) in slots and uses[p.acc] == uses[p.result] == 1 and p.a_layout for p in products
+    )
+
+
+def _overlap_iterations(builder: Builder, loop: ops.For, products: list[Product], done: set[Op]) -> tuple[Value, ...]:
+    acquires = [op for op in loop.body.ops if isinstance(op, Acquire)]
+    done.update(products, acquires)
+
+    def release_if(condition: Value, age: int) -> None:
+        releases: list[Op] = [defined(Release(op.ring, op.peer_rank, age), loop.location) for op in acquires]
+        builder.add(ops.If(condition, Block(ops=releases), Block()))
+
+    with builder.inside(loop.body):
+        builder.add(Await((), (), len(products)))
+        release_if(builder.apply(Fn.NE, loop.counter, loop.start), 1)
+    types = [result.type for result in loop.results]
+    results = list(builder.add(ops.For(loop.start, loop.stop, loop.step, loop.initial, loop.body), *types))
+    slots = [loop.carried.index(product.acc) for product in products]
+    outer = tuple(x for p in products for x in (p.a, p.b) if x.producer not in acquires)
+    awaited = builder.add(Await(tuple(results[slot] for slot in slots), outer), *(types[slot] for slot in slots))
+    for slot, value in zip(slots, awaited, strict=True):
+        results[slot] = value
+    release_if(builder.apply(Fn.LT, loop.start, loop.stop), 0)
+    return tuple(results)
+
+
+def _work_after_second_product(loop: ops.For, products: list[Product], uses: Counter[Value]) -> list[Op] | None:
+    """The ops that must wait for the previous iteration's second product, or None if the loop cannot be rotated."""
+    if len(products) != 2:
+        return None
+    first, second = products
+    registers = accumulator_registers(first.form) + accumulator_registers(second.form)
+    if second.a_layout or registers + (1 << len(second.form.a_words.registers)) > _MAX_ROTATED_REGISTERS:
+        return None
+    if second.result not in loop.next_values or uses[second.result] != 1:
+        return None
+    if second.b.producer in loop.body.ops and not (isinstance(second.b.producer, Acquire) and uses[second.b] == 1):
+        return None
+    total = loop.carried[loop.next_values.index(second.result)]
+    waiting, late = {total}, []
+    for op in loop.body.ops:
+        inputs = {value for inner in Block(ops=[op]).walk() for value in inner.operands()}
+        inputs.update(value for block in all_blocks(Block(ops=[op])) for value in block.yields)
+        if op is not second and not waiting.isdisjoint(inputs):
+            if not isinstance(op, ops.Elementwise):
+                return None
+            waiting.update(op.results)
+            late.append(op)
+    if second.acc not in waiting or not waiting.isdisjoint(loop.next_values):
+        return None
+    # The operand's registers are in use too, so its cast and packing come last.
+    packing = second.a.producer
+    assert isinstance(packing, ops.Bitcast)
+    cast = packing.source.producer
+    is_own_cast = isinstance(cast, ops.Cast) and cast in loop.body.ops and uses[cast.result] == 1
+    return [op for op in loop.body.ops if op in late or op is packing or (is_own_cast and op is cast)]
+
+
+def _rotate(builder: Builder, loop: ops.For, products: list[Product], late: list[Op], done: set[Op]) -> tuple[Value, ...]:
+    """The new loop carries the second product's accumulator and first operand, in place of its result."""
+    first, second = products
+    slot = loop.next_values.index(second.result)
+    deferred = [op for op in loop.body.ops if op is second or op is second.b.producer]
+    early = [op for op in loop.body.ops if op not in late and op not in deferred]
+    next_values = (*loop.next_values[:slot], second.acc, *loop.next_values[slot + 1 :], second.a)
+
+    def copy(originals: list[Op], names: Substitution) -> None:
+        builder.block.ops += (clone_op(op, names) for op in originals)
+
+    def issue_second(state: tuple[Value, ...]) -> Product:
+        copy(deferred, {second.acc: state[slot], second.a: state[-1]})
+        return last_product()
+
+    def last_product() -> Product:
+        product = builder.block.ops[-1]
+        assert isinstance(product, Product)
+        done.add(product)
+        return product
+
+    def iteration(counter: Value, state: tuple[Value, ...], *, is_first: bool) -> tuple[Value, ...]:
+        names = dict(zip(loop.body.arguments, (counter, *state), strict=False))
+        split = early.index(first) + 1
+        copy(early[:split], names)
+        leading = last_product()
+        trailing = [] if is_first else [issue_second(state)]
+        (names[first.result],) = _wait(builder, [leading], len(trailing))
+        copy(early[split:], names)
+        if trailing:
+            (names[loop.carried[slot]],) = _wait(builder, trailing, 0)
+        copy(late, names)
+        return tuple(names.get(value, value) for value in next_values)
+
+    with builder.inside(Block()) as entered:
+        state = iteration(loop.start, loop.initial, is_first=True)
+        rest = Block(tuple(Value(value.type, value.name) for value in (*loop.body.arguments, second.a)))
+        with builder.inside(rest):
+            rest.yields = iteration(rest.arguments[0], rest.arguments[1:], is_first=False)
+        # Where the first step would pass the end, it might also overflow.
+        room = builder.apply(Fn.MIN, loop.start, builder.apply(Fn.SUB, loop.stop, loop.step))
+        second_count = builder.apply(Fn.ADD, room, loop.step)
+        state = builder.add(ops.For(second_count, loop.stop, loop.step, state, rest), *(value.type for value in state))
+        (total,) = _wait(builder, [issue_second(state)], 0)
+        entered.yields = (*state[:slot], total, *state[slot + 1 : -1])
+    runs = builder.apply(Fn.LT, loop.start, loop.stop)
+    return builder.add(ops.If(runs, entered, Block(yields=loop.initial)), *(result.type for result in loop.results))

@@ -1,0 +1,42 @@
+"""What each GPU offers (CUDA C++ Programming Guide, "Technical Specifications per Compute Capability")."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cutile.base.errors import UnsupportedFeatureError
+
+REGISTERS_PER_SM = 65536
+MAX_BLOCK_THREADS = 1024
+WARPGROUP_THREADS = 128
+
+_SHARED_KIB = {(7, 5): 64, (8, 0): 163, (8, 7): 163, (9, 0): 227, (10, 0): 227, (10, 3): 227, (11, 0): 227}
+_SHARED_KIB_ELSEWHERE = 99
+
+
+@dataclass(frozen=True)
+class Target:
+    capability: tuple[int, int]
+
+    def __post_init__(self) -> None:
+        if self.capability < (7, 5):
+            raise UnsupportedFeatureError(f"{self.name} is too old: kernels need compute capability 7.5 or later")
+
+    @property
+    def name(self) -> str:
+        return "sm_{}{}".format(*self.capability)
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most that one block can have."""
+        return 1024 * _SHARED_KIB.get(self.capability, _SHARED_KIB_ELSEWHERE)
+
+    @property
+    def has_async_copy(self) -> bool:
+        """`cp.async` and `mbarrier`."""
+        return self.capability >= (8, 0)
+
+    @property
+    def is_hopper(self) -> bool:
+        """Only Hopper has `wgmma`, and only there are TMA, `stmatrix` and `setmaxnreg` put to use."""
+        return self.capability == (9, 0)

@@ -1,6 +1,7 @@
 """Times a row softmax on the CPU back end against NumPy, and fails if it takes over 15 times as long."""
 
 import sys
+import time
 import timeit
 import tracemalloc
 
@@ -25,6 +26,12 @@ def numpy_softmax(x):
     return e / e.sum(axis=1, keepdims=True)
 
 
+def best_seconds(*functions):
+    """Processor time, taken in turns, so that other work on the machine weighs on all alike."""
+    rounds = [[timeit.timeit(function, timer=time.process_time, number=1) for function in functions] for _ in range(9)]
+    return np.min(rounds, axis=0)
+
+
 def peak_kib(function):
     tracemalloc.start()
     function()
@@ -42,11 +49,11 @@ def main():
 
     launch()
     np.testing.assert_allclose(out, numpy_softmax(x), rtol=1e-5)
-    ours, numpys = (min(timeit.repeat(call, number=1, repeat=7)) for call in (launch, lambda: numpy_softmax(x)))
+    ours, numpys = best_seconds(launch, lambda: numpy_softmax(x))
     print(f"softmax of {ROWS} x {COLUMNS} float32: {ours * 1e3:.0f} ms, NumPy {numpys * 1e3:.1f} ms")
     print(f"{ours / numpys:.1f} times NumPy's time")
-    print(f"peak memory: {peak_kib(lambda: launch(16)):.0f} KiB for 16 blocks, {peak_kib(launch):.0f} KiB for {ROWS}")
-    return ours > LIMIT * numpys
+    print(f"peak memory: {peak_kib(lambda: launch(256)):.0f} KiB for 256 blocks, {peak_kib(launch):.0f} KiB for {ROWS}")
+    return int(ours > LIMIT * numpys)
 
 
 if __name__ == "__main__":

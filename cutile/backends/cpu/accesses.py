@@ -24,32 +24,43 @@ _PADDING = {
 }
 
 
-def read(op: ops.Load | ops.Gather) -> Step:
+def load(op: ops.Load) -> Step:
     result, dtype = op.result, op.array.dtype
-    padding = storage_of(dtype).type(0)
-    if isinstance(op, ops.Load) and op.padding in _PADDING:
-        padding = scalar(_PADDING[op.padding], dtype)
-    given_padding = op.padding if isinstance(op, ops.Gather) else None
-    whole_tile = _whole_tile_viewer(op)
+    padding = scalar(_PADDING[op.padding], dtype) if op.padding in _PADDING else storage_of(dtype).type(0)
+    if dtype.bitwidth < 8:
+        return lambda frame: _read_elements(op, frame, padding)
+    overlap = _overlap_finder(op)
 
     def step(frame: Frame) -> None:
-        if (memory := whole_tile(frame)) is not None:
+        memory, part = overlap(frame)
+        if memory.shape == result.shape:
             frame[result] = memory.copy()
-            return
-        active, elements = footprint(op, frame)
-        frame[result] = tile = filled(result.shape, frame[given_padding] if given_padding else padding)
-        tile[active] = elements.read()
+        else:
+            frame[result] = tile = filled(result.shape, padding)
+            tile[part] = memory
 
     return step
 
 
-def write(op: ops.Store | ops.Scatter) -> Step:
-    whole_tile = _whole_tile_viewer(op)
+def store(op: ops.Store) -> Step:
+    if op.array.dtype.bitwidth < 8:
+        return scatter(op)
+    overlap = _overlap_finder(op)
 
     def step(frame: Frame) -> None:
-        if (memory := whole_tile(frame)) is not None:
-            memory[...] = frame[op.value]
-            return
+        memory, part = overlap(frame)
+        memory[...] = frame[op.value][part]
+
+    return step
+
+
+def gather(op: ops.Gather) -> Step:
+    zero = storage_of(op.array.dtype).type(0)
+    return lambda frame: _read_elements(op, frame, frame[op.padding] if op.padding else zero)
+
+
+def scatter(op: ops.Scatter | ops.Store) -> Step:
+    def step(frame: Frame) -> None:
         active, elements = footprint(op, frame)
         elements.write(frame[op.value][active])
 
@@ -101,24 +112,31 @@ def offset_pointer(op: ops.OffsetPointer) -> Step:
     return step
 
 
-def _whole_tile_viewer(op: ops.Access) -> Callable[[Frame], Tile | None]:
-    """The short cut for a tile that lies wholly inside its array: a strided view of the memory."""
-    if not isinstance(op, ops.TileAccess) or op.array.dtype.bitwidth < 8:
-        return lambda frame: None
-    pointer, storage, shape = op.array.pointer, storage_of(op.array.dtype), tile_shape(op)
-    axes = list(zip(op.index, op.steps, shape, op.array.shape, op.array.strides, strict=True))
+def _read_elements(op: ops.Access, frame: Frame, padding: Tile) -> None:
+    active, elements = footprint(op, frame)
+    frame[op.result] = tile = filled(op.result.shape, padding)
+    tile[active] = elements.read()
 
-    def viewer(frame: Frame) -> Tile | None:
-        address, strides_bytes = int(frame[pointer]), []
+
+def _overlap_finder(op: ops.TileAccess) -> Callable[[Frame], tuple[Tile, tuple[slice, ...]]]:
+    """Finds what a tile and its array share: a view of that memory, and that part of the tile."""
+    storage = storage_of(op.array.dtype)
+    axes = list(zip(op.index, op.steps, tile_shape(op), op.array.shape, op.array.strides, strict=True))
+
+    def find(frame: Frame) -> tuple[Tile, tuple[slice, ...]]:
+        address, shape, strides_bytes, part = int(frame[op.array.pointer]), [], [], []
         for index, step, size, extent, stride in axes:
-            start, stride_bytes = int(frame[index]) * step, int(frame[stride]) * storage.itemsize
-            if not 0 <= start <= int(frame[extent]) - size:
-                return None
+            corner, stride_bytes = int(frame[index]) * step, int(frame[stride]) * storage.itemsize
+            start, stop = max(corner, 0), min(corner + size, int(frame[extent]))
+            if start >= stop:
+                return np.empty([0] * len(axes), storage), (slice(0),) * len(axes)
             address += start * stride_bytes
+            shape.append(stop - start)
             strides_bytes.append(stride_bytes)
-        return view(address, storage, shape, strides_bytes)
+            part.append(slice(start - corner, stop - corner))
+        return view(address, storage, shape, strides_bytes), tuple(part)
 
-    return viewer
+    return find
 
 
 def _turns(offsets: Tile) -> list[Tile]:

@@ -34,9 +34,10 @@ def reduce(op: ops.Reduce, body: Step) -> Step:
 
     def step(frame: Frame) -> None:
         if ufunc:
-            tile = frame[source]
-            frame[result] = tile = ufunc.reduce(tile, op.axis, tile.dtype, keepdims=True, initial=None)
-            if not has_own_rules or np.count_nonzero(abs(tile) > 0) == tile.size:
+            # Only along a contiguous axis does NumPy add in pairs, and in an order that the other axes cannot change.
+            rows = np.ascontiguousarray(frame[source].swapaxes(op.axis, -1))
+            frame[result] = tile = ufunc.reduce(rows, -1, rows.dtype, keepdims=True, initial=None).swapaxes(op.axis, -1)
+            if not has_own_rules or all(abs(x) > 0 for x in tile.ravel().tolist()):
                 return
         tiles = frame.read(op.inputs)
         while tiles[0].shape[op.axis] > 1:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
+from cutile.backends.cpu import lockstep
 from cutile.backends.cpu.checking import lower_with_checks
-from cutile.backends.cpu.frame import Launch
+from cutile.backends.cpu.frame import Launch, Step
 from cutile.backends.cpu.interpreter import LOWERINGS, lower_block
-from cutile.backends.cpu.scheduler import run_grid
+from cutile.backends.cpu.scheduler import run_blocks
 from cutile.backends.cpu.tiles import scalar
 from cutile.base.execution import is_checked
 from cutile.ir import Kernel
@@ -25,8 +27,22 @@ class Program:
         values = (parameter.value for parameter in self._kernel.parameters)
         tiles = {value: scalar(argument, value.dtype) for value, argument in zip(values, arguments, strict=True)}
         launch = Launch((*grid, 1, 1, 1)[:3], tiles)
+        columns = range(launch.grid[0])
         with np.errstate(all="ignore"):
-            run_grid(lower_with_checks(self._kernel, launch) if is_checked() else self._body, launch)
+            if is_checked():
+                run_blocks(lower_with_checks(self._kernel, launch), launch, columns)
+            elif len(columns) >= lockstep.MAX_BLOCKS and self._lockstep:
+                blocks, body = self._lockstep
+                groups = len(columns) // blocks
+                run_blocks(body, launch, range(groups))
+                run_blocks(self._body, launch, columns[groups * blocks :])
+            else:
+                run_blocks(self._body, launch, columns)
+
+    @functools.cached_property
+    def _lockstep(self) -> tuple[int, Step] | None:
+        merged = lockstep.in_lockstep(self._kernel.body)
+        return (merged.blocks, lower_block(merged.body, LOWERINGS)) if merged else None
 
 
 def compile_kernel(kernel: Kernel) -> Program:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 
 from cutile.backends.cpu.frame import Frame, Launch, Pause, Step, Waiting
 from cutile.base.execution import KernelFault
@@ -29,8 +28,10 @@ class _Task:
         return pause is not None
 
 
-def run_grid(body: Step, launch: Launch) -> None:
-    unstarted = (_Task(body, Frame(launch, block)) for block in _block_indices(launch.grid))
+def run_blocks(body: Step, launch: Launch, columns: range) -> None:
+    """Runs the blocks whose index on the grid's first axis is in `columns`."""
+    blocks = ((x, y, z) for z in range(launch.grid[2]) for y in range(launch.grid[1]) for x in columns)
+    unstarted = (_Task(body, Frame(launch, block)) for block in blocks)
     waiting: list[_Task] = []
     while True:
         version = launch.memory_version
@@ -55,10 +56,6 @@ def run_grid(body: Step, launch: Launch) -> None:
             return
         if not started and frozen:
             raise _deadlock(waiting)
-
-
-def _block_indices(grid: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-    return ((x, y, z) for z in range(grid[2]) for y in range(grid[1]) for x in range(grid[0]))
 
 
 def _deadlock(waiting: list[_Task]) -> KernelFault:

@@ -82,20 +82,13 @@ def _binary(function: operators.Operator, frame: Frame, x: object, y: object, /)
     return operators.apply(frame, function, x, y)
 
 
-_UNARY: tuple[operators.Operator, ...] = (abs, operator.abs, operator.neg, operator.pos, operator.invert, operator.not_)
-_BINARY: tuple[operators.Operator, ...] = (
-    *(f for f in operators.FUNCTIONS.values() if f not in _UNARY),
-    divmod,
-    min,
-    max,
-)
-_STAND_INS |= {
-    **{function: functools.partial(_binary, function) for function in _BINARY},
-    **{function: functools.partial(_unary, function) for function in _UNARY},
-    operator.contains: operators.contains,
-    operator.getitem: members.get_item,
-    operator.setitem: members.set_item,
-}
+_UNARY = (abs, operator.abs, operator.neg, operator.pos, operator.invert, operator.not_)
+_function: Any
+for _function in (*operators.FUNCTIONS.values(), abs, operator.abs, divmod, min, max):
+    _STAND_INS[_function] = functools.partial(_unary if _function in _UNARY else _binary, _function)
+_STAND_INS[operator.contains] = operators.contains
+_STAND_INS[operator.getitem] = members.get_item
+_STAND_INS[operator.setitem] = members.set_item
 
 
 # Conversions

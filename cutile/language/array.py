@@ -139,4 +139,6 @@ def _known_non_negative(x: TileLike, dtype: DType) -> Tile:
     if (known := constant_of(x)) is not None:
         check_range(known, dtype)
         return strict_constant(known, dtype)
-    return Tile(builder().value(ops.Assume(to_value(x, dtype), minimum=0), dtype))
+    value = to_value(x, dtype)
+    is_fixed = ops.constant_of(value) is not None  # by the signature; a promise would only hide that
+    return Tile(value if is_fixed else builder().value(ops.Assume(value, minimum=0), dtype))

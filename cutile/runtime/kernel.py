@@ -121,14 +121,16 @@ class kernel(warm.Dispatcher):
 
     # The warm path calls the rest.
 
-    def _specialize(self, constraints: Sequence[ParameterConstraint], context: warm.Context | None) -> warm.Variant:
+    def _specialize(
+        self, constraints: Sequence[ParameterConstraint], context: warm.Context | None
+    ) -> tuple[CompiledKernel, warm.Function | None]:
         if context is None:
-            return warm.Variant(self._compiled_for(constraints, None), None)
+            return self._compiled_for(constraints, None), None
         from cutile.runtime import compiler, loading
 
         compiled = self._compiled_for(constraints, context.capability)
         assert isinstance(compiled, compiler.GpuKernel)
-        return warm.Variant(compiled, loading.load(compiled.cubin, compiled.recipe, context))
+        return compiled, loading.load(compiled.cubin, compiled.recipe, context)
 
     def _group_aliases(
         self, constraints: Sequence[ParameterConstraint], overlapping: Iterable[tuple[int, int]]

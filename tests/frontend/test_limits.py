@@ -1,6 +1,8 @@
 """Large and deep kernels compile in linear time, or are refused cleanly."""
 
+import cProfile
 import inspect
+import pstats
 import sys
 import time
 
@@ -8,6 +10,7 @@ import pytest
 
 import cutile as ct
 from cutile.base.constraints import ConstantConstraint
+from cutile.frontend import build_ir
 from tests.frontend.support import INT, assert_like_python, compile_call, ir_of, results_of
 
 
@@ -75,7 +78,7 @@ def test_an_exponential_inlining_is_refused_soon():
     assert time.process_time() - start < 10
 
 
-def test_time_is_linear_in_the_unrolled_size():
+def test_the_work_is_linear_in_the_unrolled_size():
     def kernel(n, count):
         for i in ct.static_iter(range(count)):
             n = n * 3 + i
@@ -84,9 +87,10 @@ def test_time_is_linear_in_the_unrolled_size():
             for j in range(n):
                 n += j
 
-    def seconds(count):
-        start = time.process_time()
-        ir_of(kernel, INT, ConstantConstraint(count))
-        return time.process_time() - start
+    def calls(count):
+        """Unlike time, this does not depend on what else the machine is doing."""
+        with cProfile.Profile() as profile:
+            build_ir(kernel, (INT, ConstantConstraint(count)))
+        return pstats.Stats(profile).total_calls
 
-    assert min(seconds(1000) for _ in range(2)) < 15 * min(seconds(100) for _ in range(2))
+    assert calls(300) < 11 * calls(30)

@@ -16,9 +16,8 @@ from cutile.backends.tileir.functions import expand_function
 from cutile.base import floats
 from cutile.base.dtypes import BY_NAME, DType, int32, int64, pointer_to, uint64, unsigned_of_width
 from cutile.base.enums import PaddingMode
-from cutile.base.errors import UnsupportedFeatureError
 from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, Shape, TileType, Value, ops
-from cutile.ir.rewriting import clone_block, rewrite
+from cutile.ir.rewriting import rewrite
 from cutile.ir.verifier import verify_if_asked
 
 _PADDING = {
@@ -29,9 +28,8 @@ _PADDING = {
 }
 
 
-def expand(kernel: Kernel, version: BytecodeVersion) -> Kernel:
-    """A copy in which views can describe every tile access, and every indexed access is to raw memory."""
-    kernel = dataclasses.replace(kernel, body=clone_block(kernel.body, {}))
+def expand(kernel: Kernel, version: BytecodeVersion) -> None:
+    """Afterwards views can describe every tile access, and every indexed access is to raw memory."""
     facts = Facts(kernel)
 
     def rule(b: Builder, op: Op) -> Any:
@@ -51,7 +49,6 @@ def expand(kernel: Kernel, version: BytecodeVersion) -> Kernel:
 
     rewrite(kernel.body, rule)
     verify_if_asked(kernel, "the expansion for Tile IR")
-    return kernel
 
 
 def _take(b: Builder, op: ops.Take) -> Value:
@@ -149,10 +146,6 @@ def _atomic(b: Builder, op: ops.Atomic) -> Value:
 def _float_extreme(b: Builder, op: ops.Atomic) -> Value:
     """A positive float compares with any other as a signed integer does, and a negative one in reverse as unsigned."""
     dtype = op.value.dtype
-    if dtype.bitwidth < 32:
-        raise UnsupportedFeatureError(
-            f'Tile IR has no atomic {op.fn.value} of {dtype}; use backend="cuda"', op.location
-        )
     signed = BY_NAME[f"int{dtype.bitwidth}"]
 
     def update(where: Value, fn: AtomicFn, bits: DType) -> Value:

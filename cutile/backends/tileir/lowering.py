@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +18,8 @@ from cutile.backends.tileir.tokens import Tokens
 from cutile.base.dtypes import integer_range, unsigned_of_width
 from cutile.base.errors import TileError
 from cutile.ir import Block, Fn, Kernel, Op, TileType, Value, ops
+from cutile.ir.rewriting import clone_block
+from cutile.passes.loop_splitting import split_loops
 
 HintsByTarget: TypeAlias = Mapping[str, Mapping[str, Any]]
 """The fields of `Hints` under "default", and under an architecture's name those that differ for it."""
@@ -27,7 +30,9 @@ _HINT_NAMES = {"num_ctas": "num_cta_in_cga", "occupancy": "occupancy", "num_work
 def add_entry(
     module: Module, kernel: Kernel, symbol: str, target: Target, hints: HintsByTarget, with_locations: bool
 ) -> None:
-    kernel = expand(kernel, target.version)
+    kernel = dataclasses.replace(kernel, body=clone_block(kernel.body, {}))
+    split_loops(kernel.body)
+    expand(kernel, target.version)
     debug = DebugInfo(module, symbol, kernel.location) if with_locations else None
     out = Lowering(module, target, Ordering(kernel), debug)
     try:

@@ -43,6 +43,7 @@ cdef list producer_streams(Arguments arguments, int ordinal):
     """The other streams on which the arguments are made, used and freed, or None if there are none."""
     cdef size_t i
     cdef void* current
+    cdef uint64_t handle
     cdef Route route
     cdef list streams = None
     for i in range(arguments.view_count):

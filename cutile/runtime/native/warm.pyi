@@ -4,7 +4,6 @@ from typing import Any, final
 from cutile.base.constraints import ArrayConstraint, ParameterConstraint
 from cutile.base.recipe import LaunchRecipe, TensorMapRecipe
 from cutile.language.annotations import Annotation
-from cutile.runtime.compiler import CompiledKernel
 
 @final
 class Context:
@@ -25,10 +24,6 @@ class Function:
     def __init__(
         self, handle: int, recipe: LaunchRecipe, resident_blocks: int, encoders: Iterable[TensorMapEncoder]
     ) -> None: ...
-
-@final
-class Variant:
-    def __init__(self, compiled: CompiledKernel, function: Function | None) -> None: ...
 
 class Dispatcher:
     _annotations: tuple[Annotation, ...]

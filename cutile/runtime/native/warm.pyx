@@ -8,7 +8,7 @@ All state here is guarded by the GIL.
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.float cimport PyFloat_AsDouble
-from cpython.long cimport PyLong_AsLongLong, PyLong_AsLongLongAndOverflow, PyLong_AsUnsignedLongLong
+from cpython.long cimport PyLong_AsLong, PyLong_AsLongLongAndOverflow, PyLong_AsUnsignedLong
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.number cimport PyNumber_Index
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
@@ -24,6 +24,7 @@ cdef extern from *:
     int count_trailing_zeros "__builtin_ctz"(unsigned bits) nogil
     int Py_EnterRecursiveCall(const char* where) except? -1
     void Py_LeaveRecursiveCall()
+    int PyList_SetSlice(list items, Py_ssize_t start, Py_ssize_t stop, void* replacement) except -1
 
 import dataclasses
 import importlib
@@ -42,11 +43,11 @@ from cutile.runtime.adapters import ArrayView
 
 
 cdef inline int64_t as_int64(value) except? -1:
-    return PyLong_AsLongLong(value)
+    return PyLong_AsLong(value)  # a long has 64 bits, and converts sooner than a long long
 
 
 cdef inline uint64_t as_uint64(value) except? 0:
-    return PyLong_AsUnsignedLongLong(value if type(value) is int else PyNumber_Index(value))
+    return PyLong_AsUnsignedLong(value if type(value) is int else PyNumber_Index(value))
 
 
 cdef inline uint64_t bits_of_double(value) except? 0:
@@ -57,9 +58,7 @@ cdef inline uint64_t bits_of_double(value) except? 0:
 
 
 cdef inline int empty_out(list items) except -1:
-    if items:
-        del items[:]
-    return 0
+    return PyList_SetSlice(items, 0, len(items), NULL) if items else 0
 
 
 include "words.pxi"
@@ -85,10 +84,11 @@ cdef class Variant:
 
     cdef object compiled
     cdef Function function
+    cdef bytes key
     cdef bytes forbidden  # for each array or list, the flags that its views may not have
 
-    def __init__(self, compiled, Function function):
-        self.compiled, self.function = compiled, function
+    def __init__(self, bytes key, compiled, Function function):
+        self.key, self.compiled, self.function = key, compiled, function
         self.forbidden = bytes(
             [(READ_ONLY if use.write else 0) | (BROADCAST if use.plain_store else 0) for use in compiled.array_uses]
         )
@@ -126,6 +126,7 @@ cdef class Dispatcher:
 
     cdef readonly tuple _annotations
     cdef dict _variants
+    cdef Variant _latest  # comparing with its key is quicker than hashing
     cdef dict _alias_groups
     cdef dict _numbers  # keys hold numbers in place of dataclasses, strings, enum members and dtypes
     cdef list _numbered
@@ -153,12 +154,16 @@ cdef class Dispatcher:
 
     cdef Variant _variant_for(self, Arguments arguments, Context context):
         push(&arguments.key, 0 if context is None else context.handle)
-        key = bytes_of(&arguments.key)
-        variant = self._variants.get(key)
-        if variant is None:
-            variant = self._variants[key] = <Variant?>self._specialize(arguments.constraints(), context)
-        (<Variant>variant).check_writes(arguments)
-        return <Variant>variant
+        cdef Variant variant = self._latest
+        if variant is None or not holds_bytes(&arguments.key, variant.key):
+            key = bytes_of(&arguments.key)
+            variant = self._variants.get(key)
+            if variant is None:
+                compiled, function = self._specialize(arguments.constraints(), context)
+                variant = self._variants[key] = Variant(key, compiled, function)
+            self._latest = variant
+        variant.check_writes(arguments)
+        return variant
 
 
 def read_array(array):
@@ -200,6 +205,7 @@ def launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launc
         programmatic_dependent_launch: Lets the kernel start before the previous one in the stream has finished.
     """
     global _spare
+    cdef int device
     cdef unsigned extents[3]
     if not isinstance(kernel, Dispatcher):
         raise TypeError(f"The third argument of launch must be decorated with @ct.kernel, got {kernel!r}")

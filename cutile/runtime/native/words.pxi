@@ -27,5 +27,10 @@ cdef inline int push(Words* words, uint64_t word) except -1:
     return 0
 
 
-cdef inline bytes bytes_of(Words* words, size_t start=0):
-    return PyBytes_FromStringAndSize(<char*>(words.data + start), (words.size - start) * sizeof(uint64_t))
+cdef inline bytes bytes_of(Words* words):
+    return PyBytes_FromStringAndSize(<char*>words.data, words.size * sizeof(uint64_t))
+
+
+cdef inline bint holds_bytes(Words* words, bytes content) noexcept:
+    cdef size_t size_bytes = words.size * sizeof(uint64_t)
+    return <size_t>len(content) == size_bytes and memcmp(words.data, PyBytes_AS_STRING(content), size_bytes) == 0

@@ -7,7 +7,11 @@
 
 namespace emulator {
 
-struct Format { int exponent_bits, fraction_bits; double largest; int padding_bits = 0; };
+struct Format {
+  int exponent_bits, fraction_bits;
+  double largest;
+  int padding_bits = 0;
+};
 
 static Format format_of(Type type) {
   switch (type) {
@@ -153,7 +157,8 @@ u64 compute(Operation operation, Type type, int lanes, Rounding rounding, bool f
   if (!is_float(type)) return extended(type, integer_operation(operation, type, a, b, c));
   u64 result = 0;
   for (int shift = 0; shift < 16 * lanes; shift += 16)
-    result |= extended(type, float_operation(operation, type, rounding, flush, a >> shift, b >> shift, c >> shift)) << shift;
+    result |= extended(type, float_operation(operation, type, rounding, flush, a >> shift, b >> shift, c >> shift))
+              << shift;
   return result;
 }
 

@@ -8,7 +8,8 @@ static void open_if_complete(Barrier& barrier, u32 live_threads) {
   barrier.arrived = 0, barrier.generation++;
   barrier.released = barrier.release.take();
   // A waiter has contributed all that it knows, and may not run again before the barrier's next use.
-  for (Thread* waiter : barrier.waiters) waiter->knowledge.learned = barrier.released, waiter->barrier_votes = barrier.votes;
+  for (Thread* waiter : barrier.waiters)
+    waiter->knowledge.learned = barrier.released, waiter->barrier_votes = barrier.votes;
   barrier.votes = 0;
   wake_all(barrier.waiters);
 }
@@ -36,7 +37,8 @@ u32 barrier_count(u32 id, u32 threads, bool predicate) { return arrive(true, id,
 
 void cluster_arrive() {
   Cluster& cluster = *current->block->cluster;
-  if (current->cluster_arrivals++ != cluster.barrier.generation) fail("two arrivals at the cluster barrier have no wait between them");
+  if (current->cluster_arrivals++ != cluster.barrier.generation)
+    fail("two arrivals at the cluster barrier have no wait between them");
   cluster.barrier.arrived++;
   cluster.barrier.release.add(current->knowledge);
   open_if_complete(cluster.barrier, cluster.live_threads);
@@ -45,7 +47,8 @@ void cluster_arrive() {
 void cluster_wait() {
   Barrier& barrier = current->block->cluster->barrier;
   const SharedClock learned = current->knowledge.learned;  // perhaps since it arrived
-  if (barrier.generation < current->cluster_arrivals) barrier.waiters.push_back(current), suspend("the cluster barrier");
+  if (barrier.generation < current->cluster_arrivals)
+    barrier.waiters.push_back(current), suspend("the cluster barrier");
   current->knowledge.learned = learned;
   current->knowledge.acquire(barrier.released);
 }
@@ -57,7 +60,8 @@ void leave_barriers() {
     if (current->knowledge.own[queue].progress.ordered < current->pending[queue].issued)
       fail("the thread exits without waiting for %s that reads shared memory", name);
   retire(*current, BULK_WRITES, current->pending[BULK_WRITES].issued);
-  if (!--block.live_threads && block.loads_in_flight) fail("the block exits while a TMA load is writing its shared memory");
+  if (!--block.live_threads && block.loads_in_flight)
+    fail("the block exits while a TMA load is writing its shared memory");
   for (Barrier& barrier : block.barriers) open_if_complete(barrier, block.live_threads);
   open_if_complete(block.cluster->barrier, --block.cluster->live_threads);
 }
@@ -92,7 +96,8 @@ void wait_group(Queue queue, u32 pending) {
 
 void set_register_limit(bool increase, u32 registers) {
   Block& block = *current->block;
-  if (registers < 24 || registers > 256 || registers % 8) fail("setmaxnreg takes 24 to 256 in steps of 8, not %u", registers);
+  if (registers < 24 || registers > 256 || registers % 8)
+    fail("setmaxnreg takes 24 to 256 in steps of 8, not %u", registers);
   if (increase ? registers < current->registers : registers > current->registers)
     fail("setmaxnreg.%s goes from %u registers to %u", increase ? "inc" : "dec", current->registers, registers);
   together("setmaxnreg", ~0u, nullptr, nullptr, [](Lanes&) {});

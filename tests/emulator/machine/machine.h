@@ -17,10 +17,15 @@ constexpr u32 WARP_LANES = 32;
 constexpr u32 SHARED_START = 1024;  // the driver keeps the first KiB
 constexpr u32 RANK_SHIFT = 24;      // a shared address holds its block's rank in the cluster above this bit
 
-struct Span { u64 start, end; };
+struct Span {
+  u64 start, end;
+};
 
 // One access that a thread made, for counting bank conflicts and sectors. traffic.py mirrors it.
-struct Transfer { u64 address, instruction; u32 warp, lane, bytes, space; };
+struct Transfer {
+  u64 address, instruction;
+  u32 warp, lane, bytes, space;
+};
 
 // What Python asks for. launch.py mirrors it.
 struct Launch {
@@ -44,7 +49,11 @@ struct Pending {
   std::vector<u32> group_ends;
 };
 
-struct DelayedWrite { u32 time; u8* to; std::array<u8, 16> bytes; };
+struct DelayedWrite {
+  u32 time;
+  u8* to;
+  std::array<u8, 16> bytes;
+};
 
 struct Thread {
   Block* block;
@@ -66,12 +75,17 @@ struct Thread {
 };
 
 // One lane's part in an instruction that its warp executes together.
-struct Lane { Thread* thread; const u64* in; u64* out; const char* instruction; };
+struct Lane {
+  Thread* thread;
+  const u64* in;
+  u64* out;
+  const char* instruction;
+};
 using Lanes = std::array<Lane, WARP_LANES>;
 
 struct Warp {
   Thread* threads;
-  u32 number;  // in the grid
+  u32 number;                                    // in the grid
   u32 existing = 0, runnable = 0, gathered = 0;  // masks of lanes
   Lanes lanes;
   Actor wgmma_actor = NO_ACTOR;
@@ -116,7 +130,9 @@ struct Cluster {
   Barrier barrier;
   std::deque<std::function<void()>> completions;  // of asynchronous operations, oldest first
 
-  Thread& thread(u32 index) { return blocks[index / blocks[0].threads.size()].threads[index % blocks[0].threads.size()]; }
+  Thread& thread(u32 index) {
+    return blocks[index / blocks[0].threads.size()].threads[index % blocks[0].threads.size()];
+  }
 };
 
 extern const Launch* launch;
@@ -127,7 +143,7 @@ extern std::vector<Transfer> transfers;
 std::string text(const char* format, ...) __attribute__((format(printf, 1, 2)));
 [[noreturn]] void fail(const char* format, ...) __attribute__((format(printf, 1, 2)));
 [[noreturn]] void fail_with_waiters(const char* problem, const std::vector<std::unique_ptr<Cluster>>&);
-u32 site();  // where in the kernel's own function the running thread is
+u32 site();       // where in the kernel's own function the running thread is
 u64 call_path();  // tells apart the instructions that one site reaches
 std::string position(const Thread&, u32 site);
 std::string place(Space, u64 address);
@@ -147,7 +163,10 @@ double float_value(Type, u64 bits);
 u64 float_bits(Type, double value, Rounding = RN, bool saturate = false);
 
 // memory.cpp
-struct SharedPlace { Block& block; u32 offset; };
+struct SharedPlace {
+  Block& block;
+  u32 offset;
+};
 SharedPlace locate_shared(Space, u32 address, u32 bytes, u32 alignment);
 u8* access_shared(Space, u32 address, u32 bytes, const Access&);
 u8* access_global(u64 address, u32 bytes, const Access&);
@@ -156,7 +175,9 @@ Access access_by(const Thread&, Agent, bool writes);
 Access queued_access(Queue, Agent, bool writes);  // issues one more operation
 
 // The address that TMA and wgmma use for byte `address` of a tile whose rows are `width` bytes long.
-inline u32 swizzled(u32 address, u32 width) { return width ? address ^ (address >> 7 & (width / 16 - 1)) << 4 : address; }
+inline u32 swizzled(u32 address, u32 width) {
+  return width ? address ^ (address >> 7 & (width / 16 - 1)) << 4 : address;
+}
 
 // barriers.cpp
 void leave_barriers();

@@ -27,7 +27,8 @@ Access queued_access(Queue queue, Agent agent, bool writes) {
 }
 
 static void check_alignment(Space space, u64 address, u32 alignment) {
-  if (address % alignment) fail("misaligned access at %s, which needs a multiple of %u", place(space, address).c_str(), alignment);
+  if (address % alignment)
+    fail("misaligned access at %s, which needs a multiple of %u", place(space, address).c_str(), alignment);
 }
 
 SharedPlace locate_shared(Space space, u32 address, u32 bytes, u32 alignment) {
@@ -59,14 +60,16 @@ u8* access_global(u64 address, u32 bytes, const Access& access) {
   const Span* span = std::partition_point(first, last, [&](Span each) { return each.end <= address; });
   const bool allocated = span != last && span->start <= address && address + bytes <= span->end;
   if (!allocated && !is_device_variable(address))
-    fail("out of bounds: %s %u bytes at %s", access.writes ? "writing" : "reading", bytes, place(GLOBAL, address).c_str());
+    fail("out of bounds: %s %u bytes at %s", access.writes ? "writing" : "reading", bytes,
+         place(GLOBAL, address).c_str());
   current->block->global_shadow.record(address, bytes, access);
   return reinterpret_cast<u8*>(address);
 }
 
 void log_transfer(const Thread& thread, Space space, u64 address, u32 bytes) {
   if (!launch->logs_transfers) return;
-  transfers.push_back({space == GLOBAL ? address : u32(address), call_path(), thread.warp->number, thread.lane, bytes, space});
+  transfers.push_back(
+      {space == GLOBAL ? address : u32(address), call_path(), thread.warp->number, thread.lane, bytes, space});
 }
 
 static u8* access_memory(Space space, Strength strength, u64 address, u32 bytes, bool writes) {

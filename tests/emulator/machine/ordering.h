@@ -36,7 +36,10 @@ inline void include(Clock& clock, const Clock& other) {
 // What one thread knows to have happened. Threads that passed a barrier together share one clock, and
 // each keeps the progress of its own actors apart, so a barrier costs time linear in the thread count.
 struct Knowledge {
-  struct Own { Actor actor = NO_ACTOR; Progress progress; };
+  struct Own {
+    Actor actor = NO_ACTOR;
+    Progress progress;
+  };
   static constexpr int PROGRAM = QUEUE_COUNT;
 
   SharedClock learned;

@@ -30,7 +30,10 @@ void fail(const char* format, ...) {
 }
 
 // Kernels and models alike keep their frame pointers.
-struct Frame { const Frame* caller; u64 return_address; };
+struct Frame {
+  const Frame* caller;
+  u64 return_address;
+};
 
 template <class Visit> static void walk_up_to_kernel(Visit visit) {
   if (!current->entry_frame) return;
@@ -66,11 +69,14 @@ std::string position(const Thread& thread, u32 site) {
 
 std::string place(Space space, u64 address) {
   if (space != GLOBAL) return text("shared byte %lld", i64(address % (1 << RANK_SHIFT)) - SHARED_START);
-  const auto distance = [&](Span span) { return address < span.start ? span.start - address : address - std::min(address, span.end - 1); };
+  const auto distance = [&](Span span) {
+    return address < span.start ? span.start - address : address - std::min(address, span.end - 1);
+  };
   const Span *first = launch->allocations, *last = first + launch->allocation_count;
   const Span* nearest = std::min_element(first, last, [&](Span a, Span b) { return distance(a) < distance(b); });
   if (nearest == last) return text("global address %#llx", address);
-  return text("global byte %lld of a %llu-byte allocation", i64(address - nearest->start), nearest->end - nearest->start);
+  return text("global byte %lld of a %llu-byte allocation", i64(address - nearest->start),
+              nearest->end - nearest->start);
 }
 
 static std::string waiters_text(const Block& block) {
@@ -85,8 +91,8 @@ static std::string waiters_text(const Block& block) {
     report += text("\n  threads %u to %u ", first, end - 1) + shared_state;
   }
   for (const auto& [offset, barrier] : block.mbarriers)
-    report += text("\n  the mbarrier at shared byte %u is in phase %u, and lacks %u of %u arrivals and %lld bytes", offset,
-                   barrier.phase, barrier.pending_arrivals, barrier.count, barrier.pending_bytes);
+    report += text("\n  the mbarrier at shared byte %u is in phase %u, and lacks %u of %u arrivals and %lld bytes",
+                   offset, barrier.phase, barrier.pending_arrivals, barrier.count, barrier.pending_bytes);
   return report;
 }
 
@@ -105,7 +111,8 @@ void assertion_failed(const char* message, const char* file, u32 line) {
 }  // namespace emulator
 
 // Kernels are built with -fsanitize, because what is undefined for g++ is undefined for NVRTC too.
-#define UNDEFINED(check, problem) extern "C" void __ubsan_handle_##check() { emulator::fail(problem); }
+#define UNDEFINED(check, problem) \
+  extern "C" void __ubsan_handle_##check() { emulator::fail(problem); }
 UNDEFINED(out_of_bounds, "an index is outside a local array")
 UNDEFINED(add_overflow, "a signed addition overflows")
 UNDEFINED(sub_overflow, "a signed subtraction overflows")

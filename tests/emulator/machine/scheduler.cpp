@@ -22,7 +22,9 @@ constexpr size_t STACK_BYTES = (1 << 20) + 4096;
 constexpr size_t USUAL_CLUSTERS = 2, MOST_CLUSTERS = 132;  // more start only while these few poll in vain
 constexpr u64 SWITCHES_PER_CLUSTER = 2'000, SWITCHES_UNTIL_LIVELOCK = 3'000'000;
 
-struct Fiber { jmp_buf start, resume; };
+struct Fiber {
+  jmp_buf start, resume;
+};
 
 static jmp_buf scheduler, launcher;
 static std::string fault;
@@ -58,7 +60,8 @@ static Fiber* take_fiber() {
     idle_fibers.pop_back();
     return fiber;
   }
-  void* stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+  void* stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
   if (stack == MAP_FAILED) abandon_launch("the host has no memory for another thread's stack");
   ucontext_t context;
   getcontext(&context);
@@ -178,14 +181,17 @@ static void run_grid() {
     std::erase_if(clusters, [](const auto& cluster) { return cluster->live_threads == 0; });
     if (!clusters.empty() && pollers.empty()) fail_with_waiters("deadlock", clusters);
     fruitless_switches = std::exchange(progressed, false) ? 0 : fruitless_switches + switches - switches_before;
-    if (fruitless_switches > SWITCHES_UNTIL_LIVELOCK) fail_with_waiters("livelock: threads poll memory that never changes", clusters);
+    if (fruitless_switches > SWITCHES_UNTIL_LIVELOCK)
+      fail_with_waiters("livelock: threads poll memory that never changes", clusters);
   }
 }
 
 // A loop that never yields would hang the tests, since Python handles no signal during a foreign call.
 static timer_t start_watchdog() {
   struct sigaction action = {};
-  action.sa_handler = [](int) { abandon_launch(text("the kernel was still running after %u s", launch->time_limit_sec)); };
+  action.sa_handler = [](int) {
+    abandon_launch(text("the kernel was still running after %u s", launch->time_limit_sec));
+  };
   action.sa_flags = SA_NODEFER;
   sigaction(SIGVTALRM, &action, nullptr);
   sigevent event = {};

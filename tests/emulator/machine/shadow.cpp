@@ -7,7 +7,8 @@ static std::string describe(const Access& access) {
   return text("%s%s", AGENTS[int(access.agent)], access.writes ? "write" : "read");
 }
 
-[[noreturn]] static void fail_between(const char* problem, const Access& earlier, const Access& later, Space space, u64 address) {
+[[noreturn]] static void fail_between(const char* problem, const Access& earlier, const Access& later, Space space,
+                                      u64 address) {
   const Thread& other = current->block->cluster->thread(earlier.thread);
   fail("%s at %s: this %s follows the %s by %s", problem, place(space, address).c_str(), describe(later).c_str(),
        describe(earlier).c_str(), position(other, earlier.site).c_str());

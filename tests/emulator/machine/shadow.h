@@ -30,8 +30,14 @@ class Shadow {
   const Access* last_write(u64 address);
 
  private:
-  struct Entry { Access access; u16 bytes; u32 next; };  // `bytes` is a mask; entry 0 ends a list
-  struct Granule { u32 writes = 0, reads = 0; };
+  struct Entry {
+    Access access;
+    u16 bytes;
+    u32 next;
+  };  // `bytes` is a mask; entry 0 ends a list
+  struct Granule {
+    u32 writes = 0, reads = 0;
+  };
   static constexpr u64 PAGE_BYTES = 1024;
   using Page = std::array<Granule, PAGE_BYTES / 16>;
 

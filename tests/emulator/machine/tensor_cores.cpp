@@ -7,7 +7,8 @@
 
 namespace emulator {
 
-template <class Perform> static void with_whole_warp(const char* instruction, const u64* in, u64* out, Perform perform) {
+template <class Perform>
+static void with_whole_warp(const char* instruction, const u64* in, u64* out, Perform perform) {
   if (~current->warp->existing) fail("%s needs a whole warp", instruction);
   together(instruction, ~0u, in, out, perform);
 }
@@ -33,13 +34,15 @@ template <class Visit> static void visit_matrices(Lanes& lanes, int count, bool 
 void load_matrices(int count, bool transpose, const u64* in, u64* out) {
   std::fill_n(out, count, 0);
   with_whole_warp("ldmatrix", in, out, [&](Lanes& lanes) {
-    visit_matrices(lanes, count, transpose, false, [](Lane& lane, int matrix, int shift, u16& element) { lane.out[matrix] |= u64(element) << shift; });
+    visit_matrices(lanes, count, transpose, false,
+                   [](Lane& lane, int matrix, int shift, u16& element) { lane.out[matrix] |= u64(element) << shift; });
   });
 }
 
 void store_matrices(int count, bool transpose, const u64* in, u64* out) {
   with_whole_warp("stmatrix", in, out, [&](Lanes& lanes) {
-    visit_matrices(lanes, count, transpose, true, [](Lane& lane, int matrix, int shift, u16& element) { element = lane.in[1 + matrix] >> shift; });
+    visit_matrices(lanes, count, transpose, true,
+                   [](Lane& lane, int matrix, int shift, u16& element) { element = lane.in[1 + matrix] >> shift; });
   });
 }
 
@@ -48,7 +51,9 @@ constexpr int MOST_K = 32, MOST_N = 256, WARP_ROWS = 16;
 using Values = double[MOST_K][MOST_N + 8];  // the padding keeps a column out of a single set of the host's cache
 static Values a_values, b_values;
 
-static double decoded(Type type, u64 bits) { return is_float(type) ? float_value(type, bits) : i64(extended(type, bits)); }
+static double decoded(Type type, u64 bits) {
+  return is_float(type) ? float_value(type, bits) : i64(extended(type, bits));
+}
 
 static const float* table_of(Type type) {
   static std::vector<float> tables[E5M2 + 1];
@@ -61,7 +66,9 @@ struct Decoder {
   Type type;
   const float* table = size_of(type) <= 2 ? table_of(type) : nullptr;
 
-  double operator()(u64 bits) const { return table ? table[u16(bits)] : type == F32 ? std::bit_cast<float>(u32(bits)) : decoded(type, bits); }
+  double operator()(u64 bits) const {
+    return table ? table[u16(bits)] : type == F32 ? std::bit_cast<float>(u32(bits)) : decoded(type, bits);
+  }
 };
 
 static int per_register(Type type) { return std::max(4 / size_of(type), 1); }
@@ -98,11 +105,15 @@ static void multiply(Lanes& lanes, const Product& product, int rows, int first) 
       }
     };
     double sums[MOST_N];
-    for_each_column([&](int column, Lane& lane, int r, int shift) { sums[column] = first < 0 ? 0 : number(lane.in[first + r] >> shift); });
+    for_each_column([&](int column, Lane& lane, int r, int shift) {
+      sums[column] = first < 0 ? 0 : number(lane.in[first + r] >> shift);
+    });
     for (int k = 0; k < product.k; k++) {
       const double a = a_values[k][row], *b = b_values[k];
-      if (type == F64) for (int column = 0; column < product.n; column++) sums[column] = std::fma(a, b[column], sums[column]);
-      else for (int column = 0; column < product.n; column++) sums[column] += a * b[column];
+      if (type == F64)
+        for (int column = 0; column < product.n; column++) sums[column] = std::fma(a, b[column], sums[column]);
+      else
+        for (int column = 0; column < product.n; column++) sums[column] += a * b[column];
     }
     for_each_column([&](int column, Lane& lane, int r, int shift) {
       lane.out[r] = (shift ? lane.out[r] : 0) | accumulator_bits(product, sums[column]) << shift;
@@ -120,7 +131,8 @@ void mma(Product product, const u64* in, u64* out) {
 }
 
 // Reads `rows` rows of A, or columns of B, through a matrix descriptor.
-static void read_described(u64 descriptor, bool mn_major, Type type, int first_row, int rows, const Access& access, Values& values) {
+static void read_described(u64 descriptor, bool mn_major, Type type, int first_row, int rows, const Access& access,
+                           Values& values) {
   static const u32 SWIZZLES[] = {0, 128, 64, 32};
   const auto field = [&](int shift) { return u32(descriptor >> shift & 0x3fff) << 4; };
   const u32 start = field(0), leading = field(16), stride = field(32), swizzle = SWIZZLES[descriptor >> 62];
@@ -133,10 +145,12 @@ static void read_described(u64 descriptor, bool mn_major, Type type, int first_r
       u32 offset;
       if (!swizzle) offset = k / (mn_major ? 8 : run) * leading + mn / 8 * stride + line % 8 * 16;
       else offset = byte / swizzle * leading + line / 8 * stride + line % 8 * swizzle + byte % swizzle;
-      const u8* bytes = access_shared(SHARED, map_to_rank(swizzled(start + offset, swizzle), current->block->rank), 16, access);
+      const u8* bytes =
+          access_shared(SHARED, map_to_rank(swizzled(start + offset, swizzle), current->block->rank), 16, access);
       unsigned __int128 bits;
       std::memcpy(&bits, bytes, 16);
-      for (int i = 0; i < run; i++, bits >>= 8 * size) (mn_major ? values[k][row + i] : values[k + i][row]) = number(bits);
+      for (int i = 0; i < run; i++, bits >>= 8 * size)
+        (mn_major ? values[k][row + i] : values[k + i][row]) = number(bits);
     }
   }
 }
@@ -154,10 +168,12 @@ void wgmma(Product product, bool a_in_registers, const u64* in, u64* out) {
   current->knowledge.own[WGMMA].actor = actor;
   const Access access = queued_access(WGMMA, Agent::WGMMA, false);
   with_whole_warp("wgmma", in, out, [&](Lanes& lanes) {
-    const int first_a = register_count(product.accumulator, WARP_ROWS * product.n), first_b = first_a + (a_in_registers ? 4 : 1);
+    const int first_a = register_count(product.accumulator, WARP_ROWS * product.n),
+              first_b = first_a + (a_in_registers ? 4 : 1);
     const u64 b = in[first_b], scale_d = in[first_b + 1], scale_a = in[first_b + 2], scale_b = in[first_b + 3];
     for (const Lane& lane : lanes)
-      if (lane.in[first_b] != b || lane.in[first_b + 1] != scale_d || (!a_in_registers && lane.in[first_a] != in[first_a]))
+      if (lane.in[first_b] != b || lane.in[first_b + 1] != scale_d ||
+          (!a_in_registers && lane.in[first_a] != in[first_a]))
         fail("divergence: the lanes give wgmma different descriptors or predicates");
     const int first_row = current->index / WARP_LANES % 4 * WARP_ROWS;
     if (a_in_registers) read_fragments(lanes, first_a, product.a, WARP_ROWS, product.k, a_values);

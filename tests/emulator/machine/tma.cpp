@@ -27,7 +27,8 @@ void prefetch_tensor_map(u64 address) { tensor_map(address); }
 static const TensorMap& checked_map(u64 address, int rank, u32 shared_address, const u64* corner) {
   const TensorMap& map = tensor_map(address);
   if (map.rank != u32(rank)) fail("a %dd copy uses a tensor map of rank %u", rank, map.rank);
-  if (shared_address % 128) fail("misaligned TMA box at %s, which needs a multiple of 128", place(SHARED, shared_address).c_str());
+  if (shared_address % 128)
+    fail("misaligned TMA box at %s, which needs a multiple of 128", place(SHARED, shared_address).c_str());
   if (u32(corner[0]) * map.element_bytes() % PIECE_BYTES)
     fail("illegal instruction: the inner coordinate %d is not a multiple of 16 bytes", int(corner[0]));
   return map;
@@ -44,7 +45,8 @@ template <class Visit> static void visit_box(const TensorMap& map, u32 shared_ad
       inside &= index < map.extents[axis], row_address += index * map.stride_bytes[axis];
     }
     for (u32 byte = 0; byte < map.row_bytes(); byte += PIECE_BYTES) {
-      const i64 first = i64(int(corner[0])) * map.element_bytes() + byte, left = map.extents[0] * map.element_bytes() - first;
+      const i64 first = i64(int(corner[0])) * map.element_bytes() + byte,
+                left = map.extents[0] * map.element_bytes() - first;
       const u32 valid = inside && first >= 0 ? std::clamp<i64>(left, 0, PIECE_BYTES) : 0;
       visit(swizzled(shared_address + row * pitch + byte, map.swizzle_bytes), row_address + first, valid);
     }
@@ -52,7 +54,8 @@ template <class Visit> static void visit_box(const TensorMap& map, u32 shared_ad
 }
 
 static void load_box(const TensorMap& map, u32 to, const u64* corner, u32 mbarrier) {
-  if (to >> RANK_SHIFT != mbarrier >> RANK_SHIFT) fail("a TMA load must signal an mbarrier in the block that it writes");
+  if (to >> RANK_SHIFT != mbarrier >> RANK_SHIFT)
+    fail("a TMA load must signal an mbarrier in the block that it writes");
   const Access write = start_tma_load(mbarrier, map.row_bytes() * map.row_count());
   Access read = write;
   read.writes = false;
@@ -61,7 +64,8 @@ static void load_box(const TensorMap& map, u32 to, const u64* corner, u32 mbarri
     std::fill_n(reinterpret_cast<u16*>(piece), PIECE_BYTES / 2, map.nan_fill ? 0x7ff7 : 0);
     if (valid) std::memcpy(piece, access_global(global_address, valid, read), valid);
     if (!map.rounds_to_tf32) return;
-    for (u32 *word = reinterpret_cast<u32*>(piece), *end = word + valid / 4; word < end; word++) *word = convert(TF32, F32, RN, false, *word);
+    for (u32 *word = reinterpret_cast<u32*>(piece), *end = word + valid / 4; word < end; word++)
+      *word = convert(TF32, F32, RN, false, *word);
   });
 }
 
@@ -79,12 +83,15 @@ void tma_store(int rank, const u64* in, u64*) {
   const u64* corner = in + 1;
   const TensorMap& map = checked_map(in[0], rank, corner[rank], corner);
   for (int axis = 0; axis < rank; axis++)
-    if (int(corner[axis]) < 0) fail("illegal instruction: a TMA store has the negative coordinate %d", int(corner[axis]));
-  const Access read = queued_access(BULK_READS, Agent::TMA, false), write = queued_access(BULK_WRITES, Agent::TMA, true);
+    if (int(corner[axis]) < 0)
+      fail("illegal instruction: a TMA store has the negative coordinate %d", int(corner[axis]));
+  const Access read = queued_access(BULK_READS, Agent::TMA, false),
+               write = queued_access(BULK_WRITES, Agent::TMA, true);
   visit_box(map, corner[rank], corner, [&](u32 shared_address, u64 global_address, u32 valid) {
     const u8* piece = access_shared(SHARED, shared_address, PIECE_BYTES, read);
     if (!valid) return;
-    DelayedWrite& delayed = current->bulk_writes.emplace_back(write.time, access_global(global_address, PIECE_BYTES, write));
+    DelayedWrite& delayed =
+        current->bulk_writes.emplace_back(write.time, access_global(global_address, PIECE_BYTES, write));
     std::memcpy(delayed.bytes.data(), piece, PIECE_BYTES);
   });
 }

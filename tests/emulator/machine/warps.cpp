@@ -52,7 +52,8 @@ u64 reduce_warp(Operation operation, Type type, u64 value, u32 mask) {
   u64 total;
   together("a warp reduction", mask, &value, &total, [&](Lanes& lanes) {
     u64 all = value;
-    for_each_lane(mask & ~(1u << current->lane), [&](u32 lane) { all = compute(operation, type, 1, RN, false, all, *lanes[lane].in); });
+    for_each_lane(mask & ~(1u << current->lane),
+                  [&](u32 lane) { all = compute(operation, type, 1, RN, false, all, *lanes[lane].in); });
     for_each_lane(mask, [&](u32 lane) { *lanes[lane].out = all; });
   });
   return total;

@@ -1,0 +1,41 @@
+import dataclasses
+
+import numpy as np
+
+import cutile as ct
+from tests.language.support import printed
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    x: object
+    label: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Metres:
+    length: object
+
+    def __str__(self):
+        return f"{self.length} m"
+
+
+def test_printing(run, capfd):
+    @ct.kernel
+    def kernel(x):
+        big = ct.load(x, 0, ())
+        t = ct.arange(2)
+        print(1.5, True, None, ct.int8(3), ct.float16, "100%", t > 0, t.astype(ct.bfloat16), sep="|")
+        print(f"{1.5} {True} {big:d} {big:x} {big.astype(ct.uint64) << 23:d}")
+        print(f"{t:<3}{t:^3}{t:+03d} {t * 0.5:.1e} {0.1:.12f}")
+        print((t,), Point(t[1], "p"), Metres(t[1]), (Metres(2),), end="!\n")
+        ct.printf("%5.1f|%-3lld|%#x|%%\n", t[1] * 0.5, t[1], 255)
+
+    run(kernel, (1,), np.int64([1 << 40]))
+    assert printed(capfd).splitlines() == [
+        "1.5|True|None|3|float16|100%|[0, 1]|[0.000000, 1.000000]",
+        "1.500000 1 1099511627776 10000000000 9223372036854775808",
+        "[0  , 1  ][  0,   1][+00, +01] [0.0e+00, 5.0e-01] 0.100000000000",
+        "([0, 1],) Point(x=1, label='p') 1 m (Metres(length=2),)!",
+        "  0.5|1  |0xff|%",
+    ]

@@ -1,0 +1,40 @@
+# Each target sets up all that it needs, in .venv.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+
+# The newest major version of CUDA that the driver runs. It is empty without a GPU.
+DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
+CUDA := $(if $(filter 12,$(DRIVER_CUDA)),12,13)
+
+# Tests use an old NVRTC, so that generated code comes to need no newer one.
+NVRTC_12 := nvidia-cuda-nvrtc-cu12==12.8.*
+NVRTC_13 := nvidia-cuda-nvrtc==13.0.*
+
+BUILD_INPUTS := pyproject.toml setup.py $(shell find cutile adapters -name '*.pyx' -o -name '*.pxi')
+
+.PHONY: demo test lint
+
+demo: .venv/has-demo
+	$(BIN)/python examples/quickstart.py
+
+test: .venv/has-tests
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
+
+lint: .venv/has-tests
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-demo: $(BUILD_INPUTS) | $(BIN)/python
+	$(INSTALL) --editable $(if $(DRIVER_CUDA),'.[cu$(CUDA)]' cupy-cuda$(CUDA)x,.)
+	touch $@
+
+.venv/has-tests: $(BUILD_INPUTS) | $(BIN)/python
+	$(INSTALL) --editable '.[cu$(CUDA),dev,jax,testing,tileir]' '$(NVRTC_$(CUDA))' torch==2.13.0
+	touch $@

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import struct
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, get_args
 
@@ -182,7 +182,7 @@ class ConstantConstraint:
     def __hash__(self) -> int:
         return hash(self._identity())
 
-    def _identity(self) -> Hashable:
+    def _identity(self) -> tuple[type, object]:
         if isinstance(self.value, float) and not isinstance(self.value, enum.Enum):
             return float, struct.pack("d", self.value)
         return type(self.value), self.value

@@ -99,7 +99,8 @@ class Op:
 
     def fields(self) -> dict[str, Any]:
         """Operands, attributes and blocks, by name."""
-        return {name: getattr(self, name) for name in _field_names(type(self))}
+        op_class: type = type(self)
+        return {name: getattr(self, name) for name in _field_names(op_class)}
 
     def operands(self) -> list[Value]:
         return [value for content in self.fields().values() for value in _values_in(content)]
@@ -158,7 +159,7 @@ class Kernel:
 
 
 @functools.cache
-def _field_names(op_class: type[Op]) -> tuple[str, ...]:
+def _field_names(op_class: type) -> tuple[str, ...]:
     return tuple(f.name for f in dataclasses.fields(op_class) if f.name not in ("results", "location"))
 
 

@@ -56,10 +56,10 @@ class _Printer:
 
     def op(self, op: Op) -> Iterator[str]:
         fields = dict(_set_fields(op, omit=("results", "location")))
-        items = []
+        items: list[str] = []
         if isinstance(op, ops.Elementwise):
-            del fields["fn"]
-            items += map(self._name, fields.pop("inputs"))
+            del fields["fn"], fields["inputs"]
+            items += map(self._name, op.inputs)
         for name, content in fields.items():
             if not isinstance(content, Block):
                 obvious = name == "source" or isinstance(op, ops.Constant)

@@ -23,7 +23,8 @@ def explain(kernel_name: str, names: Sequence[str], parameters: _Parameters, ear
         _log.debug("Compiling kernel '%s'", kernel_name)
     elif is_suspicious or _log.isEnabledFor(logging.INFO):
         new = _facts(names, parameters)
-        changes = "; ".join(min((_changes(_facts(names, old), new) for old in reversed(earlier)), key=len))
+        fewest = min((_changes(_facts(names, old), new) for old in reversed(earlier)), key=len)
+        changes = "; ".join(fewest)
         _log.info("Compiling variant %d of kernel '%s': %s", len(earlier) + 1, kernel_name, changes)
         if is_suspicious:
             warnings.warn(

@@ -132,7 +132,8 @@ KERNEL __launch_bounds__(384, 1) __cluster_dims__(2, 1, 1) kernel(MAP a, MAP b, 
       mbarrier_wait(full + 8 * s, step / STAGES & 1);
       wgmma_fence();
       UNROLL for (u32 k = 0; k < 128; k += 32)
-        asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {%0,%1,%2,%3,%4,%5,%6,%7}, %8, %9, 1, 1, 1, 0, 0;"
+        asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 "
+                     "{%0,%1,%2,%3,%4,%5,%6,%7}, %8, %9, 1, 1, 1, 0, 0;"
                      : D(0), D(4) : "l"(descriptor(stage + k)), "l"(descriptor(stage + 8192 + k)));
       wgmma_commit();
       wgmma_wait<0>();

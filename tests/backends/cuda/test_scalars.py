@@ -197,7 +197,8 @@ def test_inline_ptx_compiles_without_warnings(gpu_name):
 def test_paired_casts_keep_their_order(run_cuda):
     targets = [dtype for dtype in DTYPES if scalars.paired_cast(dtypes.float32, dtype, None)]
     statements = [
-        f"{{ {scalars.c_type(dtype)} low, high; {scalars.paired_cast(dtypes.float32, dtype, None)}(low, high, 1.5f, -3.0f);"
+        f"{{ {scalars.c_type(dtype)} low, high;"
+        f" {scalars.paired_cast(dtypes.float32, dtype, None)}(low, high, 1.5f, -3.0f);"
         f" put(out, {2 * i}, low); put(out, {2 * i + 1}, high); }}"
         for i, dtype in enumerate(targets)
     ]

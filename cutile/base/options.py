@@ -22,6 +22,8 @@ class _Unspecified(enum.Enum):
     def __repr__(self) -> str:
         return self.name
 
+    __str__ = __repr__
+
 
 UNSPECIFIED = _Unspecified.UNSPECIFIED
 

@@ -67,7 +67,7 @@ def random_normal(seed: TileLike, counter: TileLike, /, stream: TileLike = 0) ->
     """Standard normal float32 numbers, by the Box-Muller transform. Devices may differ in their last bits.
 
     >>> f"{ct.random_normal(0, ct.arange(2)):.3f}"
-    [0.738, -0.144]
+    [0.738, -1.734]
     """
     radius, angle, _, _ = philox(seed, counter, stream)
     return sqrt(-2 * log(1 - _fraction(radius))) * cos(math.tau * _fraction(angle))

@@ -43,15 +43,10 @@ class kernel(warm.Dispatcher):
 
     __name__: str
     __qualname__: str
+    _options: CompilerOptions
 
-    def __new__(cls, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-        if function is None:
-            CompilerOptions(**options)  # so that a bad option is reported where it is written
-            return functools.partial(cls, **options)
-        return super().__new__(cls)
-
-    def __init__(
-        self,
+    def __new__(
+        cls,
         function: Callable[..., Any] | None = None,
         /,
         *,
@@ -60,13 +55,20 @@ class kernel(warm.Dispatcher):
         opt_level: int | ByTarget[int] = 3,
         num_worker_warps: int | ByTarget[int] | None = None,
         backend: str | None = None,
-    ) -> None:
+    ) -> Any:
+        options = CompilerOptions(num_ctas, occupancy, opt_level, num_worker_warps, backend)
+        if function is None:
+            return functools.partial(cls, **vars(options))
+        self = super().__new__(cls)
+        self._options = options
+        return self
+
+    def __init__(self, function: Callable[..., Any] | None = None, /, **options: Any) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"ct.kernel must be applied to a Python function, got {function!r}")
         super().__init__(parameter_annotations(function))
         functools.update_wrapper(self, function, updated=())
         self._pyfunc = function
-        self._options = CompilerOptions(num_ctas, occupancy, opt_level, num_worker_warps, backend)
         self._parameters = tuple(inspect.signature(function).parameters.values())
         self._parameter_names = tuple(parameter.name for parameter in self._parameters)
         self._defaults = tuple(parameter.default for parameter in self._parameters)

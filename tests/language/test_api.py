@@ -20,6 +20,8 @@ API = table("api")
 ADDITIONS = {
     r"atomic_\w+": ["mask=None, "],
     "arange": ["=int32"],
+    "kernel": [", backend=None"],
+    "compilation.KernelSignature.from_kernel_args": [", all_facts=False"],
     "compilation.ArrayConstraint": [", non_empty=False", ", offsets_fit_int32=False", ", wide_axes=()"],
 }
 

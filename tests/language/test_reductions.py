@@ -55,7 +55,7 @@ def test_custom_reductions_and_scans(run):
         (lambda x: ct.reduce(x, -1, lambda a, b: a ^ b, 0), np.bitwise_xor.reduce(X, -1)),
         (
             lambda x: ct.reduce((x, x * 0.5), 0, sum_and_max, (0, -INF), keepdims=True)[1],
-            X.max(0)[None] * np.float32(0.5),
+            X.max(0)[None].astype(np.float32) / 2,
         ),
         (
             lambda x: ct.reduce(abs(x), 2, lambda a, b: min(a + b, x[0, 0, 0] + 60), 0),

@@ -41,7 +41,7 @@ def assemble(
     """The cubin for a GPU such as "sm_90"."""
     program, version = _require("tileiras"), assembler_version()
     flags = ["--gpu-name", gpu_name, f"-O{0 if debug_info == 'full' else opt_level}", *_DEBUG_FLAGS[debug_info]]
-    with tempfile.TemporaryDirectory(prefix="cutile-") as folder:
+    with _scratch_directory() as folder:
         source, cubin = Path(folder, "kernel.tileirbc"), Path(folder, "kernel.cubin")
         source.write_bytes(bytecode)
         try:
@@ -56,13 +56,19 @@ def assemble(
 
 
 def disassemble(bytecode: bytes) -> str:
-    with tempfile.TemporaryDirectory(prefix="cutile-") as folder:
+    with _scratch_directory() as folder:
         source = Path(folder, "kernel.tileirbc")
         source.write_bytes(bytecode)
         result = _run(_require("tileirdisasm"), [str(source)])
     if result.returncode:
         raise CompilerExecutionError(f"tileirdisasm rejected the bytecode:\n{result.stderr.strip()}")
     return result.stdout
+
+
+def _scratch_directory() -> tempfile.TemporaryDirectory[str]:
+    if parent := os.environ.get("CUDA_TILE_TEMP_DIR"):
+        os.makedirs(parent, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix="cutile-", dir=parent or None)
 
 
 def _cause(result: subprocess.CompletedProcess[str], bytecode: bytes, gpu_name: str) -> str:

@@ -58,5 +58,5 @@ class DebugInfo:
         )
 
     def _file(self, at: Location) -> Id:
-        directory, name = os.path.split(at.filename)
+        directory, name = os.path.split(at.filename or "unknown")  # tileiras 13.5 rejects an empty name
         return self._module.debug_attribute("file", name=name, directory=directory)

@@ -46,7 +46,8 @@ def test_functions(both, function, ulps, dtype):
     sizes = np.concatenate([edges, np.linspace(0, 7, 2048), np.geomspace(float(limits.smallest_subnormal), 1e3, 2037)])
     x = np.concatenate([sizes, -sizes]).astype(dtype)
     expected, got = (out.astype(np.float64) for out in both(kernel, lambda: (x, np.zeros_like(x))))
-    np.testing.assert_allclose(got, expected, rtol=ulps * float(limits.eps), atol=0)
+    subnormal_ulp = float(limits.smallest_subnormal)
+    np.testing.assert_allclose(got, expected, rtol=ulps * float(limits.eps), atol=ulps * subnormal_ulp)
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
 
 

@@ -173,5 +173,6 @@ def test_what_the_target_lacks_is_refused_at_its_line(variant, options, message,
 def test_line_information_reaches_the_cubin():
     variant = sample.FAMILIES["casts"][0]
     assert b"sample.py" in tileir.assemble(export(*variant), "sm_90")
-    assert b"store_all" in tileir.assemble(export(*variant, debug_info="full"), "sm_90", debug_info="full")
+    assert b"sample.py" in tileir.assemble(export(*variant, debug_info="full"), "sm_90", debug_info="full")
+    assert b"store_all" in export(*variant)  # an inlined function, whose name tileiras 13.5 does not pass on
     assert b"sample.py" not in export(*variant, debug_info="none")

@@ -1,10 +1,11 @@
-"""Builds the extension module. It declares what it needs of CUDA and DLPack itself, so it takes no headers."""
+"""Builds the extension modules. They declare what they need of CUDA, DLPack and XLA, so they take no headers."""
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 EXTENSIONS = [
-    Extension("cutile.runtime.native.warm", ["cutile/runtime/native/warm.pyx"], extra_compile_args=["-O2", "-g0"]),
+    Extension(f"cutile.runtime.native.{name}", [f"cutile/runtime/native/{name}.pyx"], extra_compile_args=["-O2", "-g0"])
+    for name in ("warm", "xla")
 ]
 
 setup(ext_modules=cythonize(EXTENSIONS, build_dir="build"))

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from cutile import ir
-from cutile.base.constraints import ParameterConstraint
 from cutile.base.dtypes import DType, bool_, float32, float64
 from cutile.base.errors import InternalError, TileError
 from cutile.base.location import Location
@@ -61,9 +60,17 @@ def compile_tile(
     capability: tuple[int, int] | None,
 ) -> CompiledKernel:
     """Every miss of a kernel's own cache comes here. A capability of None is the CPU."""
+    with faults_reported_as_ours():
+        return compile_ir(build_ir(function, signature.parameters), options, settings, capability)
+
+
+def compile_ir(
+    kernel: ir.Kernel, options: CompilerOptions, settings: Settings, capability: tuple[int, int] | None
+) -> CompiledKernel:
     backend = "cpu" if capability is None else options.backend or settings.backend
     with faults_reported_as_ours():
-        kernel, uses = optimized_ir(function, signature.parameters, backend)
+        uses = array_uses(kernel)  # before any pass runs, so that every back end refuses the same arguments
+        optimize(kernel, keep_scaled_mma=backend == "tileir")
         if "CUTILEIR" in settings.logs:
             binaries.log("Tile IR", kernel.name, format_kernel(kernel))
         if capability is None:
@@ -74,16 +81,6 @@ def compile_tile(
         build = binaries.through_tileir if backend == "tileir" else binaries.through_cuda
         hints = options.hints_for_target(format_sm_arch(*capability))
         return GpuKernel(uses, *build(kernel, capability, hints, settings))
-
-
-def optimized_ir(
-    function: Callable[..., Any], parameters: Sequence[ParameterConstraint], backend: str
-) -> tuple[ir.Kernel, tuple[ArrayUse, ...]]:
-    """The uses are taken before any pass runs, so that every back end refuses the same arguments."""
-    kernel = build_ir(function, parameters)
-    uses = array_uses(kernel)
-    optimize(kernel, keep_scaled_mma=backend == "tileir")
-    return kernel, uses
 
 
 def array_uses(kernel: ir.Kernel) -> tuple[ArrayUse, ...]:

@@ -12,7 +12,9 @@ from cutile.backends.cuda import nvrtc
 from cutile.backends.cuda.options import Decision
 from cutile.base.options import CompilerOptions, format_sm_arch, parse_sm_arch
 from cutile.base.signature import KernelSignature
+from cutile.frontend import build_ir
 from cutile.ir.printer import format_kernel
+from cutile.passes import optimize
 from cutile.runtime import compiler, driver
 
 _TUNED_CAPABILITY = (9, 0)
@@ -61,7 +63,8 @@ def inspect(
     capability = parse_sm_arch(arch) if arch else driver.capability(0) if driver.has_gpu() else _TUNED_CAPABILITY
     arch = format_sm_arch(*capability)
     with compiler.faults_reported_as_ours():
-        kernel, _ = compiler.optimized_ir(function, signature.parameters, "cuda")
+        kernel = build_ir(function, signature.parameters)
+        optimize(kernel)
         program = cuda.generate(kernel, capability, options.hints_for_target(arch))
         binary = nvrtc.compile_source(program.source, program.gpu_name)
     return Inspection(

@@ -52,8 +52,13 @@ def _resident_blocks(function: Any, recipe: LaunchRecipe, context: Context) -> i
 
 
 def _encoder(recipe: TensorMapRecipe) -> TensorMapEncoder:
+    return TensorMapEncoder(recipe, *driver_codes(recipe))
+
+
+def driver_codes(recipe: TensorMapRecipe) -> tuple[int, int]:
+    """For the dtype and the swizzle."""
     name = "TFLOAT32" if recipe.dtype is tfloat32 else f"UINT{recipe.dtype.bitwidth}"
     dtype = getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{name}")
     swizzle_name = f"{recipe.swizzle_bytes}B" if recipe.swizzle_bytes else "NONE"
     swizzle = getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle_name}")
-    return TensorMapEncoder(recipe, dtype.value, swizzle.value)
+    return dtype.value, swizzle.value

@@ -1,5 +1,5 @@
-from collections.abc import Iterable, Sequence
-from typing import Any, final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, final
 
 from cutile.base.constraints import ArrayConstraint, ParameterConstraint
 from cutile.base.recipe import LaunchRecipe, TensorMapRecipe
@@ -29,12 +29,18 @@ class Dispatcher:
     _annotations: tuple[Annotation, ...]
     def __init__(self, annotations: tuple[Annotation, ...]) -> None: ...
     def _constraints_for(self, kernel_args: Sequence[Any]) -> tuple[ParameterConstraint, ...]: ...
+    def _words_for(self, kernel_args: Sequence[Any]) -> tuple[int, ...]: ...
+    def _survey(self, stream: object, kernel_args: Sequence[Any]) -> tuple[int | None, bytes, bytes]: ...
 
+class _Autotuned(Protocol):
+    def _choose(self, stream: object, grid: Any, kernel_args: Sequence[Any]) -> tuple[Any, Any, Any]: ...
+
+def read_grid(grid: int | Sequence[int]) -> tuple[int, int, int]: ...
 def read_array(array: object) -> tuple[dict[str, Any], ArrayConstraint]: ...
 def launch(
     stream: object,
-    grid: int | Sequence[int],
-    kernel: Dispatcher,
+    grid: int | Sequence[int] | Callable[[Any], int | Sequence[int]],
+    kernel: Dispatcher | _Autotuned,
     kernel_args: Sequence[Any],
     /,
     *,

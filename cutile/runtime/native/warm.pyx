@@ -143,6 +143,24 @@ cdef class Dispatcher:
         arguments.read(self, kernel_args)
         return arguments.constraints()
 
+    def _words_for(self, kernel_args):
+        """The binary parameters that a launch with these arguments would pass."""
+        cdef Arguments arguments = Arguments()
+        arguments.read(self, kernel_args)
+        return tuple([arguments.parameters.data[i] for i in range(arguments.parameters.size)])
+
+    def _survey(self, stream, kernel_args):
+        """The ordinal of the GPU that a launch would run on, or None; its key; and the extents of all its arrays."""
+        cdef Arguments arguments = Arguments()
+        arguments.read(self, kernel_args)
+        cdef int device = choose_device(arguments, stream is not None)
+        cdef size_t i
+        arguments.scratch.size = 0
+        for i in range(arguments.view_count):
+            for axis in range(arguments.views[i].ndim):
+                push(&arguments.scratch, arguments.views[i].shape[axis])
+        return None if device == HOST else max(device, 0), bytes_of(&arguments.key), bytes_of(&arguments.scratch)
+
     cdef Py_ssize_t _number_for(self, value) except -1:
         identity = type(value), value
         number = self._numbers.get(identity)
@@ -191,8 +209,10 @@ def read_array(array):
 cdef Arguments _spare = None  # a launch borrows it; one that finds it gone, on another thread, makes its own
 
 
+@cython.binding(False)  # a plain built-in function, since torch.compile can substitute for no other kind
 def launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launch=False):
-    """Runs `kernel` once for each block of `grid`, compiling it first if these arguments need a new variant.
+    """launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launch=False)\n--\n
+    Runs `kernel` once for each block of `grid`, compiling it first if these arguments need a new variant.
 
     The arrays decide where it runs. On a GPU the launch is enqueued on `stream` and does not wait; on the
     CPU it has finished on return.
@@ -208,7 +228,9 @@ def launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launc
     cdef int device
     cdef unsigned extents[3]
     if not isinstance(kernel, Dispatcher):
-        raise TypeError(f"The third argument of launch must be decorated with @ct.kernel, got {kernel!r}")
+        if not hasattr(type(kernel), "_choose"):
+            raise TypeError(f"The third argument of launch must be decorated with @ct.kernel, got {kernel!r}")
+        grid, kernel, kernel_args = kernel._choose(stream, grid, kernel_args)  # it is autotuned
     if type(programmatic_dependent_launch) is not bool:
         raise TypeError(f"programmatic_dependent_launch must be a bool, got {programmatic_dependent_launch!r}")
     _read_grid(grid, extents)
@@ -225,6 +247,13 @@ def launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launc
     finally:
         arguments.clear()
         _spare = arguments
+
+
+def read_grid(grid):
+    """The three extents of a grid that a launch would accept."""
+    cdef unsigned extents[3]
+    _read_grid(grid, extents)
+    return extents[0], extents[1], extents[2]
 
 
 cdef int _read_grid(grid, unsigned* extents) except -1:

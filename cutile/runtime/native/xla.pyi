@@ -1,0 +1,2 @@
+CPU_HANDLER: object
+GPU_HANDLER: object

@@ -1,0 +1,107 @@
+"""A plan is all that XLA's handler needs for one call, as bytes that are compiled into the executable.
+
+For the GPU it is a SHA-256 of the rest, a line of JSON with the format's version, and the cubin. Such an executable
+runs in any process that has the handler. For the CPU it is only a digest, which names a program of this process.
+Equal calls give equal bytes, or JAX's persistent cache would never hit.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import struct
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from cutile.base.recipe import FromParameter, LaunchRecipe, TensorMapRecipe
+from cutile.runtime import driver, loading
+
+if TYPE_CHECKING:
+    from cutile.runtime.compiler import CpuKernel, GpuKernel
+
+_FORMAT_VERSION = 1
+_DIGEST_BYTES = 32
+
+NO_BUFFER = -1
+
+
+class Binding(NamedTuple):
+    """A launch, but for the addresses of its arrays."""
+
+    grid: tuple[int, int, int]
+    words: Sequence[int]
+    """The binary parameters."""
+    buffers: Sequence[int]
+    """For each word, the buffer whose address it is. XLA's operands are counted first, and then its results."""
+
+
+class TensorMap(NamedTuple):
+    position: int
+    dtype: int
+    swizzle: int
+    extents: Sequence[int]
+    strides_bytes: Sequence[int]
+    box: Sequence[int]
+
+
+class Loaded(NamedTuple):
+    function: int
+    grid: tuple[int, int, int]
+    threads: int
+    shared_bytes: int
+    binding: Binding
+    tensor_maps: list[TensorMap]
+
+
+_cpu_programs: dict[bytes, tuple[CpuKernel, Binding]] = {}
+
+
+def for_cpu(compiled: CpuKernel, binding: Binding, program_text: str) -> bytes:
+    plan = hashlib.sha256(json.dumps([program_text, binding]).encode()).digest()
+    _cpu_programs[plan] = compiled, binding
+    return plan
+
+
+def run_on_cpu(plan: bytes, addresses: Sequence[int]) -> None:
+    if plan not in _cpu_programs:
+        raise LookupError("This executable's kernel was compiled for the CPU by another process; trace it here again")
+    compiled, (grid, words, buffers) = _cpu_programs[plan]
+    words = [word if buffer == NO_BUFFER else addresses[buffer] for word, buffer in zip(words, buffers, strict=True)]
+    if all(grid):
+        compiled.run(grid, struct.pack(f"<{len(words)}Q", *words))
+
+
+def for_gpu(compiled: GpuKernel, binding: Binding) -> bytes:
+    facts = {
+        "cutile_plan": _FORMAT_VERSION,
+        "recipe": vars(compiled.recipe) | {"tensor_maps": ()},
+        "binding": binding,
+        "tensor_maps": [_resolve(recipe, binding.words) for recipe in compiled.recipe.tensor_maps],
+    }
+    body = json.dumps(facts).encode() + b"\n" + compiled.cubin
+    return hashlib.sha256(body).digest() + body
+
+
+def _resolve(recipe: TensorMapRecipe, words: Sequence[int]) -> TensorMap:
+    def number(source: int | FromParameter) -> int:
+        return source if isinstance(source, int) else words[source.position]
+
+    extents = [number(extent) for extent in recipe.extents]
+    strides_bytes = [number(stride) * recipe.dtype.size_bytes for stride in recipe.strides]
+    return TensorMap(recipe.address.position, *loading.driver_codes(recipe), extents, strides_bytes, recipe.box)
+
+
+def load(plan: bytes, context_handle: int) -> Loaded:
+    line, _, cubin = plan[_DIGEST_BYTES:].partition(b"\n")
+    facts = json.loads(line)
+    if facts["cutile_plan"] != _FORMAT_VERSION:
+        raise ValueError("This executable was compiled by another version of cutile; compile it again")
+    recipe, binding = LaunchRecipe(**facts["recipe"] | {"tensor_maps": ()}), Binding(*facts["binding"])
+    function = loading.load(cubin, recipe, driver.context_with_handle(context_handle))
+    grid = binding.grid
+    if recipe.persistent:
+        whole_clusters = -(-math.prod(grid) // recipe.cluster_blocks) * recipe.cluster_blocks
+        grid = min(whole_clusters, function.resident_blocks), 1, 1
+    tensor_maps = [TensorMap(*fields) for fields in facts["tensor_maps"]]
+    return Loaded(function.handle, grid, recipe.threads, recipe.shared_bytes, binding, tensor_maps)

@@ -53,9 +53,9 @@ def cubin(kernel: Kernel, entries: Entries, gpu_code: str, version: BytecodeVers
     capability = parse_sm_arch(gpu_code)
     with faults_reported_as_ours():
         kernels = _optimized(kernel, entries, keep_scaled_mma=False)
-        programs = [cuda.generate(each, capability, hints, symbol) for symbol, each in kernels.items()]
+        programs = [cuda.generate(each, capability, symbol) for symbol, each in kernels.items()]
     facts = define_launch_facts([(kernels[program.recipe.symbol], program.recipe) for program in programs])
-    source = "\n".join([*(program.source for program in programs), facts])
+    source = "\n".join([cuda.source_of(programs), facts])
     gpu_name = max((program.gpu_name for program in programs), default=gpu_code)  # "sm_90a" if any needs it
     return nvrtc.compile_source(source, gpu_name, line_info=debug_info != "none").cubin
 

@@ -26,7 +26,7 @@ def through_cuda(
     from cutile.backends import cuda
     from cutile.backends.cuda import nvrtc
 
-    program = cuda.generate(kernel, capability, hints)
+    program = cuda.generate(kernel, capability)
     if "CUDA" in settings.logs:
         log("CUDA", kernel.name, program.source)
 

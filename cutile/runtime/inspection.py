@@ -65,7 +65,7 @@ def inspect(
     with compiler.faults_reported_as_ours():
         kernel = build_ir(function, signature.parameters)
         optimize(kernel)
-        program = cuda.generate(kernel, capability, options.hints_for_target(arch))
+        program = cuda.generate(kernel, capability)
         binary = nvrtc.compile_source(program.source, program.gpu_name)
     return Inspection(
         name=kernel.name,

@@ -10,7 +10,7 @@ from cutile.backends.cuda.layouts.bits import Bits, axis_bits, numbering
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.base.enums import MemoryOrder
-from cutile.ir import Value, ops
+from cutile.ir import AtomicFn, Value, ops
 
 SECTOR_BYTES = 32
 
@@ -41,13 +41,15 @@ class Footprint:
         if isinstance(access, ops.IndexedAccess) and access.mask:
             equally_active &= set(facts[access.mask].constant_bits)
 
-        in_vectors = access.order is MemoryOrder.WEAK and tile.dtype.bitwidth >= 8
+        in_vectors = _has_vector_form(access)
         widest = min(facts[array.pointer].divisor, VECTOR_BYTES) // tile.dtype.size_bytes if in_vectors else 1
         vector = offset.aligned_run()[: max(widest, 1).bit_length() - 1]
         return Footprint(tile.size, tile.dtype.size_bytes, offset.consecutive_bits, vector, tuple(equally_active))
 
-    def best_layout(self, thread_count: int) -> Layout:
-        return Layout.dealt(self.size, thread_count, self.contiguous, len(self.vector))
+    def best_layout(self, thread_count: int, *, whole_runs: bool) -> Layout:
+        """With `whole_runs`, a small tile leaves threads idle rather than give them narrower vectors."""
+        layout = Layout.dealt(self.size, thread_count, self.contiguous, len(self.vector))
+        return layout.gathering(self.vector) if whole_runs else layout
 
     def run_in(self, layout: Layout) -> Bits:
         """The register bits that one instruction covers."""
@@ -59,6 +61,13 @@ class Footprint:
         nearby = layout.registers if self.element_bytes << len(run) == VECTOR_BYTES else run
         covered = list(itertools.takewhile({*nearby, *layout.lanes}.__contains__, self.contiguous))
         return len(covered) == len(self.contiguous) or self.element_bytes << len(covered) >= SECTOR_BYTES
+
+
+def _has_vector_form(access: ops.Access) -> bool:
+    dtype = access.array.dtype
+    if isinstance(access, ops.Atomic):
+        return access.fn is AtomicFn.ADD and dtype.is_float and dtype.bitwidth <= 32
+    return access.order is MemoryOrder.WEAK and dtype.bitwidth >= 8
 
 
 def _coordinates(access: ops.Access, facts: Facts) -> list[Fact]:

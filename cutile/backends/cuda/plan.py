@@ -30,7 +30,7 @@ PRODUCER_THREADS = WARPGROUP_THREADS
 SCRATCH_BYTES = 32 * 1024
 """Enough shared memory to convert any layout at full speed, or to stage the stores of eight warps."""
 
-_MIN_SCRATCH_BYTES = 4 * 1024
+MIN_SCRATCH_BYTES = 4 * 1024
 _BARRIER_BYTES = 1024  # for all rings, with the padding that follows
 _DRIVER_BYTES = 1024  # of shared memory, for each resident block
 _MAX_STAGES = 6
@@ -50,6 +50,11 @@ class Plan:
     decisions: list[Decision] = field(default_factory=list)
     rings: list[Ring] = field(default_factory=list)
     blocks_per_sm: int = 1
+    persistent: bool = False
+
+    @property
+    def cluster_blocks(self) -> int:
+        return 2 if any(ring.multicast for ring in self.rings) else 1
 
     @property
     def uses_hopper(self) -> bool:
@@ -87,7 +92,7 @@ class Plan:
         if stages_beside(scratch) < 2:
             self.blocks_per_sm = 1
         if stages_beside(scratch) < 2:
-            scratch = _MIN_SCRATCH_BYTES
+            scratch = MIN_SCRATCH_BYTES
         stages = min(stages_beside(scratch), self.overrides.stages or _MAX_STAGES)
         if stages < 1 or 16 * _MAX_STAGES * len(rings) > _BARRIER_BYTES:
             raise OutOfSharedMemory

@@ -34,6 +34,14 @@ class Boxes:
 
 
 @dataclass(frozen=True)
+class WarpStore:
+    """How each warp stores its own part of a tile, one box at a time."""
+
+    staging: SharedLayout
+    boxes: Boxes
+
+
+@dataclass(frozen=True)
 class MappedArray:
     """The array of a tile access, described by values that the launcher knows."""
 

@@ -8,34 +8,30 @@ coalesces well enough. Tiles that are cheap functions of their index have no lay
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.coalescing import Footprint, tile_of
 from cutile.backends.cuda.cuda_ops import Copy, defined
 from cutile.backends.cuda.facts import Facts
-from cutile.backends.cuda.layouts.bits import bits_of, inverse, matching_bits, union
 from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.layouts.spreading import Transfer, find_formulas, links_of
 from cutile.backends.cuda.layouts.views import View, source_bits
 from cutile.backends.cuda.structure import Structure
 from cutile.ir import Block, Op, Value, ops
-
-_MAX_FORMULA_OPS = 24
-
-Transfer = Callable[[Layout], Layout | None]
 
 
 class Layouts:
     def __init__(self, body: Block, facts: Facts, threads: int, accepts: Callable[[ops.Access, Layout], bool]) -> None:
         """`accepts` tells of accesses that have a way of their own to use a layout that does not coalesce."""
         self.threads = threads
-        self.formulas = _find_formulas(body)
+        self.formulas = find_formulas(body)
         self.of_access: dict[ops.Access, Layout] = {}
         self._of_value: dict[Value, Layout] = {}
         self._links: dict[Value, list[tuple[Value, Transfer]]] = defaultdict(list)
         everything = list(body.walk())
         for op in everything:
-            for source, target, transfer in _links_of(op):
+            for source, target, transfer in links_of(op):
                 self._links[source].append((target, transfer))
         self._anchor_products(everything)
         self._anchor_accesses(everything, facts, accepts)
@@ -47,6 +43,9 @@ class Layouts:
     def __getitem__(self, value: Value) -> Layout:
         """For a formula, this is the layout in which to compute it if no other is called for."""
         return self._of_value.get(value) or Layout.dealt(value.type.size, self.threads)
+
+    def of_inputs(self, op: ops.Combine) -> Layout:
+        return self[next((value for value in op.inputs if self._needs_layout(value)), op.inputs[0])]
 
     def _needs_layout(self, value: Value) -> bool:
         return value.type.size > 1 and value not in self.formulas
@@ -61,14 +60,24 @@ class Layouts:
 
     def _anchor_products(self, everything: list[Op]) -> None:
         products = [op for op in everything if isinstance(op, cuda_ops.Product)]
-        self._of_value.update((op.result, op.form.acc_layout) for op in products)
-        for op in products:
-            self._spread(op.result, self._of_value.pop(op.result))
+        anchors = {op.result: op.form.acc_layout for op in products}
+        for op in everything:  # an accumulator that is in flight from one iteration to the next must stay put
+            if isinstance(op, ops.For):
+                for carried, result, value in zip(op.carried, op.results, op.next_values, strict=True):
+                    if isinstance(value.producer, cuda_ops.Product):
+                        anchors[carried] = anchors[result] = anchors[value]
+        self._of_value.update(anchors)
+        for value, layout in anchors.items():
+            del self._of_value[value]
+            self._spread(value, layout)
+            self._of_value[value] = layout
         for op in products:
             if op.a_layout is None:
                 self._spread(op.a, op.form.a_words)
 
-    def _anchor_accesses(self, everything: list[Op], facts: Facts, accepts: Callable[[ops.Access, Layout], bool]) -> None:
+    def _anchor_accesses(
+        self, everything: list[Op], facts: Facts, accepts: Callable[[ops.Access, Layout], bool]
+    ) -> None:
         footprints = {op: Footprint.of(op, facts) for op in everything if isinstance(op, ops.Access)}
         for op, footprint in sorted(footprints.items(), key=lambda item: -item[1].size * item[1].element_bytes):
             if isinstance(op, cuda_ops.Fill) and op.ring.copy is Copy.TMA:
@@ -79,7 +88,7 @@ class Layouts:
             # Threads that hold the same element would all have to read it after a conversion, too.
             rereads = layout and layout.replicas and isinstance(op, ops.Load | ops.Gather)
             if not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
-                layout = footprint.best_layout(self.threads)
+                layout = footprint.best_layout(self.threads, whole_runs=isinstance(op, cuda_ops.Fill))
             self.of_access[op] = layout
             for tile in tiles:
                 self._spread(tile, layout)
@@ -131,7 +140,7 @@ class Layouts:
             case cuda_ops.Product():
                 return op.form.acc_layout if operand is op.acc else op.form.a_words
             case ops.Combine():
-                return next((self[value] for value in op.inputs if self._needs_layout(value)), None)
+                return self.of_inputs(op)
             case ops.Elementwise() | ops.Cast():
                 return self[op.result]
         if isinstance(op, View | ops.Concat | ops.Bitcast):

@@ -11,6 +11,8 @@ LANE_BITS = 5
 WARP_THREADS = 1 << LANE_BITS
 THREAD = "thread"
 """The C++ variable that numbers the threads that work on a tile together."""
+WARP = "warp"
+"""The same for warps. ptxas knows that all lanes agree on it."""
 
 
 @dataclass(frozen=True)

@@ -31,9 +31,7 @@ class SharedLayout:
     @property
     def offsets(self) -> dict[int, int]:
         chunks = max(self.width_bytes // VECTOR_BYTES, 1)
-        return {
-            bit: offset ^ (offset // BANK_ROW_BYTES % chunks * VECTOR_BYTES) for bit, offset in self.plain.items()
-        }
+        return {bit: offset ^ (offset // BANK_ROW_BYTES % chunks * VECTOR_BYTES) for bit, offset in self.plain.items()}
 
     @property
     def alignment_bytes(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cutile.backends.cuda.layouts.bits import bits_of, inverse, matching_bits
+from cutile.backends.cuda.layouts.bits import Bits, bits_of, inverse, matching_bits, union
 from cutile.ir import Op, ops
 
 View = ops.Reshape | ops.Permute | ops.Broadcast
@@ -18,3 +18,8 @@ def source_bits(op: Op) -> dict[int, int]:
     if isinstance(op, ops.Bitcast):
         return {bit: bit * source.type.size // result.type.size for bit in bits_of(result.type.size - 1)}
     return matching_bits(result.shape, source.shape)
+
+
+def dropped_bits(op: Op) -> Bits:
+    """The bits of the (first) operand that the result lacks."""
+    return bits_of(op.operands()[0].type.size - 1 & ~union(source_bits(op).values()))

@@ -2,8 +2,6 @@
 
 struct alignas(128) TensorMap { u64 opaque[16]; };
 
-DEVICE void prefetch_tensor_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
-
 // Orders this thread's ordinary accesses to shared memory against those of TMA and wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -71,6 +69,12 @@ template <int STAGES, int STAGE_BYTES> struct StageRing {
     return barriers + 8 * (stage - 1 - age + (stage > age ? STAGES : 2 * STAGES));
   }
 };
+
+// A tile whose index is negative or huge goes to the end of the int32 range, which is outside the array.
+DEVICE i32 tile_start(i32 index, i32 step, i32 extent) {
+  const u32 last = (0x80000000u - extent) / step;
+  return (u32(index) > last ? last : index) * step;
+}
 
 DEVICE void tma_commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 

@@ -17,6 +17,9 @@ template <int BARRIER, int THREADS> DEVICE void sync_threads() {
   asm volatile("bar.sync %0, %1;" ::"n"(BARRIER), "n"(THREADS) : "memory");
 }
 
+// Clusters are pairs of blocks along x.
+DEVICE i32 cluster_rank() { return blockIdx.x % 2; }
+
 DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 DEVICE void wait_for_previous_grid() { asm volatile("griddepcontrol.wait;" ::: "memory"); }

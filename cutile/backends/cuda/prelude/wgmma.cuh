@@ -5,6 +5,11 @@ DEVICE u64 matrix_descriptor(u32 address, u32 leading_bytes, u32 stride_bytes, u
   return (address & 0x3ffff) >> 4 | leading_bytes >> 4 << 16 | u64(stride_bytes >> 4) << 32 | mode << 62;
 }
 
+// The address is in the low word, so no carry need be computed.
+DEVICE u64 descriptor_at(u64 descriptor, u32 steps_of_16_bytes) {
+  return descriptor >> 32 << 32 | u32(descriptor) + steps_of_16_bytes;
+}
+
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -12,6 +12,12 @@ template <class Word> DEVICE void set_bits(bool& x, Word word) { x = u8(word) !=
 template <class Word> DEVICE void set_bits(float& x, Word word) { x = bit_cast<float>(u32(word)); }
 template <class Word> DEVICE void set_bits(double& x, Word word) { x = bit_cast<double>(u64(word)); }
 
+template <class T, class Word> DEVICE T from_bits(Word word) {
+  T x;
+  set_bits(x, word);
+  return x;
+}
+
 template <int COUNT, class Word, class T> DEVICE void pack_words(Word* words, const T* run) {
   constexpr int PER_WORD = sizeof(Word) / sizeof(T);
   UNROLL for (int i = 0; i < COUNT; i++) {
@@ -23,6 +29,20 @@ template <int COUNT, class Word, class T> DEVICE void pack_words(Word* words, co
 template <int COUNT, class Word, class T> DEVICE void unpack_words(T* run, const Word* words) {
   constexpr int PER_WORD = sizeof(Word) / sizeof(T);
   UNROLL for (int i = 0; i < COUNT; i++) set_bits(run[i], words[i / PER_WORD] >> i % PER_WORD * 8 * sizeof(T));
+}
+
+// The address of a 4-bit element counts nibbles.
+DEVICE u8 load_nibble(u64 address) {
+  u32 byte;
+  asm volatile("ld.global.u8 %0, [%1];" : "=r"(byte) : "l"(address / 2) : "memory");
+  return byte >> address % 2 * 4 & 15;
+}
+
+// Another thread may be storing the other half of the byte.
+DEVICE void store_nibble(u64 address, u32 value) {
+  const u32 shift = address % 8 * 4;
+  asm volatile("red.global.and.b32 [%0], %1; red.global.or.b32 [%0], %2;"
+               ::"l"(address / 8 * 4), "r"(~(15u << shift)), "r"(value << shift) : "memory");
 }
 
 // The value that the lane whose number differs by `mask` has.

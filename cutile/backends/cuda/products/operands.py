@@ -25,8 +25,8 @@ from cutile.backends.cuda.tensor_maps import Boxes, Declined, MappedArray
 from cutile.base import floats
 from cutile.base.dtypes import DType, float32, tfloat32, uint32
 from cutile.base.enums import PaddingMode
-from cutile.ir import Builder, Kernel, Op, Value, ops
-from cutile.ir.rewriting import rewrite
+from cutile.ir import Kernel, Op, Value, ops
+from cutile.ir.rewriting import all_blocks
 from cutile.passes.dead_code import remove_dead_code
 
 _MIN_ASYNC_COPY_BYTES = 4
@@ -41,26 +41,21 @@ class _Origin:
     load: ops.Load | ops.Gather | None
 
 
-def feed_products(kernel: Kernel, plan: Plan, *, pipeline: bool, hoist: bool) -> list[Ring]:
-    """With `hoist`, an operand that a loop does not change is staged once, before the loop."""
-    feeder = _Feeder(kernel, plan, pipeline, hoist)
-    products = {op: feeder.product_for(op, form) for op, form in plan.forms.items()}
+def feed_products(kernel: Kernel, plan: Plan) -> list[Ring]:
+    feeder = _Feeder(kernel, plan)
+    products: dict[Op, Op] = {op: feeder.product_for(op, form) for op, form in plan.forms.items()}
     feeder.structure.commit()
-
-    def replace(builder: Builder, op: Op) -> Value | None:
-        return builder.value(products[op], op.result.dtype, op.result.shape) if op in products else None
-
-    rewrite(kernel.body, replace)
-    rewrite(kernel.body, lambda builder, op: None, {})
+    for block in all_blocks(kernel.body):
+        block.ops = [defined(products[op], op.location, op.result) if op in products else op for op in block.ops]
     remove_dead_code(kernel.body)
     return feeder.rings
 
 
 class _Feeder:
-    def __init__(self, kernel: Kernel, plan: Plan, pipeline: bool, hoist: bool) -> None:
+    def __init__(self, kernel: Kernel, plan: Plan) -> None:
         self.structure = Structure(kernel.body)
         self.rings: list[Ring] = []
-        self._kernel, self._plan, self._hoist = kernel, plan, hoist
+        self._kernel, self._plan, self._hoist = kernel, plan, plan.overrides.hoist
         self._facts = Facts(kernel)
         self._buffers: dict[object, cuda_ops.Stage | cuda_ops.Acquire] = {}
         self._lookahead = Lookahead(kernel, self.structure)
@@ -70,7 +65,7 @@ class _Feeder:
             f"{plan.target.name} has no asynchronous copies"
             if not plan.target.has_async_copy
             else "the stages do not fit in shared memory"
-            if not pipeline
+            if not plan.overrides.pipeline
             else ""
             if repeats
             else "no loop has a load that could run ahead"
@@ -203,4 +198,7 @@ def _pads_with_zero(load: ops.Load | ops.Gather) -> bool:
     if isinstance(load, ops.Load):
         return not load.check_bounds or load.padding in (PaddingMode.ZERO, PaddingMode.UNDETERMINED)
     padding = 0 if load.padding is None else ops.constant_of(load.padding)
-    return padding is not None and (floats.to_bits(padding, load.array.dtype) if isinstance(padding, float) else padding) == 0
+    return (
+        padding is not None
+        and (floats.to_bits(padding, load.array.dtype) if isinstance(padding, float) else padding) == 0
+    )

@@ -7,6 +7,7 @@ two neighbours also keep step, and can form a cluster in which a tile that both 
 from __future__ import annotations
 
 from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.structure import ControlFlow, Structure, steering_values
 from cutile.backends.cuda.tensor_maps import Declined, MappedArray
 from cutile.base.dtypes import int32, uint32
@@ -14,7 +15,17 @@ from cutile.ir import Block, Builder, Effect, Fn, Kernel, Op, Parameter, TileTyp
 from cutile.ir.rewriting import Substitution, clone_op, rewrite
 
 
-def blocks_do_equal_work(body: Block) -> bool:
+def consider_persistence(kernel: Kernel, plan: Plan) -> None:
+    # A block that waits for another must not have that one queued behind it.
+    may_wait = any(isinstance(op, ops.Loop | ops.LaunchNextGrid) for op in kernel.body.walk())
+    equal_work = _blocks_do_equal_work(kernel.body)
+    wanted = plan.uses_hopper and equal_work if plan.overrides.persistent is None else plan.overrides.persistent
+    if wanted and not may_wait:
+        plan.persistent = True
+        _make_persistent(kernel, multicast=equal_work and bool(plan.overrides.multicast))
+
+
+def _blocks_do_equal_work(body: Block) -> bool:
     """Whether every block fills its rings equally often."""
     structure = Structure(body)
     fills = [op for op in body.walk() if isinstance(op, cuda_ops.Fill)]
@@ -22,7 +33,7 @@ def blocks_do_equal_work(body: Block) -> bool:
     return not any(isinstance(item, ops.BlockIndex) for item in structure.dependencies(steering))
 
 
-def make_persistent(kernel: Kernel, *, multicast: bool) -> None:
+def _make_persistent(kernel: Kernel, *, multicast: bool) -> None:
     """Adds the extents of the logical grid as the last three parameters."""
     extents = [Value(TileType(int32), f"grid_{axis}") for axis in "xyz"]
     kernel.parameters += tuple(Parameter(extent, extent.name, minimum=1) for extent in extents)
@@ -72,7 +83,9 @@ def _share_loads_with_peer(kernel: Kernel, work: Block, block: Value, count: Val
         passed_on = (item for item in structure.dependencies([value]) if isinstance(item, Value))
         counters = {op.counter for op in kernel.body.walk() if isinstance(op, ops.For)}
         parameters = {parameter.value for parameter in kernel.parameters}
-        return all(v in counters or v in parameters or (v.producer and _is_scalar_function(v.producer)) for v in passed_on)
+        return all(
+            v in counters or v in parameters or (v.producer and _is_scalar_function(v.producer)) for v in passed_on
+        )
 
     for fill in work.walk():
         if not (isinstance(fill, cuda_ops.LoadFill) and fill.ring.boxes and fill.ring.in_loop):

@@ -134,7 +134,9 @@ def _work_after_second_product(loop: ops.For, products: list[Product], uses: Cou
     return [op for op in loop.body.ops if op in late or op is packing or (is_own_cast and op is cast)]
 
 
-def _rotate(builder: Builder, loop: ops.For, products: list[Product], late: list[Op], done: set[Op]) -> tuple[Value, ...]:
+def _rotate(
+    builder: Builder, loop: ops.For, products: list[Product], late: list[Op], done: set[Op]
+) -> tuple[Value, ...]:
     """The new loop carries the second product's accumulator and first operand, in place of its result."""
     first, second = products
     slot = loop.next_values.index(second.result)

@@ -1,0 +1,142 @@
+"""Lowerings of the ops that compute each element within one thread."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from cutile.backends.cuda import cuda_ops, scalars
+from cutile.backends.cuda.emit.code import bare
+from cutile.backends.cuda.emit.emitter import Emitter, lower
+from cutile.backends.cuda.emit.held import Formula
+from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of, numbering
+from cutile.backends.cuda.layouts.views import View, source_bits
+from cutile.base.dtypes import DType, float32
+from cutile.ir import Fn, Value, ops
+
+_MIN_SHARED_DIVISOR_BITS = 2
+
+
+def compute(e: Emitter, result: Value, element: Callable[[Index], str]) -> None:
+    if result.type.size == 1:
+        e.bind_scalar(result, element(Index()))
+        return
+    formula = Formula(lambda index: f"({element(index)})")
+    e[result] = (
+        formula if result in e.layouts.formulas else e.copy(result.name, result.dtype, formula, e.layouts[result])
+    )
+
+
+@lower.register
+def _constant(op: ops.Constant, e: Emitter) -> None:
+    text = scalars.literal(op.value, op.result.dtype)
+    e[op.result] = Formula(lambda index: text)
+
+
+@lower.register
+def _iota(op: ops.Iota, e: Emitter) -> None:
+    e[op.result] = Formula(str)
+
+
+@lower.register
+def _block_index(op: ops.BlockIndex, e: Emitter) -> None:
+    e.bind_scalar(op.result, f"blockIdx.{'xyz'[op.axis]}")
+
+
+@lower.register
+def _grid_extent(op: ops.GridExtent, e: Emitter) -> None:
+    e.bind_scalar(op.result, f"gridDim.{'xyz'[op.axis]}")
+
+
+@lower.register
+def _hardware_block(op: cuda_ops.HardwareBlock, e: Emitter) -> None:
+    for result, builtin in zip(op.results, ("blockIdx.x", "gridDim.x"), strict=True):
+        e.bind_scalar(result, builtin)
+
+
+@lower.register
+def _assume(op: ops.Assume, e: Emitter) -> None:
+    e[op.result] = e[op.source]
+
+
+@lower.register
+def _offset_pointer(op: ops.OffsetPointer, e: Emitter) -> None:
+    pointee, offset = op.pointer.dtype.pointee, e.scalar(op.offset)
+    assert pointee
+    offset_bytes = f"u64({offset} >> 1)" if pointee.bitwidth < 8 else f"u64({offset}) * {pointee.size_bytes}"
+    e.bind_scalar(op.result, f"{e.scalar(op.pointer)} + {offset_bytes}")
+
+
+@lower.register
+def _elementwise(op: ops.Elementwise, e: Emitter) -> None:
+    inputs = [e[value] for value in op.inputs]
+    if len(shared := _bits_that_share_divisor(op, e)) >= _MIN_SHARED_DIVISOR_BITS:
+        _divide_by_shared(op, e, shared)
+    else:
+        compute(e, op.result, lambda index: scalars.elementwise(op, [held.at(index) for held in inputs]))
+
+
+def _bits_that_share_divisor(op: ops.Elementwise, e: Emitter) -> Bits:
+    exact = op.fn is Fn.DIV and op.result.dtype is float32 and not op.rounding and not op.flush_to_zero
+    if not exact or op.result in e.layouts.formulas or not isinstance(view := op.inputs[1].producer, View):
+        return ()
+    return tuple(bit for bit in e.layouts[op.result].registers if bit not in source_bits(view))
+
+
+def _divide_by_shared(op: ops.Elementwise, e: Emitter, shared: Bits) -> None:
+    """The same bits as `div.rn`, which is slower, and far slower on tiny dividends such as a softmax has."""
+    layout, (dividend, divisor) = e.layouts[op.result], (e[value] for value in op.inputs)
+    e[op.result] = result = e.declare(op.result.name, float32, layout)
+    ranges = e.code.name("ranges")
+    e.code.line(f"QuotientRange {ranges};")
+    with e.each(layout) as index:
+        e.code.line(f"{ranges}.add_dividend({dividend.at(index)});")
+    with e.each(layout, shared) as index:
+        e.code.line(f"{ranges}.add_divisor({divisor.at(index)});")
+    for header, precision in ((f"if ({ranges}.fits())", "float"), ("else", "double")):
+        with e.code.block(header), e.each(layout, shared) as first:
+            inverse = e.code.name("inverse")
+            e.code.line(f"{precision} {inverse};")
+            e.code.line(f"invert_divisor({inverse}, {divisor.at(first)});")
+            with e.code.loop(shared) as step:
+                arguments = f"{dividend.at(first ^ step)}, {divisor.at(first)}, {inverse}"
+                e.code.line(f"{result.at(first ^ step)} = quotient_by({arguments});")
+
+
+@lower.register
+def _cast(op: ops.Cast, e: Emitter) -> None:
+    source, result, layout = e[op.source], op.result, e.layouts[op.result]
+    paired = scalars.paired_cast(op.source.dtype, result.dtype, op.rounding)
+    if not paired or not layout.registers or result in e.layouts.formulas:
+        compute(e, result, lambda index: scalars.cast(op.source.dtype, result.dtype, op.rounding, source.at(index)))
+        return
+    e[result] = registers = e.declare(result.name, result.dtype, layout)
+    with e.each(layout, layout.registers[:1]) as low:
+        pair = (held.at(index) for held in (registers, source) for index in (low, low ^ layout.registers[0]))
+        e.code.line(f"{paired}({', '.join(map(bare, pair))});")
+
+
+@lower.register
+def _bitcast(op: ops.Bitcast, e: Emitter) -> None:
+    source, to_source = e[op.source], source_bits(op)
+    source_width, dtype = op.source.dtype.bitwidth, op.result.dtype
+
+    def element(index: Index) -> str:
+        first = index.map(to_source)
+        if dtype.bitwidth < source_width:
+            shift = index.map(numbering(bits_of(source_width // dtype.bitwidth - 1), dtype.bitwidth))
+            return _from_bits(dtype, f"to_bits({source.at(first)}) >> {shift} & {(1 << dtype.bitwidth) - 1}")
+        word = f"u{max(dtype.bitwidth, 32)}"
+        parts = (
+            f"{word}(to_bits({source.at(first ^ part)}))" + (f" << {part * source_width}" if part else "")
+            for part in range(dtype.bitwidth // source_width)
+        )
+        return _from_bits(dtype, " | ".join(parts))
+
+    if scalars.c_type(dtype) == scalars.c_type(op.source.dtype) and dtype.bitwidth == source_width:
+        e[op.result] = source
+    else:
+        compute(e, op.result, element)
+
+
+def _from_bits(dtype: DType, bits: str) -> str:
+    return f"from_bits<{scalars.c_type(dtype)}>({bits})"

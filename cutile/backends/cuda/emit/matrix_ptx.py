@@ -1,0 +1,47 @@
+"""The tensor-core instructions, as C++ functions."""
+
+from __future__ import annotations
+
+from cutile.backends.cuda.emit.ptx import Function, asm, elements, function
+from cutile.backends.cuda.products.instructions import PTX_TYPES, ProductForm
+from cutile.backends.cuda.scalars import c_type
+from cutile.base.dtypes import float32, float64, int32
+
+_CONSTRAINTS = {float32: "f", float64: "d", int32: "r"}
+
+
+def mma_sync(form: ProductForm, a_count: int, b_count: int, acc_count: int) -> Function:
+    """The counts are of elements in one thread. A may come as words already."""
+    d, a, b = (PTX_TYPES[tile.dtype] for tile in (form.acc, form.a, form.b))
+    opcode = f"mma.sync.aligned.m{1 << form.m_bits}n8k{1 << form.k_bits}.row.col.{d}.{a}.{b}.{d}"
+    parameters = f"{c_type(form.acc.dtype)}* d, const T* a, const {c_type(form.b.dtype)}* b"
+    text, accumulators = f"{opcode} {{$0}}, {{$1}}, {{$2}}, {{$0}};", _accumulators(form, acc_count)
+    if form.a.dtype is float64:
+        return function(opcode, parameters, asm(text, accumulators, [elements("d", "a", 1), elements("d", "b", 1)]))
+    a_words, b_words = a_count >> form.word_bits, b_count >> form.word_bits
+    return function(
+        opcode,
+        parameters,
+        f"u32 x[{a_words}], y[{b_words}];",
+        f"pack_words<{4 * a_words} / sizeof(T)>(x, a), pack_words<{b_count}>(y, b);",
+        asm(text, accumulators, [elements("r", "x", a_words), elements("r", "y", b_words)]),
+    )
+
+
+def wgmma(form: ProductForm, acc_count: int, a_transposed: bool | None, b_transposed: bool) -> Function:
+    """With `a_transposed` None, A is in registers."""
+    types = ".".join(PTX_TYPES[tile.dtype] for tile in (form.acc, form.a, form.b))
+    shape, in_registers = f"m64n{2 * acc_count}k{1 << form.k_bits}", a_transposed is None
+    transposes = [str(int(flag)) for flag in (a_transposed, b_transposed) if flag is not None]
+    options = ["p", *["1", "1"] * form.a.dtype.is_float, *transposes * (form.a.dtype.size_bytes == 2)]
+    text = f"wgmma.mma_async.sync.aligned.{shape}.{types} {{$0}}, {'{$1}' if in_registers else '$1'}, $2, "
+    inputs = [elements("r", "a", 4) if in_registers else ['"l"(a)'], ['"l"(b)']]
+    return function(
+        f"wgmma.{shape}.{types}.{''.join(transposes)}",
+        f"{c_type(form.acc.dtype)}* d, {'const u32*' if in_registers else 'u64'} a, u64 b, bool accumulates",
+        asm(f"{text}{', '.join(options)};", _accumulators(form, acc_count), inputs, "accumulates"),
+    )
+
+
+def _accumulators(form: ProductForm, count: int) -> list[list[str]]:
+    return [elements("+" + _CONSTRAINTS[form.acc.dtype], "d", count)]

@@ -1,0 +1,125 @@
+"""Where in global memory each element of an access lies, and whether it is to be touched."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator
+
+from cutile.backends.cuda.coalescing import Footprint, tile_of
+from cutile.backends.cuda.emit.emitter import Emitter
+from cutile.backends.cuda.layouts.bits import Bits, Index, axis_bits, numbering
+from cutile.backends.cuda.layouts.registers import THREAD
+from cutile.ir import Value, ops
+
+
+class Places(abc.ABC):
+    """The address of a 4-bit element counts nibbles."""
+
+    def __init__(self, op: ops.Access, e: Emitter) -> None:
+        self.dtype, self.layout = op.array.dtype, e.layouts.of_access[op]
+        self.footprint = Footprint.of(op, e.role.facts)
+        self._e = e
+        self._pointer = e.scalar(op.array.pointer) + " * 2" * (self.dtype.bitwidth < 8)
+
+    @abc.abstractmethod
+    def address(self, index: Index) -> str: ...
+
+    @abc.abstractmethod
+    def conditions(self, index: Index) -> list[str]: ...
+
+    @abc.abstractmethod
+    def _runs_are_whole(self, run: Bits) -> str:
+        """Whether each of the thread's runs is active or inactive as a whole."""
+
+    def runs(self, run: Bits) -> Iterator[Bits]:
+        """Gives the bits that one instruction may cover, once inside each branch that this emits."""
+        safe = run[: next((count for count, bit in enumerate(run) if bit not in self.footprint.equally_active), None)]
+        if safe == run:
+            yield run
+            return
+        with self._e.code.block(f"if ({self._runs_are_whole(run)})"):
+            yield run
+        with self._e.code.block("else"):
+            yield safe
+
+    def _scaled(self, count: str, stride: Value) -> str:
+        """In bytes, modulo 2 ** 64."""
+        if (constant := ops.constant_of(stride)) is not None and constant >= 0:
+            return f"u64({count}) * {int(constant) * self.dtype.size_bytes}"
+        return f"u64({count}) * {self._e.scalar(stride)} * {self.dtype.size_bytes}"
+
+
+def places_of(op: ops.Access, e: Emitter) -> Places:
+    if isinstance(op, ops.TileAccess):
+        return _TilePlaces(op, e)
+    assert isinstance(op, ops.IndexedAccess)
+    return _IndexedPlaces(op, e)
+
+
+class _TilePlaces(Places):
+    """All that depends on the thread is computed once, so each element adds only a multiple of each stride."""
+
+    def __init__(self, op: ops.TileAccess, e: Emitter) -> None:
+        super().__init__(op, e)
+        shape = tile_of(op).shape
+        self._axes = [numbering(axis_bits(shape, axis)) for axis in range(len(shape))]
+        self._strides = op.array.strides
+        self._rooms: list[str] = []
+        terms = [self._pointer]
+        for axis, index, step, extent, stride in zip(
+            self._axes, op.index, op.steps, op.array.shape, self._strides, strict=True
+        ):
+            start, own = f"i64({e.scalar(index)})" + f" * {step}" * (step != 1), self.layout.first_element.map(axis)
+            terms.append(self._scaled(f"{start} + {own}" if own else start, stride))
+            if op.check_bounds:
+                room = f"room_from({start}, {e.scalar(extent)})"
+                self._rooms.append(e.code.constant("i32", "room", f"{room} - {own}" if own else room))
+        self._origin = e.code.constant("u64", "origin", " + ".join(terms))
+
+    def address(self, index: Index) -> str:
+        steps = zip(self._steps(index), self._strides, strict=True)
+        return " + ".join([self._origin, *(self._scaled(str(step), stride) for step, stride in steps if step)])
+
+    def conditions(self, index: Index) -> list[str]:
+        return [f"{step} < {room}" for step, room in zip(self._steps(index), self._rooms, strict=False)]
+
+    def _runs_are_whole(self, run: Bits) -> str:
+        tests = []
+        for axis, room in zip(self._axes, self._rooms, strict=True):
+            if length := sum(axis.get(bit, 0) for bit in run):
+                last = sum(axis.get(bit, 0) for bit in self.layout.registers)
+                tests.append(f"({room} > {last} || ({room} & {(1 << length.bit_length()) - 1}) == 0)")
+        return " && ".join(tests)
+
+    def _steps(self, index: Index) -> list[Index]:
+        return [index.without(THREAD).map(axis) for axis in self._axes]
+
+
+class _IndexedPlaces(Places):
+    def __init__(self, op: ops.IndexedAccess, e: Emitter) -> None:
+        super().__init__(op, e)
+        self._op = op
+
+    def address(self, index: Index) -> str:
+        e, array = self._e, self._op.array
+        axes = [(e[value].at(index), stride) for value, stride in zip(self._op.indices, array.strides, strict=True)]
+        if array.offsets_fit_int32 and self._op.check_bounds and axes:
+            offset = " + ".join(f"u32({count}) * {e.scalar(stride)}" for count, stride in axes)
+            return f"{self._pointer} + i64(i32({offset})) * {self.dtype.size_bytes}"
+        return " + ".join([self._pointer, *(self._scaled(count, stride) for count, stride in axes)])
+
+    def conditions(self, index: Index) -> list[str]:
+        e, op = self._e, self._op
+        conditions = [e[op.mask].at(index)] if op.mask else []
+        for value, extent in zip(op.indices, op.array.shape, strict=True) if op.check_bounds else ():
+            unsigned = f"u{max(value.dtype.bitwidth, extent.dtype.bitwidth)}"
+            conditions.append(f"{unsigned}({e[value].at(index)}) < {unsigned}({e.scalar(extent)})")
+        return conditions
+
+    def _runs_are_whole(self, run: Bits) -> str:
+        e, whole = self._e, self._e.code.name("whole")
+        e.code.line(f"bool {whole} = true;")
+        with e.each(self.layout, run) as first, e.code.loop(run, start=1) as step:
+            own, leading = (" && ".join(self.conditions(index)) for index in (first ^ step, first))
+            e.code.line(f"{whole} &= ({own}) == ({leading});")
+        return whole

@@ -1,0 +1,155 @@
+"""Lowerings of products, on each of the three units."""
+
+from __future__ import annotations
+
+from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.emit import matrix_ptx
+from cutile.backends.cuda.emit.emitter import Emitter, lower
+from cutile.backends.cuda.emit.exchange import define
+from cutile.backends.cuda.emit.held import Held, Registers, viewed
+from cutile.backends.cuda.emit.operands import converted, note_reads
+from cutile.backends.cuda.emit.shared_access import InShared, read_shared
+from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of, numbering
+from cutile.backends.cuda.layouts.registers import WARP, Layout
+from cutile.backends.cuda.layouts.shared import SharedLayout
+from cutile.backends.cuda.products.instructions import Matrix, ProductForm, Unit
+from cutile.base.dtypes import float32, uint32
+from cutile.ir import Value, ops
+
+_FMA_DEPTH_BITS = 2  # of K in one step, so that a K-major operand is read in vectors
+_FMA_UNROLLED_BITS = 10  # of the multiply-adds in one trip of the rolled loop
+
+
+@lower.register
+def _product(op: cuda_ops.Product, e: Emitter) -> None:
+    note_reads(e, op.a, op.b)
+    by_unit = {Unit.WGMMA: _by_wgmma, Unit.MMA_SYNC: _by_mma_sync, Unit.FMA: _by_fma}
+    e[op.result] = by_unit[op.form.unit](op, e)
+
+
+@lower.register
+def _await(op: cuda_ops.Await, e: Emitter) -> None:
+    e.code.line(f"wgmma_wait<{op.pending}>();")
+    for accumulator in op.accumulators:
+        registers = e[accumulator]
+        assert isinstance(registers, Registers)
+        _pin(e, registers)
+    note_reads(e, *op.buffers)
+    for result, accumulator in zip(op.results, op.accumulators, strict=True):
+        define(e, result, e[accumulator], e.layouts[accumulator])
+
+
+class _Depth:
+    """The bits of K in each operand. A loop over K counts in A's."""
+
+    def __init__(self, form: ProductForm) -> None:
+        self.a, self.b = Matrix.of(form.a).columns, Matrix.of(form.b).rows
+        self.a_to_b = dict(zip(self.a, self.b, strict=True))
+
+
+def _fragment_bits(form: ProductForm) -> tuple[Bits, Bits, Bits]:
+    """The register bits of A, B and the accumulator in one `mma.sync`, in the order of its operands."""
+    k, word, acc = _Depth(form), form.word_bits, Matrix.of(form.acc)
+    a = (*k.a[:word], *Matrix.of(form.a).rows[3 : form.m_bits], *k.a[word + 2 : form.k_bits])
+    return a, (*k.b[:word], *k.b[word + 2 : form.k_bits]), (acc.columns[0], *acc.rows[3 : form.m_bits])
+
+
+def _words_of_a(op: cuda_ops.Product, e: Emitter) -> tuple[Held, Bits]:
+    """A, from registers, numbered by the first element of each word; and the bits of one fragment."""
+    word = op.form.word_bits
+    return viewed(e[op.a], {bit: bit >> word for bit in bits_of(op.form.a.size - 1)}), _fragment_bits(op.form)[0][word:]
+
+
+def _by_mma_sync(op: cuda_ops.Product, e: Emitter) -> Registers:
+    form, k = op.form, _Depth(op.form)
+    a_bits, b_bits, acc_bits = _fragment_bits(form)
+    acc = e.copy(op.result.name, form.acc.dtype, e[op.acc], form.acc_layout, acc_bits)
+    instruction = matrix_ptx.mma_sync(form, 1 << len(a_bits), 1 << len(b_bits), 1 << len(acc_bits))
+    with e.code.loop(k.a[form.k_bits :]) as depth:
+        if op.a_layout:
+            tile, a_dtype = InShared(e.scalar(op.a), op.a_layout.offsets, form.a.dtype), form.a.dtype
+            a: Held = read_shared(e, "a", tile, form.a_fragments.without(k.a[form.k_bits :]), depth, a_bits)
+        else:
+            (a, a_bits), a_dtype = _words_of_a(op, e), uint32
+        tile = InShared(e.scalar(op.b), op.b_layout.offsets, form.b.dtype)
+        b = read_shared(e, "b", tile, form.b_fragments.without(k.b[form.k_bits :]), depth.map(k.a_to_b), b_bits)
+        with e.code.loop(acc.order[len(acc_bits) :]) as step:
+            a_first = form.a_fragments.first_element ^ step.map(form.acc_to_a) ^ depth
+            a_run = e.pointer_to(a, a_dtype, a_first, a_bits)
+            e.call(
+                instruction, f"&{acc.at(step)}", a_run, e.pointer_to(b, form.b.dtype, step.map(form.acc_to_b), b_bits)
+            )
+    return acc
+
+
+def _by_fma(op: cuda_ops.Product, e: Emitter) -> Registers:
+    form, k, dtype = op.form, _Depth(op.form), op.form.acc.dtype
+    assert op.a_layout
+    acc = e.copy(op.result.name, dtype, e[op.acc], form.acc_layout)
+    split = max(_FMA_UNROLLED_BITS - len(acc.order), _FMA_DEPTH_BITS)
+
+    def read(tile: InShared, fragments: Layout, bits: Bits, at: Index) -> Held:
+        registers = read_shared(e, "fragment", tile, fragments.without(bits[_FMA_DEPTH_BITS:]), at)
+        return converted(registers, tile.dtype, dtype)
+
+    with e.code.loop(k.a[split:], rolled=True) as outer, e.code.loop(k.a[_FMA_DEPTH_BITS:split]) as middle:
+        a_tile = InShared(e.scalar(op.a), op.a_layout.offsets, form.a.dtype)
+        b_tile = InShared(e.scalar(op.b), op.b_layout.offsets, form.b.dtype)
+        a = read(a_tile, form.a_fragments, k.a, outer ^ middle)
+        b = read(b_tile, form.b_fragments, k.b, (outer ^ middle).map(k.a_to_b))
+        with e.code.loop(k.a[:_FMA_DEPTH_BITS]) as depth, e.code.loop(acc.order) as step:
+            x, y = a.at(step.map(form.acc_to_a) ^ depth), b.at(step.map(form.acc_to_b) ^ depth.map(k.a_to_b))
+            total, fma = acc.at(step), "fmaf" if dtype is float32 else "fma"
+            e.code.line(f"{total} = {f'{fma}({x}, {y}, {total})' if dtype.is_float else f'u32({total}) + {x} * {y}'};")
+    return acc
+
+
+def _by_wgmma(op: cuda_ops.Product, e: Emitter) -> Registers:
+    form, k, layout = op.form, _Depth(op.form), op.form.acc_layout
+    columns = Matrix.of(form.acc).columns
+    acc_bits = (*_fragment_bits(form)[2], *(bit for bit in columns[3:] if bit in layout.registers))
+    overwrites = ops.constant_of(op.acc) == 0
+    acc = e.declare(op.result.name, form.acc.dtype, layout, acc_bits)
+    if not overwrites:
+        e.assign(acc, e[op.acc], layout)
+        _pin(e, acc)
+
+    warpgroup = Index.of(WARP, (0, 0, *layout.warps[2:]))
+    b = _Descriptor(e, op.b, op.b_layout, Matrix.of(form.b).columns, warpgroup.map(form.acc_to_b))
+    if op.a_layout:
+        a = _Descriptor(e, op.a, op.a_layout, Matrix.of(form.a).rows, warpgroup.map(form.acc_to_a))
+    else:
+        words, a_bits = _words_of_a(op, e)
+        a_words = e.copy("a", uint32, words, form.a_fragments.without(k.a[: form.word_bits]), a_bits)
+        _pin(e, a_words)
+    instruction = matrix_ptx.wgmma(form, 1 << len(acc_bits), a.transposed if op.a_layout else None, b.transposed)
+
+    e.code.line("wgmma_fence();")
+    with e.code.loop(k.a[form.k_bits :]) as depth, e.code.loop(acc.order[len(acc_bits) :]) as step:
+        in_a, in_b = step.map(form.acc_to_a) ^ depth, step.map(form.acc_to_b) ^ depth.map(k.a_to_b)
+        accumulates = f"{depth.map(numbering(k.a[form.k_bits :]))} != 0" if overwrites else "true"
+        a_operand = a.at(in_a) if op.a_layout else f"&{a_words.at(in_a)}"
+        e.call(instruction, f"&{acc.at(step)}", a_operand, b.at(in_b), accumulates)
+    e.code.line("wgmma_commit();")
+    return acc
+
+
+class _Descriptor:
+    """Of a `wgmma` operand whose axis other than K has the bits `outer` (PTX ISA, "Matrix Descriptor Format")."""
+
+    def __init__(self, e: Emitter, operand: Value, layout: SharedLayout, outer: Bits, start: Index) -> None:
+        offsets = [layout.plain[bit] for bit in outer]
+        self.transposed = offsets[0] < layout.width_bytes
+        next_panel = next((offset for offset in offsets if offset >= layout.width_bytes), 0) if self.transposed else 0
+        address = InShared(e.scalar(operand), layout.plain, uint32).at(start)
+        arguments = f"{address}, {next_panel or 16}, {8 * layout.width_bytes}, {layout.width_bytes}"
+        self._name = e.code.constant("u64", "descriptor", f"matrix_descriptor({arguments})")
+        self._steps = {bit: offset >> 4 for bit, offset in layout.plain.items()}
+
+    def at(self, index: Index) -> str:
+        return f"descriptor_at({self._name}, {index.map(self._steps)})"
+
+
+def _pin(e: Emitter, registers: Registers) -> None:
+    with e.code.loop(registers.order) as step:
+        e.code.line(f"pin_register({registers.at(step)});")

@@ -53,7 +53,6 @@ def generate(kernel: Kernel, capability: tuple[int, int], symbol: str | None = N
 def _attempt(kernel: Kernel, target: Target, overrides: Overrides, symbol: str) -> CudaProgram:
     if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
         return emit_entry(kernel, None, make_plan(kernel.body, target, overrides), symbol)
-    split_loops(kernel.body)
     legalize_products(kernel.body, target, wgmma=target.is_hopper and not overrides.portable)
     plan = make_plan(kernel.body, target, overrides)
     producer = None
@@ -61,6 +60,8 @@ def _attempt(kernel: Kernel, target: Target, overrides: Overrides, symbol: str) 
         plan.size_rings(rings, sum(op.layout.size_bytes for op in kernel.body.walk() if isinstance(op, Stage)))
         consider_persistence(kernel, plan)
         producer = split_off_producer(kernel.body)
+    if overrides.split:
+        split_loops(kernel.body)
     schedule_products(kernel.body, plan)
     return emit_entry(kernel, producer, plan, symbol)
 

@@ -64,13 +64,13 @@ class Hazards:
     def pending_spans(self) -> list[range]:
         return [touch.span for touch in self._state.pending if isinstance(touch, SharedTouch)]
 
-    def before(self, touch: Touch) -> None:
-        """Must be called where all threads arrive."""
-        if any(_conflict(earlier, touch) for earlier in self._state.pending):
+    def before(self, *touches: Touch) -> None:
+        """Takes all that the next piece of code touches. Must be called where all threads arrive."""
+        if any(_conflict(earlier, touch) for earlier in self._state.pending for touch in touches):
             self._barrier()
         for depth in self._state.open_loops:
-            self._exposed[depth].add(touch)
-        self._state |= _State(frozenset([touch]))
+            self._exposed[depth].update(touches)
+        self._state |= _State(frozenset(touches))
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[None]:

@@ -37,9 +37,7 @@ def _stage(op: cuda_ops.Stage, e: Emitter) -> None:
 
 
 def note_reads(e: Emitter, *operands: Value) -> None:
-    for operand in operands:
-        if operand in e.buffers:
-            e.hazards.before(SharedTouch(e.buffers[operand]))
+    e.hazards.before(*(SharedTouch(e.buffers[operand]) for operand in operands if operand in e.buffers))
 
 
 @lower.register

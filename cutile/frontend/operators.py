@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from cutile.base.dtypes import bool_
-from cutile.base.errors import TileTypeError
+from cutile.base.errors import TileTypeError, TileValueError
 from cutile.frontend.frame import Frame
 from cutile.frontend.members import special_method
 from cutile.frontend.values import is_record
@@ -28,6 +28,8 @@ from cutile.language.protocol import (
 )
 
 Operator = Callable[..., Any]
+
+_MAX_REPEATED_ITEMS = 1000
 
 _SYNTAX: dict[type[ast.AST], tuple[Operator, str]] = {
     ast.Add: (operator.add, "+"),
@@ -97,12 +99,24 @@ def _apply_to_constants(frame: Frame, function: Operator, left: Any, right: Any)
         if function in (operator.eq, operator.ne):
             return _compare_items(frame, function, left, right)
         return left + right if function is operator.add else NotImplemented
+    if function is operator.mul and (isinstance(left, tuple) or isinstance(right, tuple)):
+        return _repeated(left, right) if isinstance(left, tuple) else _repeated(right, left)
     if function in _MIRRORED and _is_symbol(left) and _is_symbol(right):
         try:
             return function(left, right)
         except TypeError:
             pass
     return NotImplemented
+
+
+def _repeated(items: tuple[Any, ...], count: object) -> Any:
+    if not isinstance(count, int):
+        return NotImplemented
+    if len(items) * count > _MAX_REPEATED_ITEMS:
+        raise TileValueError(
+            f"Repeating a tuple may give at most {_MAX_REPEATED_ITEMS} items, not {len(items) * count}"
+        )
+    return items * max(count, 0)
 
 
 def _is_symbol(value: object) -> bool:

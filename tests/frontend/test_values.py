@@ -45,8 +45,18 @@ def test_an_index_out_of_range(n):
 
 
 @refused(ct.TileTypeError, r"'\*' does not apply to a tuple")
-def test_tuples_do_not_repeat(n):
-    return (1,) * 2
+def test_a_run_time_number_of_repeats(n):
+    return (1,) * n
+
+
+@refused(ct.TileValueError, "at most 1000 items")
+def test_too_many_repeats(n):
+    return (1,) * 10**12
+
+
+@compiles
+def test_tuples_repeat(n):
+    assert (1, 2) * 2 == 2 * (1, 2) == (1, 2, 1, 2) and (n,) * -1 == () and len((n,) * ct.arange(4).ndim) == 1
 
 
 @refused(ct.TileTypeError, "'<' does not apply to a tuple")

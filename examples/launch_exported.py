@@ -66,7 +66,7 @@ def launch_facts(cubin, symbol):
     start = cubin.find(b'{"cutile_launch_facts":')
     if start < 0:  # it came from tileiras, whose cubins record all that they need
         return {"threads": 1, "shared_bytes": 0, "tensor_maps": [], "persistent": False, "cluster_blocks": 1}
-    facts = json.loads(cubin[start : cubin.index(b"\0", start)])
+    facts, _ = json.JSONDecoder().raw_decode(cubin[start:].decode("latin-1"))
     if facts["cutile_launch_facts"] != 1:
         raise ValueError(f"Launch facts of version {facts['cutile_launch_facts']} are not supported")
     return facts["entries"][symbol]

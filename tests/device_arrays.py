@@ -21,7 +21,7 @@ _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_cha
 )
 
 
-class _ManagedTensor(ctypes.Structure):
+class ManagedTensor(ctypes.Structure):
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),
         ("context_and_deleter", ctypes.c_void_p * 2),
@@ -42,10 +42,10 @@ class DeviceArray:
     """An array that is laid out like `like`, but lies at `address` on a GPU. It speaks DLPack."""
 
     def __init__(self, like, address, device=0):
-        self.like, self.address, self.device = like, address, device
+        self.like, self.shape, self.address, self.device = like, like.shape, address, device
         self._layout = np.array([like.shape, [stride // like.itemsize for stride in like.strides]], np.int64)
         is_fp4 = like.dtype.name == "float4_e2m1fn"
-        self._tensor = _ManagedTensor(
+        self._tensor = ManagedTensor(
             version=(1, 1),
             flags=_READ_ONLY * (not like.flags.writeable) | _SUBBYTE_PADDED * is_fp4,
             data=address,
@@ -58,8 +58,14 @@ class DeviceArray:
             strides=self._layout[1].ctypes.data,
         )
 
+    def with_fields(self, **fields):
+        """Changes what its capsules hold."""
+        for name, value in fields.items():
+            setattr(self._tensor, name, value)
+        return self
+
     def __dlpack_device__(self):
-        return _CUDA_DEVICE, self.device
+        return tuple(self._tensor.device)
 
     def __dlpack__(self, **_):
         return _new_capsule(ctypes.addressof(self._tensor), _CAPSULE_NAME, None)

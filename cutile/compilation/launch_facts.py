@@ -18,7 +18,7 @@ def define_launch_facts(entries: Sequence[tuple[Kernel, LaunchRecipe]]) -> str:
     """CUDA C++ that defines the facts as a global string."""
     facts = {NAME: FORMAT_VERSION, "entries": {recipe.symbol: _entry(kernel, recipe) for kernel, recipe in entries}}
     text = json.dumps(facts, separators=(",", ":"))
-    return f'extern "C" {{ __device__ char {NAME}[] = {json.dumps(text)}; }}\n'
+    return f'__device__ char {NAME}[] = R"json({text})json";\n'
 
 
 def _entry(kernel: Kernel, recipe: LaunchRecipe) -> dict[str, Any]:

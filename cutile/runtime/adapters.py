@@ -68,6 +68,7 @@ def register_adapter(
     Args:
         array_type: The class.
         describe: Called on every launch. It returns an `ArrayView`, or another array that the instance wraps.
+            That array's own library then does what the two functions below would, and they must be left out.
         current_stream: Gives the library's current stream on the GPU with that ordinal. A launch on any
             other stream is ordered against it, both ways.
         mark_written: Called on every launch with a list, perhaps empty, of the instances that the kernel writes.

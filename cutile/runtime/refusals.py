@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from cutile.language.annotations import (
     Annotation,
@@ -21,8 +21,11 @@ if TYPE_CHECKING:
 _PLAIN_ERRORS = (TypeError, ValueError, OverflowError, RecursionError)
 
 
-def refuse_argument(kernel: Kernel, values: Sequence[Any], path: Sequence[int], cause: Exception) -> NoReturn:
-    """Raises `cause` again, under the name of the value that the indices in `path` lead to."""
+def bad_argument(kernel: Kernel, values: Sequence[Any], path: Sequence[int], cause: Exception) -> Exception:
+    """`cause`, under the name of the value that the indices in `path` lead to.
+
+    Raising it here would put this frame, which holds it and the arguments, in its traceback: a cycle.
+    """
     name, value = kernel._parameter_names[path[0]], values[path[0]]
     for index in path[1:]:
         if dataclasses.is_dataclass(value):
@@ -32,8 +35,10 @@ def refuse_argument(kernel: Kernel, values: Sequence[Any], path: Sequence[int], 
             name, value = f"{name}[{index}]", value[index]
     if type(cause) in _PLAIN_ERRORS:
         cause.args = (f"{_subject(kernel, name)}: {cause}",)
-        raise cause
-    raise ValueError(f"{_subject(kernel, name)}: reading it raised {type(cause).__name__}: {cause}") from cause
+        return cause
+    error = ValueError(f"{_subject(kernel, name)}: reading it raised {type(cause).__name__}: {cause}")
+    error.__cause__ = cause
+    return error
 
 
 def annotation_mismatch(annotation: Annotation, value: object) -> TypeError:

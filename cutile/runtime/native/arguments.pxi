@@ -72,7 +72,7 @@ cdef class Arguments:
                 self._add((<tuple>values)[i], kernel._annotations[i])
         except Exception as error:
             path = [self.path[i] for i in range(self.depth)]
-            refusals.refuse_argument(kernel, values, path, error)
+            raise refusals.bad_argument(kernel, values, path, error)
         self._find_aliases()
         return 0
 
@@ -231,6 +231,8 @@ cdef class Arguments:
         elif route.describe is not None:
             described = route.describe(array)
             if not isinstance(described, tuple):
+                if route.current_stream is not None or route.mark_written is not None:
+                    raise TypeError("its adapter has a current_stream or mark_written, so it must return an ArrayView")
                 return self._fill_from_wrapped(view, array, described)
             view_from_fields(view, <tuple>described)
         else:

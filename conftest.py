@@ -1,4 +1,4 @@
-"""A test of kernel behaviour takes the `run` fixture, and so runs on every executor (see executors.py)."""
+"""A test of kernel behaviour takes the `run` fixture, and so runs on every executor (see tests/executors.py)."""
 
 import os
 

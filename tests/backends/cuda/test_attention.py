@@ -1,0 +1,60 @@
+"""Loops with chained products, which are rotated on Hopper."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import cutile as ct
+from tests.backends.cuda.support import exact_product, guarded, planned, small_integers, yardstick
+
+
+def check_attention(run, kernel, rows, columns, depth, *, causal, length=256):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 2, length, depth)).astype(np.float16)
+    with guarded(q.shape, np.float16) as out:
+        run(kernel, (length // rows, 2), q, k, v, out, depth**-0.5, rows, columns, depth, causal)
+    weights = np.exp(exact_product(q, k.mT) * depth**-0.5) * (np.tri(length) if causal else 1)
+    assert_allclose(out, exact_product(weights / weights.sum(-1, keepdims=True), v), atol=3e-3)
+
+
+@pytest.mark.also_emulate("sm80")
+@pytest.mark.parametrize(
+    ("tile", "causal"),
+    [
+        ((128, 128, 128), True),
+        ((128, 64, 64), False),
+        ((64, 32, 32), True),
+        ((64, 64, 256), False),
+        ((16, 64, 64), True),
+    ],
+    ids=str,
+)
+def test_attention(run_cuda, tile, causal):
+    check_attention(run_cuda, yardstick.attention, *tile, causal=causal)
+
+
+@pytest.mark.parametrize("choices", [{"rotate": False}, {"stages": 1}, {"persistent": True}, {"split": True}], ids=str)
+def test_planner_choices_change_no_result(run_cuda, choices):
+    with planned(yardstick.attention, **choices) as kernel:
+        check_attention(run_cuda, kernel, 64, 32, 32, causal=True)
+
+
+@ct.kernel
+def chained(q, k, v, out, start, stop):
+    query, acc = ct.load(q, (ct.bid(0), 0), (64, 32)), ct.ones((64, 32), ct.float32)
+    for j in range(start, stop, 2):
+        scores = ct.mma(query, ct.load(k, (j, 0), (16, 32)).T, ct.zeros((64, 16), ct.float32))
+        acc = ct.mma(ct.maximum(scores, 0).astype(ct.float16), ct.load(v, (j, 0), (16, 32)), -acc)
+    ct.store(out, (ct.bid(0), 0), acc)
+
+
+@pytest.mark.parametrize("stages", [2, 3])
+def test_loop_counts_around_the_stage_count(run_cuda, stages):
+    q, k, v = (small_integers((64 * 5, 32), np.float16, seed) for seed in range(3))
+    out = np.zeros(q.shape, np.float32)
+    with planned(chained, stages=stages) as kernel:
+        for stop in (0, 1, 2, 3, 4, 6, 8, 15):
+            run_cuda(kernel, (5,), q, k, v, out, 1, stop)
+            expected = np.ones(q.shape)
+            for rows in (slice(16 * j, 16 * j + 16) for j in range(1, stop, 2)):
+                expected = exact_product(np.maximum(exact_product(q, k[rows].T), 0), v[rows]) - expected
+            assert_array_equal(out, expected)

@@ -1,0 +1,19 @@
+"""Holds an implementation of the tile language to a model of it in NumPy. Run it as `python -m cutile conformance`.
+
+    model/        the language in eager NumPy
+    case.py       one launch as data: a kernel's source, its arguments (views.py) and who decides (judges.py)
+    properties/   cases about one topic each
+    programs/     cases that mix everything
+    shrinking.py  makes a failing case small
+    suite.py      runs the properties on a target (target.py); command.py reports on that
+
+The names below are those that a failure's script uses.
+"""
+
+from cutile.conformance.case import Case
+from cutile.conformance.judges import Mismatch, SameAsModel, SomeSerialOrder
+from cutile.conformance.target import Target
+from cutile.conformance.views import Memory, View
+from cutile.testing.layouts import Layout
+
+__all__ = ["Case", "Layout", "Memory", "Mismatch", "SameAsModel", "SomeSerialOrder", "Target", "View"]

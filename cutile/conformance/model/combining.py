@@ -1,0 +1,148 @@
+"""Reductions, scans and matrix products. Their order is open, so floats are combined only where all orders agree."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from cutile.conformance.model.dtypes import BOOL, DTYPES, INT32, DType, convert, promote, widened
+from cutile.conformance.model.elementwise import Function, maximum, minimum
+from cutile.conformance.model.tiles import Tile, as_tuple, astype, cat, full, implicit_cast, zeros
+from cutile.conformance.model.verdicts import Refused, Undefined
+from cutile.testing import values
+from cutile.testing.values import Array
+
+ACCUMULATORS = {
+    **dict.fromkeys(("float16", *values.FLOAT8), ("float16", "float32")),
+    **dict.fromkeys(("bfloat16", "float32", "tfloat32"), ("float32",)),
+    **dict.fromkeys(("int8", "uint8"), ("int32",)),
+    "float64": ("float64",),
+}
+
+
+def _require_exact(terms: list[Array], bound: Any, precision_bits: int) -> None:
+    """`bound` is the largest magnitude that a partial result can have."""
+    if not (all(np.array_equal(term, np.trunc(term)) for term in terms) and np.all(bound <= 2.0**precision_bits)):
+        raise Undefined("the result depends on the order of roundings")
+
+
+def _operand(x: Tile, axis: Any) -> Tile:
+    if x.dtype.is_restricted:
+        raise Refused(f"{x.dtype} has no arithmetic")
+    if axis is not None and not all(-len(x.shape) <= each < len(x.shape) for each in as_tuple(axis)):
+        raise Refused(f"there is no axis {axis}")
+    return astype(x, INT32) if x.dtype == BOOL else x
+
+
+def _terms(ufunc: np.ufunc, x: Tile, axis: Any) -> Array:
+    data = widened(x.data)
+    if x.dtype.is_float:
+        if x.holds_rounded_product:
+            raise Undefined("the result depends on whether a product is fused")
+        _require_exact([data], ufunc.reduce(np.maximum(np.abs(data), ufunc.identity), axis), x.dtype.precision_bits)
+    return data
+
+
+def _fold(ufunc: np.ufunc, x: Tile, axis: Any = None, *, keepdims: bool = False) -> Tile:
+    x = _operand(x, axis)
+    return Tile(convert(np.asarray(ufunc.reduce(_terms(ufunc, x, axis), axis, keepdims=keepdims)), x.dtype), x.dtype)
+
+
+def _accumulate(ufunc: np.ufunc, x: Tile, axis: int = 0, *, reverse: bool = False) -> Tile:
+    x, flipped = _operand(x, axis), (axis,) * reverse
+    running = ufunc.accumulate(np.flip(_terms(ufunc, x, axis), flipped), axis)
+    return Tile(convert(np.flip(running, flipped), x.dtype), x.dtype)
+
+
+def _extremum(choose: Function, x: Tile, axis: Any = None, *, keepdims: bool = False, **options: bool) -> Tile:
+    x = _operand(x, axis)
+    axes = tuple(range(len(x.shape))) if axis is None else as_tuple(axis)
+    for each in axes:
+        x = reduce(x, each, functools.partial(choose, **options), None, keepdims=True)
+    if np.isnan(x.data).any() and not options.get("propagate_nan"):
+        raise Undefined("a lane holds only NaN")
+    return x if keepdims else x.rearranged(np.squeeze, axes)
+
+
+def _position(choose: Function, x: Tile, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+    best = _extremum(choose, x, axis, keepdims=True)
+    return Tile(np.argmax(x.data == best.data, axis, keepdims=keepdims), INT32)
+
+
+def _combine(func: Function, left: list[Tile], right: list[Tile]) -> list[Tile]:
+    """`func` is elementwise, so it can take whole tiles."""
+    results = as_tuple(func(*left, *right))
+    return [implicit_cast(result, like.dtype) for result, like in zip(results, left, strict=True)]
+
+
+def _take(tiles: list[Tile], positions: range, axis: int) -> list[Tile]:
+    return [tile.rearranged(np.take, np.array(positions), axis) for tile in tiles]
+
+
+def reduce(x: Any, axis: int, func: Function, identity: Any, *, keepdims: bool = False) -> Any:
+    tiles = list(as_tuple(x))
+    _operand(tiles[0], axis)
+    while (extent := tiles[0].shape[axis]) > 1:
+        tiles = _combine(func, _take(tiles, range(0, extent, 2), axis), _take(tiles, range(1, extent, 2), axis))
+    results = tuple(tile if keepdims else tile.rearranged(np.squeeze, axis) for tile in tiles)
+    return results if isinstance(x, tuple) else results[0]
+
+
+def scan(x: Any, axis: int, func: Function, identity: Any, *, reverse: bool = False) -> Any:
+    """Hillis and Steele's scan: each step combines every element with one twice as far back."""
+    _operand(as_tuple(x)[0], axis)
+    tiles = [tile.rearranged(np.flip, (axis,) * reverse) for tile in as_tuple(x)]
+    extent = tiles[0].shape[axis]
+    for step in range(extent.bit_length() - 1):
+        padded = [
+            cat((full(tile.shape, neutral, tile.dtype), tile), axis)
+            for tile, neutral in zip(tiles, as_tuple(identity), strict=True)
+        ]
+        tiles = _combine(func, _take(padded, range(extent - 2**step, 2 * extent - 2**step), axis), tiles)
+    results = tuple(tile.rearranged(np.flip, (axis,) * reverse) for tile in tiles)
+    return results if isinstance(x, tuple) else results[0]
+
+
+def mma(x: Tile, y: Tile, acc: Tile) -> Tile:
+    inputs_agree = x.dtype == y.dtype or {x.dtype.name, y.dtype.name} == {"int8", "uint8"}
+    if not (inputs_agree and acc.dtype.name in ACCUMULATORS.get(x.dtype.name, ())):
+        raise Refused(f"cannot multiply {x.dtype} by {y.dtype} into {acc.dtype}")
+    if _product_shape(x, y) != acc.shape:
+        raise Refused("the accumulator has the wrong shape")
+    a, b, c = (tile.data.astype(np.float64) for tile in (x, y, acc))
+    _require_exact([a, b, c], np.abs(a) @ np.abs(b) + np.abs(c), _accumulator_bits(x.dtype, acc.dtype))
+    return Tile(convert(a @ b + c, acc.dtype), acc.dtype)
+
+
+def _accumulator_bits(operand: DType, accumulator: DType) -> int:
+    if operand.name in values.FLOAT8:
+        return 11  # Hopper's tensor cores keep few bits of these sums
+    return 30 if accumulator.is_integer else accumulator.precision_bits
+
+
+def _product_shape(x: Tile, y: Tile) -> tuple[int, ...]:
+    batches = {x.shape[:-2], y.shape[:-2]} - {(), (1,)}
+    if not ({len(x.shape), len(y.shape)} <= {2, 3} and x.shape[-1] == y.shape[-2] and len(batches) < 2):
+        raise Refused(f"cannot multiply the shapes {x.shape} and {y.shape}")
+    return *max(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1]
+
+
+def matmul(x: Tile, y: Tile) -> Tile:
+    dtype = promote(x.dtype, y.dtype)
+    accumulator = DTYPES[ACCUMULATORS.get(dtype.name, (dtype.name,))[0]]
+    return astype(mma(astype(x, dtype), astype(y, dtype), zeros(_product_shape(x, y), accumulator)), dtype)
+
+
+FUNCTIONS: dict[str, Function] = {
+    **{function.__name__: function for function in (reduce, scan, mma, matmul)},
+    "sum": functools.partial(_fold, np.add),
+    "prod": functools.partial(_fold, np.multiply),
+    "cumsum": functools.partial(_accumulate, np.add),
+    "cumprod": functools.partial(_accumulate, np.multiply),
+    "max": functools.partial(_extremum, maximum),
+    "min": functools.partial(_extremum, minimum),
+    "argmax": functools.partial(_position, maximum),
+    "argmin": functools.partial(_position, minimum),
+}

@@ -1,0 +1,199 @@
+"""Arithmetic, logic and mathematical functions, and the operators that stand for them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cutile.conformance.model.dtypes import BOOL, FLOAT32, INT32, DType, convert, default_dtype, promote, widened
+from cutile.conformance.model.tiles import Operand, Tile, as_tile, astype, common_shape, implicit_cast
+from cutile.conformance.model.verdicts import Refused, Undefined
+from cutile.testing.values import Array
+
+Function = Callable[..., Any]
+
+
+def common_dtype(x: Operand, y: Operand) -> DType:
+    if isinstance(x, Tile) == isinstance(y, Tile):
+        return promote(as_tile(x).dtype, as_tile(y).dtype)
+    typed, loose = (x, y) if isinstance(x, Tile) else (y, x)
+    assert isinstance(typed, Tile) and not isinstance(loose, Tile)
+    return default_dtype(loose) if default_dtype(loose).category > typed.dtype.category else typed.dtype
+
+
+def _promoted(x: Operand, y: Operand) -> tuple[Tile, Tile]:
+    dtype = common_dtype(x, y)
+    common_shape(x, y)
+    return implicit_cast(x, dtype), implicit_cast(y, dtype)
+
+
+def _numbers(x: Operand, y: Operand) -> tuple[Tile, Tile]:
+    if (dtype := common_dtype(x, y)).is_restricted or dtype == BOOL:
+        raise Refused(f"{dtype} has no arithmetic")
+    return _promoted(x, y)
+
+
+def _apply(function: Function, *tiles: Tile) -> Tile:
+    """Computes on wide values, and rounds once."""
+    dtype = tiles[0].dtype
+    return Tile(convert(np.asarray(function(*(widened(tile.data) for tile in tiles))), dtype), dtype)
+
+
+def _additive(function: Function, x: Operand, y: Operand) -> Tile:
+    x, y = _numbers(x, y)
+    if x.holds_rounded_product or y.holds_rounded_product:
+        raise Undefined("the result depends on whether a product is fused")
+    return _apply(function, x, y)
+
+
+def mul(x: Operand, y: Operand) -> Tile:
+    x, y = _numbers(x, y)
+    product = _apply(np.multiply, x, y)
+    if x.dtype.is_float:
+        factors = [widened(tile.data) for tile in (x, y)]
+        fit_float32 = all(np.array_equal(factor, factor.astype(np.float32)) for factor in factors)
+        product.holds_rounded_product = not (fit_float32 and np.array_equal(product.data, factors[0] * factors[1]))
+    return product
+
+
+def truediv(x: Operand, y: Operand) -> Tile:
+    if (dtype := common_dtype(x, y)).is_float:
+        return _apply(np.divide, *_numbers(x, y))
+    return truediv(*(astype(astype(each, dtype) if isinstance(each, Tile) else each, FLOAT32) for each in (x, y)))
+
+
+def _dividing(function: Function, x: Tile, y: Tile) -> Tile:
+    lowest = x.dtype.integers.start
+    if np.any(y.data == 0) or (lowest < 0 and np.any((x.data == lowest) & (y.data == -1))):
+        raise Undefined("an integer is divided by zero, or the quotient overflows")
+    return _apply(function, x, y)
+
+
+def floordiv(x: Operand, y: Operand) -> Tile:
+    x, y = _numbers(x, y)
+    return floor(truediv(x, y)) if x.dtype.is_float else _dividing(np.floor_divide, x, y)
+
+
+def mod(x: Operand, y: Operand) -> Tile:
+    x, y = _numbers(x, y)
+    return _apply(np.remainder, x, y) if x.dtype.is_float else _dividing(np.remainder, x, y)
+
+
+def cdiv(x: Operand, y: Operand) -> Tile:
+    x, y = _numbers(x, y)
+    if x.dtype.is_float:
+        raise Undefined("cdiv is for integers")
+    return _dividing(lambda a, b: a // b + (a % b != 0).astype(a.dtype), x, y)
+
+
+def _extreme(beats: Function, x: Operand, y: Operand, propagate_nan: bool = False) -> Tile:
+    def choose(a: Array, b: Array) -> Array:
+        wins = beats(a, b) | ((a == b) & beats(np.signbit(b), np.signbit(a)))  # -0 is below +0
+        return np.where(wins | np.isnan(a if propagate_nan else b), a, b)
+
+    return _apply(choose, *_numbers(x, y))
+
+
+def _bitwise(function: Function, x: Operand, y: Operand) -> Tile:
+    if isinstance(x, Tile) and isinstance(y, Tile) and x.dtype != y.dtype:
+        raise Refused("bitwise operands need one dtype")
+    if common_dtype(x, y).is_float:
+        raise Refused("floats have no bitwise operations")
+    return _apply(function, *_promoted(x, y))
+
+
+def _shift(function: Function, x: Operand, y: Operand) -> Tile:
+    if not common_dtype(x, y).is_integer:
+        raise Refused("only integers shift")
+    if BOOL in (as_tile(x).dtype, as_tile(y).dtype):
+        raise Undefined("an implementation need not promote a bool in a shift")
+    x, y = _promoted(x, y)
+    if np.any((y.data < 0) | (y.data >= x.dtype.bits)):
+        raise Undefined("a shift count is out of range")
+    return _apply(function, x, y)
+
+
+def _compare(function: Function, x: Operand, y: Operand) -> Tile:
+    x, y = _promoted(x, y)
+    return Tile(function(widened(_arithmetic(x).data), widened(y.data)), BOOL)
+
+
+def where(condition: Operand, x: Operand, y: Operand) -> Tile:
+    common_shape(condition, x, y)
+    x, y = _promoted(x, y)
+    data = np.where(astype(condition, BOOL).data, x.data, y.data)
+    return Tile(data, x.dtype, x.holds_rounded_product or y.holds_rounded_product)
+
+
+def _arithmetic(x: Tile) -> Tile:
+    if x.dtype.is_restricted:
+        raise Undefined(f"an implementation need not compute with {x.dtype}")
+    return x
+
+
+def negative(x: Tile) -> Tile:
+    result = _apply(np.negative, astype(x, INT32) if x.dtype == BOOL else _arithmetic(x))
+    return Tile(result.data, result.dtype, x.holds_rounded_product)
+
+
+def absolute(x: Tile) -> Tile:
+    return _apply(np.abs, _arithmetic(x))
+
+
+def bitwise_not(x: Tile) -> Tile:
+    if x.dtype.is_float:
+        raise Refused("floats have no bitwise operations")
+    return _apply(np.invert, x)
+
+
+def _float(x: Tile) -> Tile:
+    if not x.dtype.is_float:
+        raise Refused(f"a float is needed, not {x.dtype}")
+    return _arithmetic(x)
+
+
+def floor(x: Tile) -> Tile:
+    return _apply(np.floor, _float(x))
+
+
+def _mathematical(function: Function, x: Tile) -> Tile:
+    return _apply(function, _arithmetic(x) if x.dtype.is_float else astype(x, FLOAT32))
+
+
+add, sub = functools.partial(_additive, np.add), functools.partial(_additive, np.subtract)
+maximum, minimum = functools.partial(_extreme, np.greater), functools.partial(_extreme, np.less)
+
+TRANSCENDENTAL = ("exp", "exp2", "log", "log2", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+FUNCTIONS: dict[str, Function] = {
+    **{name: functools.partial(_mathematical, getattr(np, name)) for name in (*TRANSCENDENTAL, "sqrt")},
+    **{function.__name__: function for function in (cdiv, floor, where)},
+    "rsqrt": functools.partial(_mathematical, lambda x: 1 / np.sqrt(x)),
+    "ceil": lambda x: _apply(np.ceil, _float(x)),
+    "isnan": lambda x: Tile(np.isnan(_float(x).data), BOOL),
+    "maximum": maximum,
+    "minimum": minimum,
+}
+
+
+def _define_operators() -> None:
+    reflectable: dict[str, Function] = {
+        "add": add,
+        "sub": sub,
+        **{function.__name__: function for function in (mul, truediv, floordiv, mod)},
+        **{name: functools.partial(_bitwise, getattr(np, f"bitwise_{name}")) for name in ("and", "or", "xor")},
+        "lshift": functools.partial(_shift, np.left_shift),
+        "rshift": functools.partial(_shift, np.right_shift),
+    }
+    for name, function in reflectable.items():
+        setattr(Tile, f"__{name}__", lambda x, y, function=function: function(x, y))
+        setattr(Tile, f"__r{name}__", lambda x, y, function=function: function(y, x))
+    for name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"):
+        setattr(Tile, name, lambda x, y, name=name: _compare(getattr(np.ndarray, name), x, y))
+    for name, function in {"__neg__": negative, "__abs__": absolute, "__invert__": bitwise_not}.items():
+        setattr(Tile, name, function)
+
+
+_define_operators()

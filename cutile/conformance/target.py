@@ -1,0 +1,49 @@
+"""What is being tested: an implementation of the language, and a way to launch its kernels."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from cutile.testing import values
+from cutile.testing.frameworks import framework_named
+
+IMPLEMENTATIONS = ("cutile", "cuda.tile")
+
+
+@dataclass(frozen=True)
+class Target:
+    """`run(kernel, grid, *args)` launches on NumPy arrays, which hold the results when it returns.
+
+    `recipe` is the Python that makes the same `target` in a failure's script.
+    """
+
+    name: str
+    ct: ModuleType
+    run: Callable[..., object]
+    recipe: str
+    dtypes: tuple[str, ...] = values.ALL
+    takes_negative_strides: bool = True
+    is_hopper_or_later: bool = True
+
+    @property
+    def is_cutile(self) -> bool:
+        """Only cutile gives a meaning to arguments that overlap, and shows what it specialises on."""
+        return self.ct.__name__ == "cutile"
+
+    @staticmethod
+    def named(implementation: str = "cutile", framework: str = "numpy") -> Target:
+        ct, arrays = importlib.import_module(implementation), framework_named(framework)
+
+        def run(kernel: Any, grid: tuple[int, ...], *args: Any) -> None:
+            arrays.launch(ct.launch, kernel, grid, args)
+
+        recipe = f"from cutile.conformance import Target\n\ntarget = Target.named({implementation!r}, {framework!r})"
+        takes_negative_strides = arrays.has_negative_strides and implementation == "cutile"
+        return Target(f"{implementation} on {framework}", ct, run, recipe, arrays.dtypes, takes_negative_strides)
+
+    def having(self, dtypes: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in dtypes if name in self.dtypes)

@@ -20,6 +20,12 @@ def test_philox_gives_the_known_answers_of_random123(run):
     check(run, (seed, counter, stream), cases)
 
 
+def test_counters_may_be_computed_in_the_kernel(run):
+    functions = [lambda i: ct.random_uniform(7, i), lambda i: ct.random_uniform(7, ct.arange(32))]
+    loaded, computed = evaluate(run, (np.arange(32),), functions, [np.zeros(32, np.float32)] * 2)
+    np.testing.assert_array_equal(computed, loaded)
+
+
 def test_distributions(run):
     count = 4096
     functions = [lambda i: ct.random_uniform(7, i), lambda i: ct.random_normal(7, i, stream=1)]

@@ -188,7 +188,9 @@ def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: s
         return _narrowed(target, rounding, _float32_to_round_again(source, target, value))
     if source is dtypes.float64 and rounding in _INTRINSIC_ROUNDINGS:
         return f"__double2float_{_INTRINSIC_ROUNDINGS[rounding]}({value})"
-    return value if source in _FORMATS and target is dtypes.float32 else f"{c_type(target)}({value})"
+    if source in _FORMATS and target is dtypes.float32:
+        return value
+    return f"static_cast<{c_type(target)}>({value})"  # C++ would read `(u64(u32(x))) * y` as a cast to a function type
 
 
 def paired_cast(source: DType, target: DType, rounding: RoundingMode | None) -> str | None:

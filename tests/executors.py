@@ -65,7 +65,7 @@ class Gpu:
     def capability(self):
         checked(cuda.cuInit(0))
         names = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
-        return tuple(checked(cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute[name], 0)) for name in names)
+        return tuple(checked(cuda.cuDeviceGetAttribute(getattr(cuda.CUdevice_attribute, name), 0)) for name in names)
 
     def __call__(self, kernel, grid, *args):
         with _primary_context(), device_arrays.copied(0, args) as arguments:

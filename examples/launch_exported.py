@@ -58,7 +58,7 @@ def call(function, *arguments):
 
 
 def device_attribute(name):
-    attribute = cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+    attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
     return call(cu.cuDeviceGetAttribute, attribute, call(cu.cuCtxGetDevice))
 
 
@@ -98,7 +98,7 @@ class ExportedKernel:
         call(cu.cuLaunchKernel, self.function, *grid, *block, shared_bytes, stream, ctypes.addressof(table), 0)
 
     def _set_attribute(self, name, value):
-        call(cu.cuFuncSetAttribute, self.function, cu.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"], value)
+        call(cu.cuFuncSetAttribute, self.function, getattr(cu.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}"), value)
 
     def _resident_clusters(self):
         threads, shared_bytes = self.facts["threads"], self.facts["shared_bytes"]
@@ -119,7 +119,7 @@ class ExportedKernel:
         swizzle = f"{recipe['swizzle_bytes']}B" if recipe["swizzle_bytes"] else "NONE"
         return call(
             cu.cuTensorMapEncodeTiled,
-            cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{recipe['dtype'].upper()}"],
+            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{recipe['dtype'].upper()}"),
             len(recipe["box"]),
             number(recipe["address"]),
             [cu.cuuint64_t(number(extent)) for extent in recipe["extents"]],
@@ -127,7 +127,7 @@ class ExportedKernel:
             [cu.cuuint32_t(extent) for extent in recipe["box"]],
             [cu.cuuint32_t(1) for _ in recipe["box"]],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            cu.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
+            getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
             cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
         )

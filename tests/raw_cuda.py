@@ -25,7 +25,7 @@ class TensorMap:
         swizzle = f"{self.swizzle_bytes}B" if self.swizzle_bytes else "NONE"
         return checked(
             cuda.cuTensorMapEncodeTiled(
-                cuda.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{data_type}"],
+                getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{data_type}"),
                 like.ndim,
                 self.array.address,
                 [cuda.cuuint64_t(extent) for extent in like.shape[::-1]],
@@ -33,7 +33,7 @@ class TensorMap:
                 [cuda.cuuint32_t(extent) for extent in self.box[::-1]],
                 [cuda.cuuint32_t(1)] * like.ndim,
                 cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-                cuda.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"],
+                getattr(cuda.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
                 cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                 cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
             )

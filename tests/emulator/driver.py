@@ -83,7 +83,7 @@ class Refusal(Exception):
 
     def __init__(self, code, reason=""):
         super().__init__(reason)
-        self.code = CUresult[f"CUDA_ERROR_{code}"]
+        self.code = getattr(CUresult, f"CUDA_ERROR_{code}")
 
 
 class LaunchConfig(ctypes.Structure):

@@ -105,8 +105,9 @@ def _without_statements(case: Case) -> Iterator[Case]:
     for body in _bodies(tree):
         whole = body[:]
         for position, statement in reversed(list(enumerate(whole))):
-            inner = [getattr(statement, part) for part in ("body", "orelse") if hasattr(statement, part)]
-            for replacement in [[], *inner]:
+            parts = (getattr(statement, part) for part in ("body", "orelse") if hasattr(statement, part))
+            replacements: list[list[ast.stmt]] = [[], *parts]
+            for replacement in replacements:
                 body[:] = whole[:position] + replacement + whole[position + 1 :] or [ast.Pass()]
                 yield _edited(case, tree)
         body[:] = whole

@@ -8,6 +8,7 @@ from random import Random
 
 from hypothesis import strategies as st
 
+from cutile.conformance import programs
 from cutile.conformance.case import Case
 from cutile.conformance.properties import atomics, scalars
 from cutile.conformance.target import Target
@@ -33,5 +34,8 @@ PROPERTIES = {
         *(Property(name, topic.sample, topic.sweep) for name, topic in scalars.TOPICS.items()),
         Property("atomics", atomics.collision, atomics.sweep),
         Property("synchronisation", atomics.synchronisation),
+        Property("accesses", programs.of_accesses),
+        Property("products", programs.of_products),
+        Property("programs", programs.mixed),
     )
 }

@@ -22,6 +22,9 @@ class Memory:
     fill: Fill
     seed: int
 
+    def allocate(self) -> Array:
+        return filled(np.dtype(self.dtype), self.size, self.fill, self.seed)
+
     def __repr__(self) -> str:
         return f"Memory({self.dtype!r}, {self.size}, {self.fill!r}, seed={self.seed})"
 
@@ -55,10 +58,7 @@ def random_view(
 
 def allocate(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments, with fresh NumPy arrays for the views."""
-    memories = {
-        memory: filled(np.dtype(memory.dtype), memory.size, memory.fill, memory.seed)
-        for memory in {view.memory for view in views_among(arguments.values())}
-    }
+    memories = {memory: memory.allocate() for memory in {view.memory for view in views_among(arguments.values())}}
 
     def array_for(view: View) -> Array:
         array = view.layout.view_of(memories[view.memory])

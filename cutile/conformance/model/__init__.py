@@ -33,6 +33,7 @@ def environment(grid: tuple[int, ...], block: tuple[int, ...]) -> dict[str, Any]
         **memory.FUNCTIONS,
         bid=lambda axis: astype((*block, 0, 0)[axis], INT32),
         num_blocks=lambda axis: astype((*grid, 1, 1)[axis], INT32),
+        assume_divisible_by=_assume_divisible_by,
         static_assert=_static_assert,
         PaddingMode=_enumeration(memory.PADDING),
         RoundingMode=_enumeration(("RN", "RZ", "RM", "RP")),
@@ -67,6 +68,12 @@ def launch(source: str, grid: tuple[int, ...], arguments: Iterable[Any], *, back
 
 def _range(*bounds: Any) -> Iterator[Tile]:
     return (astype(value, INT32) for value in range(*bounds))
+
+
+def _assume_divisible_by(x: Tile, divisor: int) -> Tile:
+    if int(x) % divisor:
+        raise Undefined("an assumption is false")
+    return x
 
 
 def _static_assert(condition: bool) -> None:

@@ -28,6 +28,11 @@ def _require_exact(terms: list[Array], bound: Any, precision_bits: int) -> None:
         raise Undefined("the result depends on the order of roundings")
 
 
+def _require_no_negative_zero(terms: Array) -> None:
+    if np.any(np.signbit(terms) & (terms == 0)):
+        raise Undefined("the sign of a zero sum depends on whether it starts from zero")
+
+
 def _operand(x: Tile, axis: Any) -> Tile:
     if x.dtype.is_restricted:
         raise Refused(f"{x.dtype} has no arithmetic")
@@ -41,6 +46,8 @@ def _terms(ufunc: np.ufunc, x: Tile, axis: Any) -> Array:
     if x.dtype.is_float:
         if x.holds_rounded_product:
             raise Undefined("the result depends on whether a product is fused")
+        if ufunc is np.add:
+            _require_no_negative_zero(data)
         _require_exact([data], ufunc.reduce(np.maximum(np.abs(data), ufunc.identity), axis), x.dtype.precision_bits)
     return data
 
@@ -112,6 +119,7 @@ def mma(x: Tile, y: Tile, acc: Tile) -> Tile:
     if _product_shape(x, y) != acc.shape:
         raise Refused("the accumulator has the wrong shape")
     a, b, c = (tile.data.astype(np.float64) for tile in (x, y, acc))
+    _require_no_negative_zero(c)
     _require_exact([a, b, c], np.abs(a) @ np.abs(b) + np.abs(c), _accumulator_bits(x.dtype, acc.dtype))
     return Tile(convert(a @ b + c, acc.dtype), acc.dtype)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cutile.conformance.model.dtypes import BOOL, DType, Number, convert, default_dtype, promote
+from cutile.conformance.model.dtypes import BOOL, DTYPES, DType, Number, convert, default_dtype, promote
 from cutile.conformance.model.verdicts import Refused, Undefined
 from cutile.testing.values import Array
 
@@ -107,6 +107,18 @@ def bitcast(x: Tile, dtype: DType) -> Tile:
     return Tile(x.data.view(dtype.storage), dtype)
 
 
+def pack_to_bytes(x: Tile) -> Tile:
+    if x.dtype == BOOL:
+        raise Refused("bools cannot be packed")
+    return Tile(x.data.flatten().view(np.uint8), DTYPES["uint8"])
+
+
+def unpack_from_bytes(x: Tile, dtype: DType) -> Tile:
+    if x.dtype.name != "uint8" or len(x.shape) != 1 or x.data.size < dtype.storage.itemsize:
+        raise Refused(f"these are not the bytes of {dtype}")
+    return Tile(x.data.copy().view(dtype.storage), dtype)
+
+
 def full(shape: Shape, fill_value: Operand, dtype: DType) -> Tile:
     return broadcast_to(astype(fill_value, dtype).item(), shape)
 
@@ -135,6 +147,22 @@ def permute(x: Tile, axes: Sequence[int]) -> Tile:
 
 def transpose(x: Tile) -> Tile:
     return permute(x, (1, 0))
+
+
+def flip(x: Tile, axis: int) -> Tile:
+    return x.rearranged(np.flip, axis)
+
+
+def roll(x: Tile, shift: int, axis: int) -> Tile:
+    return x.rearranged(np.roll, shift, axis)
+
+
+def sort(x: Tile, axis: int) -> Tile:
+    return x.rearranged(np.sort, axis)
+
+
+def take_along_axis(x: Tile, indices: Tile, axis: int) -> Tile:
+    return x.rearranged(np.take_along_axis, indices.data, axis)
 
 
 def cat(tiles: tuple[Tile, Tile], axis: int) -> Tile:
@@ -169,6 +197,18 @@ def _piece(x: Tile, index: tuple[Any, ...], shape: Shape) -> tuple[slice, ...]:
     return piece
 
 
-_FACTORIES = (full, zeros, arange)
-_SHAPE_OPERATIONS = (broadcast_to, expand_dims, permute, transpose, cat, extract, insert)
-FUNCTIONS = {function.__name__: function for function in (astype, bitcast, *_FACTORIES, *_SHAPE_OPERATIONS)}
+_CASTS = (astype, bitcast, pack_to_bytes, unpack_from_bytes)
+_SHAPE_OPERATIONS = (
+    broadcast_to,
+    expand_dims,
+    permute,
+    transpose,
+    flip,
+    roll,
+    sort,
+    take_along_axis,
+    cat,
+    extract,
+    insert,
+)
+FUNCTIONS = {function.__name__: function for function in (*_CASTS, full, zeros, arange, *_SHAPE_OPERATIONS)}

@@ -1,0 +1,71 @@
+"""Short, well-typed kernels that mix every feature, written move by move (writer.py).
+
+Each program leaves out about half of the moves, so the others meet far more often than in an even mix
+(Groce and others, "Swarm Testing").
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from random import Random
+
+from cutile.conformance.case import Case, kernel_source, random_hints
+from cutile.conformance.programs import accessing, computing, control, operands, products
+from cutile.conformance.programs.writer import Counter, Move, Writer
+from cutile.conformance.target import Target
+
+_ACCESSES: dict[Move, float] = {
+    **dict.fromkeys((accessing.load, accessing.store, accessing.scatter, accessing.through_view), 2),
+    **dict.fromkeys((accessing.gather, accessing.read_back), 4),
+}
+_OTHERS: dict[Move, float] = {
+    **dict.fromkeys((computing.factory, computing.rearrange, computing.combine, accessing.load_new), 1),
+    **dict.fromkeys((computing.unary, computing.select, computing.convert, computing.reshape, computing.scan), 2),
+    **dict.fromkeys((computing.binary, computing.permute, computing.pieces, computing.reduce), 3),
+    **dict.fromkeys((accessing.atomic_own, accessing.atomic_shared, control.branch, control.for_loop), 2),
+    **dict.fromkeys((control.while_loop, products.product, products.product_loop), 1),
+}
+_GRIDS = ((1,), (1,), (2,), (2,), (3,), (5,), (2, 2), (2, 1, 3))
+
+
+def mixed(random: Random, target: Target) -> Case:
+    most_elements = random.choice((4, 16, 64, 128, 256, 512, 1024, 2048, 4096, 8192))
+    return _program(random, target, most_elements, _swarm(random, target), [None] * random.randint(3, 8))
+
+
+def of_accesses(random: Random, target: Target) -> Case:
+    most_elements = random.choice((4, 32, 128, 512, 1024, 4096))
+    return _program(random, target, most_elements, _ACCESSES, [accessing.copy, None, None, None, None])
+
+
+def of_products(random: Random, target: Target) -> Case:
+    moves = [
+        random.choice((products.product, products.product_loop, products.product_loop)),
+        *[None] * random.randint(0, 2),
+    ]
+    return _program(random, target, random.choice((64, 1024, 2048, 2048, 4096)), _swarm(random, target), moves)
+
+
+def _swarm(random: Random, target: Target) -> dict[Move, float]:
+    weights = {move: weight for move, weight in (_ACCESSES | _OTHERS).items() if random.random() < 0.5}
+    if not target.is_cutile:
+        weights.pop(computing.rearrange, None)
+    return weights | {computing.binary: 2}
+
+
+def _program(
+    random: Random, target: Target, most_elements: int, weights: Mapping[Move, float], moves: Sequence[Move | None]
+) -> Case:
+    """A move of None is left to chance."""
+    w = Writer(random, target, grid := random.choice(_GRIDS), most_elements, weights)
+    strides = (1, grid[0], w.blocks // grid[-1])
+    w.do("b = " + " + ".join(f"ct.bid({axis})" + f" * {strides[axis]}" * (axis > 0) for axis in range(len(grid))))
+    w.counters += [*(Counter(f"ct.bid({axis})", extent) for axis, extent in enumerate(grid)), Counter("b", w.blocks)]
+    for move in moves:
+        if move is None or not any(w.attempt(move) for _ in range(4)):
+            w.make_moves(1)
+        if w.blocks > 1 and w.chance(0.02):
+            w.lines += [f"if b == {random.randrange(w.blocks)}:", "    return"]
+    operands.pick(w)  # so that there is a result
+    control.keep_unread(w, 0)
+    return Case(kernel_source(dict(w.arguments), w.lines), grid, dict(w.arguments), random_hints(random))

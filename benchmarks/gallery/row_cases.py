@@ -160,14 +160,14 @@ def stencil_case(n=8192):
 
 
 def fft_case(signals=1 << 19, n=64):
-    x, out, batches = torch.randn(signals, n, 2), torch.empty(signals, n, 2), (8, 16, 32)
+    x, out, batches = torch.randn(signals, 2 * n), torch.empty(signals, 2 * n), (8, 16, 32)
     args = x, torch.tensor(twiddle_factors(n)), out
     return Case(
         *terabytes(x, out),
         [out],
         [[(fft, signals // batch, (*args, batch, n))] for batch in batches],
         [[partial(tk.fft[(signals // batch,)], *args, signals, batch, n, n.bit_length() - 1)] for batch in batches],
-        lambda: [torch.view_as_real(torch.fft.fft(torch.view_as_complex(x)))],
+        lambda: [torch.fft.fft(x.view(torch.complex64)).view(torch.float32)],
         tolerance=1e-5,
     )
 

@@ -135,7 +135,7 @@ def test_heat_step(run, shape):
 
 @pytest.mark.parametrize(("batch", "n"), [(16, 64), (4, 8), (2, 512)])
 def test_fft(run, batch, n):
-    (x,) = normals(np.float32, (21, n, 2))
+    (x,) = normals(np.float32, (21, 2 * n))
     out = blank(x.shape)
 
     run(fft, ct.cdiv(len(x), batch), x, twiddle_factors(n), out, batch, n)

@@ -1,6 +1,6 @@
 """Gives every tile a layout, and inserts a conversion wherever an op needs another.
 
-Products choose first, then memory accesses from the largest down. Each choice spreads as far as it can
+Products choose first, then memory accesses from the busiest down. Each choice spreads as far as it can
 through the ops that keep elements in their threads. An access takes the layout that has reached it if that
 coalesces well enough. Tiles that are cheap functions of their index have no layout: each user computes them.
 """
@@ -20,6 +20,8 @@ from cutile.backends.cuda.layouts.views import View, source_bits
 from cutile.backends.cuda.structure import Structure
 from cutile.ir import Block, Op, Value, ops
 
+_ASSUMED_ITERATIONS = 8
+
 
 class Layouts:
     def __init__(self, body: Block, facts: Facts, threads: int, accepts: Callable[[ops.Access, Layout], bool]) -> None:
@@ -27,6 +29,7 @@ class Layouts:
         self.threads = threads
         self.formulas = find_formulas(body)
         self.of_access: dict[ops.Access, Layout] = {}
+        self._structure = Structure(body)
         self._of_value: dict[Value, Layout] = {}
         self._links: dict[Value, list[tuple[Value, Transfer]]] = defaultdict(list)
         everything = list(body.walk())
@@ -79,7 +82,13 @@ class Layouts:
         self, everything: list[Op], facts: Facts, accepts: Callable[[ops.Access, Layout], bool]
     ) -> None:
         footprints = {op: Footprint.of(op, facts) for op in everything if isinstance(op, ops.Access)}
-        for op, footprint in sorted(footprints.items(), key=lambda item: -item[1].size * item[1].element_bytes):
+
+        def traffic(op: ops.Access) -> int:
+            repeats: int = _ASSUMED_ITERATIONS ** len(self._structure.loops_around(op))
+            return footprints[op].size * footprints[op].element_bytes * repeats
+
+        for op in sorted(footprints, key=traffic, reverse=True):
+            footprint = footprints[op]
             if isinstance(op, cuda_ops.Fill) and op.ring.copy is Copy.TMA:
                 self.formulas.add(op.result)
                 continue
@@ -94,7 +103,7 @@ class Layouts:
                 self._spread(tile, layout)
 
     def _insert_conversions(self, body: Block, everything: list[Op]) -> None:
-        structure = Structure(body)
+        structure = self._structure
         converted: dict[tuple[Value, Layout], Value] = {}
 
         def in_layout(value: Value, layout: Layout | None, user: Op | Block) -> Value:
@@ -143,6 +152,7 @@ class Layouts:
                 return self.of_inputs(op)
             case ops.Elementwise() | ops.Cast():
                 return self[op.result]
-        if isinstance(op, View | ops.Concat | ops.Bitcast):
+        fills_the_threads = isinstance(op, ops.Extract) and not self[op.result].replicas
+        if fills_the_threads or isinstance(op, View | ops.Concat | ops.Bitcast):
             return self[op.result].map(source_bits(op), operand.type.size)
         return None

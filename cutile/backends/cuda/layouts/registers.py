@@ -65,6 +65,12 @@ class Layout:
         """The slice in which these bits are zero, still numbered as part of the whole."""
         return Layout(self.extent & ~union(bits), tuple(0 if bit in bits else bit for bit in self.threads))
 
+    def trading(self, bits: Sequence[int]) -> Layout:
+        """With as many registers, which the first of these bits select. Threads take the bits that they displace."""
+        kept = bits[: len(self.registers)]
+        displaced = (bit for bit in self.registers if bit not in kept)
+        return Layout(self.extent, tuple(next(displaced) if bit in kept else bit for bit in self.threads))
+
     def gathering(self, bits: Sequence[int]) -> Layout:
         """The same, except that these bits select registers."""
         return Layout(self.extent | union(bits), self.without(bits).threads)

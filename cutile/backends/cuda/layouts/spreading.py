@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from cutile.backends.cuda import cuda_ops
-from cutile.backends.cuda.layouts.bits import inverse
+from cutile.backends.cuda.layouts.bits import axis_bits, inverse
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.views import View, dropped_bits, source_bits
 from cutile.ir import Block, Fn, Op, Value, ops
@@ -65,6 +65,8 @@ def links_of(op: Op) -> Iterator[Link]:
             dropped = set(dropped_bits(op))
             yield _only(_forward(op, op.source, op.result), lambda layout: dropped.isdisjoint(layout.threads))
             yield _only(_backward(op, op.source), _has_no_replicas)
+            if isinstance(op, ops.Extract):
+                yield _across_threads(op)
 
 
 def _alike(pairs: Iterable[tuple[Value, Value]]) -> Iterator[Link]:
@@ -79,6 +81,15 @@ def _forward(op: Op, source: Value, result: Value) -> Link:
 
 def _backward(op: Op, source: Value) -> Link:
     return op.result, source, lambda layout: layout.map(source_bits(op), source.type.size)
+
+
+def _across_threads(op: ops.Extract) -> Link:
+    """One conversion serves every piece. An axis that is cut is often cut again, so more of it moves to registers."""
+    dropped, (source, result, forward) = dropped_bits(op), _forward(op, op.source, op.result)
+    cut_axes = (axis for axis, extent in enumerate(result.shape) if extent < source.shape[axis])
+    rest = [bit for axis in cut_axes for bit in reversed(axis_bits(source.shape, axis)) if bit not in dropped]
+    link = source, result, lambda layout: forward(layout.trading([*dropped, *rest]))
+    return _only(link, lambda layout: len(dropped) <= len(layout.registers))
 
 
 def _only(link: Link, applies: Callable[[Layout], bool]) -> Link:

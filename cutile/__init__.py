@@ -1,6 +1,6 @@
 """An open implementation of the cuTile tile-kernel language, for the arrays of any framework."""
 
-from cutile import compilation
+from cutile import compilation, tune
 from cutile.base.dtypes import (
     DType,
     bfloat16,
@@ -152,11 +152,14 @@ from cutile.language.sorting import argsort, sort, topk
 from cutile.language.static import ensure_constant, static_assert, static_eval, static_exception, static_iter
 from cutile.language.tile import Scalar, Tile
 from cutile.language.views import TiledView
+from cutile.portable.call import Output, call
+from cutile.portable.op import op
 from cutile.runtime.adapters import ArrayView, register_adapter
 from cutile.runtime.description import describe
 from cutile.runtime.kernel import kernel
 from cutile.runtime.native.warm import launch
 from cutile.runtime.settings import compiler_timeout
+from cutile.tune.autotuned import autotune
 
 __all__ = [
     "Array",
@@ -172,6 +175,7 @@ __all__ = [
     "MemoryOrder",
     "MemoryScope",
     "MulticastArray",
+    "Output",
     "PaddingMode",
     "RoundingMode",
     "Scalar",
@@ -212,6 +216,7 @@ __all__ = [
     "atomic_or",
     "atomic_xchg",
     "atomic_xor",
+    "autotune",
     "bfloat16",
     "bid",
     "bitcast",
@@ -223,6 +228,7 @@ __all__ = [
     "bitwise_xor",
     "bool_",
     "broadcast_to",
+    "call",
     "cat",
     "cdiv",
     "ceil",
@@ -301,6 +307,7 @@ __all__ = [
     "num_blocks",
     "num_tiles",
     "ones",
+    "op",
     "pack_to_bytes",
     "permute",
     "philox",
@@ -338,6 +345,7 @@ __all__ = [
     "topk",
     "transpose",
     "truediv",
+    "tune",
     "uint8",
     "uint16",
     "uint32",

@@ -117,7 +117,11 @@ def _handle_by_protocol(stream: Any) -> int:
             raise TypeError(f"{type(stream).__name__}.__cuda_stream__() must return (0, handle), got {reply!r}")
 
 
+def frameworks_of(cls: type) -> list[str]:
+    """The names of the known frameworks that a class, or a base of it, comes from."""
+    return [name for base in cls.__mro__ if (name := _FRAMEWORKS.get(base.__module__.partition(".")[0]))]
+
+
 def _load_frameworks(cls: type) -> None:
-    for base in cls.__mro__:
-        if name := _FRAMEWORKS.get(base.__module__.partition(".")[0]):
-            importlib.import_module(f"cutile_adapters.{name}")
+    for name in frameworks_of(cls):
+        importlib.import_module(f"cutile_adapters.{name}")

@@ -16,7 +16,7 @@ from cutile.base.errors import UnsupportedSyntaxError
 from cutile.base.options import ByTarget, CompilerOptions
 from cutile.base.signature import CallingConvention, KernelSignature
 from cutile.language.annotations import parameter_annotations
-from cutile.runtime import signatures
+from cutile.runtime import pickling, signatures
 from cutile.runtime.native import warm
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class kernel(warm.Dispatcher):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A decorated function has lost its name to the kernel, so it is found through that kernel."""
-        original = _find(sys.modules.get(self.__module__), self.__qualname__)
+        original = _kernel_named(sys.modules.get(self.__module__), self.__qualname__)
         if isinstance(original, kernel) and original._pyfunc is self._pyfunc:
             return _unpickle, (self.__module__, self.__qualname__, self._options)
         return functools.partial(kernel, **vars(self._options)), (self._pyfunc,)
@@ -162,12 +162,13 @@ def _signature_of(constraints: Sequence[ParameterConstraint]) -> KernelSignature
     return KernelSignature(constraints, CallingConvention.cutile_python_v3())
 
 
-def _find(module: object, qualified_name: str) -> Any:
-    return functools.reduce(lambda scope, name: getattr(scope, name, None), qualified_name.split("."), module)
+def _kernel_named(module: object, qualified_name: str) -> Any:
+    found = pickling.find(module, qualified_name)
+    return getattr(found, "_base", found)  # it may be autotuned
 
 
 def _unpickle(module: str, qualified_name: str, options: CompilerOptions) -> kernel:
-    original = _find(importlib.import_module(module), qualified_name)
+    original = _kernel_named(importlib.import_module(module), qualified_name)
     if not isinstance(original, kernel):
         raise AttributeError(f"Module '{module}' has no kernel '{qualified_name}'")
     return original if original._options == options else original.replace_hints(**vars(options))

@@ -1,0 +1,1 @@
+"""Kernels as functions of any framework's arrays. `cutile_adapters.calls` has each framework's side."""

@@ -1,0 +1,159 @@
+"""Makes one run in a child process, which can be killed if it hangs and cannot spoil our context if it faults.
+
+On the CPU the child is a fork. CUDA does not survive one, so a GPU's child is a new interpreter. It is sent the
+binary and the arrays' bytes, and so needs neither the kernel's module nor a framework.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import IO, Any
+
+from cutile.base.constraints import ConstantConstraint, ScalarConstraint
+from cutile.base.dtypes import float64, int64, uint64
+from cutile.language.annotations import Annotation, ScalarAnnotation
+from cutile.runtime import leaves, loading
+from cutile.runtime.compiler import GpuKernel
+from cutile.runtime.native import warm
+from cutile.tune.benches import Bench, bench_for
+from cutile.tune.contest import Entrant
+from cutile.tune.regions import regions_of
+
+CHILD_CODE = "from cutile.tune import isolation; isolation.serve()"
+
+
+def run(entrant: Entrant, bench: Bench, timeout_sec: float) -> None:
+    """Raises what the run raised, or `TimeoutError`. The child's start does not count against the limit."""
+    reading, writing = os.pipe()
+    with open(reading, "rb", buffering=0) as replies, contextlib.ExitStack() as cleanup:
+        try:
+            start = _fork if bench.capability is None else _spawn
+            start(entrant, bench, writing, cleanup)
+        finally:
+            os.close(writing)
+        replies.read(1)
+        if not select.select([replies], [], [], timeout_sec)[0]:
+            raise TimeoutError(f"The first run took more than {timeout_sec} s")
+        if not (reply := replies.read()):
+            raise RuntimeError("The process of the first run died")
+        if error := pickle.loads(reply):
+            raise error
+
+
+def _answer(descriptor: int, prepare: Callable[[], Callable[[], None]]) -> None:
+    """A byte when the run starts, and then the exception or None."""
+    outcome = None
+    with open(descriptor, "wb", buffering=0) as replies:
+        try:
+            try:
+                launch = prepare()
+            finally:
+                replies.write(b".")
+            launch()
+        except Exception as error:
+            outcome = error
+        try:
+            pickle.loads(reply := pickle.dumps(outcome))
+        except Exception:
+            reply = pickle.dumps(RuntimeError(repr(outcome)))
+        replies.write(reply)
+
+
+def _fork(entrant: Entrant, bench: Bench, replies: int, cleanup: contextlib.ExitStack) -> None:
+    launch = entrant.prepare(None)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about other threads' locks, on which the limit would end a wait
+        child = os.fork()
+    if child == 0:
+        try:
+            _answer(replies, lambda: launch)
+        finally:
+            os._exit(0)
+    cleanup.callback(os.waitpid, child, 0)
+    cleanup.callback(os.kill, child, signal.SIGKILL)
+
+
+def _spawn(entrant: Entrant, bench: Bench, replies: int, cleanup: contextlib.ExitStack) -> None:
+    parts, constraints = leaves.of_launch(entrant.kernel, entrant.make_args())
+    parts = [part for part in parts if not isinstance(part.constraint, ConstantConstraint)]
+    regions = regions_of(array for part in parts for array in part.arrays)
+    bench.wait()
+    compiled = entrant.kernel._compiled_for(constraints, bench.capability)
+    portable = [part._replace(value=_portable(part)) for part in parts]
+    contents = [bench.read(region.start, region.size_bytes) for region in regions]
+    job = bench.device, warm.read_grid(entrant.grid), compiled, portable, regions, contents
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", CHILD_CODE, str(replies)]
+    child = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[replies], env=environment)
+    cleanup.callback(child.wait)
+    cleanup.callback(child.kill)
+    assert child.stdin
+    with child.stdin:
+        pickle.dump(job, child.stdin)
+
+
+def _portable(part: leaves.Leaf) -> Any:
+    """Arrays go by their identity, and scalars lose any subclass."""
+    if isinstance(part.constraint, ScalarConstraint):
+        dtype = part.constraint.dtype
+        return (float if dtype.is_float else int if dtype.is_integer else bool)(part.value)
+    return [id(array) for array in part.value] if isinstance(part.value, list) else id(part.value)
+
+
+def serve() -> None:
+    """The whole life of a GPU's child."""
+    with contextlib.ExitStack() as cleanup:
+        _answer(int(sys.argv[1]), lambda: _receive(sys.stdin.buffer, cleanup))
+
+
+def _receive(source: IO[bytes], cleanup: contextlib.ExitStack) -> Callable[[], None]:
+    ordinal, grid, compiled, parts, regions, contents = pickle.load(source)
+    bench = cleanup.enter_context(bench_for(ordinal, None, flush_l2=False))
+    views: dict[int, Any] = {}
+    for region, content in zip(regions, contents, strict=True):
+        bench.write(twin := region.allocate_twin(bench), content)
+        views |= region.views_at(twin, bench)
+
+    def argument(part: leaves.Leaf) -> Any:
+        if isinstance(part.constraint, ScalarConstraint):
+            return part.value
+        return [views[each] for each in part.value] if isinstance(part.value, list) else views[part.value]
+
+    kernel, args = _Precompiled(compiled, parts), tuple(map(argument, parts))
+    warm.launch(0, 0, kernel, args)  # only loads it
+
+    def launch() -> None:
+        warm.launch(0, grid, kernel, args)
+        bench.wait()
+
+    return launch
+
+
+class _Precompiled(warm.Dispatcher):
+    """A kernel of one variant, whose parameters are another's run-time leaves."""
+
+    def __init__(self, compiled: GpuKernel, parts: Sequence[leaves.Leaf]) -> None:
+        super().__init__(tuple(map(_annotation, parts)))
+        self.__name__, self._parameter_names = compiled.recipe.symbol, [part.name for part in parts]
+        self._compiled = compiled
+
+    def _specialize(self, constraints: object, context: warm.Context) -> tuple[GpuKernel, warm.Function]:
+        return self._compiled, loading.load(self._compiled.cubin, self._compiled.recipe, context)
+
+    def _group_aliases(self, constraints: object, overlapping: Iterable[tuple[int, int]]) -> tuple[()]:
+        return ()
+
+
+def _annotation(part: leaves.Leaf) -> Annotation:
+    match part.constraint:
+        case ScalarConstraint(dtype=dtype) if dtype in (float64, int64, uint64):
+            return ScalarAnnotation(dtype)
+    return None

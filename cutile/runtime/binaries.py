@@ -20,9 +20,7 @@ from cutile.runtime import disk_cache
 from cutile.runtime.settings import Settings
 
 
-def through_cuda(
-    kernel: ir.Kernel, capability: tuple[int, int], hints: Hints, settings: Settings
-) -> tuple[bytes, LaunchRecipe]:
+def through_cuda(kernel: ir.Kernel, capability: tuple[int, int], settings: Settings) -> tuple[bytes, LaunchRecipe]:
     from cutile.backends import cuda
     from cutile.backends.cuda import nvrtc
 

@@ -78,9 +78,10 @@ def compile_ir(
 
             words = "".join(_word_format(parameter.value.dtype) for parameter in kernel.parameters)
             return CpuKernel(uses, cpu.compile_kernel(kernel).run, struct.Struct("<" + words))
-        build = binaries.through_tileir if backend == "tileir" else binaries.through_cuda
+        if backend != "tileir":
+            return GpuKernel(uses, *binaries.through_cuda(kernel, capability, settings))
         hints = options.hints_for_target(format_sm_arch(*capability))
-        return GpuKernel(uses, *build(kernel, capability, hints, settings))
+        return GpuKernel(uses, *binaries.through_tileir(kernel, capability, hints, settings))
 
 
 def array_uses(kernel: ir.Kernel) -> tuple[ArrayUse, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from cutile.backends.cuda import options, prelude
 from cutile.backends.cuda.cuda_ops import Stage
@@ -19,12 +20,11 @@ from cutile.backends.cuda.target import Target
 from cutile.base.errors import UnsupportedFeatureError
 from cutile.ir import Kernel, ops
 from cutile.ir.rewriting import clone_block
-from cutile.passes.loop_splitting import split_loops
 
 __all__ = ["CudaProgram", "generate", "source_of"]
 
 # What to give up, in turn, while the kernel does not fit in shared memory.
-_ECONOMIES: tuple[dict[str, object], ...] = (
+_ECONOMIES: tuple[dict[str, Any], ...] = (
     {},
     {"blocks_per_sm": 1},
     {"tma_store": False},
@@ -38,7 +38,7 @@ def generate(kernel: Kernel, capability: tuple[int, int], symbol: str | None = N
     """Leaves `kernel` as it is. It takes no hints: the planner decides from the kernel alone."""
     target, overrides = Target(capability), options.overrides()
     for economy in _ECONOMIES:
-        overrides = dataclasses.replace(overrides, **economy)  # type: ignore[arg-type]
+        overrides = dataclasses.replace(overrides, **economy)
         copy = dataclasses.replace(kernel, body=clone_block(kernel.body, {}))
         try:
             return _attempt(copy, target, overrides, symbol or _symbol_for(kernel.name))
@@ -53,15 +53,13 @@ def generate(kernel: Kernel, capability: tuple[int, int], symbol: str | None = N
 def _attempt(kernel: Kernel, target: Target, overrides: Overrides, symbol: str) -> CudaProgram:
     if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
         return emit_entry(kernel, None, make_plan(kernel.body, target, overrides), symbol)
-    legalize_products(kernel.body, target, wgmma=target.is_hopper and not overrides.portable)
+    legalize_products(kernel.body, target)
     plan = make_plan(kernel.body, target, overrides)
     producer = None
     if rings := feed_products(kernel, plan):
         plan.size_rings(rings, sum(op.layout.size_bytes for op in kernel.body.walk() if isinstance(op, Stage)))
         consider_persistence(kernel, plan)
         producer = split_off_producer(kernel.body)
-    if overrides.split:
-        split_loops(kernel.body)
     schedule_products(kernel.body, plan)
     return emit_entry(kernel, producer, plan, symbol)
 

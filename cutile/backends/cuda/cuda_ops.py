@@ -119,7 +119,7 @@ class Release(Op):
 class Product(Op):
     """An `Mma` on operands in shared memory. With no `a_layout`, `a` is in registers, as words along K.
 
-    The result of a `wgmma` product may only go to `Await`, or to the same product in the next iteration.
+    The result of an asynchronous product may only go to `Await`, or to the same product in the next iteration.
     """
 
     a: Value

@@ -20,7 +20,6 @@ class Overrides:
     multicast: bool | None = None
     rotate: bool | None = None
     tma_store: bool | None = None
-    split: bool = False
     pipeline: bool = True  # loads that feed products may run ahead, through rings
     hoist: bool = True  # an operand that a loop does not change is staged once, before the loop
 

@@ -15,7 +15,6 @@ from cutile.backends.cuda.options import Decision, Overrides
 from cutile.backends.cuda.products.instructions import (
     MAX_ACCUMULATOR_REGISTERS,
     ProductForm,
-    Unit,
     choose_form,
     may_use_wgmma,
 )
@@ -101,7 +100,9 @@ class Plan:
 
     def _suits_two_blocks(self) -> bool:
         """Each hides the other's waits, but has only half the registers."""
-        accumulators = sum(form.acc.size * max(form.acc.dtype.size_bytes // 4, 1) for form in self.forms.values())
+        accumulators = sum(
+            form.acc.size * (form.acc.dtype.size_bytes // 4 + form.in_short_sums) for form in self.forms.values()
+        )
         return self.threads <= WARPGROUP_THREADS and accumulators <= self.threads * (128 if self.uses_hopper else 64)
 
 
@@ -175,4 +176,4 @@ def _made_by_products(body: Block) -> set[Value]:
 
 
 def accumulator_registers(form: ProductForm) -> int:
-    return 1 << len(form.acc_layout.registers) if form.unit is Unit.WGMMA else 0
+    return 1 << len(form.acc_layout.registers)

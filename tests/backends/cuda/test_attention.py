@@ -32,7 +32,7 @@ def test_attention(run_cuda, tile, causal):
     check_attention(run_cuda, yardstick.attention, *tile, causal=causal)
 
 
-@pytest.mark.parametrize("choices", [{"rotate": False}, {"stages": 1}, {"persistent": True}, {"split": True}], ids=str)
+@pytest.mark.parametrize("choices", [{"rotate": False}, {"stages": 1}, {"persistent": True}], ids=str)
 def test_planner_choices_change_no_result(run_cuda, choices):
     with planned(yardstick.attention, **choices) as kernel:
         check_attention(run_cuda, kernel, 64, 32, 32, causal=True)

@@ -62,6 +62,13 @@ def test_every_dtype(run_cuda, orders, stored, dtype, result, fast):
     check_matmul(run_cuda, *operands(80, 48, 144, stored, orders), (64, 32, 64), typed, (dtype, fast), result)
 
 
+def test_precise_fp8_sums_in_pieces(run_cuda):
+    a, b = operands(128, 256, 512, float8, "CF")
+    a[:, 0], b[0] = 256, 256  # what the tensor core would add to this is lost
+    a[:, 1:128] = 0
+    check_matmul(run_cuda, a, b, (128, 256, 256), typed, (ct.float8_e4m3fn, False))
+
+
 def test_tfloat32_operands_are_rounded_as_a_cast_rounds(run_cuda):
     ulp = 2.0**-10
     a = np.tile(np.float32([1 + ulp / 2, 1 + 3 * ulp / 2, 1 + 0.6 * ulp, -1 - 0.4 * ulp]), (64, 8))

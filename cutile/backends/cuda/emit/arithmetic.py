@@ -7,13 +7,14 @@ from collections.abc import Callable
 from cutile.backends.cuda import cuda_ops, scalars
 from cutile.backends.cuda.emit.code import bare
 from cutile.backends.cuda.emit.emitter import Emitter, lower
-from cutile.backends.cuda.emit.held import Formula
+from cutile.backends.cuda.emit.held import Formula, Held, Registers
 from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of, numbering
 from cutile.backends.cuda.layouts.views import View, source_bits
 from cutile.base.dtypes import DType, float32
 from cutile.ir import Fn, Value, ops
 
 _MIN_SHARED_DIVISOR_BITS = 2
+_MAX_UNROLLED_FALLBACK_BITS = 5  # beyond this, it would be a third of an attention kernel's compile time
 
 
 def compute(e: Emitter, result: Value, element: Callable[[Index], str]) -> None:
@@ -86,20 +87,31 @@ def _divide_by_shared(op: ops.Elementwise, e: Emitter, shared: Bits) -> None:
     """The same bits as `div.rn`, which is slower, and far slower on tiny dividends such as a softmax has."""
     layout, (dividend, divisor) = e.layouts[op.result], (e[value] for value in op.inputs)
     e[op.result] = result = e.declare(op.result.name, float32, layout)
+
+    def divide(precision: str, target: Registers, source: Held, *, rolled: bool = False) -> None:
+        with e.each(layout, shared) as first:
+            inverse = e.code.name("inverse")
+            e.code.line(f"{precision} {inverse};")
+            e.code.line(f"invert_divisor({inverse}, {divisor.at(first)});")
+            with e.code.loop(shared, rolled=rolled) as step:
+                arguments = f"{source.at(first ^ step)}, {divisor.at(first)}, {inverse}"
+                e.code.line(f"{target.at(first ^ step)} = quotient_by({arguments});")
+
     ranges = e.code.name("ranges")
     e.code.line(f"QuotientRange {ranges};")
     with e.each(layout) as index:
         e.code.line(f"{ranges}.add_dividend({dividend.at(index)});")
     with e.each(layout, shared) as index:
         e.code.line(f"{ranges}.add_divisor({divisor.at(index)});")
-    for header, precision in ((f"if ({ranges}.fits())", "float"), ("else", "double")):
-        with e.code.block(header), e.each(layout, shared) as first:
-            inverse = e.code.name("inverse")
-            e.code.line(f"{precision} {inverse};")
-            e.code.line(f"invert_divisor({inverse}, {divisor.at(first)});")
-            with e.code.loop(shared) as step:
-                arguments = f"{dividend.at(first ^ step)}, {divisor.at(first)}, {inverse}"
-                e.code.line(f"{result.at(first ^ step)} = quotient_by({arguments});")
+    with e.code.block(f"if ({ranges}.fits())"):
+        divide("float", result, dividend)
+    with e.code.block("else"):
+        if len(layout.registers) <= _MAX_UNROLLED_FALLBACK_BITS:
+            divide("double", result, dividend)
+        else:
+            in_memory = e.copy("in_memory", float32, dividend, layout, shared)
+            divide("double", in_memory, in_memory, rolled=True)
+            e.assign(result, in_memory, layout)
 
 
 @lower.register

@@ -18,6 +18,8 @@ from cutile.ir import Value, ops
 
 _FMA_DEPTH_BITS = 2  # of K in one step, so that a K-major operand is read in vectors
 _FMA_UNROLLED_BITS = 10  # of the multiply-adds in one trip of the rolled loop
+_SHORT_SUM_DEPTH_BITS = 7
+_SHORT_SUM_REGISTER_BITS = 6  # what fits beside the largest accumulator
 
 
 @lower.register
@@ -105,33 +107,64 @@ def _by_fma(op: cuda_ops.Product, e: Emitter) -> Registers:
 
 
 def _by_wgmma(op: cuda_ops.Product, e: Emitter) -> Registers:
-    form, k, layout = op.form, _Depth(op.form), op.form.acc_layout
-    columns = Matrix.of(form.acc).columns
-    acc_bits = (*_fragment_bits(form)[2], *(bit for bit in columns[3:] if bit in layout.registers))
-    overwrites = ops.constant_of(op.acc) == 0
-    acc = e.declare(op.result.name, form.acc.dtype, layout, acc_bits)
+    form, layout, k = op.form, op.form.acc_layout, _Depth(op.form).a
+    wgmma = _Wgmma(op, e)
+    acc = e.declare(op.result.name, form.acc.dtype, layout, wgmma.acc_bits)
+    overwrites = form.is_asynchronous and ops.constant_of(op.acc) == 0
     if not overwrites:
         e.assign(acc, e[op.acc], layout)
-        _pin(e, acc)
+    if form.is_asynchronous:
+        wgmma.issue(acc, Index(), k, Index(), overwrites=overwrites)
+        return acc
 
-    warpgroup = Index.of(WARP, (0, 0, *layout.warps[2:]))
-    b = _Descriptor(e, op.b, op.b_layout, Matrix.of(form.b).columns, warpgroup.map(form.acc_to_b))
-    if op.a_layout:
-        a = _Descriptor(e, op.a, op.a_layout, Matrix.of(form.a).rows, warpgroup.map(form.acc_to_a))
-    else:
-        words, a_bits = _words_of_a(op, e)
-        a_words = e.copy("a", uint32, words, form.a_fragments.without(k.a[: form.word_bits]), a_bits)
-        _pin(e, a_words)
-    instruction = matrix_ptx.wgmma(form, 1 << len(acc_bits), a.transposed if op.a_layout else None, b.transposed)
-
-    e.code.line("wgmma_fence();")
-    with e.code.loop(k.a[form.k_bits :]) as depth, e.code.loop(acc.order[len(acc_bits) :]) as step:
-        in_a, in_b = step.map(form.acc_to_a) ^ depth, step.map(form.acc_to_b) ^ depth.map(k.a_to_b)
-        accumulates = f"{depth.map(numbering(k.a[form.k_bits :]))} != 0" if overwrites else "true"
-        a_operand = a.at(in_a) if op.a_layout else f"&{a_words.at(in_a)}"
-        e.call(instruction, f"&{acc.at(step)}", a_operand, b.at(in_b), accumulates)
-    e.code.line("wgmma_commit();")
+    together, apart = acc.order[:_SHORT_SUM_REGISTER_BITS], acc.order[_SHORT_SUM_REGISTER_BITS:]
+    with e.code.loop(k[_SHORT_SUM_DEPTH_BITS:]) as depth, e.code.loop(apart) as part:
+        partial = e.declare("partial", form.acc.dtype, layout.without(apart), together)
+        wgmma.issue(partial, part, k[:_SHORT_SUM_DEPTH_BITS], depth, overwrites=True)
+        e.code.line("wgmma_wait<0>();")
+        _pin(e, partial)
+        with e.code.loop(together) as step:
+            e.code.line(f"{acc.at(part ^ step)} += {partial.at(step)};")
     return acc
+
+
+class _Wgmma:
+    """The operands of one product, ready for the instruction."""
+
+    def __init__(self, op: cuda_ops.Product, e: Emitter) -> None:
+        self._e, self._form = e, op.form
+        form, layout = op.form, op.form.acc_layout
+        columns = Matrix.of(form.acc).columns
+        self.acc_bits = (*_fragment_bits(form)[2], *(bit for bit in columns[3:] if bit in layout.registers))
+        """The register bits that one instruction can cover."""
+        warpgroup = Index.of(WARP, (0, 0, *layout.warps[2:]))
+        self._b = _Descriptor(e, op.b, op.b_layout, Matrix.of(form.b).columns, warpgroup.map(form.acc_to_b))
+        self._a: _Descriptor | Registers
+        if op.a_layout:
+            self._a = _Descriptor(e, op.a, op.a_layout, Matrix.of(form.a).rows, warpgroup.map(form.acc_to_a))
+        else:
+            words, a_bits = _words_of_a(op, e)
+            self._a = e.copy("a", uint32, words, form.a_fragments.without(_Depth(form).a[: form.word_bits]), a_bits)
+            _pin(e, self._a)
+
+    def issue(self, acc: Registers, part: Index, k_bits: Bits, k_start: Index, *, overwrites: bool) -> None:
+        """`acc` holds the slice of the accumulator that starts at `part`, and gets the sum along `k_bits`."""
+        e, form, a, b = self._e, self._form, self._a, self._b
+        width, steps = min(len(self.acc_bits), len(acc.order)), k_bits[form.k_bits :]
+        instruction = matrix_ptx.wgmma(
+            form, 1 << width, None if isinstance(a, Registers) else a.transposed, b.transposed
+        )
+        if not overwrites:
+            _pin(e, acc)
+        e.code.line("wgmma_fence();")
+        with e.code.loop(steps) as k_step, e.code.loop(acc.order[width:]) as step:
+            index, depth = part ^ step, k_start ^ k_step
+            in_a, in_b = index.map(form.acc_to_a) ^ depth, index.map(form.acc_to_b) ^ depth.map(_Depth(form).a_to_b)
+            accumulates = f"{k_step.map(numbering(steps))} != 0" if overwrites else "true"
+            e.call(
+                instruction, f"&{acc.at(step)}", "&" * isinstance(a, Registers) + a.at(in_a), b.at(in_b), accumulates
+            )
+        e.code.line("wgmma_commit();")
 
 
 class _Descriptor:

@@ -121,6 +121,9 @@ class Layouts:
             pairs = zip(values[kept:], targets, strict=True)
             return (*values[:kept], *(in_layout(value, self[target], user) for value, target in pairs))
 
+        def convert_operands(op: Op) -> None:
+            op.replace_operands(lambda value: in_layout(value, self._wanted(op, value), op))
+
         def visit(block: Block) -> None:
             for op in block.ops:
                 if isinstance(op, ops.For | ops.Loop):
@@ -134,7 +137,7 @@ class Layouts:
                 elif isinstance(op, ops.Take):
                     op.indices = in_layout(op.indices, self[op.result], op)
                 else:
-                    op.replace_operands(lambda value, op=op: in_layout(value, self._wanted(op, value), op))  # type: ignore[misc]
+                    convert_operands(op)
 
         visit(body)
         structure.commit()

@@ -105,7 +105,7 @@ class Index:
         return f"({' + '.join(pieces)})" if len(pieces) > 1 else "".join(pieces) or "0"
 
     def _pieces(self, wanted: int) -> list[str]:
-        pieces = []
+        pieces: list[str] = []
         for variable, masks in self.terms:
             by_shift: dict[int, int] = defaultdict(int)
             for position, mask in enumerate(masks):

@@ -16,11 +16,11 @@ def plan_warp_store(op: ops.Access, layout: Layout, kernel: Kernel, plan: Plan, 
         return None
     if op.order is not MemoryOrder.WEAK or layout.replicas or op.steps != op.value.shape:
         return None
+    sets = aliasing.alias_sets(op)
     for other in kernel.body.walk():
         if isinstance(other, ops.LaunchNextGrid):
             return None
-        is_other_access = isinstance(other, ops.Access) and other is not op
-        if is_other_access and (other.releases or aliasing.alias_sets(op) & aliasing.alias_sets(other)):  # type: ignore[attr-defined,arg-type]
+        if isinstance(other, ops.Access) and other is not op and (other.releases or sets & aliasing.alias_sets(other)):
             return None
     try:
         array = MappedArray.of(op, kernel)

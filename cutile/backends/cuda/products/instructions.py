@@ -62,6 +62,11 @@ class ProductForm:
     acc_layout: Layout
     m_bits: int = 0  # one instruction covers 2 ** m_bits rows in each warp
     k_bits: int = 0
+    in_short_sums: bool = False  # the sums inside an fp8 wgmma keep few bits, so they are added up outside it
+
+    @property
+    def is_asynchronous(self) -> bool:
+        return self.unit is Unit.WGMMA and not self.in_short_sums
 
     @property
     def word_bits(self) -> int:
@@ -121,7 +126,8 @@ def choose_form(op: ops.Mma, threads: int, target: Target, *, wgmma: bool, chain
         warps = (*acc.rows[4:6], *acc.batch, *acc.rows[6:][::-1], *acc.columns[6:][::-1])[:warp_bits]
         layout = Layout(op.acc.type.size - 1, lanes + warps)
         if len(warps) == warp_bits and 1 << len(layout.registers) <= MAX_ACCUMULATOR_REGISTERS:
-            return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits), ""
+            is_precise_fp8 = op.a.dtype in FP8 and not op.fast_accumulate
+            return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits, is_precise_fp8), ""
         reason = f"the accumulator is too {'small' if len(warps) < warp_bits else 'large'} for {threads} threads"
     rows, columns = acc.rows[m_bits:], acc.columns[3:]
     spread = (*rows[::-1], *columns[::-1]) if chained else _squarest_split(rows, columns[1:]) + columns[:1]
@@ -138,8 +144,6 @@ def _why_not_wgmma(op: ops.Mma, threads: int) -> str:
         return "wgmma needs at least 64 rows, and no float64"
     if threads < WARPGROUP_THREADS:
         return "wgmma needs 128 threads"
-    if op.a.dtype in FP8 and not op.fast_accumulate:
-        return "wgmma adds fp8 products imprecisely, and there are no registers for a second accumulator"
     return ""
 
 

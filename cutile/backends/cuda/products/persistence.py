@@ -22,7 +22,14 @@ def consider_persistence(kernel: Kernel, plan: Plan) -> None:
     wanted = plan.uses_hopper and equal_work if plan.overrides.persistent is None else plan.overrides.persistent
     if wanted and not may_wait:
         plan.persistent = True
-        _make_persistent(kernel, multicast=equal_work and bool(plan.overrides.multicast))
+        multicast = _is_bound_by_loads(plan) if plan.overrides.multicast is None else plan.overrides.multicast
+        _make_persistent(kernel, multicast=multicast and equal_work)
+
+
+def _is_bound_by_loads(plan: Plan) -> bool:
+    """Keeping two blocks in step costs more than it saves where threads have work of their own in the loop."""
+    only_accumulates = all(op.acc.producer is None and form.is_asynchronous for op, form in plan.forms.items())
+    return only_accumulates and all(ring.copy is cuda_ops.Copy.TMA for ring in plan.rings)
 
 
 def _blocks_do_equal_work(body: Block) -> bool:

@@ -14,7 +14,6 @@ from collections import Counter
 from cutile.backends.cuda.cuda_ops import Acquire, Await, Discard, Product, Release, Stage, defined
 from cutile.backends.cuda.options import Decision
 from cutile.backends.cuda.plan import Plan, accumulator_registers
-from cutile.backends.cuda.products.instructions import Unit
 from cutile.ir import Block, Builder, Fn, Op, Value, ops
 from cutile.ir.rewriting import Substitution, all_blocks, clone_op, rewrite, use_counts
 
@@ -28,7 +27,7 @@ def schedule_products(body: Block, plan: Plan) -> None:
         if not isinstance(op, ops.For):
             return None
         products = [inner for inner in op.body.walk() if isinstance(inner, Product)]
-        if not products or any(p.form.unit is not Unit.WGMMA or p not in op.body.ops for p in products):
+        if not products or any(not p.form.is_asynchronous or p not in op.body.ops for p in products):
             return None
         if any(isinstance(inner, Acquire) and inner.ring.stages < 2 for inner in op.body.ops):
             return None
@@ -42,9 +41,10 @@ def schedule_products(body: Block, plan: Plan) -> None:
         return None
 
     def await_at_once(builder: Builder, op: Op) -> tuple[Value, ...] | None:
-        if not isinstance(op, Product) or op.form.unit is not Unit.WGMMA or op in scheduled:
+        if not isinstance(op, Product) or not op.form.is_asynchronous or op in scheduled:
             return None
         issued = clone_op(op, {})
+        assert isinstance(issued, Product)
         builder.block.ops.append(issued)
         return _wait(builder, [issued], 0)
 

@@ -51,6 +51,11 @@ class Footprint:
         layout = Layout.dealt(self.size, thread_count, self.contiguous, len(self.vector))
         return layout.gathering(self.vector) if whole_runs else layout
 
+    def layout_near(self, layout: Layout) -> Layout | None:
+        """Where four lanes share each vector, as in an accumulator, they need only trade among themselves."""
+        traded = layout.trading(self.vector)
+        return traded if set(layout.lanes[:2]) <= set(self.vector) and self.suits(traded) else None
+
     def run_in(self, layout: Layout) -> Bits:
         """The register bits that one instruction covers."""
         return tuple(itertools.takewhile(layout.registers.__contains__, self.vector))

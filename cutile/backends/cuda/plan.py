@@ -33,6 +33,7 @@ MIN_SCRATCH_BYTES = 4 * 1024
 _BARRIER_BYTES = 1024  # for all rings, with the padding that follows
 _DRIVER_BYTES = 1024  # of shared memory, for each resident block
 _MAX_STAGES = 6
+_MAX_CROWDED_REGISTERS = 192  # for all the accumulators of one loop
 
 
 class OutOfSharedMemory(Exception):
@@ -144,6 +145,7 @@ def _threads_for_tile(size: int) -> int:
 def _threads_for_products(body: Block, plan: Plan) -> int:
     registers: Counter[Block] = Counter()
     threads = WARP_THREADS
+    budget = MAX_ACCUMULATOR_REGISTERS
     for block in all_blocks(body):
         for op in block.ops:
             if not isinstance(op, ops.Mma):
@@ -155,7 +157,9 @@ def _threads_for_products(body: Block, plan: Plan) -> int:
             if plan.uses_hopper and may_use_wgmma(op):
                 warpgroups = min(size // op.acc.shape[-1] // 64, 2)
                 threads = max(threads, warpgroups * WARPGROUP_THREADS)
-    crowded = max(registers.values()) > WARPGROUP_THREADS * MAX_ACCUMULATOR_REGISTERS
+                if warpgroups == 1 and op.acc.shape[-1] <= 64:  # a second one would find nothing to do
+                    budget = _MAX_CROWDED_REGISTERS
+    crowded = max(registers.values()) > WARPGROUP_THREADS * budget
     return min(max(threads, 2 * WARPGROUP_THREADS if crowded else 0), MAX_BLOCK_THREADS // 2)
 
 

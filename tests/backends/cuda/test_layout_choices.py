@@ -55,3 +55,17 @@ def test_an_access_in_a_loop_chooses_before_a_larger_one_outside():
 
     args = np.zeros((16, 4096), ml_dtypes.bfloat16), np.zeros((1, 4096), np.float32)
     assert {decision.choice for decision in column_sums.inspect(args, arch="sm_90").decisions} == {"16-byte accesses"}
+
+
+@ct.kernel
+def cut(x, out, i, j, rows: ct.Constant[int], columns: ct.Constant[int]):
+    tile = ct.load(x, (0, 0), (32, 128))
+    ct.store(out, (0, 0), ct.extract(tile, (i, j), (rows, columns)) + 2 * tile[-rows:, -columns:])
+
+
+@pytest.mark.parametrize("piece", [(1, 1), (32, 2), (2, 64), (8, 8)], ids=str)
+def test_a_piece_comes_from_the_threads_that_hold_it(run_cuda, piece):
+    (rows, columns), x, out = piece, np.arange(4096, dtype=np.int32).reshape(32, 128), np.zeros(piece, np.int32)
+    for i, j in ((0, 0), (13 % (32 // rows), 27 % (128 // columns))):
+        run_cuda(cut, (1,), x, out, i, j, *piece)
+        assert (out == x[i * rows :, j * columns :][:rows, :columns] + 2 * x[-rows:, -columns:]).all()

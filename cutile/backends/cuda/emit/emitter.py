@@ -142,4 +142,4 @@ class Emitter:
 
 def leads(layout: Layout) -> list[str]:
     """The condition, if any, for being the one thread that acts on the elements that it holds."""
-    return [f"({THREAD} & {layout.replicas}) == 0"] if layout.replicas else []
+    return [f"({THREAD} & {layout.replicas}) == {layout.leader}"] if layout.replicas else []

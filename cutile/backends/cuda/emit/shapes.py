@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from cutile.backends.cuda.emit.arithmetic import compute
 from cutile.backends.cuda.emit.emitter import Emitter, lower
-from cutile.backends.cuda.emit.exchange import define, pick
+from cutile.backends.cuda.emit.exchange import define, exchange, pick
 from cutile.backends.cuda.emit.held import Held, viewed
 from cutile.backends.cuda.layouts.bits import Index, axis_bits, image, inverse, matching_bits, numbering, union
 from cutile.backends.cuda.layouts.views import dropped_bits, source_bits
@@ -36,19 +38,20 @@ def _extract(op: ops.Extract, e: Emitter) -> None:
 
     if op.source in e.layouts.formulas:
         compute(e, result, viewed(source, to_source, corner).at)
-    elif set(dropped) <= set(layout.registers):
-        own_layout = layout.map(inverse(to_source), result.type.size)
-        piece: Held = viewed(source, to_source, corner.constant)
-        if corner.terms:  # a subscript that is not a constant would move the whole tile to local memory
-            piece = chosen = e.copy(result.name, result.dtype, piece, own_layout)
-            varying = [bit for _, bits in corner.terms for bit in bits]
-            with e.code.loop(varying, start=1) as step, e.code.when([f"{step ^ corner.constant} == {corner}"]):
-                e.assign(chosen, viewed(source, to_source, step ^ corner.constant), own_layout)
+        return
+    own_layout = layout.map(inverse(to_source), result.type.size)
+    in_registers = corner.map({bit: bit for bit in layout.registers})
+    piece: Held = viewed(source, to_source, in_registers.constant)
+    if in_registers.terms:  # a subscript that is not a constant would move the whole tile to local memory
+        piece = chosen = e.copy(result.name, result.dtype, piece, own_layout)
+        varying = [bit for _, bits in in_registers.terms for bit in bits if bit]
+        with e.code.loop(varying, start=1) as step, e.code.when([f"{step ^ in_registers.constant} == {in_registers}"]):
+            e.assign(chosen, viewed(source, to_source, step ^ in_registers.constant), own_layout)
+    if set(dropped) <= set(layout.registers):
         define(e, result, piece, own_layout)
     else:
-        e[result] = pick(
-            e, result.name, result.dtype, source, layout, e.layouts[result], lambda i: str(i.map(to_source) ^ corner)
-        )
+        owners = dataclasses.replace(own_layout, leader=corner.map(numbering(layout.threads)))
+        e[result] = exchange(e, result.name, result.dtype, piece, owners, e.layouts[result])
 
 
 @lower.register

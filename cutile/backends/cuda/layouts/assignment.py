@@ -97,7 +97,8 @@ class Layouts:
             # Threads that hold the same element would all have to read it after a conversion, too.
             rereads = layout and layout.replicas and isinstance(op, ops.Load | ops.Gather)
             if not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
-                layout = footprint.best_layout(self.threads, whole_runs=isinstance(op, cuda_ops.Fill))
+                nearby = layout and footprint.layout_near(layout)
+                layout = nearby or footprint.best_layout(self.threads, whole_runs=isinstance(op, cuda_ops.Fill))
             self.of_access[op] = layout
             for tile in tiles:
                 self._spread(tile, layout)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cutile.backends.cuda.layouts.bits import BitMap, Bits, Index, bits_of, image, union
 
@@ -26,6 +26,7 @@ class Layout:
 
     extent: int  # the union of the tile's flat bits
     threads: Bits
+    leader: Index = field(default_factory=Index)  # its number's bits among `replicas`, if they are not all clear
 
     @staticmethod
     def dealt(size: int, thread_count: int, order: Sequence[int] = (), run_bits: int = 0) -> Layout:
@@ -63,7 +64,8 @@ class Layout:
 
     def without(self, bits: Sequence[int]) -> Layout:
         """The slice in which these bits are zero, still numbered as part of the whole."""
-        return Layout(self.extent & ~union(bits), tuple(0 if bit in bits else bit for bit in self.threads))
+        threads = tuple(0 if bit in bits else bit for bit in self.threads)
+        return Layout(self.extent & ~union(bits), threads, self.leader)
 
     def trading(self, bits: Sequence[int]) -> Layout:
         """With as many registers, which the first of these bits select. Threads take the bits that they displace."""

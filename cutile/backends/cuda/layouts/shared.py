@@ -9,7 +9,8 @@ from cutile.backends.cuda.layouts.bits import BitMap, Bits, bits_of, compose, in
 from cutile.backends.cuda.layouts.registers import Layout
 
 VECTOR_BYTES = 16  # the widest access of one thread
-BANK_ROW_BYTES = 128  # 32 banks of 4 bytes
+_BANK_BYTES = 4
+BANK_ROW_BYTES = 32 * _BANK_BYTES
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,11 @@ def exchange_offsets(writer: Layout, reader: Layout, element_bytes: int) -> dict
     """
     common = [bit for bit in writer.registers if bit in reader.registers]
     vector = common[: (VECTOR_BYTES // element_bytes).bit_length() - 1]
-    lane_count = (BANK_ROW_BYTES // max(element_bytes << len(vector), 4)).bit_length() - 1
+    word = list(dict.fromkeys((*vector, *writer.registers)))[: (_BANK_BYTES // element_bytes).bit_length() - 1]
+    vector = max(vector, word, key=len) if element_bytes < _BANK_BYTES else vector
+    lane_count = (BANK_ROW_BYTES // max(element_bytes << len(vector), _BANK_BYTES)).bit_length() - 1
     writing, reading = ([bit for bit in side.lanes[:lane_count] if bit] for side in (writer, reader))
-    only_reading = [bit for bit in reading if bit not in writing]
+    only_reading = [bit for bit in reading if bit not in (*writing, *vector)]
     only_writing = [bit for bit in writing if bit not in reading]
     order = [*vector, *writing, *only_reading[::-1]]
     offsets = numbering([*order, *bits_of(writer.extent & ~union(order))], element_bytes)

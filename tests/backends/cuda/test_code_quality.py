@@ -1,0 +1,62 @@
+"""What makes the benchmark's kernels fast, as far as that shows without a GPU."""
+
+import numpy as np
+import pytest
+
+from tests.backends.cuda.support import paths, planned, small_integers, yardstick
+from tests.backends.cuda.yardstick_arguments import MEMORY_BOUND, PRODUCTS, array, arrays
+
+KERNELS = MEMORY_BOUND | PRODUCTS
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_no_spills_and_no_serialised_products(name):
+    kernel, args = KERNELS[name]
+    compiled = kernel.inspect(args, arch="sm_90")
+    assert (compiled.spill_bytes, compiled.warnings) == (0, ())
+    choices = {decision.choice for decision in compiled.decisions}
+    if name in PRODUCTS:
+        assert {"wgmma", "pipelined, TMA", "TMA"} <= choices
+    else:
+        assert choices - {"4-byte accesses" * (name == "embedding")} == {"16-byte accesses"}  # its indices
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_100", "sm_120"])
+def test_other_gpus(arch):
+    for kernel, args in MEMORY_BOUND.values():
+        assert kernel.inspect(args, arch=arch).spill_bytes == 0
+    assert "product: mma.sync" in paths(yardstick.matmul, (*arrays(3, np.float16, 512, 512), 128, 128, 32), arch)
+    attention = (*arrays(4, np.float16, 16, 512, 64), 0.1, 64, 32, 64, True)
+    assert "product: mma.sync" in paths(yardstick.attention, attention, arch)
+
+
+def test_loops_of_products_are_overlapped():
+    assert "loop: products overlap the next iteration" in paths(*PRODUCTS["matmul_128"])
+    assert "loop: rotated" in paths(yardstick.attention, (*arrays(4, np.float16, 16, 512, 32), 0.1, 64, 32, 32, True))
+
+
+def test_the_switch_forces_the_portable_path(monkeypatch):
+    monkeypatch.setenv("CUTILE_PORTABLE_MMA", "1")
+    assert {"product: mma.sync", "load: pipelined, cp.async"} <= paths(*PRODUCTS["matmul_128"])
+
+
+def test_a_fast_path_that_declines_says_why():
+    a, b, c = array(np.float16, 64, 68), array(np.float16, 68, 64), array(np.float32, 64, 64)
+    summary = str(yardstick.matmul.inspect((a, b, c, 32, 64, 32), arch="sm_90"))
+    assert "load: pipelined, through the producer's registers (a stride of the array is not a multiple of 16 bytes)" in summary
+    assert "product: mma.sync (wgmma needs at least 64 rows" in summary
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.float64])
+def test_a_transposition_wastes_no_sector_and_meets_no_bank_conflict(emulator, dtype):
+    x, out = arrays(2, dtype, 64, 64)
+    x[:] = small_integers(x.shape, dtype)
+    traffic = emulator.traffic(yardstick.transpose, (1, 1), x, out, 64, 64)
+    assert (out == x.T).all()
+    assert (traffic.global_sectors, traffic.bank_conflicts) == (2 * x.nbytes // 32, 0)
+
+
+@pytest.mark.parametrize("choices", [{"portable": True}, {"tma_store": False}, {}], ids=str)
+def test_a_product_meets_no_bank_conflict(emulator, choices):
+    with planned(yardstick.matmul, **choices) as kernel:
+        assert emulator.traffic(kernel, (1,), *arrays(3, np.float16, 128, 128), 128, 128, 64).bank_conflicts == 0

@@ -21,6 +21,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     doctor = commands.add_parser("doctor", help="say what was found on this machine, and what to install")
     doctor.set_defaults(command=_doctor)
 
+    # It reads its own options, since listing them needs the optional dependencies.
+    summary = "test an implementation of the language against NumPy"
+    conformance = commands.add_parser("conformance", help=summary, add_help=False, prefix_chars="\0")
+    conformance.add_argument("arguments", nargs="*")
+    conformance.set_defaults(command=_conformance)
+
     options = parser.parse_args(argv)
     status: int = options.command(options)
     return status
@@ -49,6 +55,15 @@ def _doctor(options: argparse.Namespace) -> int:
     findings = list(doctor.examine())
     print(*findings, sep="\n")
     return int(any(finding.is_fault for finding in findings))
+
+
+def _conformance(options: argparse.Namespace) -> int:
+    try:
+        from cutile.conformance import command
+    except ModuleNotFoundError as error:
+        print(f"python -m cutile conformance needs {error.name}: pip install 'cutile[testing]'", file=sys.stderr)
+        return 2
+    return command.main(options.arguments)
 
 
 if __name__ == "__main__":

@@ -5,15 +5,15 @@
     properties/   cases about one topic each
     programs/     cases that mix everything
     shrinking.py  makes a failing case small
-    suite.py      runs the properties on a target (target.py); command.py reports on that
+    suite.py      the properties by name; running.py checks them on a target (target.py), and command.py reports
 
 The names below are those that a failure's script uses.
 """
 
 from cutile.conformance.case import Case
-from cutile.conformance.judges import Mismatch, SameAsModel, SomeSerialOrder
+from cutile.conformance.judges import Mismatch, SameAsCpu, SameAsModel, SomeSerialOrder
 from cutile.conformance.target import Target
 from cutile.conformance.views import Memory, View
 from cutile.testing.layouts import Layout
 
-__all__ = ["Case", "Layout", "Memory", "Mismatch", "SameAsModel", "SomeSerialOrder", "Target", "View"]
+__all__ = ["Case", "Layout", "Memory", "Mismatch", "SameAsCpu", "SameAsModel", "SomeSerialOrder", "Target", "View"]

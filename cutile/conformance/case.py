@@ -13,7 +13,7 @@ from random import Random
 from typing import Any
 
 from cutile.conformance import model
-from cutile.conformance.judges import Arguments, Mismatch, SameAsModel, SomeSerialOrder
+from cutile.conformance.judges import Arguments, Mismatch, SameAsCpu, SameAsModel, SomeSerialOrder
 from cutile.conformance.model.verdicts import Refused
 from cutile.conformance.target import Target
 from cutile.conformance.views import allocate
@@ -63,7 +63,10 @@ class Case:
     def modelled(self, *, backwards: bool = False) -> Arguments:
         """The arguments as the model leaves them."""
         arguments = allocate(self.arguments)
-        model.launch(self.source, self.grid, arguments.values(), backwards=backwards)
+        if isinstance(self.judge, SameAsCpu):
+            self._launch(Target.named(), arguments)
+        else:
+            model.launch(self.source, self.grid, arguments.values(), backwards=backwards)
         return arguments
 
     def script(self, target: Target, summary: str) -> str:
@@ -82,7 +85,7 @@ class Case:
 
     def _launch(self, target: Target, arguments: Arguments) -> None:
         with defined(self.source, ct=target.ct) as function:
-            target.run(target.ct.kernel(function, **self.hints), self.grid, *arguments.values())
+            target.run(target.ct.kernel(function, **self.hints, **target.options), self.grid, *arguments.values())
 
     def _check_refusal(self, target: Target, refusal: Refused) -> None:
         before, after = allocate(self.arguments), allocate(self.arguments)

@@ -54,6 +54,11 @@ class SameAsModel:
 
 
 @dataclass(frozen=True)
+class SameAsCpu(SameAsModel):
+    """cutile's CPU back end stands in for the model."""
+
+
+@dataclass(frozen=True)
 class SomeSerialOrder:
     """Some order of the atomics explains both the final memory and every value that they returned.
 

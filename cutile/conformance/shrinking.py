@@ -5,11 +5,14 @@ from __future__ import annotations
 import ast
 import copy
 import dataclasses
+import itertools
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from cutile.conformance.case import Case
+from cutile.conformance.properties.caching import Launches
 from cutile.conformance.target import Target
 from cutile.conformance.views import View, allocate, dense_view, views_among
 
@@ -22,12 +25,15 @@ def kind_of(failure: Exception) -> str:
     return f"{type(failure).__name__}: {re.sub(r'0x[0-9a-f]+|[0-9]+', 'N', headline)[:60]}"
 
 
-def shrink(case: Case, failure: Exception, target: Target, seconds: float) -> tuple[Case, Exception]:
+def shrink(case: Any, failure: Exception, target: Target, seconds: float) -> tuple[Case | Launches, Exception]:
     """A smaller case that is still defined and fails in the same way, and its own failure."""
     deadline, tried = time.monotonic() + seconds, {repr(case)}
+    passes: list[Callable[[Any], Iterator[Any]]] = [Launches.shorter]
+    if isinstance(case, Case):
+        passes = [_without_effects, _without_statements, _with_simpler_launch, _with_simpler_expressions]
 
-    def failure_of(candidate: Case) -> Exception | None:
-        if repr(candidate) in tried or not _is_defined(candidate):
+    def failure_of(candidate: Case | Launches) -> Exception | None:
+        if repr(candidate) in tried or (isinstance(candidate, Case) and not _is_defined(candidate)):
             return None
         tried.add(repr(candidate))
         try:
@@ -39,13 +45,15 @@ def shrink(case: Case, failure: Exception, target: Target, seconds: float) -> tu
     previous = None
     while case != previous:
         previous = case
-        for edits in (_without_effects, _without_statements, _with_simpler_launch, _with_simpler_expressions):
+        for edits in passes:
             position = 0  # edits before it have failed, and are not worth trying again in this pass
-            while position < len(candidates := list(edits(case))):
+            candidates = edits(case)
+            while candidate := next(candidates, None):
                 if time.monotonic() > deadline:
                     return case, failure
-                if other := failure_of(candidates[position]):
-                    case, failure = candidates[position], other
+                if other := failure_of(candidate):
+                    case, failure = candidate, other
+                    candidates = itertools.islice(edits(case), position, None)
                 else:
                     position += 1
     return case, failure

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from random import Random
 
@@ -10,32 +12,55 @@ from hypothesis import strategies as st
 
 from cutile.conformance import programs
 from cutile.conformance.case import Case
-from cutile.conformance.properties import atomics, scalars
+from cutile.conformance.properties import agreement, atomics, caching, scalars
 from cutile.conformance.target import Target
+
+AnyCase = Case | caching.Launches
 
 
 @dataclass(frozen=True)
 class Property:
     name: str
-    draw: Callable[[Random, Target], Case]
-    sweep: Callable[[Target], Iterable[Case]] = lambda target: ()
+    draw: Callable[[Random, Target], AnyCase]
+    sweep: Callable[[Target], Iterable[AnyCase]] = lambda target: ()
+    weight: int = 1  # its share of a time budget
+    needs_cutile: bool = False
 
-    def numbered(self, target: Target, seed: int, number: int) -> Case:
+    def applies_to(self, target: Target) -> bool:
+        return target.is_cutile or not self.needs_cutile
+
+    def drawn(self, target: Target, seed: int, number: int) -> AnyCase:
         """Depends on nothing else, so that any process can make any case of a run."""
         return self.draw(Random(f"{self.name}/{seed}/{number}"), target)
 
-    def cases(self, target: Target) -> st.SearchStrategy[Case]:
-        return st.integers(0, 2**32).map(lambda seed: self.numbered(target, seed, 0))
+    def cases(self, target: Target) -> st.SearchStrategy[AnyCase]:
+        return st.integers(0, 2**32).map(lambda seed: self.drawn(target, seed, 0))
 
+    def sequence(self, target: Target, seed: int) -> Iterator[Callable[[], AnyCase]]:
+        """An endless one, in which drawn cases take turns with the sweep while that lasts."""
+        sweep = iter(self.sweep(target))
+        for number in itertools.count():
+            yield functools.partial(self.drawn, target, seed, number)
+            for case in itertools.islice(sweep, _SWEPT_PER_DRAWN):
+                yield functools.partial(_itself, case)
+
+
+def _itself(case: AnyCase) -> AnyCase:
+    return case
+
+
+_SWEPT_PER_DRAWN = 10  # most are refusals, which cost little
 
 PROPERTIES = {
     each.name: each
     for each in (
         *(Property(name, topic.sample, topic.sweep) for name, topic in scalars.TOPICS.items()),
+        Property("agreement", agreement.arithmetic, needs_cutile=True),
         Property("atomics", atomics.collision, atomics.sweep),
         Property("synchronisation", atomics.synchronisation),
-        Property("accesses", programs.of_accesses),
-        Property("products", programs.of_products),
-        Property("programs", programs.mixed),
+        Property("caching", caching.walk, caching.sweep, needs_cutile=True),
+        Property("accesses", programs.of_accesses, weight=2),
+        Property("products", programs.of_products, weight=3),
+        Property("programs", programs.mixed, weight=8),
     )
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
@@ -28,6 +28,7 @@ class Target:
     dtypes: tuple[str, ...] = values.ALL
     takes_negative_strides: bool = True
     is_hopper_or_later: bool = True
+    options: dict[str, str] = field(default_factory=dict)  # for every kernel
 
     @property
     def is_cutile(self) -> bool:
@@ -35,15 +36,24 @@ class Target:
         return self.ct.__name__ == "cutile"
 
     @staticmethod
-    def named(implementation: str = "cutile", framework: str = "numpy") -> Target:
+    def named(implementation: str = "cutile", framework: str = "numpy", backend: str | None = None) -> Target:
         ct, arrays = importlib.import_module(implementation), framework_named(framework)
 
         def run(kernel: Any, grid: tuple[int, ...], *args: Any) -> None:
             arrays.launch(ct.launch, kernel, grid, args)
 
-        recipe = f"from cutile.conformance import Target\n\ntarget = Target.named({implementation!r}, {framework!r})"
-        takes_negative_strides = arrays.has_negative_strides and implementation == "cutile"
-        return Target(f"{implementation} on {framework}", ct, run, recipe, arrays.dtypes, takes_negative_strides)
+        recipe = f"from {__package__} import Target\n\ntarget = Target.named{(implementation, framework, backend)}"
+        capability = arrays.capability() or (9, 0)
+        return Target(
+            f"{implementation} on {framework}",
+            ct,
+            run,
+            recipe,
+            tuple(name for name in arrays.dtypes if name not in values.FLOAT8 or capability >= (8, 9)),
+            takes_negative_strides=arrays.has_negative_strides and implementation == "cutile",
+            is_hopper_or_later=capability >= (9, 0),
+            options={"backend": backend} if backend else {},
+        )
 
     def having(self, dtypes: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name for name in dtypes if name in self.dtypes)

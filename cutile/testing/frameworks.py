@@ -20,6 +20,10 @@ class Framework:
     dtypes: tuple[str, ...] = values.ALL
     has_negative_strides = True
 
+    def capability(self) -> tuple[int, int] | None:
+        """Of the GPU that holds the arrays, if one does."""
+        return None
+
     def convert(self, array: Array) -> Any:
         """A view like `array`, of a copy of all the memory that it views."""
         return self._view(self._upload(_bytes_behind(array)), array)
@@ -59,6 +63,9 @@ class _CuPy(Framework):
     def __init__(self) -> None:
         self._cupy = importlib.import_module("cupy")
 
+    def capability(self) -> tuple[int, int] | None:
+        return divmod(int(self._cupy.cuda.Device().compute_capability), 10)
+
     def _upload(self, memory: Array) -> Any:
         return self._cupy.asarray(memory)
 
@@ -77,6 +84,9 @@ class _Torch(Framework):
 
     def __init__(self, device: str) -> None:
         self._torch, self._device = importlib.import_module("torch"), device
+
+    def capability(self) -> tuple[int, int] | None:
+        return self._torch.cuda.get_device_capability() if self._device == "cuda" else None
 
     def _upload(self, memory: Array) -> Any:
         return self._torch.tensor(memory, device=self._device)
@@ -97,6 +107,10 @@ class _Numba(Framework):
     def __init__(self) -> None:
         self._cuda = importlib.import_module("numba.cuda")
 
+    def capability(self) -> tuple[int, int] | None:
+        major, minor = self._cuda.get_current_device().compute_capability
+        return major, minor
+
     def _upload(self, memory: Array) -> Any:
         return self._cuda.to_device(memory)
 
@@ -116,6 +130,9 @@ class _Jax(Framework):
         self._jax, self._for_outputs = importlib.import_module("jax"), for_outputs
         self._device = self._jax.devices(platform)[0]
         self.dtypes = for_outputs.dtypes
+
+    def capability(self) -> tuple[int, int] | None:
+        return self._for_outputs.capability()
 
     def convert(self, array: Array) -> Any:
         if array.flags.writeable:

@@ -1,0 +1,88 @@
+"""Hypothesis strategies for the arguments that kernels get wrong."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from cutile.testing import values
+from cutile.testing.frameworks import framework_named
+from cutile.testing.layouts import random_layout
+from cutile.testing.values import Array, Fill
+
+_KINDS = {
+    "float": values.FLOATS,
+    "signed": values.SIGNED,
+    "unsigned": values.UNSIGNED,
+    "bool": ("bool_",),
+    "float8": values.FLOAT8,
+}
+_NAMED_FILLS = ("normal", "edges", "bits")
+
+
+def dtypes(*kinds: str, framework: str = "numpy") -> st.SearchStrategy[np.dtype[Any]]:
+    """The NumPy dtypes of these kinds that the framework has too.
+
+    The kinds are "float", "signed", "unsigned", "bool" and "float8". By default, they are all but the last.
+    """
+    if unknown := [kind for kind in kinds if kind not in _KINDS]:
+        raise ValueError(f"a kind of dtype must be one of {', '.join(_KINDS)}; got {unknown[0]!r}")
+    wanted = [name for kind in kinds for name in _KINDS[kind]] or values.ARITHMETIC
+    if not (names := [name for name in wanted if name in framework_named(framework).dtypes]):
+        raise ValueError(f"{framework} has no dtype of the kinds {kinds}")
+    return st.sampled_from([np.dtype(name) for name in names])
+
+
+def shapes(rank: int, *, min_extent: int = 1, max_extent: int = 200) -> st.SearchStrategy[tuple[int, ...]]:
+    """Extents that tend to lie at, just below or just above the edge of a tile."""
+    if rank < 0 or not 0 <= min_extent <= max_extent:
+        raise ValueError(f"there are no shapes of rank {rank} with extents from {min_extent} to {max_extent}")
+    near_edges = {(1 << bits) + step for bits in range(max_extent.bit_length() + 1) for step in (-1, 0, 1)}
+    special = sorted({min_extent, *(extent for extent in near_edges if min_extent <= extent <= max_extent)})
+    return st.tuples(*[st.integers(min_extent, max_extent) | st.sampled_from(special)] * rank)
+
+
+def arrays(
+    dtype: Any, shape: Any, *, fill: Fill = "normal", writable: bool = False, framework: str = "numpy"
+) -> st.SearchStrategy[Any]:
+    """Views that are by turns permuted, stepped, padded, misaligned, reversed and broadcast. They shrink to dense.
+
+    Args:
+        dtype: A NumPy dtype or its name, or a strategy for one.
+        shape: A tuple, or a strategy for one.
+        fill: "normal" is a bell curve, or small integers. "bits" is any value of the dtype, and "edges" puts
+            zeros, infinities, NaN and limits among those. A `range` gives its integers, whose sums are exact.
+        writable: Whether a kernel may store to it. Then no two elements share an address.
+        framework: "numpy", "torch-cpu" or "jax-cpu"; on the GPU, "cupy", "torch", "numba" or "jax". Layouts that
+            it cannot express are left out. JAX's arrays are dense, and NumPy or CuPy stands in for writable ones.
+    """
+    presenter = framework_named(framework)
+    views = numpy_views(dtype, shape, fill, writable=writable, may_reverse=presenter.has_negative_strides)
+    return views.map(presenter.convert)
+
+
+def numpy_views(dtype: Any, shape: Any, fill: Fill, *, writable: bool, may_reverse: bool) -> st.SearchStrategy[Array]:
+    """Each has a memory of its own, with guard elements around it."""
+    if fill not in _NAMED_FILLS and not (isinstance(fill, range) and fill and fill.step == 1):
+        raise ValueError(f"fill must be one of {', '.join(_NAMED_FILLS)}, or a range of step 1; got {fill!r}")
+
+    @st.composite
+    def views(draw: st.DrawFn) -> Array:
+        element, extents = np.dtype(draw(as_strategy(dtype))), tuple(draw(as_strategy(shape)))
+        if element not in map(np.dtype, values.ALL):
+            raise ValueError(f"dtype must be one of {', '.join(values.ALL)}; got {element}")
+        random = draw(st.randoms(note_method_calls=False, use_true_random=False))
+        layout = random_layout(random, extents, element.itemsize, may_reverse=may_reverse, may_broadcast=not writable)
+        view = layout.view_of(
+            values.filled(element, layout.memory_size(element.itemsize), fill, draw(st.integers(0, 999)))
+        )
+        view.flags.writeable = writable
+        return view
+
+    return views()
+
+
+def as_strategy(value: Any) -> st.SearchStrategy[Any]:
+    return value if isinstance(value, st.SearchStrategy) else st.just(value)

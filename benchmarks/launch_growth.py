@@ -1,6 +1,6 @@
 """What a million launches, and a million refused ones, add to host memory, device memory and reference counts.
 
-    python benchmarks/launch_growth.py
+    python benchmarks/launch_growth.py [torch cupy numba jax]
 
 It needs a GPU that nothing else is using, PyTorch and CuPy; JAX and Numba are measured if they are installed.
 """
@@ -42,7 +42,8 @@ def main():
     add, _ = tile_kernels(ct)
     vectors = vectors_by_library()
     for library, three in vectors.items():
-        report(library, add, (*three, N))
+        if not sys.argv[1:] or library.split()[0] in sys.argv[1:]:
+            report(library, add, (*three, N))
     report("torch, refused", add, (*vectors["torch"], [N]), TypeError)
 
 

@@ -42,7 +42,8 @@ def samples(dtype, rng, count=300):
 
 def test_every_op_has_a_lowering():
     defined = {cls for cls in vars(ops).values() if isinstance(cls, type) and issubclass(cls, Op)}
-    assert set(LOWERINGS) == set(ops.ALL_OPS) == {cls for cls in defined if not cls.__subclasses__()}
+    families = {base for cls in defined for base in cls.__bases__}
+    assert set(LOWERINGS) == set(ops.ALL_OPS) == defined - families
 
 
 @pytest.mark.parametrize("fn", Fn)

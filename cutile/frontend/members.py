@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import enum
 import functools
 import inspect
@@ -16,6 +15,7 @@ from cutile.frontend.frame import Frame
 from cutile.frontend.values import BoundMethod, admit, constant_integer, fields_of, is_record
 from cutile.language import protocol
 from cutile.language.protocol import KernelObject, Text, describe
+from cutile.language.suggestions import did_you_mean
 from cutile.language.text import is_generated
 
 _METHODS: dict[tuple[type, str], object] = {(dict, "get"): dict.get, (str, "join"): str.join, (Text, "join"): str.join}
@@ -61,9 +61,7 @@ def _instance_attribute(frame: Frame, owner: Any, name: str) -> Any:
 
 
 def _no_such_attribute(name: str, owner: str, known: Iterable[str]) -> TileTypeError:
-    similar = difflib.get_close_matches(name, [other for other in known if not other.startswith("_")], n=1)
-    advice = "".join(f"; did you mean '{other}'?" for other in similar)
-    return TileTypeError(f"No such attribute '{name}' for {owner}{advice}")
+    return TileTypeError(f"No such attribute '{name}' for {owner}{did_you_mean(name, known)}")
 
 
 def special_method(owner: object, name: str) -> BoundMethod | None:

@@ -7,7 +7,6 @@ Arrays, views and lists are other `KernelObject`s. Errors carry no location: the
 from __future__ import annotations
 
 import builtins
-import difflib
 import functools
 import inspect
 import operator
@@ -33,6 +32,7 @@ from cutile.language.structure import (
     shared_leaf,
     type_of,
 )
+from cutile.language.suggestions import did_you_mean
 from cutile.language.text import Text, concatenate, format_field, to_text
 from cutile.language.tile import KernelObject, Tile
 
@@ -112,8 +112,7 @@ def get_attribute(target: KernelObject | bool | int | float, name: str) -> Any:
     owner = type(target) if isinstance(target, KernelObject) else Tile
     public = [member for member in dir(owner) if not member.startswith("_")]
     if name not in public:
-        advice = "".join(f"; did you mean '{match}'?" for match in difflib.get_close_matches(name, public, n=1))
-        raise TypeCheckingError(f"No such attribute '{name}' for {describe(target)}{advice}")
+        raise TypeCheckingError(f"No such attribute '{name}' for {describe(target)}{did_you_mean(name, public)}")
     if isinstance(target, KernelObject):
         return getattr(target, name)
     member = getattr(Tile, name)

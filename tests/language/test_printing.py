@@ -39,3 +39,16 @@ def test_printing(run, capfd):
         "([0, 1],) Point(x=1, label='p') 1 m (Metres(length=2),)!",
         "  0.5|1  |0xff|%",
     ]
+
+
+def test_names_and_strings_stay_text(run, capfd):
+    @ct.kernel
+    def größe(this, template):
+        int_ = threadIdx = 变量 = ct.load(this, 0, ()) + template  # */ ??/ \
+        NULL = __syncthreads = int_ + threadIdx + 变量
+        ct.assert_(NULL > 0, 'not "x" %s %n\n\\')
+        ct.printf('"a\\ %% ??/ */ \n é %d\n', NULL)
+        print('100% "q" \\n {x} %d %s 变', __syncthreads)
+
+    run(größe, 1, np.int32([1]), 2)
+    assert printed(capfd).splitlines() == ['"a\\ % ??/ */ ', " é 9", '100% "q" \\n {x} %d %s 变 9']

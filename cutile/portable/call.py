@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from cutile.base.dtypes import DType, float4_e2m1fn, float8_e5m3fnu, tfloat32
 from cutile.portable import frameworks
-from cutile.runtime import leaves, signatures
+from cutile.runtime import adapters, leaves, signatures
 from cutile.runtime.native.warm import launch
 
 
@@ -52,6 +52,13 @@ class Output:
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, self._dtype_name, self._dtype_name))
+
+
+def _refuse_in_launch(output: Output) -> NoReturn:
+    raise TypeError("ct.launch makes no outputs; use ct.call, or pass an array")
+
+
+adapters.provide(Output, adapters.Adapter(describe=_refuse_in_launch))
 
 
 def call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:

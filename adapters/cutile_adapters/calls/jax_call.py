@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from cutile import ir
-from cutile.base.constraints import ScalarConstraint
+from cutile.base.constraints import ConstantConstraint, ScalarConstraint
 from cutile.base.dtypes import int32
 from cutile.base.errors import TileError
 from cutile.frontend import build_ir
@@ -180,6 +180,8 @@ def build(call: Call, candidate: Candidate) -> tuple[ir.Kernel, dict[int, Operan
         _check_leaf(call, part, slot)
     with faults_reported_as_ours():
         program = build_ir(candidate.kernel._pyfunc, constraints)
+    for part, slot in slots:
+        _check_width(call, part, slot)
     for (part, slot), use in zip((pair for pair in slots if pair[0].arrays), array_uses(program), strict=True):
         if use.write and isinstance(slot, Operand):
             raise ValueError(
@@ -193,16 +195,19 @@ def build(call: Call, candidate: Candidate) -> tuple[ir.Kernel, dict[int, Operan
 def _check_leaf(call: Call, part: leaves.Leaf, slot: Operand | Result | Static | None) -> None:
     if part.arrays and not isinstance(slot, Operand | Result):
         raise TypeError(f"{_subject(call, part)} must be a JAX array, got {type(part.value).__name__}")
-    if not (isinstance(slot, Operand) and slot.is_scalar):
-        return
-    if not isinstance(part.constraint, ScalarConstraint):
+    if isinstance(slot, Operand) and isinstance(part.constraint, ConstantConstraint):
         raise _BadScalar(
             f"{_subject(call, part)} is a ct.Constant, but its value is traced; pass a Python number, "
             "and name it in the static_argnums of jax.jit"
         )
+
+
+def _check_width(call: Call, part: leaves.Leaf, slot: Operand | Result | Static | None) -> None:
+    if not (isinstance(slot, Operand) and isinstance(part.constraint, ScalarConstraint)):
+        return
     # A Python int is a weak int64 under jax_enable_x64, and JAX itself narrows those.
     if part.constraint.dtype is int32 and not np.can_cast(slot.dtype, np.int32) and not slot.is_weak:
-        raise TypeError(
+        raise _BadScalar(
             f"{_subject(call, part)} is a traced {slot.dtype}, which may not fit in int32; "
             "cast it, or annotate the parameter with ct.ScalarInt64"
         )

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from cutile.language import arithmetic
 from cutile.portable import call as portable
 from cutile.portable.call import require_kernel
 from cutile.runtime import leaves
@@ -77,3 +78,16 @@ def _launch(
     require_kernel(kernel, kernel_args)
     arguments = grids_of(kernel, grid), kernel, kernel_args, programmatic_dependent_launch
     as_one_node(torch_operator.launch_by_operator, arguments, {})
+
+
+@torch.compiler.substitute_in_graph(arithmetic.cdiv)
+def _cdiv(x: Any, y: Any, /) -> Any:
+    return -(-x // y)
+
+
+@torch.compiler.substitute_in_graph(arithmetic.next_power_of_2)
+def _next_power_of_2(x: Any, /) -> int:
+    power = 1
+    while power < x:
+        power *= 2
+    return power

@@ -1,0 +1,170 @@
+import os
+
+import numpy as np
+import pytest
+
+import cutile as ct
+from examples.rms_norm import rms_norm
+from tests.frameworks import kernels
+from tests.frameworks.kernels import product, scale, scaled
+from tests.runtime.support import DLPack, output_of, python
+
+jax = pytest.importorskip("jax")
+torch = pytest.importorskip("torch")
+
+X = np.linspace(1, 2, 10, dtype=np.float32)
+TORCH_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def gradients_in_torch(loss, *arrays, transform=lambda f: f):
+    tensors = [torch.tensor(array, device=TORCH_DEVICE, requires_grad=True) for array in arrays]
+    found = torch.autograd.grad(transform(loss)(*tensors), tensors, materialize_grads=True)
+    return [each.cpu().numpy() for each in found]
+
+
+def gradients_in_compiled_torch(loss, *arrays):
+    pytest.importorskip("cutile.torch")
+    torch.compiler.reset()
+    return gradients_in_torch(loss, *arrays, transform=torch.compile(backend="aot_eager", fullgraph=True))
+
+
+def gradients_in_jax(loss, *arrays):
+    return jax.grad(loss, range(len(arrays)))(*arrays)
+
+
+@pytest.fixture(params=[gradients_in_torch, gradients_in_compiled_torch, gradients_in_jax])
+def gradients(request):
+    return request.param
+
+
+def with_backward(forward, backward):
+    op = ct.op(forward)
+    op.backward(backward)
+    return op
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor, jax.numpy.asarray])
+def test_outputs_belong_to_the_inputs_framework(convert):
+    x, keys = convert(X), convert(np.int32([1, 1, 3]))
+    result, counts = product(x, x), ct.call(3, kernels.count, (keys, ct.Output(4, ct.int32, fill=5)))
+    assert type(result) is type(counts) is type(x)
+    assert (result.tolist(), counts.tolist()) == ((X * X).tolist(), [5, 7, 5, 6])
+
+
+@pytest.mark.parametrize("dtype", [ct.bfloat16, torch.bfloat16, jax.numpy.bfloat16, np.dtype(jax.numpy.bfloat16)])
+def test_an_output_takes_any_frameworks_dtype(dtype):
+    @ct.kernel
+    def nothing(x, out):
+        pass
+
+    assert ct.call(1, nothing, (X, ct.Output((), dtype))).dtype.name == "bfloat16"
+    assert ct.call(1, nothing, (torch.ones(1), ct.Output((2, 3), dtype))).dtype is torch.bfloat16
+
+
+def test_bad_calls():
+    with pytest.raises(TypeError, match=r"cannot tell where to make its outputs.*use ct.launch"):
+        ct.call(1, scale, (DLPack(X), ct.Output.like(X), 2.0))
+    with pytest.raises(TypeError, match=r"decorated with @ct.kernel"):
+        ct.call(1, product, (X,))
+    with pytest.raises(TypeError, match="shape must be an int or a sequence of ints"):
+        ct.call(1, scale, (X, ct.Output((2.5,), X.dtype), 2.0))
+    with pytest.raises(TypeError, match=r"ct.op must be applied to a Python function"):
+        ct.op(scale)
+    with pytest.raises(TypeError, match=r"'out'.*use ct.call"):
+        ct.launch(None, 1, scale, (X, ct.Output.like(X), 2.0))
+
+
+def test_gradcheck():
+    torch.manual_seed(0)
+    x, weight = (torch.randn(s, dtype=torch.float64, device=TORCH_DEVICE, requires_grad=True) for s in ((3, 5), 5))
+    assert torch.autograd.gradcheck(rms_norm, (x, weight), nondet_tol=1e-12)
+    assert torch.autograd.gradgradcheck(product, (x[0], weight))
+
+
+def test_check_grads():
+    from jax.test_util import check_grads
+
+    with jax.enable_x64():
+        x = jax.numpy.asarray(np.random.default_rng(0).standard_normal((3, 5)))
+        check_grads(jax.jit(rms_norm), (x, x[0]), order=1, modes=["rev"])
+        check_grads(jax.jit(product), (x[1], x[2]), order=2, modes=["rev"])
+
+
+def test_gradients_for_each_example_by_vmap():
+    x, weight = np.sin(np.arange(60, dtype=np.float32)).reshape(2, 3, 10), X
+    gradient = jax.grad(lambda x, weight: (rms_norm(x, weight) ** 3).sum(), 1)
+    np.testing.assert_allclose(jax.vmap(gradient, (0, None))(x, weight), [gradient(row, weight) for row in x], 1e-4)
+
+
+def test_keywords_defaults_and_the_result_reach_the_backward(gradients):
+    def forward(x, power=1, *, factor=1.0):
+        return scaled(product(x, x), factor)
+
+    op = with_backward(forward, lambda gradient, x, power, *, factor, result: gradient * 2 * result / x * power)
+    np.testing.assert_allclose(gradients(lambda x: op(x=x, factor=3.0).sum(), X), [6 * X], 1e-6)
+
+
+def test_several_results_and_nested_arguments(gradients):
+    def backward(gradient, pair):
+        of_product, of_mask, of_unused = gradient
+        assert of_mask is None
+        return ((of_product * pair[1] + of_unused, None),)
+
+    op = with_backward(lambda pair: (product(*pair), pair[0] > 0, scaled(pair[0], 1.0)), backward)
+    np.testing.assert_array_equal(gradients(lambda x, y: op((x, y))[0].sum(), X, X + 1), [X + 1, 0 * X])
+
+
+def test_a_gradient_with_no_backward_says_what_to_do(gradients):
+    with pytest.raises(NotImplementedError, match=r"Kernel 'scale' has no gradient.*@<op>.backward"):
+        gradients(lambda x: (scaled(x, 2.0) + x).sum(), X)
+
+
+def test_no_backward_is_needed_until_a_gradient_is():
+    pytest.importorskip("cutile.torch")
+    x = torch.tensor(X, requires_grad=True)
+    assert torch.equal(torch.compile(scaled, backend="aot_eager", fullgraph=True)(x, 2.0), 2 * x)
+    np.testing.assert_array_equal(jax.grad(lambda x: (x * scaled(jax.lax.stop_gradient(x), 2.0)).sum())(X), 2 * X)
+
+
+@pytest.mark.parametrize("gradients", [gradients_in_torch, gradients_in_jax])
+@pytest.mark.parametrize(
+    ("backward", "message"),
+    [
+        (lambda gradient, x, y: gradient, "no gradient for 'y'"),
+        (lambda gradient, x, y: (gradient,) * 3, "3 gradients for 2 arguments"),
+        (lambda gradient, x, y: (gradient[:2], None), "gradient of shape .* for 'x'"),
+    ],
+)
+def test_a_faulty_backward_is_named(gradients, backward, message):
+    op = with_backward(product._forward, backward)
+    with pytest.raises(TypeError, match=f"backward of op 'product' returned .*{message}"):
+        gradients(lambda x, y: op(x, y).sum(), X, X)
+
+
+def test_a_saved_tensor_that_a_kernel_overwrites_is_noticed():
+    x, y = torch.tensor(X, requires_grad=True), torch.tensor(X)
+    result = product(x, y)
+    ct.launch(None, 2, scale, (y, y, 2.0))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_a_missing_framework_says_what_to_install():
+    code = """
+        import logging, sys
+        logging.basicConfig(stream=sys.stdout)
+        sys.modules["jax"] = sys.modules["torch"] = None
+        import cutile.jax
+        for attempt in (lambda: cutile.jax.cutile_call(1, None, ()), lambda: __import__("cutile.torch")):
+            try:
+                attempt()
+            except ModuleNotFoundError as error:
+                print(error)
+    """
+    extras = [line.partition("pip install ")[2] for line in output_of(code).splitlines()]
+    assert extras == ["'cutile[jax]'", "'cutile[jax]'", "'cutile[torch]'"]
+
+
+def test_the_training_example():
+    done = python("examples/train_rms_norm.py", "torch", "jax", "numpy", env=os.environ | {"OMP_NUM_THREADS": "1"})
+    assert done.stdout.count("matches") == 4, done.stderr

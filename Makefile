@@ -14,7 +14,7 @@ NVRTC_13 := nvidia-cuda-nvrtc==13.0.*
 
 BUILD_INPUTS := pyproject.toml setup.py $(shell find cutile adapters -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test lint
+.PHONY: demo test lint package-test
 
 demo: .venv/has-demo
 	$(BIN)/python examples/quickstart.py
@@ -27,6 +27,9 @@ lint: .venv/has-tests
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+package-test:
+	PYTHON=$(PYTHON) tests/check_package.sh
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

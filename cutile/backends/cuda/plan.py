@@ -69,9 +69,14 @@ class Plan:
         return self.threads + (PRODUCER_THREADS if self.rings else 0)
 
     @property
+    def launch_registers(self) -> int:
+        """Of each thread. ptxas refuses an instruction that needs more, whatever `setmaxnreg` adds later."""
+        return REGISTERS_PER_SM // self.blocks_per_sm // self.block_threads // 8 * 8
+
+    @property
     def register_split(self) -> tuple[int, int] | None:
         """The registers of a producer and of a consumer thread, if `setmaxnreg` should move some across."""
-        at_launch = REGISTERS_PER_SM // self.blocks_per_sm // self.block_threads // 8 * 8
+        at_launch = self.launch_registers
         if not self.uses_hopper or self.threads % WARPGROUP_THREADS or at_launch > 240:
             return None
         producer = 40 if all(ring.copy is Copy.TMA for ring in self.rings) else 88
@@ -137,7 +142,7 @@ def _largest_tile(body: Block) -> int:
 
 def _threads_for_tile(size: int) -> int:
     """Few enough that each thread has several 16-byte loads in flight, and enough that it keeps them in registers."""
-    if size <= 2048:
+    if size < 2048:
         return max(WARP_THREADS, min(size // 4, 128))
     return min(max(size // 32, 256), MAX_BLOCK_THREADS)
 

@@ -30,6 +30,11 @@ def test_other_gpus(arch):
     assert "product: mma.sync" in paths(yardstick.attention, attention, arch)
 
 
+@pytest.mark.parametrize("tile", [(64, 256, 16), (256, 256, 16)], ids=str)
+def test_no_wgmma_needs_more_registers_than_a_thread_starts_with(tile):
+    assert "product: wgmma" in paths(yardstick.matmul, (*arrays(3, np.float16, 512, 512), *tile))
+
+
 def test_loops_of_products_are_overlapped():
     assert "loop: products overlap the next iteration" in paths(*PRODUCTS["matmul_128"])
     assert "loop: rotated" in paths(yardstick.attention, (*arrays(4, np.float16, 16, 512, 32), 0.1, 64, 32, 32, True))

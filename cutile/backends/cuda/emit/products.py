@@ -18,6 +18,7 @@ from cutile.ir import Value, ops
 
 _FMA_DEPTH_BITS = 2  # of K in one step, so that a K-major operand is read in vectors
 _FMA_UNROLLED_BITS = 10  # of the multiply-adds in one trip of the rolled loop
+_SPARE_REGISTERS = 32  # that ptxas wants beside the accumulator of one wgmma
 _SHORT_SUM_DEPTH_BITS = 7
 _SHORT_SUM_REGISTER_BITS = 6  # what fits beside the largest accumulator
 
@@ -150,7 +151,8 @@ class _Wgmma:
     def issue(self, acc: Registers, part: Index, k_bits: Bits, k_start: Index, *, overwrites: bool) -> None:
         """`acc` holds the slice of the accumulator that starts at `part`, and gets the sum along `k_bits`."""
         e, form, a, b = self._e, self._form, self._a, self._b
-        width, steps = min(len(self.acc_bits), len(acc.order)), k_bits[form.k_bits :]
+        widest = (e.plan.launch_registers - _SPARE_REGISTERS).bit_length() - 1
+        width, steps = min(len(self.acc_bits), len(acc.order), widest), k_bits[form.k_bits :]
         instruction = matrix_ptx.wgmma(
             form, 1 << width, None if isinstance(a, Registers) else a.transposed, b.transposed
         )

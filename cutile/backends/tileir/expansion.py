@@ -117,7 +117,7 @@ def _by_offsets(b: Builder, op: ops.IndexedAccess) -> tuple[Value, ...]:
     shape = (op.value if isinstance(op, ops.Scatter) else op.result).shape
     terms, conditions = [], [op.mask] if op.mask else []
     for index, extent, stride in zip(op.indices, array.shape, array.strides, strict=True):
-        wide = b.cast(index, int64)
+        wide = _widened(b, index)
         is_unit = ops.constant_of(stride) == 1
         terms.append(wide if is_unit else b.apply(Fn.MUL, wide, b.broadcast(b.cast(stride, int64), shape)))
         if op.check_bounds:  # as unsigned, a negative index is too large
@@ -134,6 +134,13 @@ def _by_offsets(b: Builder, op: ops.IndexedAccess) -> tuple[Value, ...]:
     if isinstance(raw, ops.Gather):
         raw.padding = mask and (raw.padding or _zero_bits(b, array.dtype, shape))
     return b.add(raw, *(result.type for result in op.results))
+
+
+def _widened(b: Builder, index: Value) -> Value:
+    """Casts before broadcasting. The other way round, tileiras 13.5 branches around each load of a gather."""
+    if isinstance(index.producer, ops.Broadcast):
+        return b.broadcast(b.cast(index.producer.source, int64), index.shape)
+    return b.cast(index, int64)
 
 
 def _atomic(b: Builder, op: ops.Atomic) -> Value:

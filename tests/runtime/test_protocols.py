@@ -111,7 +111,7 @@ def test_the_deleter_runs_once_even_on_errors(wrap):
 @pytest.mark.parametrize(
     ("entries", "message"),
     [
-        ({"mask": object()}, "it has a mask"),
+        ({"mask": True}, "it has a mask"),
         ({"typestr": ">f4"}, "big-endian"),
         ({"typestr": "<V1"}, "names no dtype"),
         ({"typestr": "f4"}, "byte order"),

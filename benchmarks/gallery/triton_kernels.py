@@ -83,7 +83,7 @@ def rms_norm_backward(x, weight, scales, d_out, d_x, d_weight_parts, m, n, WIDTH
 def cross_entropy(logits, targets, losses, d_logits, n, CHUNK: tl.constexpr):
     row = tl.program_id(0)
     target = tl.load(targets + row)
-    top, total = float("-inf"), 0.0
+    top, total = -1e38, 0.0
     for start in range(0, n, CHUNK):
         col = start + tl.arange(0, CHUNK)
         values = tl.load(logits + row * n + col, col < n, float("-inf")).to(tl.float32)

@@ -1,7 +1,7 @@
 """Causal attention with grouped queries, and its gradients, by the method of FlashAttention-2.
 
 Arrays are (heads, length, dim), with any batch folded into the heads. Keys and values may have fewer heads than the
-queries, and be longer: the last query is at the position of the last key. Scores are kept as powers of two.
+queries, and be longer: the last query is at the position of the last key. `scale` is positive.
 """
 
 import math

@@ -12,7 +12,7 @@ def cross_entropy(
     """Grid: rows. A row whose target is negative has no loss. `d_logits` may be `logits` itself."""
     row, classes = ct.bid(0), logits.shape[1]
     target = ct.gather(targets, row)
-    top, total = ct.float32(-math.inf), ct.float32(0)
+    top, total = ct.float32(-1e38), ct.float32(0)  # finite, in case a whole chunk is masked with minus infinity
     for start in range(0, classes, chunk):
         values = ct.gather(logits, (row, start + ct.arange(chunk)), padding_value=-math.inf).astype(ct.float32)
         new_top = ct.maximum(top, ct.max(values))

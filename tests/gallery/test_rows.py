@@ -67,7 +67,8 @@ def test_rms_norm_and_its_gradients(run, dtype, columns):
 def test_cross_entropy_and_its_gradient(run, dtype, columns, in_place):
     (logits,) = normals(dtype, (5, columns))
     logits[1] += 100  # overflows a softmax that does not subtract the maximum
-    targets = np.array([0, columns - 1, -100, 17, 290])
+    logits[4, :-20] = -np.inf  # whole chunks of forbidden classes
+    targets = np.array([0, columns - 1, -100, 17, columns - 11])
     (reference,) = exact(logits)
     losses, d_logits = blank(5), logits if in_place else blank(logits.shape, dtype)
 

@@ -23,6 +23,12 @@ def steering_values(op: Op) -> tuple[Value, ...]:
     return ()
 
 
+def inputs_of(op: Op) -> set[Value]:
+    """All that an op uses, in its blocks too."""
+    inside = (value for block in op.blocks for value in (*block.yields, *(v for o in block.ops for v in inputs_of(o))))
+    return {*op.operands(), *inside}
+
+
 class Structure:
     """A snapshot of a body. Ops can be queued for insertion, which happens all at once in `commit`."""
 

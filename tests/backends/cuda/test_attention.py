@@ -58,3 +58,24 @@ def test_loop_counts_around_the_stage_count(run_cuda, stages):
             for rows in (slice(16 * j, 16 * j + 16) for j in range(1, stop, 2)):
                 expected = exact_product(np.maximum(exact_product(q, k[rows].T), 0), v[rows]) - expected
             assert_array_equal(out, expected)
+
+
+@ct.kernel
+def side_by_side(q, k, v, bias, out):
+    """The second product and the load of `bias` start while the first product runs."""
+    query, acc = ct.load(q, (0, 0), (64, 32)), ct.zeros((64, 32), ct.float32)
+    for j in range(ct.cdiv(k.shape[0], 16)):
+        key = ct.load(k, (j, 0), (16, 32))
+        first = ct.maximum(ct.mma(query, key.T, ct.zeros((64, 16), ct.float32)), 0) + ct.load(bias, j, 16)
+        second = ct.mma(query, ct.load(v, (j, 0), (16, 32)).T, ct.zeros((64, 16), ct.float32))
+        acc = ct.mma((first - second).astype(ct.float16), key, acc)
+    ct.store(out, (0, 0), acc)
+
+
+def test_independent_products_run_together(run_cuda):
+    q, k, v = (small_integers((rows, 32), np.float16, seed) for seed, rows in enumerate((64, 128, 128)))
+    args = q, k, v, small_integers((128,), np.float32), np.zeros((64, 32), np.float32)
+    run_cuda(side_by_side, (1,), *args)
+    scores = np.maximum(exact_product(q, k.T), 0) + args[3] - exact_product(q, v.T)
+    assert_array_equal(args[4], exact_product(scores, k))
+    assert "wgmma_wait<1>" in side_by_side.inspect(args, arch="sm_90").cuda

@@ -1,6 +1,6 @@
 """Decides when the consumers wait for each `wgmma`, and when they hand back its operands.
 
-By default a product is awaited at once. Two kinds of loop keep the tensor cores busy across iterations:
+By default a product is awaited within its iteration. Two kinds of loop keep the tensor cores busy across iterations:
 
 - One that only accumulates waits for the previous iteration's products while this one's run.
 - One with two chained products, as in attention, is rotated. The second product is put off until the next
@@ -14,6 +14,8 @@ from collections import Counter
 from cutile.backends.cuda.cuda_ops import Acquire, Await, Discard, Product, Release, Stage, defined
 from cutile.backends.cuda.options import Decision
 from cutile.backends.cuda.plan import Plan, accumulator_registers
+from cutile.backends.cuda.products.awaiting import await_late, awaiting
+from cutile.backends.cuda.structure import inputs_of
 from cutile.ir import Block, Builder, Fn, Op, Value, ops
 from cutile.ir.rewriting import Substitution, all_blocks, clone_op, rewrite, use_counts
 
@@ -40,24 +42,15 @@ def schedule_products(body: Block, plan: Plan) -> None:
             return _rotate(builder, op, products, late, scheduled)
         return None
 
-    def await_at_once(builder: Builder, op: Op) -> tuple[Value, ...] | None:
-        if not isinstance(op, Product) or not op.form.is_asynchronous or op in scheduled:
-            return None
-        issued = clone_op(op, {})
-        assert isinstance(issued, Product)
-        builder.block.ops.append(issued)
-        return _wait(builder, [issued], 0)
-
     rewrite(body, overlap)
-    rewrite(body, await_at_once)
     for block in all_blocks(body):
+        running = [op for op in block.ops if isinstance(op, Product) and op.form.is_asynchronous]
+        await_late(block, [product for product in running if product not in scheduled])
         _release_after_last_use(block, scheduled)
 
 
 def _wait(builder: Builder, products: list[Product], pending: int) -> tuple[Value, ...]:
-    buffers = tuple(operand for product in products for operand in (product.a, product.b) if not operand.shape)
-    results = tuple(product.result for product in products)
-    return builder.add(Await(results, buffers, pending), *(result.type for result in results))
+    return builder.add(awaiting(products, pending), *(product.result.type for product in products))
 
 
 def _release_after_last_use(block: Block, scheduled: set[Op]) -> None:
@@ -117,9 +110,7 @@ def _work_after_second_product(loop: ops.For, products: list[Product], uses: Cou
     total = loop.carried[loop.next_values.index(second.result)]
     waiting, late = {total}, []
     for op in loop.body.ops:
-        inputs = {value for inner in Block(ops=[op]).walk() for value in inner.operands()}
-        inputs.update(value for block in all_blocks(Block(ops=[op])) for value in block.yields)
-        if op is not second and not waiting.isdisjoint(inputs):
+        if op is not second and not waiting.isdisjoint(inputs_of(op)):
             if not isinstance(op, ops.Elementwise):
                 return None
             waiting.update(op.results)

@@ -10,8 +10,10 @@ All but the first have a `capability`. The emulator and the GPU also take a `Raw
 
 import contextlib
 import functools
+import re
 from pathlib import Path
 
+import pytest
 from cuda.bindings import driver as cuda
 
 import cutile as ct
@@ -76,7 +78,12 @@ class TileIr(Gpu):
     name = "tileir"
 
     def __call__(self, kernel, grid, *args):
-        super().__call__(_on_tileir(kernel), grid, *args)
+        try:
+            super().__call__(_on_tileir(kernel), grid, *args)
+        except ct.TileUnsupportedFeatureError as error:
+            if re.match(r"In Tile IR, \w+ needs sm_", error.message):  # only our back end has dtypes in software
+                pytest.skip(error.message)
+            raise
 
 
 @functools.cache

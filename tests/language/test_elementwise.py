@@ -83,19 +83,24 @@ def test_mathematical_functions(run):
 
 def test_casts_and_packing(run):
     x = np.float32([[1.7, -1.7], [0, 1000.5]])
-    nibbles = np.float32([0.5, 1, -6, 0])
     cases = [
-        (lambda x, n: x.astype(ct.int16), x.astype(np.int16)),
-        (lambda x, n: x.astype(np.int32).astype(ct.uint8), x.astype(np.int32).astype(np.uint8)),
-        (lambda x, n: x.astype(ct.bool_), x != 0),
-        (lambda x, n: x.astype(ct.bfloat16), x.astype(ml_dtypes.bfloat16)),
-        (lambda x, n: x.astype(ct.bfloat16, rounding_mode=RZ).astype(x.dtype), (x.view("i4") & -65536).view("f4")),
-        (lambda x, n: x.astype(ct.float8_e4m3fn).astype(x.dtype), np.float32([[1.75, -1.75], [0, 448]])),
-        (lambda x, n: abs(x[0]).astype(ct.float8_e8m0fnu, rounding_mode=RP).astype(x.dtype), np.float32([2, 2])),
-        (lambda x, n: ct.int64(x[1, 1]), np.int64(1000)),
-        (lambda x, n: ct.bitcast(x, ct.uint32), x.view(np.uint32)),
-        (lambda x, n: ct.pack_to_bytes(x), x.ravel().view(np.uint8)),
-        (lambda x, n: ct.unpack_from_bytes(ct.pack_to_bytes(x), ct.int64), x.ravel().view(np.int64)),
+        (lambda x: x.astype(ct.int16), x.astype(np.int16)),
+        (lambda x: x.astype(np.int32).astype(ct.uint8), x.astype(np.int32).astype(np.uint8)),
+        (lambda x: x.astype(ct.bool_), x != 0),
+        (lambda x: x.astype(ct.bfloat16), x.astype(ml_dtypes.bfloat16)),
+        (lambda x: x.astype(ct.bfloat16, rounding_mode=RZ).astype(x.dtype), (x.view("i4") & -65536).view("f4")),
+        (lambda x: x.astype(ct.float8_e4m3fn).astype(x.dtype), np.float32([[1.75, -1.75], [0, 448]])),
+        (lambda x: ct.int64(x[1, 1]), np.int64(1000)),
+        (lambda x: ct.bitcast(x, ct.uint32), x.view(np.uint32)),
+        (lambda x: ct.pack_to_bytes(x), x.ravel().view(np.uint8)),
+        (lambda x: ct.unpack_from_bytes(ct.pack_to_bytes(x), ct.int64), x.ravel().view(np.int64)),
+    ]
+    check(run, (x,), cases)
+
+
+def test_casts_to_the_dtypes_of_blackwell(run):
+    cases = [
+        (lambda x, n: x.astype(ct.float8_e8m0fnu, rounding_mode=RP).astype(x.dtype), np.float32([2, 1024])),
         (lambda x, n: ct.pack_to_bytes(n.astype(ct.float4_e2m1fn)), np.uint8([0x21, 0x0F])),
     ]
-    check(run, (x, nibbles), cases)
+    check(run, (np.float32([1.7, 1000.5]), np.float32([0.5, 1, -6, 0])), cases)

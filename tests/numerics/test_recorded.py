@@ -5,6 +5,7 @@ binary operation, `OP(a.reshape((8, 4)), axis=1)` for a reduction or scan, and o
 `OP/DTYPE/refused/CLASS` means that it did not compile.
 """
 
+import collections
 from pathlib import Path
 
 import ml_dtypes
@@ -108,14 +109,21 @@ def agrees(op, name, got, recorded):
     return same
 
 
+def results_of(run, name):
+    """Integer divisions get a kernel of their own: from them, a compiler may conclude that no input is zero."""
+    groups = collections.defaultdict(list)
+    for op, _, result in (key for key in RECORDED if key[1] == name and len(key) == 3):
+        groups[op in DIVISIONS and not is_float(name)].append((op, result))
+    for cases in groups.values():
+        out = np.zeros((len(cases), 32 * 32), np.uint64)
+        run(kernel_for(cases), (1,), inputs_of(name).copy(), out)
+        yield from zip(cases, out, strict=True)
+
+
 @pytest.mark.parametrize("name", DTYPES)
 def test_results_match_the_recording(run, name):
-    cases = [(key[0], key[2]) for key in RECORDED if key[1] == name and len(key) == 3]
-    out = np.zeros((len(cases), 32 * 32), np.uint64)
-    run(kernel_for(cases), (1,), inputs_of(name).copy(), out)
-
     mismatches = []
-    for (op, result), bits in zip(cases, out, strict=True):
+    for (op, result), bits in results_of(run, name):
         recorded = RECORDED[op, name, result].view(numpy_dtype(result)).ravel()
         got = bits[: recorded.size].astype(f"u{recorded.itemsize}").view(recorded.dtype)
         with np.errstate(all="ignore"):

@@ -1,5 +1,7 @@
 """The conformance suite's targets and checks, for the executors of the tests."""
 
+import os
+
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
@@ -10,7 +12,7 @@ from cutile.conformance.target import Target
 from cutile.testing import values
 from tests import executors
 
-_SHRINKING_SECONDS = 20
+_SHRINKING_SECONDS = float(os.environ.get("SHRINKING_SECONDS", "20"))
 
 
 def target_for(name, with_nvrtc=False):
@@ -24,6 +26,10 @@ def target_for(name, with_nvrtc=False):
         values.ALL if capability >= (8, 9) else values.ARITHMETIC,
         is_hopper_or_later=capability >= (9, 0),
     )
+
+
+def target_of(run):
+    return target_for("emulator-sm{}{}".format(*run.capability) if run.name == "emulator" else run.name)
 
 
 def quick(examples):

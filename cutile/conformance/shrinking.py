@@ -128,7 +128,9 @@ def _with_simpler_expressions(case: Case) -> Iterator[Case]:
         if isinstance(node, ast.Assign):
             whole = node.value
             for part in list(ast.walk(whole))[1:]:
-                if isinstance(part, ast.Call | ast.BinOp) or (isinstance(part, ast.Name) and part.id != "ct"):
+                if isinstance(part, ast.Call | ast.BinOp) or (
+                    isinstance(part, ast.Name) and part.id not in ("ct", "abs")
+                ):
                     node.value = part
                     yield _edited(case, tree)
             node.value = whole

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from random import Random
@@ -11,6 +12,8 @@ import numpy as np
 
 from cutile.testing.layouts import Layout, dense_layout, random_layout
 from cutile.testing.values import Array, Fill, filled
+
+_filled = functools.lru_cache(64)(filled)  # a case is allocated several times
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Memory:
     seed: int
 
     def allocate(self) -> Array:
-        return filled(np.dtype(self.dtype), self.size, self.fill, self.seed)
+        return _filled(np.dtype(self.dtype), self.size, self.fill, self.seed).copy()
 
     def __repr__(self) -> str:
         return f"Memory({self.dtype!r}, {self.size}, {self.fill!r}, seed={self.seed})"

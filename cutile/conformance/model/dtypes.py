@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import functools
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,11 +27,11 @@ class Category(enum.IntEnum):
 class DType:
     name: str
 
-    @property
+    @functools.cached_property
     def storage(self) -> np.dtype[Any]:
         return np.dtype("float32" if self.name == "tfloat32" else self.name)
 
-    @property
+    @functools.cached_property
     def category(self) -> Category:
         return {"b": Category.BOOLEAN, "i": Category.INTEGER, "u": Category.INTEGER}.get(
             self.storage.kind, Category.FLOAT
@@ -55,7 +57,7 @@ class DType:
     def precision_bits(self) -> int:
         return 11 if self.name == "tfloat32" else int(float_info(self.storage).nmant) + 1
 
-    @property
+    @functools.cached_property
     def integers(self) -> range:
         info = np.iinfo(self.storage)
         return range(info.min, info.max + 1)
@@ -76,7 +78,7 @@ def default_dtype(number: Number) -> DType:
     if isinstance(number, bool | float):
         return BOOL if isinstance(number, bool) else FLOAT32
     for name in ("int32", "int64", "uint64"):
-        if number in DTYPES[name].integers:
+        if operator.index(number) in DTYPES[name].integers:
             return DTYPES[name]
     raise Refused(f"no dtype holds {number}", "TileValueError")
 

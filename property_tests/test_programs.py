@@ -1,0 +1,32 @@
+"""Generated kernels. The numbered ones are those on which the planted faults were measured (plant_faults.py)."""
+
+import pytest
+
+import cutile as ct
+from cutile.conformance.suite import PROPERTIES
+from property_tests.support import check, check_examples, target_for, target_of
+
+_PER_TEST = 10
+_BATCHES = [("accesses", range(2)), ("products", range(2)), ("programs", range(6))]
+
+
+@pytest.mark.parametrize(("name", "batch"), [(name, batch) for name, batches in _BATCHES for batch in batches])
+def test_numbered_programs(name, batch, target):
+    for number in range(batch * _PER_TEST, (batch + 1) * _PER_TEST):
+        check(PROPERTIES[name].drawn(target, 0, number), target)
+
+
+@pytest.mark.also_emulate("sm80")
+@pytest.mark.parametrize("name", ["products", "programs"])
+def test_random_programs(name, target):
+    check_examples(name, target, on_cpu=40, compiled=10)
+
+
+def test_checked_execution_finds_nothing_wrong_with_defined_programs():
+    with ct.checked_execution():
+        for name in ("programs", "accesses", "synchronisation"):
+            check_examples(name, target_for("cpu"), on_cpu=25, compiled=0)
+
+
+def test_the_gpu_fuses_and_rounds_as_the_cpu_does(run_cuda):
+    check_examples("agreement", target_of(run_cuda), on_cpu=0, compiled=8)

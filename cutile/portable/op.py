@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from cutile.portable import frameworks
-from cutile.runtime import leaves, pickling
+from cutile.runtime import decorated, leaves
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -26,7 +25,7 @@ class op:
     def __init__(self, function: Callable[..., Any], /) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"ct.op must be applied to a Python function that uses ct.call, got {function!r}")
-        functools.update_wrapper(self, function, updated=())
+        decorated.stand_for(function, self)
         self._forward = function
         self._signature = inspect.signature(function)
         self._backward: Callable[..., Any] | None = None
@@ -59,7 +58,7 @@ class op:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         state = {"_backward": self._backward, "_needs_result": self._needs_result}
-        return self.__qualname__ if pickling.is_found_by_name(self) else (op, (self._forward,), state)
+        return self.__qualname__ if decorated.is_found_by_name(self) else (op, (self._forward,), state)
 
 
 class Application:

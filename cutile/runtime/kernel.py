@@ -16,7 +16,7 @@ from cutile.base.errors import UnsupportedSyntaxError
 from cutile.base.options import ByTarget, CompilerOptions
 from cutile.base.signature import CallingConvention, KernelSignature
 from cutile.language.annotations import parameter_annotations
-from cutile.runtime import pickling, signatures
+from cutile.runtime import decorated, signatures
 from cutile.runtime.native import warm
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class kernel(warm.Dispatcher):
         if not inspect.isfunction(function):
             raise TypeError(f"ct.kernel must be applied to a Python function, got {function!r}")
         super().__init__(parameter_annotations(function))
-        functools.update_wrapper(self, function, updated=())
+        decorated.stand_for(function, self)
         self._pyfunc = function
         self._parameters = tuple(inspect.signature(function).parameters.values())
         self._parameter_names = tuple(parameter.name for parameter in self._parameters)
@@ -163,7 +163,7 @@ def _signature_of(constraints: Sequence[ParameterConstraint]) -> KernelSignature
 
 
 def _kernel_named(module: object, qualified_name: str) -> Any:
-    found = pickling.find(module, qualified_name)
+    found = decorated.find(module, qualified_name)
     return getattr(found, "_base", found)  # it may be autotuned
 
 

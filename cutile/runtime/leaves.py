@@ -48,7 +48,7 @@ def _open(value: Any) -> tuple[type, tuple[str, ...], Iterable[Any]] | None:
     if isinstance(value, list):
         return list, (), value
     if isinstance(value, tuple):
-        return None if hasattr(cls, "_fields") else (tuple, (), value)
+        return None if hasattr(value, "_fields") else (tuple, (), value)
     if cls is dict:
         return dict, tuple(value), value.values()
     if hasattr(cls, "__dataclass_fields__") and not protocols.offered_by(cls):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -10,9 +9,9 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from cutile.base.constraints import ParameterConstraint
+from cutile.runtime import decorated
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.leaves import Leaf, of_launch
-from cutile.runtime.pickling import is_found_by_name
 
 _REQUIRED = inspect.Parameter.empty
 
@@ -115,7 +114,7 @@ class Autotuned:
             raise TypeError(f"@ct.autotune(...) must go above @ct.kernel, got {kernel!r}")
         if unknown := [name for name in ignore if name not in kernel._parameter_names]:
             raise ValueError(f"Kernel '{kernel.__name__}' has no parameter '{unknown[0]}' to ignore")
-        functools.update_wrapper(self, kernel._pyfunc, updated=())
+        decorated.stand_for(kernel._pyfunc, self)
         self._pyfunc, self._base = kernel._pyfunc, kernel
         self._key, self._tolerance, self._ignore = key, tolerance, ignore
         self._candidates = [Candidate(kernel, config) for config in _completed(kernel, configs)]
@@ -148,7 +147,7 @@ class Autotuned:
     def __reduce__(self) -> str | tuple[Any, ...]:
         configs = [vars(candidate.config) for candidate in self._candidates]
         parts = self._base, configs, self._key, self._tolerance, self._ignore
-        return self.__qualname__ if is_found_by_name(self) else (Autotuned, parts)
+        return self.__qualname__ if decorated.is_found_by_name(self) else (Autotuned, parts)
 
 
 def _completed(kernel: Kernel, configs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -4,15 +4,19 @@ Its first stage, Dynamo, reads bytecode, and cannot read ours. So each of the th
 second stage runs that node on fake tensors, and sees only allocations and the operator of `torch_operator.py`.
 """
 
+import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from cutile.base.dtypes import BY_NAME, DType
 from cutile.language import arithmetic
 from cutile.portable import call as portable
 from cutile.portable.call import require_kernel
-from cutile.runtime import leaves
+from cutile.portable.op import op
+from cutile.runtime import decorated, leaves
+from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.native import warm
 from cutile.tune.autotuned import Autotuned, grids_of
 from cutile_adapters.calls import torch_operator
@@ -20,25 +24,39 @@ from cutile_adapters.calls import torch_operator
 _statics = torch_operator.Names()
 
 _IN_GRAPH = torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool
+_CONSTANT = type(None), str, enum.Enum, type, torch.dtype, torch.device
 
 
 def as_one_node(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Dynamo traces this, and guards on all that it reads."""
-    values, skeleton = leaves.flatten((args, kwargs))
-    inputs = [value if isinstance(value, _IN_GRAPH) else _name_of(_guarded(value)) for value in values]
-    return _node(_name_of(_guarded(function)), _name_of(skeleton), *inputs)
+    values, skeleton = leaves.flatten((args, kwargs), whole=(*_IN_GRAPH, *_CONSTANT))
+    inputs = [value if isinstance(value, _IN_GRAPH) else _name_of(value) for value in values]
+    return _node(_name_of(function), _name_of_constant(skeleton), *inputs)
 
 
-def _guarded(value: Any) -> Any:
-    """Dynamo pins the identity of an object whose `id` is taken."""
-    if hasattr(value, "__wrapped__"):
-        id(value)
-    return value
+def _name_of(static: Any) -> Any:
+    """Before PyTorch 2.13, a function that Dynamo really calls can take no instance of our classes."""
+    if isinstance(static, DType):
+        return _name_of_dtype(static.name)
+    if isinstance(static, _CONSTANT):
+        return _name_of_constant(static)
+    identity = id(static)  # which makes Dynamo guard on it
+    return _name_of_decorated(identity) if isinstance(static, (Kernel, Autotuned, op)) else _name_of_constant(static)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _name_of(static: Any) -> str:
+def _name_of_constant(static: Any) -> str:
     return _statics.of("static", static)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _name_of_dtype(name: str) -> str:
+    return _statics.of(name, BY_NAME[name])
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _name_of_decorated(identity: int) -> str:
+    return _statics.of(decorated.BY_ID[identity].__name__, decorated.BY_ID[identity])
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

@@ -25,6 +25,7 @@ from cutile.ir import Block, Value, ops
 from cutile.ir.rewriting import all_blocks, control_flow_edges
 
 MAX_TILE_ELEMENTS = 1 << 22
+MAX_CROWDED_REGISTERS = 192  # for all the accumulators of one loop
 PRODUCER_THREADS = WARPGROUP_THREADS
 SCRATCH_BYTES = 32 * 1024
 """Enough shared memory to convert any layout at full speed, or to stage the stores of eight warps."""
@@ -33,7 +34,6 @@ MIN_SCRATCH_BYTES = 4 * 1024
 _BARRIER_BYTES = 1024  # for all rings, with the padding that follows
 _DRIVER_BYTES = 1024  # of shared memory, for each resident block
 _MAX_STAGES = 6
-_MAX_CROWDED_REGISTERS = 192  # for all the accumulators of one loop
 
 
 class OutOfSharedMemory(Exception):
@@ -79,7 +79,8 @@ class Plan:
         at_launch = self.launch_registers
         if not self.uses_hopper or self.threads % WARPGROUP_THREADS or at_launch > 240:
             return None
-        producer = 40 if all(ring.copy is Copy.TMA for ring in self.rings) else 88
+        is_crowded = sum(map(accumulator_registers, self.forms.values())) >= MAX_CROWDED_REGISTERS
+        producer = 88 if any(ring.copy is not Copy.TMA for ring in self.rings) else 24 if is_crowded else 40
         consumer = (at_launch * self.block_threads - producer * PRODUCER_THREADS) // self.threads // 8 * 8
         return (producer, consumer) if consumer > at_launch else None
 
@@ -163,7 +164,7 @@ def _threads_for_products(body: Block, plan: Plan) -> int:
                 warpgroups = min(size // op.acc.shape[-1] // 64, 2)
                 threads = max(threads, warpgroups * WARPGROUP_THREADS)
                 if warpgroups == 1 and op.acc.shape[-1] <= 64:  # a second one would find nothing to do
-                    budget = _MAX_CROWDED_REGISTERS
+                    budget = MAX_CROWDED_REGISTERS
     crowded = max(registers.values()) > WARPGROUP_THREADS * budget
     return min(max(threads, 2 * WARPGROUP_THREADS if crowded else 0), MAX_BLOCK_THREADS // 2)
 

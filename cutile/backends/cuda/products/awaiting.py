@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 
 from cutile.backends.cuda.cuda_ops import Acquire, Await, Product, defined
 from cutile.backends.cuda.layouts.views import View
-from cutile.backends.cuda.plan import accumulator_registers
+from cutile.backends.cuda.plan import MAX_CROWDED_REGISTERS, accumulator_registers
 from cutile.backends.cuda.structure import inputs_of
 from cutile.ir import Block, Effect, Op, Value, ops
 
-_MAX_REGISTERS_AT_ONCE = 192  # for all of a block's accumulators, if they may be in flight together
 _MAX_EARLY_LOAD_ELEMENTS = 256
 
 
@@ -22,7 +21,7 @@ def awaiting(products: Sequence[Product], pending: int) -> Await:
 
 def await_late(block: Block, products: list[Product]) -> None:
     """`products` are those of the block that nothing awaits yet."""
-    has_room = sum(accumulator_registers(product.form) for product in products) <= _MAX_REGISTERS_AT_ONCE
+    has_room = sum(accumulator_registers(product.form) for product in products) <= MAX_CROWDED_REGISTERS
     for product in products:
         _move_up(block, product, _is_small_load)
         if has_room:

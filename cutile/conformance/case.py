@@ -8,7 +8,6 @@ import tempfile
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from random import Random
 from typing import Any
 
@@ -125,8 +124,8 @@ def as_docstring(text: str) -> str:
 @contextlib.contextmanager
 def defined(source: str, **names: Any) -> Iterator[Callable[..., None]]:
     """The source's function `kernel`. It lies in a file meanwhile, since that is where compilers read it from."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.py")
-        path.write_text(source)
-        exec(compile(source, path, "exec", dont_inherit=True), names)
+    with tempfile.NamedTemporaryFile("w", prefix="kernel", suffix=".py") as file:
+        file.write(source)
+        file.flush()
+        exec(compile(source, file.name, "exec", dont_inherit=True), names)
         yield names["kernel"]

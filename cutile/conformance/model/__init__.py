@@ -34,6 +34,7 @@ def environment(grid: tuple[int, ...], block: tuple[int, ...]) -> dict[str, Any]
         bid=lambda axis: astype((*block, 0, 0)[axis], INT32),
         num_blocks=lambda axis: astype((*grid, 1, 1)[axis], INT32),
         assume_divisible_by=_assume_divisible_by,
+        IndexedWithInt64=None,
         static_assert=_static_assert,
         PaddingMode=_enumeration(memory.PADDING),
         RoundingMode=_enumeration(("RN", "RZ", "RM", "RP")),

@@ -13,6 +13,7 @@ from cutile.conformance.case import Case, kernel_source, random_hints
 from cutile.conformance.programs import accessing, computing, control, operands, products
 from cutile.conformance.programs.writer import Counter, Move, Writer
 from cutile.conformance.target import Target
+from cutile.conformance.views import View
 
 _ACCESSES: dict[Move, float] = {
     **dict.fromkeys((accessing.load, accessing.store, accessing.scatter, accessing.through_view), 2),
@@ -30,6 +31,7 @@ _GRIDS = ((1,), (1,), (2,), (2,), (3,), (5,), (2, 2), (2, 1, 3))
 
 def mixed(random: Random, target: Target) -> Case:
     most_elements = random.choice((4, 16, 64, 128, 256, 512, 1024, 2048, 4096, 8192))
+    most_elements *= 4 if random.random() < 0.1 else 1
     return _program(random, target, most_elements, _swarm(random, target), [None] * random.randint(3, 8))
 
 
@@ -68,4 +70,7 @@ def _program(
             w.lines += [f"if b == {random.randrange(w.blocks)}:", "    return"]
     operands.pick(w)  # so that there is a result
     control.keep_unread(w, 0)
-    return Case(kernel_source(dict(w.arguments), w.lines), grid, dict(w.arguments), random_hints(random))
+    parameters = [
+        name + ": ct.IndexedWithInt64" * (isinstance(value, View) and w.chance(0.05)) for name, value in w.arguments
+    ]
+    return Case(kernel_source(parameters, w.lines), grid, dict(w.arguments), random_hints(random))

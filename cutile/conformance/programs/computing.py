@@ -57,8 +57,12 @@ def select(w: Writer) -> None:
 
 def convert(w: Writer) -> None:
     x, dtype = pick(w), random_dtype(w)
-    if w.chance(0.6):
+    if w.chance(0.4):
         w.let(cast(w, x, dtype))
+    elif w.chance(0.4):
+        w.let(
+            f"{x}.astype({random_dtype(w, values.FLOATS if x.dtype.is_float else values.INTEGERS)}).astype({x.dtype})"
+        )
     elif w.chance(0.3):
         w.let(f"{x}.astype({random_dtype(w, (*values.FLOAT8, 'float16'))}).astype(ct.float32)")
     else:

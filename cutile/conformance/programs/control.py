@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from cutile.conformance.programs.arrays import keep
+from cutile.conformance.programs.arrays import keep, load_new
 from cutile.conformance.programs.operands import cast, condition, fit, pick, scalar
 from cutile.conformance.programs.writer import Counter, Variable, Writer
 
@@ -20,13 +20,20 @@ def keep_unread(w: Writer, first: int) -> None:
 
 
 def _carried(w: Writer) -> list[Variable]:
-    return [w.let(pick(w)) for _ in range(w.random.choice((1, 1, 2, 3)))]
+    carried = [w.let(pick(w)) for _ in range(w.random.choice((1, 1, 2)))]
+    if w.chance(0.4):  # one of the same type, with which it can change places
+        carried.append(w.let(load_new(w, carried[0].dtype, carried[0].shape)))
+    return carried
 
 
 def _body(w: Writer, carried: list[Variable], first: int) -> None:
     w.make_moves(w.random.randint(0, 3) if w.depth <= MOST_DEPTH else 0)
     updates = []
     for variable in carried:
+        twins = [other for other in carried if (other.dtype, other.shape) == (variable.dtype, variable.shape)]
+        if len(twins) > 1 and w.chance(0.5):
+            updates.append(twins[twins.index(variable) - 1].name)
+            continue
         new = cast(w, fit(w, pick(w), variable.shape), variable.dtype)
         mixed = f"{variable} + {new}" if variable.dtype.is_float else f"({variable} * 3) ^ {new}"
         updates.append(mixed if variable.dtype.name != "bool_" and w.chance(0.6) else new.name)

@@ -99,7 +99,7 @@ def scalar(w: Writer) -> str:
         case 1:
             return f"({cast(w, fit(w, pick(w), ()), INT32)} % 19)"
         case 2 if w.regions:
-            return f"{w.random.choice(w.regions).source}.shape[0]"
+            return f"{w.random.choice(w.regions).source}.shape[0].astype(ct.int32)"
         case 3:
             divisor = w.random.choice((2, 4, 16))
             return f"ct.assume_divisible_by({w.parameter('n', divisor * w.random.randint(-1, 3))}, {divisor})"

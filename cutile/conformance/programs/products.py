@@ -40,7 +40,13 @@ def _factor(w: Writer, dtype: DType, shape: Shape) -> Variable:
     shape = shape[::-1] if transposed else shape
     if w.chance(0.15):
         region = arrays.new_input(w, stored, tuple(arrays.ragged(w, extent, 1) for extent in shape), arrays.SMALL)
-        source = call("ct.gather", region.source, indices_into(w, region, shape, distinct=False))
+        indices = indices_into(w, region, shape, distinct=False)
+        source = call("ct.gather", region.source, indices, padding_value=w.random.choice((None, 1)))
+    elif w.chance(0.12):
+        region = arrays.new_own(w, stored, shape)
+        axes, index = tuple(range(len(shape))), ["0"] * len(shape)
+        w.do(arrays.store(w, region, index, small(w, operand(w, shape, INT32), stored), axes))
+        source = arrays.load(w, region, index, shape, axes, zero_padded=True)
     elif w.chance(0.15):
         source = f"{arrays.load_new(w, stored, (1, *shape), arrays.SMALL, zero_padded=True)}.reshape({shape})"
     else:

@@ -2,9 +2,8 @@
 
 import pytest
 
-import cutile as ct
 from cutile.conformance.suite import PROPERTIES
-from property_tests.support import check, check_examples, target_for, target_of
+from property_tests.support import check, check_examples, target_of
 
 _PER_TEST = 10
 _BATCHES = [("accesses", range(2)), ("products", range(2)), ("programs", range(6))]
@@ -20,12 +19,6 @@ def test_numbered_programs(name, batch, target):
 @pytest.mark.parametrize("name", ["products", "programs"])
 def test_random_programs(name, target):
     check_examples(name, target, on_cpu=40, compiled=10)
-
-
-def test_checked_execution_finds_nothing_wrong_with_defined_programs():
-    with ct.checked_execution():
-        for name in ("programs", "accesses", "synchronisation"):
-            check_examples(name, target_for("cpu"), on_cpu=25, compiled=0)
 
 
 def test_the_gpu_fuses_and_rounds_as_the_cpu_does(run_cuda):

@@ -55,17 +55,20 @@ class Case:
         except Refused as refusal:
             self._check_refusal(target, refusal)
         else:
-            after = allocate(self.arguments)
-            self._launch(target, after)
-            self.judge(allocate(self.arguments), modelled, after)
+            self.judge(allocate(self.arguments), modelled, self.launched(target))
+
+    def launched(self, target: Target) -> Arguments:
+        """The arguments as the target leaves them."""
+        arguments = allocate(self.arguments)
+        self._launch(target, arguments)
+        return arguments
 
     def modelled(self, *, backwards: bool = False) -> Arguments:
         """The arguments as the model leaves them."""
-        arguments = allocate(self.arguments)
         if isinstance(self.judge, SameAsCpu):
-            self._launch(Target.named(), arguments)
-        else:
-            model.launch(self.source, self.grid, arguments.values(), backwards=backwards)
+            return self.launched(Target.named())
+        arguments = allocate(self.arguments)
+        model.launch(self.source, self.grid, arguments.values(), backwards=backwards)
         return arguments
 
     def script(self, target: Target, summary: str) -> str:

@@ -15,7 +15,9 @@ __all__ = ["InputOutput", "OutputPlaceholder", "cutile_call"]
 
 _MISSING = "cutile.jax needs JAX, which is not installed; run pip install 'cutile[jax]'"
 
-if not (_HAS_JAX := importlib.util.find_spec("jax") is not None):
+if _HAS_JAX := importlib.util.find_spec("jax") is not None:
+    from cutile_adapters.calls import jax as _adapter  # it registers XLA's handlers
+else:
     logging.getLogger("cutile").warning(_MISSING)
 
 
@@ -45,12 +47,10 @@ def cutile_call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
     """
     if not _HAS_JAX:
         raise ModuleNotFoundError(_MISSING, name="jax")
-    from cutile_adapters.calls import jax as adapter
-
     require_kernel(kernel, args)
-    values, skeleton = leaves.flatten(tuple(args), whole=(InputOutput, Output, OutputPlaceholder))
+    values, skeleton = leaves.flatten_arguments(args, whole=(InputOutput, Output, OutputPlaceholder))
     updated = {number for number, value in enumerate(values) if isinstance(value, InputOutput)}
     values = [value.array if number in updated else value for number, value in enumerate(values)]
     values = [Output(value.shape, value.dtype) if isinstance(value, OutputPlaceholder) else value for value in values]
-    outputs = adapter.call(grid, kernel, skeleton, values, updated=updated)
+    outputs = _adapter.call(grid, kernel, skeleton, values, updated=updated)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -32,26 +33,32 @@ class Output:
 
     @property
     def _extents(self) -> tuple[int, ...]:
-        extents = tuple(self.shape) if isinstance(self.shape, Sequence) else (self.shape,)
-        if not all(hasattr(extent, "__index__") for extent in extents):
-            raise TypeError(f"An output's shape must be an int or a sequence of ints, got {self.shape!r}")
-        if any(extent < 0 for extent in extents):
-            raise ValueError(f"An output's shape cannot be negative, got {self.shape!r}")
+        extents: tuple[Any, ...] = tuple(self.shape) if isinstance(self.shape, tuple | list) else (self.shape,)
+        for extent in extents:
+            if not hasattr(extent, "__index__"):
+                raise TypeError(f"An output's shape must be an int or a sequence of ints, got {self.shape!r}")
+            if extent < 0:
+                raise ValueError(f"An output's shape cannot be negative, got {self.shape!r}")
         return extents
 
     @property
     def _dtype_name(self) -> str:
-        """On which NumPy, with `ml_dtypes`, and PyTorch agree."""
-        dtype = signatures.dtype_named_by(self.dtype)
-        if not isinstance(dtype, DType) or dtype.pointee or dtype in (tfloat32, float8_e5m3fnu, float4_e2m1fn):
-            raise TypeError(f"An output needs a dtype that arrays can have, such as ct.float32, got {self.dtype!r}")
-        return dtype.name.removesuffix("_")
+        return _name_of_dtype(self.dtype)
 
     @property
     def _numpy_dtype(self) -> np.dtype[Any]:
         import ml_dtypes
 
         return np.dtype(getattr(ml_dtypes, self._dtype_name, self._dtype_name))
+
+
+@functools.lru_cache(typed=True)
+def _name_of_dtype(given: Any) -> str:
+    """On which NumPy, with `ml_dtypes`, and PyTorch agree."""
+    dtype = signatures.dtype_named_by(given)
+    if not isinstance(dtype, DType) or dtype.pointee or dtype in (tfloat32, float8_e5m3fnu, float4_e2m1fn):
+        raise TypeError(f"An output needs a dtype that arrays can have, such as ct.float32, got {given!r}")
+    return dtype.name.removesuffix("_")
 
 
 def _refuse_in_launch(output: Output) -> NoReturn:
@@ -72,7 +79,7 @@ def call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
 
         return torch_dynamo.call(grid, kernel, args)
     require_kernel(kernel, args)
-    values, skeleton = leaves.flatten(tuple(args), whole=(Output,))
+    values, skeleton = leaves.flatten_arguments(args, whole=(Output,))
     if not (found := frameworks.of_arrays(values)):
         raise TypeError(
             f"Kernel '{kernel.__name__}' was given no array of CuPy, JAX, Numba, NumPy or PyTorch, so ct.call cannot "

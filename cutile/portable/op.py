@@ -48,8 +48,9 @@ class op:
 
             return torch_dynamo.as_one_node(self, args, kwargs)
         if self._backward is not None:
-            found = frameworks.of_arrays(leaves.flatten((args, kwargs))[0])
-            if found and hasattr(found[0], "differentiably"):
+            values, _ = leaves.flatten_arguments((*args, *kwargs.values()))
+            found = frameworks.of_arrays(values)
+            if found and hasattr(found[0], "differentiably") and found[0].tracked(values):
                 return found[0].differentiably(self, args, kwargs)
         return self._forward(*args, **kwargs)
 
@@ -73,9 +74,11 @@ class Application:
     @staticmethod
     def of(op: op, args: Sequence[Any], kwargs: dict[str, Any], array_types: Any) -> tuple[Application, list[Any]]:
         """Also gives the arrays among the arguments."""
-        bound = op._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        values, skeleton = leaves.flatten((bound.args, bound.kwargs))
+        if kwargs or len(args) != len(op._signature.parameters):
+            bound = op._signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, bound.kwargs
+        values, skeleton = leaves.flatten((args, kwargs))
         arrays = [value for value in values if isinstance(value, array_types)]
         return Application(op, values, skeleton, array_types), arrays
 

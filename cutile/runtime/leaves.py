@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -32,6 +33,19 @@ def flatten(value: object, whole: tuple[type, ...] = ()) -> tuple[list[Any], Ske
     """Opens tuples, lists, dicts and dataclasses, except for instances of `whole`."""
     found: list[Any] = []
     return found, _collect(value, (DType, *whole), found)
+
+
+def flatten_arguments(args: Sequence[Any], whole: tuple[type, ...] = ()) -> tuple[Sequence[Any], Skeleton]:
+    """`flatten` of a tuple. It is quicker when nothing nests, but `torch.compile` cannot trace it."""
+    for value in args:
+        if _may_open(type(value)) and not isinstance(value, whole):  # type: ignore[arg-type]
+            return flatten(tuple(args), whole)
+    return args, (tuple, (), (None,) * len(args))
+
+
+@functools.cache
+def _may_open(cls: type) -> bool:
+    return issubclass(cls, tuple | list | dict) or dataclasses.is_dataclass(cls)
 
 
 def _collect(value: Any, whole: tuple[type, ...], found: list[Any]) -> Skeleton:

@@ -226,7 +226,7 @@ def test_what_must_be_static():
 
 def test_shard_map_over_four_devices():
     code = """
-        import jax, jax.numpy as jnp, numpy as np
+        import cutile.jax, jax, numpy as np
         from examples.rms_norm import rms_norm
         from tests.frameworks.kernels import scaled
         jax.config.update("jax_num_cpu_devices", 4)

@@ -136,6 +136,14 @@ def test_a_changed_float_kernel_or_constant_is_noticed():
     equal(function(scale, x, 0.5, 4), x * 0.5 * (x < 4))
 
 
+def test_a_float_that_keeps_changing_stops_costing_graphs():
+    x, graphs = numbers(8), []
+    function = compiled(scaled, graphs)
+    for step in range(12):
+        equal(function(x, step + 0.5), x * (step + 0.5))
+    assert len(graphs) == 2
+
+
 def test_tuples_dataclasses_lists_and_dtypes():
     from tests.runtime.support import add_up
 

@@ -63,6 +63,14 @@ def test_cuda_graphs_under_torch_compile(torch):
     assert "cutile::launch" not in [event.name for event in profile.events()]  # the graph is replayed
 
 
+def test_a_cuda_graph_does_not_freeze_a_float(torch):
+    pytest.importorskip("cutile.torch")
+    compiled = torch.compile(lambda x, factor: kernels.scaled(x, factor), fullgraph=True, mode="reduce-overhead")
+    x = torch.arange(100.0, device="cuda")
+    for step in range(7):
+        assert torch.equal(compiled(x, step + 0.5), x * (step + 0.5))
+
+
 def test_jax_runs_no_python_once_it_is_warm(jax, monkeypatch):
     from cutile.runtime import xla_plans
 

@@ -92,10 +92,12 @@ def _varying_alike(arrays: Sequence[Any]) -> list[Any]:
     ]
 
 
+def tracked(values: Sequence[Any]) -> list[Any]:
+    return [value for value in values if isinstance(value, jax.core.Tracer)]
+
+
 def differentiably(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     application, arrays = Application.of(op, args, kwargs, jax.Array)
-    if not any(isinstance(array, jax.core.Tracer) for array in arrays):
-        return application.forward(arrays)
 
     def forward(*primals: Any) -> tuple[Any, Any]:
         arrays = [primal.value for primal in primals]

@@ -21,20 +21,18 @@ def call(grid: Any, kernel: Any, skeleton: Skeleton, values: Sequence[Any], like
     def run() -> list[torch.Tensor]:
         return allocate_and_launch(like.device, grid, kernel, skeleton, values, allocate, torch_operator.launch)
 
-    if tracked := _tracked(values):
-        outputs: Sequence[Any] = _WithoutGradient.apply(run, kernel.__name__, *tracked)  # type: ignore[no-untyped-call]
+    if inputs := tracked(values):
+        outputs: Sequence[Any] = _WithoutGradient.apply(run, kernel.__name__, *inputs)  # type: ignore[no-untyped-call]
         return outputs
     return run()
 
 
 def differentiably(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if not torch.is_grad_enabled():
-        return op._forward(*args, **kwargs)
     application, tensors = Application.of(op, args, kwargs, torch.Tensor)
     return _WithGradient.apply(application, *tensors)  # type: ignore[no-untyped-call]
 
 
-def _tracked(values: Sequence[Any]) -> list[torch.Tensor]:
+def tracked(values: Sequence[Any]) -> list[torch.Tensor]:
     if not torch.is_grad_enabled():
         return []
     return [value for value in values if isinstance(value, torch.Tensor) and value.requires_grad]
@@ -67,8 +65,8 @@ class _WithoutGradient(torch.autograd.Function):
     """Keeps the outputs in autograd's graph, so that a missing backward is an error and not a silent zero."""
 
     @staticmethod
-    def forward(ctx: Any, run: Callable[[], list[torch.Tensor]], kernel_name: str, *tracked: torch.Tensor) -> Any:
-        ctx.kernel_name, ctx.shapes = kernel_name, [tensor.shape for tensor in tracked]
+    def forward(ctx: Any, run: Callable[[], list[torch.Tensor]], kernel_name: str, *inputs: torch.Tensor) -> Any:
+        ctx.kernel_name, ctx.shapes = kernel_name, [tensor.shape for tensor in inputs]
         return tuple(run())
 
     @staticmethod

@@ -37,6 +37,7 @@ class _Slot(enum.Enum):
     WRITTEN = 0
     READ = 1
     INTEGER = 2
+    REAL = 3
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,9 @@ def launch_by_operator(grids: Sequence[Any], kernel: Any, args: Sequence[Any], i
             slot = _Slot.WRITTEN if any(_share_memory(value, values[i]) for i in written) else _Slot.READ
         elif number not in constant and isinstance(value, torch.SymInt):
             slot = _Slot.INTEGER
+        elif number not in constant and isinstance(value, torch.SymFloat):
+            # An operator's float is compiled in. A host tensor's is not, so a learning rate costs no more graphs.
+            slot, value = _Slot.REAL, torch.ones((), dtype=torch.float64, device="cpu") * value
         else:
             slots.append(_specialized(value))
             continue
@@ -101,7 +105,8 @@ def launch_by_operator(grids: Sequence[Any], kernel: Any, args: Sequence[Any], i
         lists[slot].append(value)
     name = _plans.of(kernel.__name__, _Plan(kernel, skeleton, tuple(slots), is_dependent))
     with torch.no_grad():  # as in an eager launch, autograd does not see the kernel
-        torch.ops.cutile.launch(*lists.values(), name)
+        operator = torch.ops.cutile.launch_uncaptured if lists[_Slot.REAL] else torch.ops.cutile.launch
+        operator(*lists.values(), name)
 
 
 def _stand_in(number: int, value: Any) -> Any:
@@ -115,6 +120,8 @@ def _stand_in(number: int, value: Any) -> Any:
 
 
 def _example(value: Any) -> Any:
+    if isinstance(value, torch.SymFloat):
+        return 1.0 if value.node.hint is None else float(value.node.hint)
     if isinstance(value, torch.SymInt):
         return _ANY_EXTENT if value.node.hint is None else int(value.node.hint)
     return _specialized(value)
@@ -173,9 +180,11 @@ def _specialize_static_axes(tensor: torch.Tensor, constraint: ArrayConstraint | 
             _specialized(value)
 
 
-def _run(written: list[torch.Tensor], read: list[torch.Tensor], integers: list[int], name: str) -> None:
+def _run(
+    written: list[torch.Tensor], read: list[torch.Tensor], integers: list[int], reals: list[torch.Tensor], name: str
+) -> None:
     plan: _Plan = _plans[name]
-    sources = iter(written), iter(read), iter(integers)
+    sources = iter(written), iter(read), iter(integers), map(float, reals)
     values = [next(sources[slot.value]) if type(slot) is _Slot else slot for slot in plan.slots]
     grids, args = leaves.rebuild(plan.skeleton, values)
     stream = next((_current_stream(tensor.device) for tensor in (*written, *read) if tensor.is_cuda), None)
@@ -191,10 +200,13 @@ def _refuse_gradient(gradient: torch.Tensor, kernel_name: str) -> torch.Tensor:
 
 
 _library = torch.library.Library("cutile", "DEF")
-_library.define("launch(Tensor(a!)[] written, Tensor[] read, SymInt[] integers, str plan) -> ()")
-_library.impl("launch", _run, "CompositeExplicitAutograd")
-torch.library.register_fake("cutile::launch", lambda *arguments: None, lib=_library)
-torch.fx.node.has_side_effect(torch.ops.cutile.launch.default)  # a kernel that writes nothing may print or assert
+# A CUDA graph would freeze the reals, so a launch that has any stays outside it.
+for _name, _tags in {"launch": (), "launch_uncaptured": (torch.Tag.cudagraph_unsafe,)}.items():
+    _parameters = "Tensor(a!)[] written, Tensor[] read, SymInt[] integers, Tensor[] reals, str plan"
+    _library.define(f"{_name}({_parameters}) -> ()", tags=_tags)
+    _library.impl(_name, _run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"cutile::{_name}", lambda *arguments: None, lib=_library)
+    torch.fx.node.has_side_effect(getattr(torch.ops.cutile, _name).default)  # one that writes nothing may print
 
 # `torch.compile` traces every backward in advance, so a missing one must fail only when it is run.
 _library.define("refuse_gradient(Tensor gradient, str kernel_name) -> Tensor")

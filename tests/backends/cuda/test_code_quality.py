@@ -48,7 +48,10 @@ def test_the_switch_forces_the_portable_path(monkeypatch):
 def test_a_fast_path_that_declines_says_why():
     a, b, c = array(np.float16, 64, 68), array(np.float16, 68, 64), array(np.float32, 64, 64)
     summary = str(yardstick.matmul.inspect((a, b, c, 32, 64, 32), arch="sm_90"))
-    assert "load: pipelined, through the producer's registers (a stride of the array is not a multiple of 16 bytes)" in summary
+    assert (
+        "load: pipelined, through the producer's registers (a stride of the array is not a multiple of 16 bytes)"
+        in summary
+    )
     assert "product: mma.sync (wgmma needs at least 64 rows" in summary
 
 

@@ -14,6 +14,8 @@ def test_factories(run):
         (lambda one: ct.full((2, 2), 300, ct.int8), np.full((2, 2), 44, np.int8)),
         (lambda one: ct.full(4, one * 2.7, ct.int16), np.full(4, 2, np.int16)),
         (lambda one: ct.ones((), ct.bool_), np.True_),
+        (lambda one: ct.arange(2, dtype=ct.bool_), [False, True]),
+        (lambda one: ct.arange(4, dtype=ct.tfloat32).astype(ct.int32), np.int32([0, 1, 2, 3])),
         (lambda one: ct.arange(256, dtype=ct.uint8), np.arange(256, dtype=np.uint8)),
         (lambda one: ct.arange(8, dtype=ct.float16, start=one, step=0.5), np.arange(1, 5, 0.5, np.float16)),
         (lambda one: ct.arange(4, dtype=ct.int64, step=1 << 40), np.arange(4) << 40),

@@ -80,7 +80,10 @@ def _cause(result: subprocess.CompletedProcess[str], bytecode: bytes, gpu_name: 
     if result.returncode < 0:
         return f"crashed with {signal.Signals(-result.returncode).name}"
     if result.stderr.strip().removeprefix("error: ") == "failed to compile Tile IR program":
-        return "failed and gave no reason. It does so when ptxas or libnvvm is missing, or is of another release"
+        return (
+            "failed and gave no reason. It does so when ptxas or libnvvm is missing, or is of another release, and on"
+            ' a few valid kernels, for which use backend="cuda"'
+        )
     return "rejected the kernel"
 
 

@@ -14,7 +14,7 @@ from cutile.backends.tileir.bytecode import BytecodeVersion
 from cutile.backends.tileir.facts import Facts
 from cutile.backends.tileir.functions import expand_function
 from cutile.base import floats
-from cutile.base.dtypes import BY_NAME, DType, int32, int64, pointer_to, uint64, unsigned_of_width
+from cutile.base.dtypes import BY_NAME, DType, float32, int32, int64, pointer_to, tfloat32, uint64, unsigned_of_width
 from cutile.base.enums import PaddingMode
 from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, Shape, TileType, Value, ops
 from cutile.ir.rewriting import rewrite
@@ -38,6 +38,8 @@ def expand(kernel: Kernel, version: BytecodeVersion) -> None:
                 return expand_function(b, op, version)
             case ops.Take():
                 return _take(b, op)
+            case ops.Bitcast() if tfloat32 in (op.source.dtype, op.result.dtype):
+                return _bitcast_through_float32(b, op)
             case ops.Load() | ops.Store():
                 fits_a_view = _fits_a_view(op, facts, version)
                 op.array = _with_promises(b, op.array, facts)
@@ -68,6 +70,19 @@ def _take(b: Builder, op: ops.Take) -> Value:
         is_wanted = b.apply(Fn.EQ, wanted, b.broadcast(position, shape))
         body.yields = (b.apply(Fn.SELECT, is_wanted, slice_at(position), taken),)
     return b.value(ops.For(one, b.constant(extent, int32), one, (slice_at(zero),), body), source.dtype, shape)
+
+
+def _bitcast_through_float32(b: Builder, op: ops.Bitcast) -> Value:
+    """Tile IR's tfloat32 has 19 bits, not 32. The 13 that it lacks are dropped, as tensor cores drop them."""
+
+    def reinterpreted(value: Value, dtype: DType) -> Value:
+        return value if value.dtype is dtype else b.value(ops.Bitcast(value), dtype, op.result.shape)
+
+    source = b.cast(op.source, float32) if op.source.dtype is tfloat32 else op.source
+    if op.result.dtype is not tfloat32:
+        return reinterpreted(source, op.result.dtype)
+    kept = b.apply(Fn.AND, reinterpreted(source, int32), -1 << 13)
+    return b.cast(reinterpreted(kept, float32), tfloat32)
 
 
 def _with_promises(b: Builder, array: ArrayRef, facts: Facts) -> ArrayRef:

@@ -2,9 +2,12 @@
 
 import pytest
 
+import cutile as ct
 from cutile.backends.tileir import BytecodeVersion, assemble, assembler, assembler_version
 from cutile.backends.tileir.bytecode import Module
 from cutile.base.errors import CompilerExecutionError, CompilerTimeoutError
+from tests.backends.tileir.sample import export
+from tests.signatures import array
 
 EMPTY = Module(BytecodeVersion.V_13_5).finish()
 
@@ -72,3 +75,16 @@ def test_a_slow_assembler_is_ended(toolkit):
     toolkit("13.5.1", "/bin/sleep 60")
     with pytest.raises(CompilerTimeoutError, match=r"did not finish within 0\.1 s"):
         assemble(EMPTY, "sm_90", timeout_sec=0.1)
+
+
+@pytest.mark.xfail(raises=CompilerExecutionError, strict=True, reason="tileiras 13.5 fails on NVIDIA's bytecode too")
+@pytest.mark.parametrize("dtype", [ct.tfloat32, ct.float8_e5m2], ids=str)
+def test_a_custom_reduction_of_a_restricted_float(dtype):
+    def larger(a, b):
+        return ct.where(a.astype(ct.float32) > b.astype(ct.float32), a, b)
+
+    @ct.kernel
+    def kernel(x):
+        ct.store(x, 0, ct.reduce(ct.load(x, 0, 8).astype(dtype), 0, larger, 0).astype(ct.float32))
+
+    assert assemble(export(kernel, array(ct.float32)), "sm_90")

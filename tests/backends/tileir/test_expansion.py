@@ -11,7 +11,8 @@ from cutile.backends import cpu
 from cutile.backends.tileir import BytecodeVersion
 from cutile.backends.tileir.expansion import expand
 from cutile.ir import ops
-from tests.backends.tileir.sample import store_all
+from tests.backends.tileir.sample import store_all, text_of
+from tests.signatures import array
 
 
 @pytest.fixture
@@ -90,3 +91,16 @@ def test_atomic_extremes_of_floats(both, atomic, dtype):
     held, updates = np.array(list(itertools.product([-np.inf, -2, -1, -0.0, 0.0, 1, 2, np.inf], repeat=2)), dtype).T
     expected, got = both(kernel, lambda: (updates, np.tile(held, 2)))
     assert got.tobytes() == expected.tobytes()
+
+
+def test_the_bits_of_tfloat32(both):
+    @ct.kernel
+    def kernel(x, out):
+        tile = ct.load(x, 0, 4)
+        bytes_ = ct.pack_to_bytes(ct.bitcast(tile, ct.tfloat32))
+        store_all(out, ct.bitcast(ct.unpack_from_bytes(bytes_, ct.tfloat32), ct.float32))
+
+    x = np.float32([1.5, -0.0, -1025, np.inf])
+    for out in both(kernel, lambda: (x, np.ones_like(x))):
+        assert out.tobytes() == x.tobytes()
+    assert text_of(kernel, array(ct.float32), array(ct.float32))  # the disassembler verifies widths

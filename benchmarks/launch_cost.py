@@ -49,11 +49,12 @@ def tile_kernels(ct):
         ct.store(out, (i,), ct.load(x, (i,), (n,)) + ct.load(y, (i,), (n,)))
 
     @ct.kernel
-    def matmul(a, b, out):
-        acc = ct.zeros((64, 64), ct.float32)
+    def matmul(a, b, out, tma: ct.Constant[bool]):
+        i, j, acc = ct.bid(0), ct.bid(1), ct.zeros((64, 64), ct.float32)
         for k in range(ct.num_tiles(a, 1, (64, 64))):
-            acc = ct.mma(ct.load(a, (ct.bid(0), k), (64, 64)), ct.load(b, (k, ct.bid(1)), (64, 64)), acc)
-        ct.store(out, (ct.bid(0), ct.bid(1)), acc.astype(out.dtype))
+            left, right = ct.load(a, (i, k), (64, 64), allow_tma=tma), ct.load(b, (k, j), (64, 64), allow_tma=tma)
+            acc = ct.mma(left, right, acc)
+        ct.store(out, (i, j), acc.astype(out.dtype), allow_tma=tma)
 
     return add, matmul
 
@@ -119,7 +120,8 @@ def batches(implementations):
         for library, three in vectors.items():
             if name == "cutile" or not library.startswith("jax"):  # NVIDIA's launcher hands JAX an invalid stream
                 yield f"{name}, {library}", repeated(partial(ct.launch, stream, (1,), add, (*three, N)))
-        yield f"{name}, torch, matmul", repeated(partial(ct.launch, stream, (1, 1), matmul, matrices))
+        for label, tma in ("matmul", True), ("matmul, no TMA", False):
+            yield f"{name}, torch, {label}", repeated(partial(ct.launch, stream, (1, 1), matmul, (*matrices, tma)))
     x, y, out = vectors["torch"]
     yield "triton, torch", repeated(lambda: triton_add[(1,)](x, y, out, N))
     yield "torch.add(out=)", repeated(partial(torch.add, x, y, out=out))
@@ -140,14 +142,14 @@ def main():
             microseconds(batch)
             working[label] = batch
         except Exception as error:
-            print(f"{label:32}{type(error).__name__}: {error}")
+            print(f"{label:34}{type(error).__name__}: {error}")
     samples = {label: [] for label in working}
     for _ in range(ROUNDS):
         for label, batch in working.items():
             samples[label].append(microseconds(batch))
     floor = statistics.median(next(iter(samples.values())))
     for label, times in samples.items():
-        print(f"{label:32}{statistics.median(times):8.2f} us {statistics.median(times) / floor:6.2f}x")
+        print(f"{label:34}{statistics.median(times):8.2f} us {statistics.median(times) / floor:6.2f}x")
 
 
 if __name__ == "__main__":

@@ -3,15 +3,24 @@ import pytest
 from cutile.conformance.properties.scalars import TOPICS
 from property_tests.support import check, check_examples, target_for
 
+_IN_EACH_BACK_END = ["operators", "explicit-casts", "functions"]
+_IN_THE_FRONT_END = ["promotion", "constants", "implicit-casts"]
 
-@pytest.mark.parametrize("topic", TOPICS)
-def test_every_dtype_pair_and_edge_value(topic):
-    """Every back end has the same type rules, so the whole sweep runs on the fastest."""
+
+@pytest.mark.parametrize("topic", _IN_EACH_BACK_END)
+def test_every_dtype_and_edge_value(topic, target):
+    for case in TOPICS[topic].sweep(target):
+        check(case, target)
+
+
+@pytest.mark.parametrize("topic", _IN_THE_FRONT_END)
+def test_every_type_rule(topic):
+    """All back ends share these, so the whole sweep runs on the fastest."""
     target = target_for("cpu")
     for case in TOPICS[topic].sweep(target):
         check(case, target)
 
 
-@pytest.mark.parametrize("topic", TOPICS)
+@pytest.mark.parametrize("topic", [topic for topic in TOPICS if topic not in _IN_EACH_BACK_END])
 def test_random_questions(topic, target):
-    check_examples(topic, target, on_cpu=5, compiled=3)
+    check_examples(topic, target, on_cpu=3, compiled=3)

@@ -59,6 +59,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=secrets.randbelow(10**6), help="repeats a run (default: a random one)")
     add("--jobs", type=_positive, default=1, help="worker processes (default: 1)")
     add("--shrinking-seconds", type=_positive, default=30, metavar="SECONDS", help="for each failure (default: 30)")
+    add("--hang-seconds", type=_positive, default=180, metavar="SECONDS", help="for one case (default: 180)")
     add("--report", type=Path, metavar="FILE", help="write the results here, as JSON")
     add(
         "--failures",
@@ -85,7 +86,16 @@ def run_and_report(make_target: Callable[[], Target], subject: dict[str, Any], o
         return 2
     seconds = options.seconds or (None if options.cases else _DEFAULT_SECONDS)
     names = tuple(dict.fromkeys(options.only or PROPERTIES))
-    plan = Plan(make_target, names, options.seed, seconds, options.cases, options.jobs, options.shrinking_seconds)
+    plan = Plan(
+        make_target,
+        names,
+        options.seed,
+        seconds,
+        options.cases,
+        options.jobs,
+        options.shrinking_seconds,
+        options.hang_seconds,
+    )
     title = ", ".join([*filter(None, subject.values()), f"--seed {plan.seed}"])
     outcomes: list[Outcome] = []
     try:

@@ -18,7 +18,7 @@ from cutile.conformance.suite import PROPERTIES, AnyCase
 from cutile.conformance.target import Target
 from cutile.conformance.views import dense_view
 
-_MOST_CASE_SECONDS = 180
+_STARTING_SECONDS = 180  # for a worker to import its framework
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Plan:
     cases: int | None  # of each property
     jobs: int
     shrinking_seconds: float
+    hang_seconds: float
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class _Suspect:
     """What to report if the worker is never heard from again."""
 
     outcome: Outcome
+    patience_seconds: float
 
 
 @dataclass
@@ -61,7 +63,7 @@ class _Worker:
     process: Any = None
     connection: Any = None
     suspect: Outcome | None = None
-    heard_at: float = 0.0
+    give_up_at: float = 0.0
 
     def start(self, plan: Plan, deadline: float) -> None:
         context = multiprocessing.get_context("spawn")  # a CUDA context does not survive a fork
@@ -71,17 +73,20 @@ class _Worker:
         )
         self.process.start()
         other_end.close()
-        self.suspect, self.heard_at = None, time.time()
+        self.suspect, self.give_up_at = None, time.time() + _STARTING_SECONDS
 
-    def receive(self, patience_seconds: float) -> object:
+    def receive(self) -> object:
         """A message, None if there is none yet, or EOFError if there never will be."""
         if not self.connection.poll():
-            return EOFError if time.time() > self.heard_at + patience_seconds else None
-        self.heard_at = time.time()
+            return EOFError if time.time() > self.give_up_at else None
         try:
-            return self.connection.recv()
+            message = self.connection.recv()
         except EOFError:
             return EOFError
+        self.give_up_at = time.time() + (
+            message.patience_seconds if isinstance(message, _Suspect) else _STARTING_SECONDS
+        )
+        return message
 
     def stop(self) -> None:
         self.process.kill()
@@ -98,14 +103,17 @@ def run(plan: Plan) -> Iterator[Outcome]:
         while workers:
             multiprocessing.connection.wait([worker.connection for worker in workers], timeout=1)
             for worker in workers[:]:
-                message = worker.receive(_MOST_CASE_SECONDS + plan.shrinking_seconds)
+                message = worker.receive()
                 if message is EOFError:
                     worker.stop()
                     if worker.suspect is None:
                         raise CannotRun(f"a worker ended with status {worker.process.exitcode} outside any case")
                     message = worker.suspect
                     worker.done[message.property] += 1
-                    worker.start(plan, deadline)
+                    if time.time() < deadline:
+                        worker.start(plan, deadline)
+                    else:
+                        workers.remove(worker)
                     yield message
                 elif isinstance(message, Outcome):
                     worker.done[message.property] += 1
@@ -149,13 +157,14 @@ def _work(plan: Plan, share: int, done: Counter[str], deadline: float, connectio
             continue
         number, case = numbered[0], numbered[1]()
         error = "the process crashed or hung"
-        connection.send(_Suspect(Outcome(name, number, 0, error, case.script(target, error))))
+        connection.send(_Suspect(Outcome(name, number, 0, error, case.script(target, error)), plan.hang_seconds))
         error = script = ""
         try:
             case.check(target)
         except Exception as failure:
             error = _describe(failure)
-            connection.send(_Suspect(Outcome(name, number, time.time() - start, error, case.script(target, error))))
+            unshrunk = Outcome(name, number, time.time() - start, error, case.script(target, error))
+            connection.send(_Suspect(unshrunk, plan.hang_seconds + plan.shrinking_seconds))
             if not _still_works(target):
                 return
             seconds = min(plan.shrinking_seconds, deadline - time.time())

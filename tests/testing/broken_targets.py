@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import threading
 import types
 
 import cutile
@@ -19,6 +20,14 @@ def swaps_minimum():
     return _named("swaps_minimum", ct=ct)
 
 
-def dies_on_a_flag():
+def _on_locks(name, mishap):
     run = Target.named().run
-    return _named("dies_on_a_flag", run=lambda kernel, *rest: os._exit(9) if len(rest) == 3 else run(kernel, *rest))
+    return _named(name, run=lambda kernel, grid, *args: mishap() if len(args) == 2 else run(kernel, grid, *args))
+
+
+def dies():
+    return _on_locks("dies", lambda: os._exit(9))
+
+
+def hangs():
+    return _on_locks("hangs", threading.Event().wait)

@@ -51,8 +51,9 @@ def _run(make_target, *options):
     return command.run_and_report(make_target, {}, parser.parse_args(list(map(str, options))))
 
 
-def test_a_crash_fails_its_case_and_the_run_goes_on(tmp_path, capsys):
-    assert _run(broken_targets.dies_on_a_flag, "--only", "synchronisation", "--cases", 2, "--failures", tmp_path) == 1
+@pytest.mark.parametrize("broken", [broken_targets.dies, broken_targets.hangs])
+def test_a_crash_or_a_hang_fails_its_case_and_the_run_goes_on(broken, tmp_path, capsys):
+    assert _run(broken, "--only", "synchronisation", "--hang-seconds", 1, "--cases", 2, "--failures", tmp_path) == 1
     assert capsys.readouterr().out.count("crashed or hung") == len(list(tmp_path.glob("*.py"))) == 2
 
 

@@ -16,7 +16,9 @@ from cutile.conformance.target import Target
 from cutile.conformance.views import View
 
 _ACCESSES: dict[Move, float] = {
-    **dict.fromkeys((accessing.load, accessing.store, accessing.scatter, accessing.through_view), 2),
+    **dict.fromkeys(
+        (accessing.load, accessing.store, accessing.scatter, accessing.through_view, accessing.nearly_aligned), 2
+    ),
     **dict.fromkeys((accessing.gather, accessing.read_back), 4),
 }
 _OTHERS: dict[Move, float] = {
@@ -37,7 +39,9 @@ def mixed(random: Random, target: Target) -> Case:
 
 def of_accesses(random: Random, target: Target) -> Case:
     most_elements = random.choice((4, 32, 128, 512, 1024, 4096))
-    return _program(random, target, most_elements, _ACCESSES, [accessing.copy, None, None, None, None])
+    return _program(
+        random, target, most_elements, _ACCESSES, [accessing.copy, None, None, None, *[accessing.nearly_aligned] * 3]
+    )
 
 
 def of_products(random: Random, target: Target) -> Case:

@@ -24,6 +24,7 @@ from cutile.conformance.programs.operands import (
 )
 from cutile.conformance.programs.writer import Region, Variable, Writer
 from cutile.conformance.properties.atomics import ORDERS, SCOPES, dtypes_for, ordering
+from cutile.conformance.views import dense_view
 from cutile.testing import values
 
 _MOST_ATOMICS = 1024  # of one statement in one block: the model applies them one by one
@@ -157,6 +158,32 @@ def scatter(w: Writer, region: Region | None = None) -> None:
     shape = _tile_for(w, region.shape)
     indices, value = indices_into(w, region, shape, distinct=True), _stored(w, region, broadcastable(w, shape))
     w.do(call("ct.scatter", region.source, indices, value, mask=_mask(w, shape)))
+
+
+def nearly_aligned(w: Writer) -> None:
+    """An access to a dense, aligned array that could go in whole vectors, but for one or two details."""
+    size, dtype, writing = w.random.choice((128, 512)), random_dtype(w), w.chance(0.4)
+    view = dense_view(dtype.name, (w.blocks, size + 32), "bits", len(w.arguments), writable=writing)
+    array, vector = w.parameter("rows", view), f"ct.arange({size}, dtype=ct.int32)"
+    near = (0, 0, 16, 1, 2, 4)
+    if w.chance(0.4):
+        start = w.random.choice((*near[2:], f"b % 2 * {w.random.choice(near[2:])}"))
+        array += f".slice(1, {start}, {size + w.random.choice(near)})"
+    value = operand(w, (size,), dtype) if writing else None
+    if w.chance(0.25):
+        if writing:
+            w.do(call("ct.store", array, ("b", 0), f"{value}[None]"))
+        else:
+            w.let(call("ct.load", array, ("b", 0), (1, size), padding_mode="ct.PaddingMode.ZERO"))
+        return
+    columns = positions(w, size, size, distinct=writing) if w.chance(0.4) else vector
+    limit = w.random.choice((size // 2 + w.random.choice(near), f"(b + 1) * {w.random.choice(near[2:])}"))
+    left, right = w.random.sample((vector, limit), 2)
+    mask = f"{left} {w.random.choice(('<', '<=', '>', '>='))} {right}" if w.chance(0.7) else None
+    if writing:
+        w.do(call("ct.scatter", array, ("b", columns), value, mask=mask))
+    else:
+        w.let(call("ct.gather", array, ("b", columns), mask=mask))
 
 
 def read_back(w: Writer) -> None:

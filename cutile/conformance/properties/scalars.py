@@ -136,8 +136,8 @@ def _operands(question: Question) -> list[tuple[str, str]]:
     return _OPERAND.findall(question.expression)
 
 
-def _promotion(dtypes: Sequence[str]) -> Iterator[Question]:
-    for a, b, template in itertools.product(dtypes, dtypes, _BINARY):
+def _binary(pairs: Iterable[tuple[str, str]]) -> Iterator[Question]:
+    for (a, b), template in itertools.product(pairs, _BINARY):
         yield Question(template.format(x=f"x_{a}", y=f"y_{b}", divisor=f"divisor_{b}", count=f"count_{b}"))
 
 
@@ -182,7 +182,8 @@ def _of_one_operand(templates: Sequence[str]) -> Callable[[Sequence[str]], Itera
 
 
 TOPICS = {
-    "promotion": Topic(_promotion),
+    "operators": Topic(lambda dtypes: _binary((dtype, dtype) for dtype in dtypes)),
+    "promotion": Topic(lambda dtypes: _binary(itertools.permutations(dtypes, 2))),
     "constants": Topic(_constants),
     "implicit-casts": Topic(_implicit_casts),
     "explicit-casts": Topic(_explicit_casts),

@@ -40,6 +40,12 @@ def test_loops_of_products_are_overlapped():
     assert "loop: rotated" in paths(yardstick.attention, (*arrays(4, np.float16, 16, 512, 32), 0.1, 64, 32, 32, True))
 
 
+def test_blocks_share_loads_only_where_rows_straddle_cache_lines():
+    for length, shares in ((512, False), (520, True)):
+        compiled = yardstick.matmul.inspect((*arrays(3, np.float16, length, length), 64, 64, 64), arch="sm_90")
+        assert ("multicast" in compiled.ptx) == shares
+
+
 def test_the_switch_forces_the_portable_path(monkeypatch):
     monkeypatch.setenv("CUTILE_PORTABLE_MMA", "1")
     assert {"product: mma.sync", "load: pipelined, cp.async"} <= paths(*PRODUCTS["matmul_128"])

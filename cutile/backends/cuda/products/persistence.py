@@ -7,12 +7,15 @@ two neighbours also keep step, and can form a cluster in which a tile that both 
 from __future__ import annotations
 
 from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.facts import Facts
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.structure import ControlFlow, Structure, steering_values
 from cutile.backends.cuda.tensor_maps import Declined, MappedArray
 from cutile.base.dtypes import int32, uint32
 from cutile.ir import Block, Builder, Effect, Fn, Kernel, Op, Parameter, TileType, Value, ops
 from cutile.ir.rewriting import Substitution, clone_op, rewrite
+
+_ALIGNED_ROW_ELEMENTS = 16  # the most that a signature tells of an extent
 
 
 def consider_persistence(kernel: Kernel, plan: Plan) -> None:
@@ -22,14 +25,18 @@ def consider_persistence(kernel: Kernel, plan: Plan) -> None:
     wanted = plan.uses_hopper and equal_work if plan.overrides.persistent is None else plan.overrides.persistent
     if wanted and not may_wait:
         plan.persistent = True
-        multicast = _is_bound_by_loads(plan) if plan.overrides.multicast is None else plan.overrides.multicast
+        multicast = _is_bound_by_loads(kernel, plan) if plan.overrides.multicast is None else plan.overrides.multicast
         _make_persistent(kernel, multicast=multicast and equal_work)
 
 
-def _is_bound_by_loads(plan: Plan) -> bool:
-    """Keeping two blocks in step costs more than it saves where threads have work of their own in the loop."""
+def _is_bound_by_loads(kernel: Kernel, plan: Plan) -> bool:
+    """Rows that straddle cache lines cost twice the traffic. Elsewhere, keeping step costs more than it saves."""
+    facts = Facts(kernel)
+    fills = [op for op in kernel.body.walk() if isinstance(op, cuda_ops.LoadFill)]
+    row_lengths = [fill.array.shape[fill.ring.boxes.axes[0]] for fill in fills if fill.ring.boxes]
+    straddles = any(facts[length].divisor < _ALIGNED_ROW_ELEMENTS for length in row_lengths)
     only_accumulates = all(op.acc.producer is None and form.is_asynchronous for op, form in plan.forms.items())
-    return only_accumulates and all(ring.copy is cuda_ops.Copy.TMA for ring in plan.rings)
+    return straddles and only_accumulates and all(ring.copy is cuda_ops.Copy.TMA for ring in plan.rings)
 
 
 def _blocks_do_equal_work(body: Block) -> bool:

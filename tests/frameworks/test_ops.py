@@ -166,5 +166,6 @@ def test_a_missing_framework_says_what_to_install():
 
 
 def test_the_training_example():
-    done = python("examples/train_rms_norm.py", "torch", "jax", "numpy", env=os.environ | {"OMP_NUM_THREADS": "1"})
+    quicker_inductor = {"ATEN_CPU_CAPABILITY": "default", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    done = python("examples/train_rms_norm.py", "torch", "jax", "numpy", env=os.environ | quicker_inductor)
     assert done.stdout.count("matches") == 4, done.stderr

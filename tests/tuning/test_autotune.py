@@ -147,6 +147,16 @@ def test_a_second_process_does_no_tuning(tuning_directory):
     assert output_of(code).strip() == record["winner"]
 
 
+def test_jax_finds_what_was_tuned_on_real_arrays(tunings):
+    jax = pytest.importorskip("jax")
+    tuned, x = ct.autotune(TILES)(kernels.scale), floats(40)
+    launch_scale(tuned, x, floats(40))
+    with jax.default_device(jax.devices("cpu")[0]):
+        result = jax.jit(lambda x, factor: ct.call(over(x), tuned, (x, ct.Output.like(x), factor)))(x, 3.0)
+    np.testing.assert_array_equal(result, 3 * x)
+    assert len(tunings) == 1
+
+
 def test_a_changed_kernel_or_space_or_device_is_tuned_again(tunings, on_gpu):
     def tuned(shift, configs=TILES):
         @ct.kernel

@@ -97,7 +97,7 @@ def launch_by_operator(grids: Sequence[Any], kernel: Any, args: Sequence[Any], i
             slot = _Slot.INTEGER
         elif number not in constant and isinstance(value, torch.SymFloat):
             # An operator's float is compiled in. A host tensor's is not, so a learning rate costs no more graphs.
-            slot, value = _Slot.REAL, torch.ones((), dtype=torch.float64, device="cpu") * value
+            slot, value = _Slot.REAL, _as_tensor(value)
         else:
             slots.append(_specialized(value))
             continue
@@ -107,6 +107,10 @@ def launch_by_operator(grids: Sequence[Any], kernel: Any, args: Sequence[Any], i
     with torch.no_grad():  # as in an eager launch, autograd does not see the kernel
         operator = torch.ops.cutile.launch_uncaptured if lists[_Slot.REAL] else torch.ops.cutile.launch
         operator(*lists.values(), name)
+
+
+def _as_tensor(real: Any) -> Any:
+    return torch.ones((), dtype=torch.float64, device="cpu") * real  # PyTorch keeps a product symbolic
 
 
 def _stand_in(number: int, value: Any) -> Any:

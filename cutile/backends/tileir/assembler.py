@@ -78,7 +78,7 @@ def _cause(result: subprocess.CompletedProcess[str], bytecode: bytes, gpu_name: 
     if "--gpu-name" in result.stderr:
         return f"does not support {gpu_name}; a newer release may (`{_INSTALL} --upgrade`)"
     if result.returncode < 0:
-        return f"crashed with {signal.Signals(-result.returncode).name}"
+        return f'crashed with {signal.Signals(-result.returncode).name}; use backend="cuda" for this kernel'
     if result.stderr.strip().removeprefix("error: ") == "failed to compile Tile IR program":
         return (
             "failed and gave no reason. It does so when ptxas or libnvvm is missing, or is of another release, and on"

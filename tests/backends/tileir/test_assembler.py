@@ -6,6 +6,7 @@ import cutile as ct
 from cutile.backends.tileir import BytecodeVersion, assemble, assembler, assembler_version
 from cutile.backends.tileir.bytecode import Module
 from cutile.base.errors import CompilerExecutionError, CompilerTimeoutError
+from cutile.compilation import ScalarConstraint
 from tests.backends.tileir.sample import export
 from tests.signatures import array
 
@@ -88,3 +89,17 @@ def test_a_custom_reduction_of_a_restricted_float(dtype):
         ct.store(x, 0, ct.reduce(ct.load(x, 0, 8).astype(dtype), 0, larger, 0).astype(ct.float32))
 
     assert assemble(export(kernel, array(ct.float32)), "sm_90")
+
+
+@pytest.mark.xfail(raises=CompilerExecutionError, reason="tileiras 13.5 corrupts its heap, on NVIDIA's bytecode too")
+def test_tiles_that_move_up_a_queue_in_an_inner_loop():
+    @ct.kernel
+    def kernel(x, out, n):
+        first, last = ct.load(x, 0, 128), ct.load(x, 1, 128)
+        for i in range(n):
+            second, front = first, ct.load(x, i, 128)
+            for j in range(n):
+                ct.store(out, j, front)
+                front, second = second, last
+
+    assert assemble(export(kernel, array(ct.int32), array(ct.int32), ScalarConstraint(ct.int32)), "sm_90")

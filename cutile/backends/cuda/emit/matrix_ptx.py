@@ -28,18 +28,23 @@ def mma_sync(form: ProductForm, a_count: int, b_count: int, acc_count: int) -> F
     )
 
 
-def wgmma(form: ProductForm, acc_count: int, a_transposed: bool | None, b_transposed: bool) -> Function:
-    """With `a_transposed` None, A is in registers."""
+def wgmma(form: ProductForm, acc_count: int, steps: int, a_transposed: bool | None, b_transposed: bool) -> Function:
+    """With `a_transposed` None, A is in registers. All `steps` along K share one `asm`, which compiles faster."""
     types = ".".join(PTX_TYPES[tile.dtype] for tile in (form.acc, form.a, form.b))
     shape, in_registers = f"m64n{2 * acc_count}k{1 << form.k_bits}", a_transposed is None
     transposes = [str(int(flag)) for flag in (a_transposed, b_transposed) if flag is not None]
-    options = ["p", *["1", "1"] * form.a.dtype.is_float, *transposes * (form.a.dtype.size_bytes == 2)]
-    text = f"wgmma.mma_async.sync.aligned.{shape}.{types} {{$0}}, {'{$1}' if in_registers else '$1'}, $2, "
-    inputs = [elements("r", "a", 4) if in_registers else ['"l"(a)'], ['"l"(b)']]
+    options = [*["1", "1"] * form.a.dtype.is_float, *transposes * (form.a.dtype.size_bytes == 2)]
+    a, b = elements("r", "a", 4 * steps) if in_registers else elements("l", "a", steps), elements("l", "b", steps)
+    lines, inputs = [], []
+    for step in range(steps):
+        inputs += [a[4 * step : 4 * step + 4] if in_registers else [a[step]], [b[step]]]
+        a_text = f"{{${2 * step + 1}}}" if in_registers else f"${2 * step + 1}"
+        operands = ", ".join(["{$0}", a_text, f"${2 * step + 2}", "1" if step else "p", *options])
+        lines.append(f"wgmma.mma_async.sync.aligned.{shape}.{types} {operands};")
     return function(
-        f"wgmma.{shape}.{types}.{''.join(transposes)}",
-        f"{c_type(form.acc.dtype)}* d, {'const u32*' if in_registers else 'u64'} a, u64 b, bool accumulates",
-        asm(f"{text}{', '.join(options)};", _accumulators(form, acc_count), inputs, "accumulates"),
+        f"wgmma.{shape}.{types}.{''.join(transposes)}.x{steps}{'.registers' * in_registers}",
+        f"{c_type(form.acc.dtype)}* d, const {'u32' if in_registers else 'u64'}* a, const u64* b, bool accumulates",
+        asm('"\n      "'.join(lines), _accumulators(form, acc_count), inputs, "accumulates"),
     )
 
 

@@ -6,14 +6,14 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.emit import matrix_ptx
 from cutile.backends.cuda.emit.emitter import Emitter, lower
 from cutile.backends.cuda.emit.exchange import define
-from cutile.backends.cuda.emit.held import Held, Registers, viewed
+from cutile.backends.cuda.emit.held import Formula, Held, Registers, viewed
 from cutile.backends.cuda.emit.operands import converted, note_reads
 from cutile.backends.cuda.emit.shared_access import InShared, read_shared
-from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of, numbering
+from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of
 from cutile.backends.cuda.layouts.registers import WARP, Layout
 from cutile.backends.cuda.layouts.shared import SharedLayout
 from cutile.backends.cuda.products.instructions import Matrix, ProductForm, Unit
-from cutile.base.dtypes import float32, uint32
+from cutile.base.dtypes import float32, uint32, uint64
 from cutile.ir import Value, ops
 
 _FMA_DEPTH_BITS = 2  # of K in one step, so that a K-major operand is read in vectors
@@ -153,19 +153,21 @@ class _Wgmma:
         e, form, a, b = self._e, self._form, self._a, self._b
         widest = (e.plan.launch_registers - _SPARE_REGISTERS).bit_length() - 1
         width, steps = min(len(self.acc_bits), len(acc.order), widest), k_bits[form.k_bits :]
-        instruction = matrix_ptx.wgmma(
-            form, 1 << width, None if isinstance(a, Registers) else a.transposed, b.transposed
-        )
+        a_transposed = None if isinstance(a, Registers) else a.transposed
+        instruction = matrix_ptx.wgmma(form, 1 << width, 1 << len(steps), a_transposed, b.transposed)
+        a_to_b = _Depth(form).a_to_b
         if not overwrites:
             _pin(e, acc)
         e.code.line("wgmma_fence();")
-        with e.code.loop(steps) as k_step, e.code.loop(acc.order[width:]) as step:
-            index, depth = part ^ step, k_start ^ k_step
-            in_a, in_b = index.map(form.acc_to_a) ^ depth, index.map(form.acc_to_b) ^ depth.map(_Depth(form).a_to_b)
-            accumulates = f"{k_step.map(numbering(steps))} != 0" if overwrites else "true"
-            e.call(
-                instruction, f"&{acc.at(step)}", "&" * isinstance(a, Registers) + a.at(in_a), b.at(in_b), accumulates
-            )
+        with e.code.loop(acc.order[width:]) as step:
+            in_a = (part ^ step).map(form.acc_to_a) ^ k_start
+            in_b = (part ^ step).map(form.acc_to_b) ^ k_start.map(a_to_b)
+            if isinstance(a, Registers):
+                a_steps = e.pointer_to(a, uint32, in_a, (*a.order[:2], *steps))
+            else:
+                a_steps = e.pointer_to(Formula(a.at), uint64, in_a, steps)
+            b_steps = e.pointer_to(Formula(b.at), uint64, in_b, tuple(a_to_b[bit] for bit in steps))
+            e.call(instruction, f"&{acc.at(step)}", a_steps, b_steps, "false" if overwrites else "true")
         e.code.line("wgmma_commit();")
 
 

@@ -32,7 +32,7 @@ def asm(text: str, outputs: Sequence[Operands], inputs: Sequence[Operands], pred
         text = f"{{ .reg .pred p; setp.ne.b32 p, ${len(outputs) + len(inputs) - 1}, 0; {text} }}"
     groups, numbers = [*outputs, *inputs], iter(range(1 << 10))
     numbered = [", ".join(f"%{next(numbers)}" for _ in group) for group in groups]
-    text = re.sub(r"\$(\d)", lambda match: numbered[int(match[1])], text)
+    text = re.sub(r"\$(\d+)", lambda match: numbered[int(match[1])], text)
     written, read = (", ".join(operand for group in side for operand in group) for side in (outputs, inputs))
     return f'asm volatile("{text}"\n      : {written} : {read} : "memory");'
 

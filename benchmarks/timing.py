@@ -5,6 +5,8 @@ import time
 
 from triton.testing import do_bench
 
+ROUNDS = 9
+
 
 def seconds(call):
     """The median device time, with the L2 cache flushed before each repeat."""
@@ -12,10 +14,19 @@ def seconds(call):
     return do_bench(call, warmup=10, rep=50, return_mode="median") / 1e3
 
 
-def in_alternation(calls, rounds=5):
-    """The median of `seconds` for each value of a dict. Taking turns cancels the drift of the GPU's clock."""
-    timings = [{name: seconds(call) for name, call in calls.items()} for _ in range(rounds)]
-    return {name: statistics.median(timing[name] for timing in timings) for name in calls}
+def in_alternation(calls, rounds=ROUNDS):
+    """The median of `seconds` for each value of a dict. Taking turns cancels the drift of the GPU's clock.
+
+    Three rounds that agree within 2% are enough. Large products need them all: the GPU's power limit cuts in at a
+    moment that varies, and then costs a tenth of the speed.
+    """
+    timings = {name: [] for name in calls}
+    for done in range(1, rounds + 1):
+        for name, call in calls.items():
+            timings[name].append(seconds(call))
+        if done == 3 and all(max(each) < 1.02 * min(each) for each in timings.values()):
+            break
+    return {name: statistics.median(each) for name, each in timings.items()}
 
 
 def relative_error(got, expected):

@@ -98,7 +98,7 @@ class Worker:
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", default="", help="prefixes of case names")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=timing.ROUNDS)
     parser.add_argument("--timeout", type=float, default=300, help="seconds to compile all cases, and to time each")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()

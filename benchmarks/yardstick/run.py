@@ -7,7 +7,7 @@ Each gets the best of a few tile sizes and hints. The implementations are
     cuda.tile, triton           NVIDIA's compiler and Triton
     torch                       the vendor's library: cuBLAS, cuDNN or flash attention, ATen
 
-"no hints" is the first implementation without kernel options. "ratio" is its best over the fastest peer's.
+cutile gets no hints, since they change none of its code. "ratio" is the first implementation over the fastest peer.
 """
 
 import argparse
@@ -38,7 +38,7 @@ def configurations(case, implementation):
     backend = {"backend": "tileir"} if implementation == "tileir" else {}
     calls = {}
     for name, hints, grid, args in case.tile:
-        if not hints or "+" not in implementation:
+        if not (hints and implementation.startswith("cutile")):
             kernel = getattr(kernels, name).replace_hints(**hints, **backend)
             label = f"{[arg for arg in args if type(arg) is int]} {hints}"
             calls[label] = partial(kernels.ct.launch, torch.cuda.current_stream(), grid, kernel, args)
@@ -73,10 +73,11 @@ def check(name, implementations):
 
 
 def check_in_parallel(names, implementations):
-    """Each case has a process of its own, so that a fault loses no other."""
+    """Each case has a process of its own, so that it starts with nothing compiled."""
     spawn = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(min(os.cpu_count(), 12), spawn, max_tasks_per_child=1) as pool:
-        return dict(zip(names, pool.map(partial(check, implementations=implementations), names), strict=True))
+        checks = {name: pool.submit(check, name, implementations) for name in reversed(names)}  # the slowest first
+        return {name: checks[name].result() for name in names}
 
 
 def race(name, implementations, records, rounds):
@@ -88,11 +89,7 @@ def race(name, implementations, records, rounds):
         first_call_seconds(case, record["impl"], call)
         record["rate"] = case.work / timing.seconds(call)
         entries.append((record, call))
-    best = {}
-    for record, call in sorted(entries, key=lambda entry: entry[0]["rate"]):
-        best[record["impl"]] = call
-        if record["impl"] == implementations[0] and record["config"].endswith("{}"):
-            best["no hints"] = call
+    best = {record["impl"]: call for record, call in sorted(entries, key=lambda entry: entry[0]["rate"])}
     return case.unit, {column: case.work / seconds for column, seconds in timing.in_alternation(best, rounds).items()}
 
 
@@ -100,14 +97,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--impl", default="cutile,triton,torch")
     parser.add_argument("--only", default="", help="prefixes of case names")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=timing.ROUNDS)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     implementations = options.impl.split(",")
     names = [name for name in CASES if name.startswith(tuple(options.only.split(",")))]
     records, results = check_in_parallel(names, implementations), {}
 
-    columns = [*implementations, "no hints", "ratio"]
+    columns = [*implementations, "ratio"]
     print_row(torch.cuda.get_device_name(), columns)
     for name in names:
         unit, rates = race(name, implementations, records[name], options.rounds)
@@ -116,9 +113,8 @@ def main():
         print_row(f"{name:18}{unit}", [f"{results[name].get(column, 0):.3f}" for column in columns])
         if options.json:
             options.json.write_text(json.dumps({"results": results, "configurations": records}, indent=1))
-    # Hints that change no code would find the disk cache warm.
-    cold = [record for name in names for record in records[name] if ":" not in record["config"]]
-    firsts = [[r["first_call_s"] for r in cold if r["impl"] == each] or [0] for each in implementations]
+    everything = [record for name in names for record in records[name]]
+    firsts = [[r["first_call_s"] for r in everything if r["impl"] == each] or [0] for each in implementations]
     print_row("median first call, s", [f"{statistics.median(each):.3f}" for each in firsts])
 
 

@@ -46,6 +46,12 @@ def test_blocks_share_loads_only_where_rows_straddle_cache_lines():
         assert ("multicast" in compiled.ptx) == shares
 
 
+def test_hints_change_no_code():
+    args = (*arrays(3, np.float16, 512, 512), 64, 64, 64)
+    hinted = yardstick.matmul.replace_hints(occupancy=2, num_ctas=2, num_worker_warps=8, opt_level=1)
+    assert hinted.inspect(args, arch="sm_90").cubin == yardstick.matmul.inspect(args, arch="sm_90").cubin
+
+
 def test_the_switch_forces_the_portable_path(monkeypatch):
     monkeypatch.setenv("CUTILE_PORTABLE_MMA", "1")
     assert {"product: mma.sync", "load: pipelined, cp.async"} <= paths(*PRODUCTS["matmul_128"])

@@ -33,7 +33,7 @@ _GRIDS = ((1,), (1,), (2,), (2,), (3,), (5,), (2, 2), (2, 1, 3))
 
 def mixed(random: Random, target: Target) -> Case:
     most_elements = random.choice((4, 16, 64, 128, 256, 512, 1024, 2048, 4096, 8192))
-    most_elements *= 4 if random.random() < 0.1 else 1
+    most_elements *= 8 if random.random() < 0.1 else 1
     return _program(random, target, most_elements, _swarm(random, target), [None] * random.randint(3, 8))
 
 
@@ -49,7 +49,13 @@ def of_products(random: Random, target: Target) -> Case:
         random.choice((products.product, products.product_loop, products.product_loop)),
         *[None] * random.randint(0, 2),
     ]
-    return _program(random, target, random.choice((64, 1024, 2048, 2048, 4096)), _swarm(random, target), moves)
+    return _program(
+        random,
+        target,
+        random.choice((64, 1024, 2048, 4096) * 4 + (4096, 4096, 4096, 16384)),
+        _swarm(random, target),
+        moves,
+    )
 
 
 def _swarm(random: Random, target: Target) -> dict[Move, float]:
@@ -64,6 +70,7 @@ def _program(
 ) -> Case:
     """A move of None is left to chance."""
     w = Writer(random, target, grid := random.choice(_GRIDS), most_elements, weights)
+    w.is_tidy = w.chance(0.4)
     strides = (1, grid[0], w.blocks // grid[-1])
     w.do("b = " + " + ".join(f"ct.bid({axis})" + f" * {strides[axis]}" * (axis > 0) for axis in range(len(grid))))
     w.counters += [*(Counter(f"ct.bid({axis})", extent) for axis, extent in enumerate(grid)), Counter("b", w.blocks)]

@@ -29,7 +29,7 @@ def new_view(w: Writer, dtype: DType, shape: Shape, fill: Fill | None, *, writab
     if isinstance(fill, range) and dtype.storage.kind == "u":
         fill = range(fill.stop)
     seed = 100 * w.random.randrange(1000) + len(w.arguments)
-    if w.chance(0.3):
+    if w.chance(0.95 if w.is_tidy else 0.2):
         return dense_view(dtype.name, shape, fill, seed, writable=writable)
     may_reverse = w.target.takes_negative_strides
     return random_view(w.random, dtype.name, shape, fill, seed, may_reverse=may_reverse, writable=writable)
@@ -38,7 +38,7 @@ def new_view(w: Writer, dtype: DType, shape: Shape, fill: Fill | None, *, writab
 def ragged(w: Writer, tile_extent: int, count: int) -> int:
     """An extent that `count` tiles cover: exactly, or with a multiple of 16 to spare, or anyhow."""
     spare = w.random.randrange(tile_extent)
-    return count * tile_extent - w.random.choice((0, 0, spare - spare % 16, spare))
+    return count * tile_extent - w.random.choice((0, 0, spare - spare % 16, spare - spare % 16 * w.is_tidy))
 
 
 def new_input(w: Writer, dtype: DType, shape: Shape, fill: Fill | None = None) -> Region:

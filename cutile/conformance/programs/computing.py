@@ -132,7 +132,7 @@ def reduce(w: Writer) -> None:
     terms = _summable(w, x) if name == "sum" else f"{x} | 1" if name == "prod" else x
     result = w.let(call(f"ct.{name}", terms, axes, keepdims=keepdims))
     if keepdims and w.chance(0.6):
-        w.let(f"{x} - {result}")
+        w.let(f"{x} {w.random.choice('-/')} {result}")
 
 
 def scan(w: Writer) -> None:

@@ -23,6 +23,8 @@ def _problem(w: Writer) -> tuple[DType, DType, Shape, int]:
         rows, columns, depth = (w.random.choice((1, 2, 4, 8, 16)) for _ in range(3))
     elif w.most_elements < 2048 or name in ("float32", "float64"):
         rows, columns, depth = (w.random.choice((8, 16, 16, 32, 32)) for _ in range(3))
+    elif w.most_elements > 8192:
+        rows, columns, depth = map(w.random.choice, ((128, 128, 256), (64, 128, 256), (32, 64, 64, 256)))
     else:
         rows, columns, depth = map(
             w.random.choice, ((32, 64, 64, 64, 128), (8, 16, 32, 64, 64, 128), (16, 32, 32, 64, 128))
@@ -33,16 +35,20 @@ def _problem(w: Writer) -> tuple[DType, DType, Shape, int]:
 
 def _factor(w: Writer, dtype: DType, shape: Shape) -> Variable:
     """Mostly straight from memory, since those loads are the ones that a compiler moves ahead."""
-    if w.chance(0.2):
+    detour = 0.05 if w.is_tidy else 0.2
+    if w.chance(detour):
         return small(w, operand(w, shape, INT32), dtype)
     stored = FLOAT32 if dtype.name == "tfloat32" or (dtype.is_float and w.chance(0.1)) else dtype
     transposed = len(shape) == 2 and w.chance(0.2)
     shape = shape[::-1] if transposed else shape
-    if w.chance(0.15):
-        region = arrays.new_input(w, stored, tuple(arrays.ragged(w, extent, 1) for extent in shape), arrays.SMALL)
+    if w.chance(max(detour, 0.12)):
+        extents = (*shape[:-1], max(shape[-1] - w.random.choice((0, 0, 0, 1, 16)), 1))
+        region = arrays.new_input(w, stored, extents, arrays.SMALL)
         indices = indices_into(w, region, shape, distinct=False)
-        source = call("ct.gather", region.source, indices, padding_value=w.random.choice((None, 1)))
-    elif w.chance(0.12):
+        if w.chance(0.7):  # whole rows, which can be copied asynchronously
+            indices = (*indices[:-1], f"ct.arange({shape[-1]}, dtype=ct.int32)")
+        source = call("ct.gather", region.source, indices, padding_value=w.random.choice((None, 1, 2)))
+    elif w.chance(detour):
         region = arrays.new_own(w, stored, shape)
         axes, index = tuple(range(len(shape))), ["0"] * len(shape)
         w.do(arrays.store(w, region, index, small(w, operand(w, shape, INT32), stored), axes))

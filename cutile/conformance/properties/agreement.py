@@ -24,7 +24,8 @@ _ROUNDED = {"ct.add": 2, "ct.sub": 2, "ct.mul": 2, "ct.truediv": 2, "ct.sqrt": 1
 
 def arithmetic(random: Random, target: Target) -> Case:
     dtype, seed = random.choice(target.having(("float32", *values.FLOATS))), random.randrange(2**16)
-    shapes = [(EDGE_COUNT, 1), (1, EDGE_COUNT), (EDGE_COUNT, EDGE_COUNT)]
+    columns = random.choice((EDGE_COUNT, 512))  # with many, a thread may share work between its divisions
+    shapes = [(EDGE_COUNT, 1), (1, columns), (EDGE_COUNT, columns)]
     fills: list[Fill] = ["normal", "normal", "edges", "bits"]
     arguments = {f"x{i}": dense_view(dtype, shape, random.choice(fills), seed + i) for i, shape in enumerate(shapes)}
     lines = [f"t{i} = ct.load(x{i}, (0, 0), {shape})" for i, shape in enumerate(shapes)]
@@ -32,7 +33,9 @@ def arithmetic(random: Random, target: Target) -> Case:
     for number in range(3, 11):
         operands = random.sample(names, 3)
         expression = random.choice(_FORMS).format(*operands)
-        if random.random() < 0.35:
+        if number == 3:
+            expression = f"t2 / t{random.randrange(2)}"
+        elif random.random() < 0.35:
             function = random.choice(list(_ROUNDED))
             mode = f"ct.RoundingMode.{random.choice(('RN', 'RZ', 'RM', 'RP'))}"
             options = {"rounding_mode": mode, "flush_to_zero": dtype == "float32" and random.random() < 0.4}

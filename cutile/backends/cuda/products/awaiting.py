@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from cutile.backends.cuda.cuda_ops import Acquire, Await, Product, defined
+from cutile.backends.cuda.cuda_ops import Acquire, Await, Product, Stage, defined
 from cutile.backends.cuda.layouts.views import View
 from cutile.backends.cuda.plan import MAX_CROWDED_REGISTERS, accumulator_registers
 from cutile.backends.cuda.structure import inputs_of
@@ -19,8 +19,8 @@ def awaiting(products: Sequence[Product], pending: int) -> Await:
     return Await(tuple(product.result for product in products), buffers, pending)
 
 
-def await_late(block: Block, products: list[Product]) -> None:
-    """`products` are those of the block that nothing awaits yet."""
+def await_late(block: Block, products: list[Product], *, saves_memory: bool) -> None:
+    """`products` are those of the block that nothing awaits yet. A running one holds on to its operands' memory."""
     has_room = sum(accumulator_registers(product.form) for product in products) <= MAX_CROWDED_REGISTERS
     for product in products:
         _move_up(block, product, _is_small_load)
@@ -40,7 +40,7 @@ def await_late(block: Block, products: list[Product]) -> None:
     for op in old_ops:
         if in_flight:
             is_lengthy = op.blocks and any(isinstance(x, ops.For | ops.Loop | Product) for x in Block(ops=[op]).walk())
-            finish(set(in_flight) if is_lengthy else inputs_of(op))
+            finish(set(in_flight) if is_lengthy or (saves_memory and isinstance(op, Stage)) else inputs_of(op))
         block.ops.append(op)
         if isinstance(op, Product) and op in products:
             in_flight[op.result] = op

@@ -45,7 +45,8 @@ def schedule_products(body: Block, plan: Plan) -> None:
     rewrite(body, overlap)
     for block in all_blocks(body):
         running = [op for op in block.ops if isinstance(op, Product) and op.form.is_asynchronous]
-        await_late(block, [product for product in running if product not in scheduled])
+        unscheduled = [product for product in running if product not in scheduled]
+        await_late(block, unscheduled, saves_memory=not plan.overrides.hoist)
         _release_after_last_use(block, scheduled)
 
 

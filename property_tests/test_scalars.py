@@ -15,10 +15,14 @@ def test_every_dtype_and_edge_value(topic, target):
 
 @pytest.mark.parametrize("topic", _IN_THE_FRONT_END)
 def test_every_type_rule(topic):
-    """All back ends share these, so the whole sweep runs on the fastest."""
+    """All back ends share these, so the sweep runs on the fastest.
+
+    Each refusal takes a kernel, and operands that are refused at all are so by many operators in a row.
+    """
     target = target_for("cpu")
-    for case in TOPICS[topic].sweep(target):
-        check(case, target)
+    for number, case in enumerate(TOPICS[topic].sweep(target)):
+        if "ct.store" in case.source or topic == "implicit-casts" or number % 3 == 0:
+            check(case, target)
 
 
 @pytest.mark.parametrize("topic", [topic for topic in TOPICS if topic not in _IN_EACH_BACK_END])

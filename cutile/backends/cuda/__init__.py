@@ -11,6 +11,7 @@ from cutile.backends.cuda.emit import CudaProgram, emit_entry, source_of
 from cutile.backends.cuda.emit.code import identifier
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.plan import OutOfSharedMemory, make_plan
+from cutile.backends.cuda.products.deferring import defer_store
 from cutile.backends.cuda.products.legalize import legalize_products
 from cutile.backends.cuda.products.operands import feed_products
 from cutile.backends.cuda.products.persistence import consider_persistence
@@ -61,6 +62,8 @@ def _attempt(kernel: Kernel, target: Target, overrides: Overrides, symbol: str) 
         consider_persistence(kernel, plan)
         producer = split_off_producer(kernel.body)
     schedule_products(kernel.body, plan)
+    if plan.persistent and overrides.defer_store:
+        defer_store(kernel, plan)
     return emit_entry(kernel, producer, plan, symbol)
 
 

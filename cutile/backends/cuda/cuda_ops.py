@@ -141,6 +141,14 @@ class Await(Op):
     pending: int = 0
 
 
+@dataclass(eq=False, kw_only=True)
+class DeferredStore(ops.Store):
+    """One of the equal parts of the previous logical block's store. Nothing is ordered against it."""
+
+    part: int
+    parts: int
+
+
 @dataclass(eq=False)
 class HardwareBlock(Op):
     """This block's number and the number of blocks, in the one-dimensional grid of a persistent kernel."""

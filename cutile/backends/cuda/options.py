@@ -20,6 +20,7 @@ class Overrides:
     multicast: bool | None = None
     rotate: bool | None = None
     tma_store: bool | None = None
+    defer_store: bool = True
     pipeline: bool = True  # loads that feed products may run ahead, through rings
     hoist: bool = True  # an operand that a loop does not change is staged once, before the loop
 

@@ -84,6 +84,10 @@ class Plan:
         consumer = (at_launch * self.block_threads - producer * PRODUCER_THREADS) // self.threads // 8 * 8
         return (producer, consumer) if consumer > at_launch else None
 
+    @property
+    def consumer_registers(self) -> int:
+        return self.register_split[1] if self.register_split else self.launch_registers
+
     def size_rings(self, rings: list[Ring], staged_bytes: int) -> None:
         """Shares out shared memory: two blocks on an SM if each is one warpgroup, then as many stages as fit."""
         self.rings = rings

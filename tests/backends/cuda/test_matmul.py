@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cutile as ct
-from tests.backends.cuda.support import exact_product, guarded, planned, small_integers, yardstick
+from tests.backends.cuda.support import exact_product, guarded, paths, planned, small_integers, yardstick
 
 Int = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -144,6 +144,7 @@ def test_tile_shapes(run_cuda, tile):
         {"multicast": True},
         {"multicast": False},
         {"tma_store": False},
+        {"defer_store": False},
         {"threads": 128},
         {"pipeline": False},
         {"portable": True, "persistent": True},
@@ -160,6 +161,16 @@ def test_planner_choices_change_no_result(run_cuda, choices):
 )
 def test_hints_change_no_result(run_cuda, hints):
     check_matmul(run_cuda, *operands(128, 128, 96), (64, 128, 32), yardstick.matmul.replace_hints(**hints))
+
+
+@pytest.mark.parametrize(("columns", "result"), [(256, np.float16), (128, np.float32), (64, bfloat16)])
+def test_a_store_waits_for_the_next_tile(run_cuda, columns, result):
+    rows = 128 * (7 if run_cuda.name == "emulator" else 300) - 8  # more tiles than fit at once
+    for depth in (16, 32, 48):
+        a, b = operands(rows, columns, depth)
+        check_matmul(run_cuda, a, b, (128, columns, 16), result=result)
+    args = a, b, np.zeros((rows, columns), result), 128, columns, 16
+    assert "store: beside the next tile's products" in paths(yardstick.matmul, args)
 
 
 @pytest.mark.also_emulate("sm80")

@@ -45,10 +45,14 @@ def store_by_warps(op: ops.Store, e: Emitter, store: WarpStore) -> None:
     """Each warp fills one of its two buffers while the other drains."""
     layout, boxes = e.layouts.of_access[op], store.boxes
     outside = [bit for bit in layout.registers if bit not in boxes.bits]
-    # The last store may have been to the same tile.
-    e.code.line(f"if ({FIRST_LANE}) tma_wait_for_writes();")
-    with e.code.loop(outside) as step:
-        turn = step.map(numbering(outside[:1], STORE_BOX_BYTES))
+    if isinstance(op, cuda_ops.DeferredStore):
+        covered, start = outside[: len(outside) + 1 - op.parts], op.part and outside[-1]
+        e.code.line(f"if ({FIRST_LANE}) tma_wait_for_reads<0>();")
+    else:
+        covered, start = outside, 0
+        e.code.line(f"if ({FIRST_LANE}) tma_wait_for_writes();")  # the last store may have been to the same tile
+    with e.code.loop(covered) as counted:
+        step, turn = counted ^ start, counted.map(numbering(outside[:1], STORE_BOX_BYTES))
         place = f"{address_of(e.store_staging)} + {WARP} * {STAGING_BYTES_PER_WARP} + {turn}"
         buffer = e.code.constant("u32", "staging", place)
         e.code.line(f"if ({FIRST_LANE}) tma_wait_for_reads<1>();")

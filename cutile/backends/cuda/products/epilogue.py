@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cutile.backends.cuda.cuda_ops import DeferredStore
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.tensor_maps import Declined, MappedArray, WarpStore
@@ -20,7 +21,13 @@ def plan_warp_store(op: ops.Access, layout: Layout, kernel: Kernel, plan: Plan, 
     for other in kernel.body.walk():
         if isinstance(other, ops.LaunchNextGrid):
             return None
-        if isinstance(other, ops.Access) and other is not op and (other.releases or sets & aliasing.alias_sets(other)):
+        same_block = not (isinstance(op, DeferredStore) or isinstance(other, DeferredStore))
+        if (
+            isinstance(other, ops.Access)
+            and other is not op
+            and same_block
+            and (other.releases or sets & aliasing.alias_sets(other))
+        ):
             return None
     try:
         array = MappedArray.of(op, kernel)

@@ -55,7 +55,10 @@ def refusal(callee: object) -> str:
     """The message for a call of something that has no stand-in."""
     name = getattr(callee, "__name__", type(callee).__name__)
     if isinstance(callee, type) and callee.__module__ != "builtins":
-        return f"Kernels cannot create instances of '{name}'; make it a frozen dataclass"
+        return (
+            f"Kernels cannot create instances of '{name}'; make it a frozen dataclass, or put the whole expression "
+            "inside ct.static_eval(...)"
+        )
     return f"Kernels cannot call {name}(); {_use_operation(name)}for constants, use ct.static_eval({name}(...))"
 
 

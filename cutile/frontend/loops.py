@@ -24,6 +24,7 @@ from cutile.frontend.syntax import assigned_names
 from cutile.frontend.values import Poison, contrast
 from cutile.ir import Block, Fn, Value, ops
 from cutile.ir.rewriting import substitute
+from cutile.language.context import current_trace
 from cutile.language.protocol import Tile, describe, flatten, materialize
 
 _SET_IN_LOOP = Poison("is undefined here unless the loop that sets it has run; give it a value before the loop")
@@ -169,6 +170,9 @@ class _RunTimeLoop:
         frame.enter(root)
         if isinstance(node, ast.For) and self._count:
             counter = Value(self._count.type)
+            current_trace().how_to_make_constant[counter] = (
+                f"to make `{ast.unparse(node.target)}` a constant, unroll its loop with `ct.static_iter(range(...))`"
+            )
             assign(frame, node.target, Tile(self._count.item(counter)))
         elif isinstance(node, ast.While):
             self._break_unless(operators.test(frame, node.test))

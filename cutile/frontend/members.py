@@ -6,7 +6,6 @@ import enum
 import functools
 import inspect
 import types
-from collections.abc import Iterable
 from typing import Any
 
 from cutile.base.dtypes import DType
@@ -15,7 +14,7 @@ from cutile.frontend.frame import Frame
 from cutile.frontend.values import BoundMethod, admit, constant_integer, fields_of, is_record
 from cutile.language import protocol
 from cutile.language.protocol import KernelObject, Text, describe
-from cutile.language.suggestions import did_you_mean
+from cutile.language.suggestions import advice_on_operation, did_you_mean
 from cutile.language.text import is_generated
 
 _METHODS: dict[tuple[type, str], object] = {(dict, "get"): dict.get, (str, "join"): str.join, (Text, "join"): str.join}
@@ -33,7 +32,8 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
         return BoundMethod(member.__func__, member.__self__) if isinstance(member, types.MethodType) else member
     if isinstance(owner, DType | str | dict | tuple | slice) and hasattr(owner, name):
         raise TileTypeError(f"Attribute '{name}' of {describe(owner)} is only available inside ct.static_eval(...)")
-    raise _no_such_attribute(name, describe(owner), ())
+    advice = "; a named tuple loses its names in a kernel, so use a frozen dataclass" * isinstance(owner, tuple)
+    raise _no_such_attribute(name, describe(owner), advice)
 
 
 def _host_attribute(owner: object, name: str) -> Any:
@@ -42,7 +42,8 @@ def _host_attribute(owner: object, name: str) -> Any:
     except AttributeError:
         is_module = isinstance(owner, types.ModuleType)
         label = f"{'module' if is_module else 'class'} '{getattr(owner, '__name__', type(owner).__name__)}'"
-        raise _no_such_attribute(name, label, dir(owner)) from None
+        advise = advice_on_operation if is_module and hasattr(owner, "mma") else did_you_mean
+        raise _no_such_attribute(name, label, advise(name, dir(owner))) from None
     return admit(member, f"Attribute '{name}'")
 
 
@@ -60,8 +61,8 @@ def _instance_attribute(frame: Frame, owner: Any, name: str) -> Any:
     return _host_attribute(owner, name)
 
 
-def _no_such_attribute(name: str, owner: str, known: Iterable[str]) -> TileTypeError:
-    return TileTypeError(f"No such attribute '{name}' for {owner}{did_you_mean(name, known)}")
+def _no_such_attribute(name: str, owner: str, advice: str) -> TileTypeError:
+    return TileTypeError(f"No such attribute '{name}' for {owner}{advice}")
 
 
 def special_method(owner: object, name: str) -> BoundMethod | None:

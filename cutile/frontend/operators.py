@@ -16,6 +16,7 @@ from cutile.frontend.frame import Frame
 from cutile.frontend.members import special_method
 from cutile.frontend.values import is_record
 from cutile.ir import Value
+from cutile.language.array import Array
 from cutile.language.protocol import (
     NUMERIC_OPERATORS,
     Text,
@@ -88,6 +89,8 @@ def apply(frame: Frame, function: Operator, *operands: Any) -> Any:
     if result is NotImplemented:
         symbol = _SYMBOLS.get(function, f"{function.__name__}()")
         advice = "; use 'is None'" if function in _MIRRORED and any(operand is None for operand in operands) else ""
+        if not advice and any(isinstance(operand, Array) for operand in operands):
+            advice = "; an array is neither a tile nor a pointer, so read it with `ct.load` or `ct.gather`"
         raise TileTypeError(f"'{symbol}' does not apply to {' and '.join(map(describe, operands))}{advice}")
     return result
 

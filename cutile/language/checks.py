@@ -18,7 +18,11 @@ E = TypeVar("E", bound=enum.Enum)
 
 def not_a_constant(x: object, what: str, expected: str) -> TypeCheckingError:
     """The error for an argument that should be a constant. It names the parameters that `x` was computed from."""
-    return TypeCheckingError(f"{what} must be a constant {expected}, not {describe(x)}{advice_on_constants(x)}")
+    advice = "; divide with `//` or `ct.cdiv`" if isinstance(x, float) and expected == "integer" else ""
+    subject = what[0].upper() + what[1:]
+    return TypeCheckingError(
+        f"{subject} must be a constant {expected}, not {describe(x)}{advice}{advice_on_constants(x)}"
+    )
 
 
 def advice_on_constants(x: object) -> str:
@@ -134,7 +138,8 @@ def integer_operand(x: object, what: str) -> TileLike:
 def signed_scalar(x: object, what: str) -> TileLike:
     operand = scalar(x, what)
     if dtype_of(operand).kind is not Kind.SIGNED:
-        raise TypeCheckingError(f"{what} must be a signed integer, not {describe(operand)}; convert it with `ct.int32`")
+        advice = "convert it with `ct.int32`" + ", or divide with `//`" * dtype_of(operand).is_float
+        raise TypeCheckingError(f"{what} must be a signed integer, not {describe(operand)}; {advice}")
     return operand
 
 

@@ -25,7 +25,7 @@ class Trace:
     builder: Builder
     call: Callable[..., Any]  # `call(function, *args)` inlines a user's function, such as a reduction's
     static_form: str | None = None  # "static_eval", say, while real Python evaluates its argument
-    how_to_make_constant: dict[Value, str] = field(default_factory=dict)  # advice, for each run-time parameter
+    how_to_make_constant: dict[Value, str] = field(default_factory=dict)  # advice, for parameters and loop counters
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -73,6 +73,7 @@ def check_domain(fn: Fn, dtype: DType) -> None:
     if _DOMAINS.get(dtype.kind, Domain.OPAQUE) not in fn.domain:
         remedy = "float32" if dtype.kind is Kind.RESTRICTED_FLOAT or Domain.INTEGER not in fn.domain else "int32"
         advice = "" if dtype.pointee else f"; convert with `.astype(ct.{remedy})` first"
+        advice += ", or write `x * x` or `1 << n`" * (fn is Fn.POW and dtype.is_integer)
         raise TypeCheckingError(f"'{fn.label}' is not defined for the {dtype.kind.value} dtype {dtype}{advice}")
 
 

@@ -67,7 +67,9 @@ def _locate_piece(whole: Shape, index: object, shape: Shape) -> tuple[tuple[Tile
     position = checks.position(index, len(whole))
     for axis, known in enumerate(map(constant_of, position)):
         if known is not None and not 0 <= known < (count := whole[axis] // piece[axis]):
-            raise TypeCheckingError(f"Index {known} is out of range for the {count} pieces along axis {axis}")
+            raise TypeCheckingError(
+                f"Index {known} is out of range for the {count} pieces along axis {axis}; indices count pieces"
+            )
     return position, piece
 
 

@@ -19,6 +19,7 @@ from cutile.base.errors import TypeCheckingError
 from cutile.ir import Value
 from cutile.language import arithmetic, casts, logic, printing, products
 from cutile.language.arguments import ArrayList, build_arguments
+from cutile.language.array import Array
 from cutile.language.context import OPERATIONS
 from cutile.language.indexing import Slice
 from cutile.language.operands import constant_of, describe, dtype_of, from_host, is_numeric, shape_of, to_value
@@ -32,7 +33,7 @@ from cutile.language.structure import (
     shared_leaf,
     type_of,
 )
-from cutile.language.suggestions import did_you_mean
+from cutile.language.suggestions import advice_on_operation, call_mismatch, did_you_mean
 from cutile.language.text import Text, concatenate, format_field, to_text
 from cutile.language.tile import KernelObject, Tile
 
@@ -103,7 +104,7 @@ def _call(function: Any, /, *args: object, **kwargs: object) -> Any:
             signature.bind(*args, **kwargs)
         except TypeError as mismatch:
             name = getattr(function, "__name__", "dtype")
-            raise TypeCheckingError(f"{name}({', '.join(signature.parameters)}): {mismatch}") from None
+            raise TypeCheckingError(call_mismatch(name, signature, kwargs, mismatch)) from None
         raise
 
 
@@ -112,7 +113,11 @@ def get_attribute(target: KernelObject | bool | int | float, name: str) -> Any:
     owner = type(target) if isinstance(target, KernelObject) else Tile
     public = [member for member in dir(owner) if not member.startswith("_")]
     if name not in public:
-        raise TypeCheckingError(f"No such attribute '{name}' for {describe(target)}{did_you_mean(name, public)}")
+        if owner is Array and hasattr(Tile, name):
+            advice = "; tiles have it, so use `ct.load` first"
+        else:
+            advice = (advice_on_operation if owner is Tile else did_you_mean)(name, public)
+        raise TypeCheckingError(f"No such attribute '{name}' for {describe(target)}{advice}")
     if isinstance(target, KernelObject):
         return getattr(target, name)
     member = getattr(Tile, name)

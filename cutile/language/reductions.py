@@ -127,6 +127,11 @@ def _body_applying(function: Function, dtype: DType) -> Block:
 
 
 def _reduce(function: Function, x: object, axis: object, keepdims: object) -> Tile:
+    if function.fn not in (Fn.ADD, Fn.MUL) and (isinstance(axis, float) or (isinstance(axis, Tile) and axis.shape)):
+        raise TypeCheckingError(
+            f"ct.max and ct.min take an axis, not {describe(axis)}; to compare two operands, use `ct.maximum` or "
+            "`ct.minimum`"
+        )
     value, build = _summand(x), builder()
     shape, dtype = value.shape, value.dtype
     function.resolve(dtype)  # refuses bad options even if no axis is long enough to reduce

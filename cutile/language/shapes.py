@@ -85,7 +85,9 @@ def transpose(x: TileLike, /, axis0: int | None = None, axis1: int | None = None
     if axis0 is None and axis1 is None and rank == 2:
         return permute(x, (1, 0))
     if axis0 is None or axis1 is None:
-        raise TypeCheckingError(f"Give transpose() both axes, or neither if the rank is 2; here it is {rank}")
+        raise TypeCheckingError(
+            f"Give transpose() both axes, or neither if the rank is 2 (here {rank}); `ct.permute` takes a tuple of axes"
+        )
     first, second = checks.axis(axis0, rank), checks.axis(axis1, rank)
     return permute(x, tuple({first: second, second: first}.get(axis, axis) for axis in range(rank)))
 

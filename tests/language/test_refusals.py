@@ -13,6 +13,11 @@ def branching(a, b):
     return a
 
 
+def indexing_a_tuple_in_a_loop(x, n, t):
+    for i in range(2):
+        ct.store(n, i, (t, -t)[1 - i])
+
+
 def fp8(shape):
     return ct.ones(shape, ct.float8_e4m3fn)
 
@@ -58,6 +63,26 @@ MISUSES = {
     "did you mean 'astype'": lambda x, n, t: t.to(ct.float16),
     "did you mean 'bid'": lambda x, n, t: ct.program_id(0),
     "did you mean 'shape'": lambda x, n, t: x.size,
+    "did you mean 'bitwise_and'": lambda x, n, t: ct.logical_and(t, t),
+    "did you mean 'axis'": lambda x, n, t: ct.sum(t, dim=0),
+    "did you mean 'keepdims'": lambda x, n, t: ct.sum(t, keepdim=True),
+    "'value'; did you mean 'tile'": lambda x, n, t: ct.store(n, 0, value=t),
+    "for any other mask, use `ct.gather`": lambda x, n, t: ct.load(n, 0, 4, mask=t > 0),
+    "zeros(shape, dtype)": lambda x, n, t: ct.zeros(),
+    "(size, /, *, dtype, start, step): too many positional arguments; it takes": lambda x, n, t: ct.arange(0, 4),
+    "pass `shape` as one tuple": lambda x, n, t: t.reshape(2, 2),
+    "use the function `ct.exp`": lambda x, n, t: t.exp(),
+    "use the function `ct.expand_dims`": lambda x, n, t: t.unsqueeze(0),
+    "take it from `math`": lambda x, n, t: ct.inf,
+    "divide `ct.sum`": lambda x, n, t: t.mean(),
+    "use `ct.load` first": lambda x, n, t: x.T,
+    "neither a tile nor a pointer": lambda x, n, t: n + t,
+    "use `ct.maximum`": lambda x, n, t: ct.max(t, 0.0),
+    "divide with `//` or `ct.cdiv`": lambda x, n, t: ct.arange(8 / 2),
+    "or divide with `//`": lambda x, n, t: ct.load(n, ct.bid(0) / 2, 4),
+    "`1 << n`": lambda x, n, t: 2**t,
+    "a named tuple loses its names": lambda x, n, t: x.shape.rows,
+    "to make `i` a constant, unroll its loop": indexing_a_tuple_in_a_loop,
     "Cannot reshape": lambda x, n, t: t.reshape((8, -1)),
     "Only one extent may be -1": lambda x, n, t: t.reshape((-1, -1)),
     "which has 4 elements": lambda x, n, t: t.item(),

@@ -1,4 +1,4 @@
-"""Spells constraints with the characters of a symbol, and reads them back. docs/exporting.md has the grammar.
+"""Spells constraints with the characters of a symbol, and reads them back.
 
 Every constraint starts with a capital and every detail with a small letter, so codes need no separators.
 """

@@ -100,4 +100,5 @@ class CompilerOptions:
         return Hints(**table["default"] | table.get(target, {}))
 
     def opt_level_for_target(self, target: str) -> int:
+        """For code that was written against NVIDIA's class of this name; see `cutile.compat`."""
         return self.hints_for_target(target).opt_level

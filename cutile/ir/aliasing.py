@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from cutile.base.location import Location
 from cutile.ir import ops
 from cutile.ir.core import Effect, Kernel, Parameter, Value
 from cutile.ir.rewriting import control_flow_edges
@@ -34,9 +33,6 @@ class Aliasing:
     def is_read_only(self, access: ops.Access) -> bool:
         """Whether no op of the kernel can write what this one touches."""
         return self._written_sets.isdisjoint(self.alias_sets(access))
-
-    def first_write(self, parameter: Parameter) -> Location:
-        return self.writes[parameter][0].location
 
 
 def _trace(kernel: Kernel, pointers: frozenset[Parameter]) -> dict[Value, set[Parameter]]:

@@ -9,7 +9,7 @@ from cutile.base.dtypes import DType, bool_, int32
 from cutile.base.enums import RoundingMode
 from cutile.base.location import UNKNOWN_LOCATION, Location
 from cutile.ir import ops
-from cutile.ir.core import Block, Op, Shape, TileType, Value
+from cutile.ir.core import Block, Op, Shape, TileType, Value, with_extent
 from cutile.ir.functions import COMPARISONS, Fn
 
 
@@ -81,5 +81,5 @@ class Builder:
         body = Block((Value(TileType(source.dtype)), Value(TileType(source.dtype))))
         with self.inside(body):
             body.yields = (self.apply(fn, *body.arguments),)
-        shape = (*source.shape[:axis], 1, *source.shape[axis + 1 :])
+        shape = with_extent(source.shape, axis, 1)
         return self.value(ops.Reduce((source,), axis, (identity,), body), source.dtype, shape)

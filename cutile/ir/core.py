@@ -19,6 +19,11 @@ from cutile.base.location import UNKNOWN_LOCATION, Location
 Shape = tuple[int, ...]
 
 
+def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
+    """`shape` with one axis replaced by any number of others."""
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
 @dataclass(frozen=True)
 class TileType:
     dtype: DType

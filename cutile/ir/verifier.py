@@ -11,7 +11,7 @@ from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, intege
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
 from cutile.base.errors import InternalError
 from cutile.ir import ops
-from cutile.ir.core import Block, Effect, Kernel, Op, Shape, TileType, Value
+from cutile.ir.core import Block, Effect, Kernel, Op, Shape, TileType, Value, with_extent
 from cutile.ir.functions import COMPARISONS, AtomicFn, Domain, Fn
 from cutile.ir.printer import format_op
 
@@ -173,13 +173,13 @@ def _rearranged_result(op: Op) -> TileType:
             _require(all(old in (1, new) for old, new in zip(source.shape, shape, strict=True)), "only 1s grow")
         case ops.Concat():
             _require(op.first.type == op.second.type, "both tiles have one type")
-            shape = _with_extent(source.shape, op.axis, 2 * _extent(source.shape, op.axis))
+            shape = with_extent(source.shape, op.axis, 2 * _extent(source.shape, op.axis))
         case ops.Extract():
             _require(_types(op.index) == [_INT32] * rank, "the index is one int32 scalar for each axis")
             _require(all(new <= old for old, new in zip(source.shape, shape, strict=True)), "the piece fits")
         case ops.Take():
             _require(op.indices.type == TileType(int32, shape), "the indices are int32, in the result's shape")
-            shape = _with_extent(source.shape, op.axis, _extent(shape, op.axis))
+            shape = with_extent(source.shape, op.axis, _extent(shape, op.axis))
         case _:
             raise _Broken("the op is unknown")
     return TileType(source.dtype, shape)
@@ -209,7 +209,7 @@ def _combine_results(op: ops.Combine) -> list[TileType]:
         _require(not any(value.shape for value in inner.results), "the body has only scalars")
     shape = op.inputs[0].shape
     extent = _extent(shape, op.axis)
-    shape = _with_extent(shape, op.axis, extent if isinstance(op, ops.Scan) else 1)
+    shape = with_extent(shape, op.axis, extent if isinstance(op, ops.Scan) else 1)
     return [TileType(tile.dtype, shape) for tile in op.inputs]
 
 
@@ -296,7 +296,3 @@ def _types(values: Sequence[Value]) -> list[TileType]:
 def _extent(shape: Shape, axis: int) -> int:
     _require(0 <= axis < len(shape), "the axis exists")
     return shape[axis]
-
-
-def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])

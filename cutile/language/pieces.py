@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cutile.base.dtypes import int32
 from cutile.base.errors import TypeCheckingError
-from cutile.ir import Fn, Shape, Value, ops
+from cutile.ir import Fn, Shape, Value, ops, with_extent
 from cutile.language import checks
 from cutile.language.context import builder, operation
 from cutile.language.operands import (
@@ -19,7 +19,6 @@ from cutile.language.operands import (
     shape_of,
     to_value,
 )
-from cutile.language.shapes import with_extent
 from cutile.language.tile import Axes, Integers, Scalar, Tile, TileLike
 
 

@@ -13,7 +13,7 @@ from typing import Any, overload
 
 from cutile.base.dtypes import DType, bool_, int32, integer_range
 from cutile.base.errors import TypeCheckingError, UnsupportedSyntaxError
-from cutile.ir import Block, Fn, TileType, Value, ops
+from cutile.ir import Block, Fn, TileType, Value, ops, with_extent
 from cutile.language import checks
 from cutile.language.context import builder, current_trace, operation
 from cutile.language.elementwise import Function
@@ -28,7 +28,6 @@ from cutile.language.operands import (
     shape_of,
     to_value,
 )
-from cutile.language.shapes import with_extent
 from cutile.language.tile import Axes, Number, Rounding, Scalar, Tile, TileLike
 
 

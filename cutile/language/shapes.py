@@ -8,16 +8,11 @@ from __future__ import annotations
 import math
 
 from cutile.base.errors import TypeCheckingError
-from cutile.ir import Shape, ops
+from cutile.ir import Shape, ops, with_extent
 from cutile.language import checks
 from cutile.language.context import builder, operation, static_operation
 from cutile.language.operands import check_broadcasts_to, check_size, describe, numeric, shape_of, to_value
 from cutile.language.tile import Tile, TileLike
-
-
-def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
-    """`shape` with one axis replaced by any number of others."""
-    return (*shape[:axis], *extents, *shape[axis + 1 :])
 
 
 @static_operation

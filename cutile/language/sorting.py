@@ -10,13 +10,12 @@ import math
 from cutile.base import dtypes
 from cutile.base.dtypes import DType, bool_, uint8
 from cutile.base.errors import TypeCheckingError
-from cutile.ir import Fn, Value
+from cutile.ir import Fn, Value, with_extent
 from cutile.language import checks
 from cutile.language.context import builder, operation
 from cutile.language.elementwise import check_domain
 from cutile.language.operands import numeric, to_value
 from cutile.language.pieces import pick_along
-from cutile.language.shapes import with_extent
 from cutile.language.tile import Tile
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from cutile.backends.cpu.memory import tile_shape
 from cutile.base.dtypes import int32
-from cutile.ir import Block, Builder, Effect, Fn, Op, Shape, TileType, Value, ops
+from cutile.ir import Block, Builder, Effect, Fn, Op, TileType, Value, ops, with_extent
 from cutile.ir.rewriting import Substitution, clone_op, use_counts
 from cutile.passes.dead_code import remove_dead_code
 
@@ -98,17 +98,13 @@ class _Widener:
         match [axis for axis, index in enumerate(op.index) if index in self._varying]:
             case [axis] if op.index[axis] in self._group_indices and op.steps[axis] == shape[axis]:
                 op.index = tuple(self._group_indices.get(index, index) for index in op.index)
-                op.steps = _replaced(op.steps, axis, self._blocks * shape[axis])
+                op.steps = with_extent(op.steps, axis, self._blocks * shape[axis])
             case _:
                 return None
-        joined, split = _replaced(shape, axis, op.steps[axis]), _replaced(shape, axis, self._blocks, shape[axis])
+        joined, split = with_extent(shape, axis, op.steps[axis]), with_extent(shape, axis, self._blocks, shape[axis])
         to_front = (axis, *range(axis), *range(axis + 1, len(split)))
         if isinstance(op, ops.Store):
             back = tuple(map(to_front.index, range(len(split))))
             op.value = build.reshape(build.permute(self._widened(op.value), back), joined)
             return build.add(op)
         return (build.permute(build.reshape(build.value(op, op.array.dtype, joined), split), to_front),)
-
-
-def _replaced(shape: Shape, axis: int, *extents: int) -> Shape:
-    return (*shape[:axis], *extents, *shape[axis + 1 :])

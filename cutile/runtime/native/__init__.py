@@ -1,1 +1,1 @@
-"""The warm launch path: one Cython module, `warm`, whose parts are the `.pxi` files beside it."""
+"""Cython: `warm` is the launch path, and `xla` has XLA's handlers. The `.pxi` files are their parts."""

@@ -1,11 +1,14 @@
 """A test of kernel behaviour takes the `run` fixture, and so runs on every executor (see tests/executors.py)."""
 
+import contextlib
 import os
 
 import pytest
 
 from tests import executors
+from tests.device_arrays import span_of
 from tests.emulator.driver import emulated_gpus
+from tests.runtime.support import Interface
 
 os.environ["CUTILE_VERIFY_IR"] = "1"
 
@@ -71,3 +74,17 @@ def stand_in_driver(emulator):
     """The emulator's `Driver`, for tests that launch by themselves."""
     with emulated_gpus() as driver:
         yield driver
+
+
+@pytest.fixture
+def on_gpu(stand_in_driver):
+    """`on_gpu(host)` makes a NumPy array's memory an emulated GPU's until the test ends, and gives its `Interface`."""
+    declared = []  # were one freed, a new host array might take its address
+    with contextlib.ExitStack() as stack:
+
+        def declare(host, device=0, kind="device", **entries):
+            stack.enter_context(stand_in_driver.memory(*span_of(host), device, kind))
+            declared.append(host)
+            return Interface(host, **entries)
+
+        yield declare

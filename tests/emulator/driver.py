@@ -3,7 +3,8 @@
     with emulated_gpus() as driver:
         with driver.memory(start, end, device=0): ct.launch(...)
 
-Each `cu...` method is one driver function, and its annotations are its C signature.
+Each `cu...` method is one driver function, and its annotations are its C signature. The clock counts launched
+blocks, as one microsecond each, so a test of tuning knows the fastest configuration in advance.
 """
 
 import collections
@@ -13,7 +14,7 @@ import functools
 import inspect
 import itertools
 import threading
-from ctypes import POINTER, c_char_p, c_int, c_uint, c_uint64
+from ctypes import POINTER, c_char_p, c_float, c_int, c_uint, c_uint8, c_uint64
 from dataclasses import dataclass
 from unittest import mock
 
@@ -76,6 +77,7 @@ class Stream:
 class Event:
     device: int
     captured: list | None = None  # the capture that it was recorded in
+    time_us: int = 0
 
 
 class Refusal(Exception):
@@ -101,6 +103,7 @@ class Driver:
         self.calls = None  # set it to a list, to collect (function name, arguments)
         self.traffic = None  # set it to a list, to collect each launch's `Traffic`
         self.failure = None  # why the last call failed, which the error code alone cannot say
+        self._time_us = 0
         self._objects = {}
         self._handles = itertools.count(0x10000, 16)
         self._contexts = _Contexts()
@@ -262,6 +265,11 @@ class Driver:
     def cuMemcpyHtoDAsync(self, to: c_uint64, source: c_uint64, size: c_uint64, stream: c_uint64):
         self._enqueue(stream, lambda: ctypes.memmove(to, source, size))
 
+    cuMemcpyAsync = cuMemcpyHtoDAsync
+
+    def cuMemsetD8Async(self, address: c_uint64, byte: c_uint8, size: c_uint64, stream: c_uint64):
+        self._enqueue(stream, lambda: ctypes.memset(address, byte, size))
+
     def cuPointerGetAttributes(self, count: c_uint, attributes: IntOut, values: Words, address: c_uint64):
         found = next((each for each in self.allocations.copy() if each.start <= address < each.end), None)
         known = collections.defaultdict(int)
@@ -315,7 +323,10 @@ class Driver:
         recorded, source = self._object(event, Event), self._stream(stream)
         if recorded.device != source.device:
             raise Refusal("INVALID_HANDLE", "the event and the stream belong to different devices")
-        recorded.captured = source.captured
+        recorded.captured, recorded.time_us = source.captured, self._time_us
+
+    def cuEventElapsedTime(self, milliseconds: POINTER(c_float), start: c_uint64, end: c_uint64):
+        milliseconds[0] = (self._object(end, Event).time_us - self._object(start, Event).time_us) / 1000
 
     def cuEventQuery(self, event: c_uint64):
         if self._object(event, Event).captured is not None:
@@ -386,6 +397,7 @@ class Driver:
             if traffic:
                 self.traffic.append(traffic)
 
+        self._time_us += grid_x * grid_y * grid_z
         self._enqueue(stream, run)
 
     def cuLaunchKernelEx(self, config: POINTER(LaunchConfig), kernel: c_uint64, parameters: Words, extra: c_uint64):

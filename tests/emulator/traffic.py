@@ -17,9 +17,7 @@ _GLOBAL = 0
 @dataclass
 class Traffic:
     global_requests: int = 0  # each is one instruction of one warp
-    global_bytes: int = 0
     global_sectors: int = 0
-    shared_requests: int = 0
     bank_conflicts: int = 0  # passes beyond the fewest that the requests' widths allow
 
     @classmethod
@@ -32,16 +30,17 @@ class Traffic:
             requests[space, size, instruction, warp, visits[instruction, warp, lane]][lane] = where
         traffic = cls()
         for (space, size, *_), addresses in requests.items():
-            (traffic._add_global if space == _GLOBAL else traffic._add_shared)(size, addresses)
+            if space == _GLOBAL:
+                traffic._add_global(addresses)
+            else:
+                traffic._add_shared(size, addresses)
         return traffic
 
-    def _add_global(self, size, addresses):
+    def _add_global(self, addresses):
         self.global_requests += 1
-        self.global_bytes += size * len(set(addresses.values()))
         self.global_sectors += len({address // SECTOR_BYTES for address in addresses.values()})
 
     def _add_shared(self, size, addresses):
-        self.shared_requests += 1
         words_by_pass = collections.defaultdict(set)
         for lane, address in addresses.items():
             words_by_pass[lane * max(size, BANK_BYTES) // (BANKS * BANK_BYTES)].add(address // BANK_BYTES)

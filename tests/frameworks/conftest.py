@@ -2,6 +2,4 @@
 
 import os
 
-import tests.tuning.stand_in  # noqa: F401
-
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

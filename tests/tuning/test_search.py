@@ -142,7 +142,7 @@ def misbehave(arrays, wide: ct.ScalarInt64, how: ct.Constant[str]):
 
 @pytest.mark.parametrize("how", ["hang", "assert"])
 def test_a_first_run_in_a_child_process(place, how, monkeypatch):
-    setup = "import tests.tuning.stand_in, tests.emulator.driver as d; d._loaded_driver(); "
+    setup = "import tests.emulator.driver as d; d._loaded_driver(); "
     monkeypatch.setattr(isolation, "CHILD_CODE", setup + isolation.CHILD_CODE)
     monkeypatch.setattr("cutile.tune.contest.THOROUGH", ct.tune.contest.BRISK)
     x = floats(8)

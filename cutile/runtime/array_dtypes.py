@@ -36,7 +36,7 @@ def of_array(dtype: object) -> DType:
         raise TypeError(f"its dtype {dtype} is big-endian; convert it with astype")
     ours = recognize_dtype(dtype)
     if ours is None or ours.pointee:
-        raise TypeError(f"kernels cannot take its dtype, {dtype}")
+        raise TypeError(f"kernels cannot take its dtype, {dtype}; convert it, or view it as real numbers or integers")
     if ours.bitwidth == 4 and ours is not dtype:
         raise TypeError(UNPACKED_FP4)
     return ours

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from cutile.backends.cuda.facts import Fact, Facts, uniform
 from cutile.backends.cuda.layouts.bits import Bits, axis_bits, numbering
 from cutile.backends.cuda.layouts.registers import Layout
-from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
+from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, VECTOR_BYTES, SharedLayout, contiguous_run
 from cutile.base.enums import MemoryOrder
 from cutile.ir import AtomicFn, Value, ops
 
 SECTOR_BYTES = 32
+_WORD_BYTES = 4
 
 
 def tile_of(access: ops.Access) -> Value:
@@ -50,6 +51,23 @@ class Footprint:
         """With `whole_runs`, a small tile leaves threads idle rather than give them narrower vectors."""
         layout = Layout.dealt(self.size, thread_count, self.contiguous, len(self.vector))
         return layout.gathering(self.vector) if whole_runs else layout
+
+    def transposing_layout(self, thread_count: int, shared: SharedLayout, shared_element_bytes: int) -> Layout:
+        """For a copy to shared memory in which another axis is contiguous. Threads load words and store vectors.
+
+        The eight lanes that store together take bits that lead to different banks, as far as there are any.
+        """
+        word = self.vector[: max(_WORD_BYTES // self.element_bytes, 1).bit_length() - 1]
+        vector = contiguous_run(shared.offsets, shared.bits_by_offset, shared_element_bytes, VECTOR_BYTES)
+        kept = tuple(dict.fromkeys((*word, *vector)))
+        others = [bit for bit in (*self.contiguous, *shared.bits_by_offset) if bit not in kept]
+        lanes, banks = [], {0}
+        for bit in others:
+            if (bank := shared.offsets[bit] % BANK_ROW_BYTES) not in banks:
+                lanes.append(bit)
+                banks |= {bank ^ other for other in banks}
+        order = tuple(dict.fromkeys((*kept, *lanes, *others)))
+        return Layout.dealt(self.size, thread_count, order, len(kept))
 
     def layout_near(self, layout: Layout) -> Layout | None:
         """Where four lanes share each vector, as in an accumulator, they need only trade among themselves."""

@@ -31,13 +31,15 @@ class Copy(enum.Enum):
 
 @dataclass(eq=False)
 class Ring:
-    """Buffers that the producer fills with one load's tiles, ahead of the consumers that multiply them."""
+    """Buffers that the producer fills with a load's tiles, ahead of the consumers that multiply them.
+
+    Loads of like tiles in loops that follow one another share a ring.
+    """
 
     name: str
     dtype: DType
     layout: SharedLayout
     copy: Copy
-    boxes: Boxes | None  # for TMA
     in_loop: bool
     read_by_threads: bool = False  # and not only by wgmma
     read_by_wgmma: bool = False
@@ -77,6 +79,7 @@ class Fill(ops.Access):
     """A load into the next stage of a ring. Its result only stands for the tile, and is never used."""
 
     ring: Ring
+    boxes: Boxes | None  # for TMA
     same_in_peer: Value | None = None  # whether the other block of the cluster loads the same tile
 
     @property

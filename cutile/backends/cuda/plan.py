@@ -16,6 +16,7 @@ from cutile.backends.cuda.products.instructions import (
     MAX_ACCUMULATOR_REGISTERS,
     ProductForm,
     choose_form,
+    computed_size,
     may_use_wgmma,
 )
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, WARPGROUP_THREADS, Target
@@ -160,7 +161,7 @@ def _threads_for_products(body: Block, plan: Plan) -> int:
         for op in block.ops:
             if not isinstance(op, ops.Mma):
                 continue
-            size = op.acc.type.size
+            size = computed_size(op, plan.target)
             words = size * (2 if op.a.dtype is float32 or op.a.dtype.size_bytes == 8 else 1)
             registers[block] += 0 if isinstance(op.acc.producer, ops.Mma) else words
             threads = max(threads, min(size // 8, WARPGROUP_THREADS), words // MAX_ACCUMULATOR_REGISTERS)

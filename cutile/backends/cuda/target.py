@@ -32,6 +32,10 @@ class Target:
         return 1024 * _SHARED_KIB.get(self.capability, _SHARED_KIB_ELSEWHERE)
 
     @property
+    def has_fp8_tensor_cores(self) -> bool:
+        return self.capability >= (8, 9)
+
+    @property
     def has_async_copy(self) -> bool:
         """`cp.async` and `mbarrier`."""
         return self.capability >= (8, 0)

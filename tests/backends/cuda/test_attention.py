@@ -25,6 +25,7 @@ def check_attention(run, kernel, rows, columns, depth, *, causal, length=256):
         ((64, 32, 32), True),
         ((64, 64, 256), False),
         ((16, 64, 64), True),
+        ((8, 64, 64), True),
     ],
     ids=str,
 )
@@ -58,6 +59,28 @@ def test_loop_counts_around_the_stage_count(run_cuda, stages):
             for rows in (slice(16 * j, 16 * j + 16) for j in range(1, stop, 2)):
                 expected = exact_product(np.maximum(exact_product(q, k[rows].T), 0), v[rows]) - expected
             assert_array_equal(out, expected)
+
+
+@ct.kernel
+def in_two_stages(q, k, v, out, middle, stop):
+    """As attention is often written: one loop for the tiles that need no mask, and one for the others."""
+    query, acc = ct.load(q, (0, 0), (64, 32)), ct.ones((64, 32), ct.float32)
+    for first, last, floor in ((0, middle, -99), (middle, stop, 0)):
+        for j in range(first, last):
+            scores = ct.mma(query, ct.load(k, (j, 0), (32, 32)).T, ct.zeros((64, 32), ct.float32))
+            acc = ct.mma(ct.maximum(scores, floor).astype(ct.float16), ct.load(v, (j, 0), (32, 32)), acc)
+    ct.store(out, (0, 0), acc)
+
+
+def test_rotated_loops_share_rings(run_cuda):
+    q, k, v = (small_integers((rows, 32), np.float16, seed) for seed, rows in enumerate((64, 160, 160)))
+    out = np.zeros((64, 32), np.float32)
+    with planned(in_two_stages, stages=2) as kernel:
+        for middle in (0, 1, 3, 5):
+            run_cuda(kernel, (1,), q, k, v, out, middle, 5)
+            floors = np.where(np.arange(160) < 32 * middle, -99, 0)
+            assert_array_equal(out, exact_product(np.maximum(exact_product(q, k.T), floors), v) + 1)
+        assert kernel.inspect((q, k, v, out, 1, 5), arch="sm_90").cuda.count("StageRing<") == 3
 
 
 @ct.kernel

@@ -62,6 +62,36 @@ def test_every_dtype(run_cuda, orders, stored, dtype, result, fast):
     check_matmul(run_cuda, *operands(80, 48, 144, stored, orders), (64, 32, 64), typed, (dtype, fast), result)
 
 
+@pytest.mark.also_emulate("sm80")
+@pytest.mark.parametrize(
+    ("stored", "dtype", "tile", "orders"),
+    [
+        (np.float16, ct.float16, (1, 64, 32), "CC"),
+        (bfloat16, ct.bfloat16, (8, 128, 32), "FF"),
+        (np.float16, ct.float16, (128, 1, 16), "CF"),
+        (np.float32, ct.tfloat32, (64, 4, 16), "FC"),
+        (float8, ct.float8_e4m3fn, (4, 32, 64), "CF"),
+        (np.float64, ct.float64, (2, 8, 8), "CC"),
+    ],
+)
+def test_a_product_with_few_rows_or_columns_uses_the_tensor_cores(run_cuda, stored, dtype, tile, orders):
+    (a, b), result = operands(tile[0] + 3, tile[1] + 5, 80, stored, orders), np.result_type(stored, np.float32)
+    check_matmul(run_cuda, a, b, tile, typed, (dtype, False), result)
+    assert "product: mma.sync" in paths(typed, (a, b, np.zeros((4, 4), result), *tile, dtype, False), "sm_80")
+
+
+@pytest.mark.parametrize("orders", ["CC", "FF"])
+@pytest.mark.parametrize(("stored", "dtype", "depth"), [(np.float32, ct.tfloat32, 32), (float8, ct.float8_e4m3fn, 128)])
+def test_the_producer_transposes_with_no_bank_conflict(emulator, orders, stored, dtype, depth):
+    def traffic(orders):
+        args = *operands(128, 128, depth, stored, orders), np.zeros((128, 128), np.float32)
+        counted = emulator.traffic(typed, (1,), *args, 128, 128, depth, dtype, False)
+        assert_array_equal(args[2], exact_product(*args[:2]))
+        return counted
+
+    assert traffic(orders).bank_conflicts == traffic("CF").bank_conflicts  # those of the epilogue
+
+
 def test_precise_fp8_sums_in_pieces(run_cuda):
     a, b = operands(128, 256, 512, float8, "CF")
     a[:, 0], b[0] = 256, 256  # what the tensor core would add to this is lost
@@ -181,6 +211,45 @@ def test_gathered_rows(run_cuda):
         run_cuda(yardstick.gathered_matmul, (2, 2), a, ids, b, c, 64, 64, 32)
     inside = (ids >= 0) & (ids < 50)
     assert_array_equal(c, exact_product(a[ids % 50] * inside[:, None], b))
+
+
+@ct.kernel
+def two_loops(a, b, c, d, out, first, second):
+    acc = ct.zeros((64, 64), ct.float32)
+    for left, right, steps in ((a, b, first), (c, d, second)):
+        for k in range(steps):
+            acc = ct.mma(ct.load(left, (ct.bid(0), k), (64, 32)), ct.load(right, (k, 0), (32, 64)), acc)
+    ct.store(out, (ct.bid(0), 0), acc)
+
+
+@pytest.mark.also_emulate("sm80")
+@pytest.mark.parametrize("choices", [{"stages": 2}, {"stages": 3, "multicast": True}], ids=str)
+def test_loops_that_follow_one_another_share_rings(run_cuda, choices):
+    (a, b), (c, d), out = operands(64 * 9, 64, 128), operands(64 * 9, 64, 160), np.zeros((64 * 9, 64), np.float32)
+    with planned(two_loops, **choices) as kernel:
+        for first, second in ((0, 0), (0, 1), (1, 0), (1, 5), (4, 2)):
+            run_cuda(kernel, (9,), a, b, c, d, out, first, second)
+            i, j = 32 * first, 32 * second
+            assert_array_equal(out, exact_product(a[:, :i], b[:i]) + exact_product(c[:, :j], d[:j]))
+        assert kernel.inspect((a, b, c, d, out, 1, 1), arch="sm_90").cuda.count("StageRing<") == 2
+
+
+@ct.kernel
+def locked_split(a, b, out, lock):
+    acc = ct.zeros((128, 128), ct.float32)
+    for k in range(ct.bid(0), ct.cdiv(a.shape[1], 64), ct.num_blocks(0)):
+        acc = ct.mma(ct.load(a, (0, k), (128, 64)), ct.load(b, (k, 0), (64, 128)), acc)
+    while ct.atomic_cas(lock, 0, 0, 1, memory_order=ct.MemoryOrder.ACQUIRE) == 1:
+        pass
+    ct.store(out, (0, 0), acc.astype(out.dtype) + ct.load(out, (0, 0), (128, 128)))
+    ct.atomic_xchg(lock, 0, 0, memory_order=ct.MemoryOrder.RELEASE)
+
+
+def test_a_lock_after_the_loop_does_not_serialise_the_products(run_cuda):
+    args = *operands(128, 128, 320), np.zeros((128, 128), np.float16), np.zeros(1, np.int32)
+    run_cuda(locked_split, (3,), *args)
+    assert_array_equal(args[2], exact_product(*args[:2]))
+    assert locked_split.inspect(args, arch="sm_90").warnings == ()
 
 
 @ct.kernel

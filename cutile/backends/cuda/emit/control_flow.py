@@ -31,6 +31,7 @@ def _if(op: ops.If, e: Emitter) -> None:
 @lower.register
 def _for(op: ops.For, e: Emitter) -> None:
     variables = _carry_in(op, e)
+    _pin_accumulators(op, e, variables)
     counter, (start, stop, step) = e.code.name(op.counter.name or "i"), map(e.scalar, (op.start, op.stop, op.step))
     e[op.counter] = Registers(counter)
     advance = f"{counter}++" if ops.constant_of(op.step) == 1 else f"{counter} = next_count({counter}, {step}, {stop})"
@@ -59,6 +60,14 @@ def _carry_in(loop: ops.For | ops.Loop, e: Emitter) -> list[Registers]:
         variables.append(e.copy(carried.name, carried.dtype, e[value], e.layouts[carried]))
         e[carried] = variables[-1]
     return variables
+
+
+def _pin_accumulators(loop: ops.For, e: Emitter, variables: Sequence[Registers]) -> None:
+    """Without this, ptxas 13.0 serialises the products (C7515) of kernels that go on to take a lock or to signal."""
+    for variable, value in zip(variables, loop.next_values, strict=True):
+        in_flight = isinstance(value.producer, cuda_ops.Product) and value.producer.form.is_asynchronous
+        if in_flight and any(isinstance(op, ops.Access) and (op.acquires or op.releases) for op in e.role.body.walk()):
+            e.pin(variable)
 
 
 def _carry_on(loop: ops.For | ops.Loop, e: Emitter, variables: Sequence[Registers]) -> None:

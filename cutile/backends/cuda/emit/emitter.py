@@ -110,11 +110,11 @@ class Emitter:
             yield layout.first_element ^ step
 
     def declare(self, hint: str, dtype: DType, layout: Layout, first: Bits = (), *, zero: bool = False) -> Registers:
-        """Elements that differ only in the bits `first` are neighbours in the array."""
+        """Elements that differ only in the bits `first` are neighbours in the array. A zero bit leaves zeros."""
         order = (*first, *(bit for bit in layout.registers if bit not in first))
         registers = Registers(self.code.name(hint), order)
         extent = f"[{1 << len(order)}]" if order else ""
-        self.code.line(f"{c_type(dtype)} {registers.name}{extent}{' = {}' if zero else ''};")
+        self.code.line(f"{c_type(dtype)} {registers.name}{extent}{' = {}' if zero or 0 in first else ''};")
         return registers
 
     def assign(self, target: Registers, source: Held, layout: Layout, at: Index | int = 0) -> None:
@@ -122,13 +122,17 @@ class Emitter:
             self.code.line(f"{target.at(step)} = {bare(source.at(layout.first_element ^ step ^ at))};")
 
     def copy(self, hint: str, dtype: DType, source: Held, layout: Layout, first: Bits = ()) -> Registers:
-        if not layout.registers:
+        if not layout.registers and not first:
             name = self.code.name(hint)
             self.code.line(f"{c_type(dtype)} {name} = {bare(source.at(layout.first_element))};")
             return Registers(name)
         registers = self.declare(hint, dtype, layout, first)
         self.assign(registers, source, layout)
         return registers
+
+    def pin(self, registers: Registers) -> None:
+        with self.code.loop(registers.order) as step:
+            self.code.line(f"pin_register({registers.at(step)});")
 
     def pointer_to(self, held: Held, dtype: DType, index: Index, run: Bits) -> str:
         """To the elements along `run` from `index`, side by side. The C++ compiler removes any copy."""

@@ -22,7 +22,7 @@ from cutile.backends.cuda.products.operands import async_run
 from cutile.base.dtypes import DType
 from cutile.ir import Value
 
-_BITS_IN_FLIGHT = 5  # of the elements that a producer thread holds at once
+_REGISTERS_IN_FLIGHT = 32  # that a producer thread loads before it stores any
 
 
 @lower.register
@@ -94,7 +94,11 @@ def _fill_through_registers(
 ) -> None:
     places = places_of(op, e)
     run = places.footprint.run_in(places.layout)
-    parts = [bit for bit in places.layout.registers if bit not in run][_BITS_IN_FLIGHT - len(run) :]
+    register_bytes = min(op.result.dtype.size_bytes << len(run), 4)
+    bits_in_flight = (_REGISTERS_IN_FLIGHT * register_bytes // op.result.dtype.size_bytes).bit_length() - 1
+    # Neighbours in shared memory stay in one part, to be stored together.
+    others = [bit for bit in op.ring.layout.bits_by_offset if bit in places.layout.registers and bit not in run]
+    parts = others[bits_in_flight - len(run) :]
     part = places.layout.without(parts)
     e.code.line(f"{ring}.wait_empty();")
     # Rolled, the loop would subscript the registers of a gather's indices.

@@ -9,7 +9,7 @@ from cutile.backends.cuda.emit.exchange import define
 from cutile.backends.cuda.emit.held import Formula, Held, Registers, viewed
 from cutile.backends.cuda.emit.operands import converted, note_reads
 from cutile.backends.cuda.emit.shared_access import InShared, read_shared
-from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of
+from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of, padded
 from cutile.backends.cuda.layouts.registers import WARP, Layout
 from cutile.backends.cuda.layouts.shared import SharedLayout
 from cutile.backends.cuda.products.instructions import Matrix, ProductForm, Unit
@@ -36,7 +36,7 @@ def _await(op: cuda_ops.Await, e: Emitter) -> None:
     for accumulator in op.accumulators:
         registers = e[accumulator]
         assert isinstance(registers, Registers)
-        _pin(e, registers)
+        e.pin(registers)
     note_reads(e, *op.buffers)
     for result, accumulator in zip(op.results, op.accumulators, strict=True):
         define(e, result, e[accumulator], e.layouts[accumulator])
@@ -51,10 +51,14 @@ class _Depth:
 
 
 def _fragment_bits(form: ProductForm) -> tuple[Bits, Bits, Bits]:
-    """The register bits of A, B and the accumulator in one `mma.sync`, in the order of its operands."""
+    """The register bits of A, B and the accumulator in one `mma.sync`, in the order of its operands.
+
+    A zero stands for a row or column that the product lacks.
+    """
     k, word, acc = _Depth(form), form.word_bits, Matrix.of(form.acc)
-    a = (*k.a[:word], *Matrix.of(form.a).rows[3 : form.m_bits], *k.a[word + 2 : form.k_bits])
-    return a, (*k.b[:word], *k.b[word + 2 : form.k_bits]), (acc.columns[0], *acc.rows[3 : form.m_bits])
+    a = (*k.a[:word], *padded(Matrix.of(form.a).rows, form.m_bits)[3:], *k.a[word + 2 : form.k_bits])
+    b = (*k.b[:word], *k.b[word + 2 : form.k_bits])
+    return a, b, (*padded(acc.columns, 1), *padded(acc.rows, form.m_bits)[3:])
 
 
 def _words_of_a(op: cuda_ops.Product, e: Emitter) -> tuple[Held, Bits]:
@@ -123,7 +127,7 @@ def _by_wgmma(op: cuda_ops.Product, e: Emitter) -> Registers:
         partial = e.declare("partial", form.acc.dtype, layout.without(apart), together)
         wgmma.issue(partial, part, k[:_SHORT_SUM_DEPTH_BITS], depth, overwrites=True)
         e.code.line("wgmma_wait<0>();")
-        _pin(e, partial)
+        e.pin(partial)
         with e.code.loop(together) as step:
             e.code.line(f"{acc.at(part ^ step)} += {partial.at(step)};")
     return acc
@@ -146,7 +150,7 @@ class _Wgmma:
         else:
             words, a_bits = _words_of_a(op, e)
             self._a = e.copy("a", uint32, words, form.a_fragments.without(_Depth(form).a[: form.word_bits]), a_bits)
-            _pin(e, self._a)
+            e.pin(self._a)
 
     def issue(self, acc: Registers, part: Index, k_bits: Bits, k_start: Index, *, overwrites: bool) -> None:
         """`acc` holds the slice of the accumulator that starts at `part`, and gets the sum along `k_bits`."""
@@ -157,7 +161,7 @@ class _Wgmma:
         instruction = matrix_ptx.wgmma(form, 1 << width, 1 << len(steps), a_transposed, b.transposed)
         a_to_b = _Depth(form).a_to_b
         if not overwrites:
-            _pin(e, acc)
+            e.pin(acc)
         e.code.line("wgmma_fence();")
         with e.code.loop(acc.order[width:]) as step:
             in_a = (part ^ step).map(form.acc_to_a) ^ k_start
@@ -185,8 +189,3 @@ class _Descriptor:
 
     def at(self, index: Index) -> str:
         return f"descriptor_at({self._name}, {index.map(self._steps)})"
-
-
-def _pin(e: Emitter, registers: Registers) -> None:
-    with e.code.loop(registers.order) as step:
-        e.code.line(f"pin_register({registers.at(step)});")

@@ -65,7 +65,7 @@ def write_shared(e: Emitter, tile: InShared, held: Held, layout: Layout, at: Ind
 def _choose(tile: InShared, layout: Layout, first: Bits, *, stores: bool, matrices: bool) -> _Move:
     size, lanes = tile.dtype.size_bytes, layout.lanes
     row = contiguous_run(tile.offsets, bits_of(layout.extent), size, VECTOR_BYTES)
-    others = [bit for bit in dict.fromkeys((*first, *layout.registers)) if bit not in row]
+    others = [bit for bit in dict.fromkeys((*first, *layout.registers)) if bit and bit not in row]
 
     def by_matrices(word: Bits, rows: Bits, picks: list[int], transposed: bool) -> _Move:
         """Eight lanes give the addresses of the rows of each matrix, and `picks` tell the matrices apart."""

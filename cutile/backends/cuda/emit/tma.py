@@ -19,7 +19,7 @@ STAGING_BYTES_PER_WARP = 2 * STORE_BOX_BYTES
 
 
 def fill_by_tma(op: cuda_ops.LoadFill, e: Emitter, ring: str) -> None:
-    boxes, layout = op.ring.boxes, op.ring.layout
+    boxes, layout = op.boxes, op.ring.layout
     assert boxes
     outside = tuple(bit for bit in layout.bits_by_offset if bit not in boxes.bits)
 

@@ -93,12 +93,14 @@ class Layouts:
                 self.formulas.add(op.result)
                 continue
             tiles = [value for value in (*op.results, tile_of(op), *op.operands()) if value.type.size > 1]
-            layout = None if isinstance(op, cuda_ops.Fill) else next(filter(None, map(self._of_value.get, tiles)), None)
+            layout = next(filter(None, map(self._of_value.get, tiles)), None)
             # Threads that hold the same element would all have to read it after a conversion, too.
             rereads = layout and layout.replicas and isinstance(op, ops.Load | ops.Gather)
-            if not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
+            if isinstance(op, cuda_ops.Fill):
+                layout = _filling_layout(op.ring, footprint, self.threads)
+            elif not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
                 nearby = layout and footprint.layout_near(layout)
-                layout = nearby or footprint.best_layout(self.threads, whole_runs=isinstance(op, cuda_ops.Fill))
+                layout = nearby or footprint.best_layout(self.threads, whole_runs=False)
             self.of_access[op] = layout
             for tile in tiles:
                 self._spread(tile, layout)
@@ -160,3 +162,10 @@ class Layouts:
         if fills_the_threads or isinstance(op, View | ops.Concat | ops.Bitcast):
             return self[op.result].map(source_bits(op), operand.type.size)
         return None
+
+
+def _filling_layout(ring: cuda_ops.Ring, footprint: Footprint, threads: int) -> Layout:
+    transposes = footprint.contiguous and footprint.contiguous[:1] != ring.layout.bits_by_offset[:1]
+    if transposes and ring.copy is Copy.THROUGH_REGISTERS:
+        return footprint.transposing_layout(threads, ring.layout, ring.dtype.size_bytes)
+    return footprint.best_layout(threads, whole_runs=True)

@@ -26,6 +26,11 @@ def bits_of(mask: int) -> Bits:
     return tuple(1 << position for position in range(mask.bit_length()) if mask >> position & 1)
 
 
+def padded(bits: Bits, count: int) -> Bits:
+    """The first `count` bits, with zeros for any that are missing."""
+    return (*bits, *[0] * count)[:count]
+
+
 def union(masks: Iterable[int]) -> int:
     return functools.reduce(operator.or_, masks, 0)
 

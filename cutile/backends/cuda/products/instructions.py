@@ -3,6 +3,8 @@
 The fragments are those of the PTX ISA's "Warp Level Matrix Multiply-Accumulate Instructions". With p elements
 in a 32-bit word, the five lane bits select (k / p % 4, m % 8) of A, (k / p % 4, n % 8) of B, and
 (n / 2 % 4, m % 8) of the accumulator. `wgmma` stacks four such warps along M.
+
+A product may be too short for `mma.sync` along M or N. Lanes then repeat each other's work, and registers are spare.
 """
 
 from __future__ import annotations
@@ -10,7 +12,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
-from cutile.backends.cuda.layouts.bits import Bits, axis_bits, bits_of, matching_bits
+from cutile.backends.cuda.layouts.bits import Bits, axis_bits, bits_of, matching_bits, padded
 from cutile.backends.cuda.layouts.registers import LANE_BITS, Layout
 from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
 from cutile.base import dtypes
@@ -97,7 +99,7 @@ class ProductForm:
     def _fragments(self, projected: Layout, k: Bits, outer: Bits) -> Layout:
         if self.unit is Unit.FMA:
             return projected
-        return Layout(projected.extent, (*k[self.word_bits :][:2], *outer[:3], *projected.warps))
+        return Layout(projected.extent, (*k[self.word_bits :][:2], *padded(outer, 3), *projected.warps))
 
     @property
     def a_words(self) -> Layout:
@@ -109,16 +111,16 @@ class ProductForm:
 def choose_form(op: ops.Mma, threads: int, target: Target, *, wgmma: bool, chained: bool) -> tuple[ProductForm, str]:
     """The fastest form, and why faster ones declined. `chained` products keep each row within one warp."""
     types = op.a.type, op.b.type, op.acc.type
-    acc, depth = Matrix.of(op.acc.type), len(Matrix.of(op.a.type).columns)
+    acc = Matrix.of(op.acc.type)
     shape = _mma_sync_shape(op.a.dtype, target)
     if shape is None:
         return ProductForm(Unit.FMA, *types, _fma_layout(op.acc.type, threads)), f"no tensor cores for {op.a.dtype}"
     m_bits, k_bits = shape
-    if len(acc.rows) < m_bits or len(acc.columns) < 3 or depth < k_bits:
-        reason = f"tensor cores need at least {1 << m_bits} x 8 x {1 << k_bits}"
+    if not _suits_tensor_cores(op, m_bits, k_bits):
+        reason = f"tensor cores need a depth of {1 << k_bits}, and {1 << m_bits} rows or 8 columns"
         return ProductForm(Unit.FMA, *types, _fma_layout(op.acc.type, threads)), reason
 
-    lanes = (*acc.columns[1:3], *acc.rows[:3])
+    lanes = (*padded(acc.columns[1:], 2), *padded(acc.rows, 3))
     warp_bits = threads.bit_length() - 1 - LANE_BITS
     reason = _why_not_wgmma(op, threads) if wgmma else "wgmma is not in use"
     if not reason:
@@ -131,17 +133,31 @@ def choose_form(op: ops.Mma, threads: int, target: Target, *, wgmma: bool, chain
         reason = f"the accumulator is too {'small' if len(warps) < warp_bits else 'large'} for {threads} threads"
     rows, columns = acc.rows[m_bits:], acc.columns[3:]
     spread = (*rows[::-1], *columns[::-1]) if chained else _squarest_split(rows, columns[1:]) + columns[:1]
-    layout = Layout(op.acc.type.size - 1, (*lanes, *(*acc.batch, *spread, *[0] * warp_bits)[:warp_bits]))
+    layout = Layout(op.acc.type.size - 1, (*lanes, *padded((*acc.batch, *spread), warp_bits)))
     return ProductForm(Unit.MMA_SYNC, *types, layout, m_bits, k_bits), reason
 
 
+def computed_size(op: ops.Mma, target: Target) -> int:
+    """Of the accumulator, with the rows or columns that `mma.sync` adds to a short one."""
+    shape, (rows, columns) = _mma_sync_shape(op.a.dtype, target), op.acc.shape[-2:]
+    if shape is None or not _suits_tensor_cores(op, *shape):
+        return op.acc.type.size
+    return op.acc.type.size * max((1 << shape[0]) // rows, 8 // columns, 1)
+
+
+def _suits_tensor_cores(op: ops.Mma, m_bits: int, k_bits: int) -> bool:
+    rows, columns = op.acc.shape[-2:]
+    return op.a.shape[-1] >= 1 << k_bits and (rows >= 1 << m_bits or columns >= 8)
+
+
 def may_use_wgmma(op: ops.Mma) -> bool:
-    return op.a.dtype.size_bytes < 8 and op.a.dtype is not dtypes.float32 and op.acc.shape[-2] >= 64
+    rows, columns = op.acc.shape[-2:]
+    return op.a.dtype.size_bytes < 8 and op.a.dtype is not dtypes.float32 and rows >= 64 and columns >= 8
 
 
 def _why_not_wgmma(op: ops.Mma, threads: int) -> str:
     if not may_use_wgmma(op):
-        return "wgmma needs at least 64 rows, and no float64"
+        return "wgmma needs at least 64 rows and 8 columns, and no float64"
     if threads < WARPGROUP_THREADS:
         return "wgmma needs 128 threads"
     return ""
@@ -151,7 +167,7 @@ def _mma_sync_shape(dtype: DType, target: Target) -> tuple[int, int] | None:
     """The bits of M and of K that the largest `mma.sync` covers."""
     if target.capability < (8, 0):
         return {dtypes.float16: (4, 3), dtypes.int8: (3, 4), dtypes.uint8: (3, 4)}.get(dtype)
-    if dtype is dtypes.float32 or (dtype in FP8 and target.capability < (8, 9)):
+    if dtype is dtypes.float32:
         return None
     return (3, 2) if dtype is dtypes.float64 else (4, (32 // dtype.size_bytes).bit_length() - 1)
 

@@ -1,11 +1,12 @@
 """Rewrites products into those that the hardware computes. No rewrite loses precision.
 
-Assumes optimised IR. Guarantees that no accumulator is float16, and that both operands of each product fit
-in shared memory together unless they are a single column and row.
+Assumes optimised IR. Guarantees that no accumulator is float16, that fp8 operands are widened where tensor cores
+lack them, and that both operands of each product fit in shared memory together unless they are a single column and row.
 """
 
 from __future__ import annotations
 
+from cutile.backends.cuda.products.instructions import FP8
 from cutile.backends.cuda.target import Target
 from cutile.base.dtypes import float16, float32, int32
 from cutile.ir import Block, Builder, Op, Value, ops
@@ -17,19 +18,21 @@ def legalize_products(body: Block, target: Target) -> None:
         if not isinstance(op, ops.Mma):
             return None
         acc = builder.cast(op.acc, float32) if op.acc.dtype is float16 else op.acc
+        dtype = float16 if op.a.dtype in FP8 and not target.has_fp8_tensor_cores else None
+        left, right = (builder.cast(operand, dtype or operand.dtype) for operand in (op.a, op.b))
         depth = op.a.shape[-1]
-        while depth > 1 and _operand_bytes(op, depth) > target.shared_bytes * 2 // 3:
+        while depth > 1 and _operand_bytes(left, right, depth) > target.shared_bytes * 2 // 3:
             depth //= 2
         for part in range(op.a.shape[-1] // depth):
-            a, b = _part(builder, op.a, -1, depth, part), _part(builder, op.b, -2, depth, part)
+            a, b = _part(builder, left, -1, depth, part), _part(builder, right, -2, depth, part)
             acc = builder.value(ops.Mma(a, b, acc, op.fast_accumulate), acc.dtype, acc.shape)
         return builder.cast(acc, op.acc.dtype)
 
     rewrite(body, rule)
 
 
-def _operand_bytes(op: ops.Mma, depth: int) -> int:
-    return (op.a.type.size + op.b.type.size) // op.a.shape[-1] * depth * op.a.dtype.size_bytes
+def _operand_bytes(a: Value, b: Value, depth: int) -> int:
+    return (a.type.size + b.type.size) // a.shape[-1] * depth * a.dtype.size_bytes
 
 
 def _part(builder: Builder, operand: Value, axis: int, extent: int, position: int) -> Value:

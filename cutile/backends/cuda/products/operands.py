@@ -48,13 +48,13 @@ def feed_products(kernel: Kernel, plan: Plan) -> list[Ring]:
     for block in all_blocks(kernel.body):
         block.ops = [defined(products[op], op.location, op.result) if op in products else op for op in block.ops]
     remove_dead_code(kernel.body)
-    return feeder.rings
+    return list(feeder.loads_of)
 
 
 class _Feeder:
     def __init__(self, kernel: Kernel, plan: Plan) -> None:
         self.structure = Structure(kernel.body)
-        self.rings: list[Ring] = []
+        self.loads_of: dict[Ring, list[Op]] = {}
         self._kernel, self._plan, self._hoist = kernel, plan, plan.overrides.hoist
         self._facts = Facts(kernel)
         self._buffers: dict[object, cuda_ops.Stage | cuda_ops.Acquire] = {}
@@ -103,7 +103,7 @@ class _Feeder:
         if key not in self._buffers:
             address = Value(ADDRESS, f"{operand.name or origin.tile.name or 'operand'}_shared")
             if origin.load and through_ring:
-                ring = self._new_ring(origin.load, operand, origin_layout)
+                ring = self._ring_for(origin.load, operand, origin_layout)
                 self._buffers[key] = defined(cuda_ops.Acquire(ring), op.location, address)
                 self.structure.insert_before(op, self._buffers[key], origin.load)
             else:
@@ -130,17 +130,26 @@ class _Feeder:
         columns, rows = (outer, k) if outer_is_contiguous and transposes and wide_enough else (k, outer)
         return SharedLayout.in_panels(columns, rows, tuple(bit for bit in matrix.batch if origin.bits[bit]), size)
 
-    def _new_ring(self, load: ops.Load | ops.Gather, operand: Value, layout: SharedLayout) -> Ring:
+    def _ring_for(self, load: ops.Load | ops.Gather, operand: Value, layout: SharedLayout) -> Ring:
         copy, boxes, reason = self._choose_copy(load, operand.dtype, layout)
         argument = next((p.argument for p in self._kernel.parameters if p.value is load.array.pointer), "operand")
         in_loop = bool(self.structure.loops_around(load))
-        ring = Ring(f"{argument}_ring", operand.dtype, layout, copy, boxes, in_loop)
+        alike = (
+            ring for ring in self.loads_of if (ring.dtype, ring.layout, ring.copy) == (operand.dtype, layout, copy)
+        )
+        idle = (ring for ring in alike if all(self._take_turns(load, other) for other in self.loads_of[ring]))
+        ring = next(idle, None) or Ring(f"{argument}_ring", operand.dtype, layout, copy, in_loop)
         kind = cuda_ops.LoadFill if isinstance(load, ops.Load) else cuda_ops.GatherFill
-        fill = defined(kind(**load.fields(), ring=ring), load.location, Value(load.result.type))
+        fill = defined(kind(**load.fields(), ring=ring, boxes=boxes), load.location, Value(load.result.type))
         self.structure.insert_before(load, fill)
         self._plan.decisions.append(Decision(load.location, "load", f"pipelined, {copy.value}", reason))
-        self.rings.append(ring)
+        self.loads_of.setdefault(ring, []).append(load)
         return ring
+
+    def _take_turns(self, first: Op, second: Op) -> bool:
+        """Whether each load has a loop that the other is outside of. A loop gives back all its stages as it ends."""
+        around_first, around_second = (set(self.structure.loops_around(load)) for load in (first, second))
+        return bool(around_first - around_second) and bool(around_second - around_first)
 
     def _choose_copy(
         self, load: ops.Load | ops.Gather, dtype: DType, layout: SharedLayout

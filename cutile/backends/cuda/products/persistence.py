@@ -33,7 +33,7 @@ def _is_bound_by_loads(kernel: Kernel, plan: Plan) -> bool:
     """Rows that straddle cache lines cost twice the traffic. Elsewhere, keeping step costs more than it saves."""
     facts = Facts(kernel)
     fills = [op for op in kernel.body.walk() if isinstance(op, cuda_ops.LoadFill)]
-    row_lengths = [fill.array.shape[fill.ring.boxes.axes[0]] for fill in fills if fill.ring.boxes]
+    row_lengths = [fill.array.shape[fill.boxes.axes[0]] for fill in fills if fill.boxes]
     straddles = any(facts[length].divisor < _ALIGNED_ROW_ELEMENTS for length in row_lengths)
     only_accumulates = all(op.acc.producer is None and form.is_asynchronous for op, form in plan.forms.items())
     return straddles and only_accumulates and all(ring.copy is cuda_ops.Copy.TMA for ring in plan.rings)
@@ -102,12 +102,12 @@ def _share_loads_with_peer(kernel: Kernel, work: Block, block: Value, count: Val
         )
 
     for fill in work.walk():
-        if not (isinstance(fill, cuda_ops.LoadFill) and fill.ring.boxes and fill.ring.in_loop):
+        if not (isinstance(fill, cuda_ops.LoadFill) and fill.boxes and fill.ring.in_loop):
             continue
         if not all(map(is_known_in_peer, fill.index)):
             continue
         try:
-            fill.ring.boxes = MappedArray.of(fill, kernel).boxes(fill.ring.layout, fill.ring.dtype, in_halves=True)
+            fill.boxes = MappedArray.of(fill, kernel).boxes(fill.ring.layout, fill.ring.dtype, in_halves=True)
         except Declined:
             continue
         test, same = Builder(Block(), fill.location), has_peer

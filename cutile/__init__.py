@@ -1,4 +1,7 @@
-"""An open implementation of the cuTile tile-kernel language, for the arrays of any framework."""
+"""An open implementation of the cuTile tile-kernel language, for the arrays of any framework.
+
+Only what docs/api.md lists is public. The modules that these names come from are not.
+"""
 
 from cutile import compilation, tune
 from cutile.base.dtypes import (

@@ -36,8 +36,8 @@ class ArrayConstraint:
     its divisor as 1. Any other stride with no lower bound may be zero or negative.
 
     Two parameters may overlap only if they share an alias group. `non_empty` promises that no extent is zero, and
-    `offsets_fit_int32` that every element is within 2**31 elements of the base address. `wide_axes` promises nothing:
-    it lists the axes whose extents exceed int32, so that indexing them with narrower integers is refused.
+    `offsets_fit_int32` that the array spans less than 2 GiB. `wide_axes` promises nothing: it lists the axes whose
+    extents exceed int32, so that indexing them with narrower integers is refused.
     """
 
     dtype: DType

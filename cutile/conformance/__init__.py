@@ -7,7 +7,7 @@
     shrinking.py  makes a failing case small
     suite.py      the properties by name; running.py checks them on a target (target.py), and command.py reports
 
-The names below are those that a failure's script uses.
+The names below are private: they serve a failure's script, which is for the release that wrote it.
 """
 
 from cutile.conformance.case import Case

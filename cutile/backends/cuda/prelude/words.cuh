@@ -26,6 +26,11 @@ template <int COUNT, class Word, class T> DEVICE void pack_words(Word* words, co
   }
 }
 
+template <int COUNT, class Word, class T> DEVICE void unpack_words(T* run, const Word* words) {
+  constexpr int PER_WORD = sizeof(Word) / sizeof(T);
+  UNROLL for (int i = 0; i < COUNT; i++) set_bits(run[i], words[i / PER_WORD] >> i % PER_WORD * 8 * sizeof(T));
+}
+
 // The address of a 4-bit element counts nibbles.
 DEVICE u8 load_nibble(u64 address) {
   u32 byte;

@@ -164,6 +164,8 @@ from cutile.runtime.native.warm import launch
 from cutile.runtime.settings import compiler_timeout
 from cutile.tune.autotuned import autotune
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Array",
     "ArrayAnnotation",

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 
 from cutile.base.location import Location
+from cutile.base.switches import is_on
 
 
 class KernelFault(RuntimeError):
@@ -52,4 +52,4 @@ def checked_execution(enabled: bool = True, /) -> Iterator[None]:
 
 def is_checked() -> bool:
     chosen = _checked.get()
-    return os.environ.get("CUTILE_CHECKED") == "1" if chosen is None else chosen
+    return is_on("CUTILE_CHECKED") if chosen is None else chosen

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable, Sequence
 
 from cutile.base import floats
 from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, integer_range, pointer_to, uint8
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
 from cutile.base.errors import InternalError
+from cutile.base.switches import is_on
 from cutile.ir import ops
 from cutile.ir.core import Block, Effect, Kernel, Op, Shape, TileType, Value, with_extent
 from cutile.ir.functions import COMPARISONS, AtomicFn, Domain, Fn
@@ -43,7 +43,7 @@ def verify(kernel: Kernel, stage: str = "") -> None:
 
 def verify_if_asked(kernel: Kernel, stage: str) -> None:
     """Verifies only under `CUTILE_VERIFY_IR=1`, as the test suite does."""
-    if os.environ.get("CUTILE_VERIFY_IR") == "1":
+    if is_on("CUTILE_VERIFY_IR"):
         verify(kernel, stage)
 
 

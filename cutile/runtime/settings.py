@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cutile.base.options import BACKENDS
+from cutile.base.switches import is_on
 
 _LOG_TOPICS = ("CUTILEIR", "TILEIR", "CUDA")
 
@@ -38,8 +39,8 @@ def current() -> Settings:
         logs=_logs(),
         bytecode_dump_directory=_directory("CUDA_TILE_DUMP_BYTECODE"),
         tileir_dump_directory=_directory("CUDA_TILE_DUMP_TILEIR"),
-        crash_dump=_is_on("CUDA_TILE_ENABLE_CRASH_DUMP"),
-        debug_build=_is_on("EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD"),
+        crash_dump=is_on("CUDA_TILE_ENABLE_CRASH_DUMP"),
+        debug_build=is_on("EXPERIMENTAL_CUDA_TILE_DEBUG_BUILD"),
     )
 
 
@@ -95,7 +96,3 @@ def _logs() -> frozenset[str]:
 
 def _directory(variable: str) -> Path | None:
     return Path(given) if (given := os.environ.get(variable)) else None
-
-
-def _is_on(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")

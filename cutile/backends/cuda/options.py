@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
 from cutile.base.location import Location
+from cutile.base.switches import is_on
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Overrides:
 
 
 def overrides() -> Overrides:
-    return Overrides(portable=os.environ.get("CUTILE_PORTABLE_MMA", "0") != "0")
+    return Overrides(portable=is_on("CUTILE_PORTABLE_MMA"))
 
 
 @dataclass(frozen=True)

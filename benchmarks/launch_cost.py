@@ -130,6 +130,9 @@ def batches(implementations):
 
 def microseconds(batch):
     torch.cuda.synchronize()
+    time.sleep(0.005)  # lets the thread that releases an earlier batch's JAX capsules finish
+    batch()
+    torch.cuda.synchronize()
     start = time.perf_counter()
     batch()
     return (time.perf_counter() - start) / CALLS * 1e6

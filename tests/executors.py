@@ -79,7 +79,7 @@ class TileIr(Gpu):
 
     def __call__(self, kernel, grid, *args):
         try:
-            super().__call__(_on_tileir(kernel), grid, *args)
+            super().__call__(on_tileir(kernel), grid, *args)
         except ct.TileUnsupportedFeatureError as error:
             if re.match(r"In Tile IR, \w+ needs sm_", error.message):  # only our back end has dtypes in software
                 pytest.skip(error.message)
@@ -87,7 +87,7 @@ class TileIr(Gpu):
 
 
 @functools.cache
-def _on_tileir(kernel):
+def on_tileir(kernel):
     return kernel.replace_hints(backend="tileir")
 
 

@@ -65,6 +65,7 @@ class ArrayRef:
     shape: tuple[Value, ...]
     strides: tuple[Value, ...]
     offsets_fit_int32: bool = False
+    axes: tuple[int, ...] = ()  # if it was permuted, which of the array's own axes these are; it changes no result
 
     @property
     def dtype(self) -> DType:
@@ -183,7 +184,7 @@ def _with_values_replaced(content: Any, replacement: Callable[[Value], Value]) -
         return replacement(content)
     if isinstance(content, ArrayRef):
         shape, strides = tuple(map(replacement, content.shape)), tuple(map(replacement, content.strides))
-        return ArrayRef(replacement(content.pointer), shape, strides, content.offsets_fit_int32)
+        return ArrayRef(replacement(content.pointer), shape, strides, content.offsets_fit_int32, content.axes)
     if isinstance(content, tuple):
         return tuple(_with_values_replaced(item, replacement) for item in content)
     return content

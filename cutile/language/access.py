@@ -49,6 +49,7 @@ class Strided:
     # A leaf, not a static field, so that arrays which differ in it can meet: it then stops being the constant True.
     offsets_fit_int32: TileLike = False
     wide_axes: tuple[int, ...] = field(default=(), metadata=STATIC)  # their extents are known to exceed int32
+    axes: tuple[int, ...] = field(default=(), metadata=STATIC)  # as in `ArrayRef`
 
     @property
     def dtype(self) -> DType:
@@ -61,7 +62,7 @@ class Strided:
 
     def ref(self) -> ArrayRef:
         shape, strides = tuple(map(to_value, self.shape)), tuple(map(to_value, self.strides))
-        return ArrayRef(to_value(self.pointer), shape, strides, self.offsets_fit_int32 is True)
+        return ArrayRef(to_value(self.pointer), shape, strides, self.offsets_fit_int32 is True, self.axes)
 
     def permuted(self, order: object) -> Strided:
         """By the `order` of a load or a store."""
@@ -70,7 +71,10 @@ class Strided:
                 raise TypeCheckingError(f"`order` must be 'C', 'F' or a permutation of the axes, not {order!r}")
             order = tuple(range(self.rank))[:: 1 if order == "C" else -1]
         axes = checks.permutation(order, self.rank)
-        return replace(self, shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
+        if list(axes) == sorted(axes):
+            return self
+        shape, strides = (tuple(sizes[i] for i in axes) for sizes in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides, axes=tuple(axes))
 
     def tile_shape(self, shape: Shape) -> Shape:
         """The shape at the array's rank: `()` stands for a single element."""

@@ -74,6 +74,7 @@ def _with_leading_axes(
         (*(builder.constant(extent, dtype) for extent in extents), *op.array.shape),
         (*(builder.constant(stride, dtype) for stride in strides), *op.array.strides),
         op.array.offsets_fit_int32 and extents[0] * strides[0] * op.array.dtype.size_bytes in integer_range(int32),
+        op.array.axes and (*range(len(axes)), *(len(axes) + axis for axis in op.array.axes)),
     )
     wider.index = (*(builder.cast(index, dtype) for index in indices), *op.index)
     wider.steps = ones + op.steps

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
 import cutile as ct
+from tests.executors import on_tileir
 from tests.runtime.support import add_up, aligned, copy, fill, floats, fresh, grid_over, launch_copy, variants
 
 
@@ -36,7 +37,7 @@ def test_a_misaligned_array_gets_its_own_variant(run):
         out = floats(1936)
         run(kernel, grid_over(out), source, out)
         assert_array_equal(out, source)
-        assert variants(kernel) == min(count, 2)
+        assert variants(on_tileir(kernel) if run.name == "tileir" else kernel) == min(count, 2)
 
 
 def test_meaningless_strides_share_a_key():

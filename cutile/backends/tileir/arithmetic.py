@@ -96,10 +96,13 @@ def _with_sign_of_divisor(out: Emitter, like: TileType, remainder: Id, divisor: 
     flags, zero = TileType(bool_, like.shape), out.constant(0, like)
     divisor_is_negative = apply(out, Fn.LT, like, divisor, zero)
     signs_differ = apply(out, Fn.XOR, flags, apply(out, Fn.LT, like, remainder, zero), divisor_is_negative)
+    if not like.dtype.is_float:
+        signs_differ = apply(out, Fn.AND, flags, signs_differ, apply(out, Fn.NE, like, remainder, zero))
     shifted = apply(out, Fn.SELECT, like, signs_differ, apply(out, Fn.ADD, like, remainder, divisor), remainder)
+    if not like.dtype.is_float:
+        return shifted
     is_exact = apply(out, Fn.EQ, like, remainder, zero)
-    if like.dtype.is_float:
-        zero = apply(out, Fn.SELECT, like, divisor_is_negative, out.constant(-0.0, like), zero)
+    zero = apply(out, Fn.SELECT, like, divisor_is_negative, out.constant(-0.0, like), zero)
     return apply(out, Fn.SELECT, like, is_exact, zero, shifted)
 
 

@@ -80,10 +80,11 @@ def lower_list_item(out: Emitter, op: ops.ListItem) -> Sequence[Id]:
 
 def _through_view(out: Emitter, op: ops.TileAccess, tile_shape: Shape, padding: str | None) -> dict[str, Any]:
     array = op.array
-    # `order=` has permuted the array's axes. The assembler wants the contiguous one last, as it lies in memory.
-    memory_order = sorted(range(len(tile_shape)), key=lambda axis: ops.constant_of(array.strides[axis]) == 1)
-    shape, dynamic_shape = _static_and_dynamic(out, [array.shape[axis] for axis in memory_order])
-    strides, dynamic_strides = _static_and_dynamic(out, [array.strides[axis] for axis in memory_order])
+    # The view undoes `order=`, and no more: tileiras 13.5 miscompiles some other, equivalent orders of the axes.
+    dim_map = list(array.axes or range(len(tile_shape)))
+    own_order = sorted(range(len(dim_map)), key=dim_map.__getitem__)
+    shape, dynamic_shape = _static_and_dynamic(out, [array.shape[axis] for axis in own_order])
+    strides, dynamic_strides = _static_and_dynamic(out, [array.strides[axis] for axis in own_order])
     tensor_type = out.module.type("tensor_view", element=out.element_type(array.dtype), shape=shape, strides=strides)
     (tensor,) = out.emit(
         "make_tensor_view",
@@ -98,7 +99,7 @@ def _through_view(out: Emitter, op: ops.TileAccess, tile_shape: Shape, padding: 
         tile_shape=tile_shape,
         traversal_strides=op.steps,
         tensor_view=tensor_type,
-        dim_map=[memory_order.index(axis) for axis in range(len(tile_shape))],
+        dim_map=dim_map,
         padding=padding,
     )
     return {

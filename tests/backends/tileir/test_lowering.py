@@ -80,7 +80,9 @@ def copy_transposed(x, y):
     ct.store(y, (0, 0, 0), ct.load(x, (0, 0, 0), (2, 4, 8), order=(2, 0, 1), padding_mode=ct.PaddingMode.NEG_INF))
 
 
-def test_the_contiguous_axis_comes_last_in_a_view():
+def test_a_view_keeps_the_arrays_own_order_of_axes():
+    column_major = array(ct.float32, 3, stride_constant=(1, None, None))
+    assert "strides=[1,?,?]>, dim_map=[2, 0, 1]>" in text_of(copy_transposed, column_major, array(ct.float32, 3))
     text = text_of(copy_transposed, array(ct.float32, 3), array(ct.float32, 3))
     assert "tile=(2x4x8), padding_value = neg_inf, tensor_view<?x?x?xf32, strides=[?,?,1]>, dim_map=[2, 0, 1]>" in text
 

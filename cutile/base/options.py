@@ -34,7 +34,7 @@ def format_sm_arch(major: int, minor: int) -> str:
 
 def parse_sm_arch(name: str) -> tuple[int, int]:
     """The compute capability that a name such as "sm_90" or "sm_100" stands for."""
-    if not (match := re.fullmatch(r"sm_([0-9]+)([0-9])", name)):
+    if not (match := re.fullmatch(r"sm_([0-9]+)([0-9])", str(name))):
         raise ValueError(f"Invalid GPU architecture name: {name}, expected sm_<major><minor>")
     return int(match[1]), int(match[2])
 

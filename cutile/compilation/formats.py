@@ -50,6 +50,8 @@ def cubin(kernel: Kernel, entries: Entries, gpu_code: str, version: BytecodeVers
     from cutile.backends import cuda
     from cutile.backends.cuda import nvrtc
 
+    for symbol in filter(cuda.is_reserved, entries):
+        raise ValueError(f"The symbol {symbol!r} is reserved in CUDA C++; choose another with `with_symbol`")
     capability = parse_sm_arch(gpu_code)
     with faults_reported_as_ours():
         kernels = _optimized(kernel, entries, keep_scaled_mma=False)

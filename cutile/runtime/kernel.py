@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import importlib
 import inspect
@@ -77,7 +76,10 @@ class kernel(warm.Dispatcher):
 
     def replace_hints(self, **hints: Any) -> kernel:
         """A new kernel with these options changed, and nothing compiled."""
-        return kernel(self._pyfunc, **vars(dataclasses.replace(self._options, **hints)))
+        options = vars(self._options)
+        for name in hints.keys() - options:
+            raise TypeError(f"A kernel has no option '{name}'; its options are {', '.join(options)}")
+        return kernel(self._pyfunc, **options | hints)
 
     def inspect(self, kernel_args: Sequence[Any] | KernelSignature, *, arch: str | None = None) -> Inspection:
         """What a launch with these arguments compiles to: the IR, CUDA, PTX, resources and the reasons for them.
@@ -93,6 +95,9 @@ class kernel(warm.Dispatcher):
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"Tile kernels cannot be called directly; use ct.launch(stream, grid, {self.__name__}, args)")
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        raise TypeError(f"A kernel takes no subscript; use ct.launch(stream, grid, {self.__name__}, args)")
 
     def __repr__(self) -> str:
         return f"<kernel {self.__module__}.{self.__qualname__}>"

@@ -82,6 +82,7 @@ def test_bytecode_keeps_mangled_names_and_binary_parameters():
         ({"signatures": [signature(VECTOR)]}, TypeError, "has 2 parameters, but the signature has 1"),
         ({"signatures": [signature(VECTOR, each, symbol="s") for each in (VECTOR, 1)]}, ValueError, "Two different"),
         ({"signatures": [VECTORS.with_symbol("a b")]}, ValueError, "ASCII identifiers"),
+        ({"signatures": [VECTORS.with_symbol("main")]}, ValueError, "reserved in CUDA"),
         ({"signatures": [signature(VECTOR, 1)]}, ct.TileTypeError, "support.py"),
         ({"output_file": None}, TypeError, "a path or a binary file"),
         ({"output_format": "ptx"}, ValueError, "output_format"),

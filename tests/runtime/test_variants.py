@@ -121,3 +121,16 @@ def test_neither_an_argument_nor_a_kernel_is_kept():
     del x, kernel
     gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "message"),
+    [
+        (lambda: copy[(1,)], TypeError, r"use ct.launch\(stream, grid, copy"),
+        (lambda: copy.replace_hints(num_stages=3), TypeError, "no option 'num_stages'; its options are num_ctas"),
+        (lambda: copy.inspect((floats(16), floats(16)), arch=90), ValueError, "expected sm_"),
+    ],
+)
+def test_habits_from_other_launchers_are_corrected(mistake, error, message):
+    with pytest.raises(error, match=message):
+        mistake()

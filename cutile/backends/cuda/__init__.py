@@ -22,7 +22,7 @@ from cutile.base.errors import UnsupportedFeatureError
 from cutile.ir import Kernel, ops
 from cutile.ir.rewriting import clone_block
 
-__all__ = ["CudaProgram", "generate", "source_of"]
+__all__ = ["CudaProgram", "generate", "is_reserved", "source_of"]
 
 # What to give up, in turn, while the kernel does not fit in shared memory.
 _ECONOMIES: tuple[dict[str, Any], ...] = (
@@ -70,4 +70,9 @@ def _attempt(kernel: Kernel, target: Target, overrides: Overrides, symbol: str) 
 def _symbol_for(name: str) -> str:
     """Profilers show it, so it is the kernel's own name where C++ allows."""
     symbol = identifier(name)
-    return f"{symbol}_kernel" if symbol in prelude.reserved_names() or symbol.startswith("ptx_") else symbol
+    return f"{symbol}_kernel" if is_reserved(symbol) else symbol
+
+
+def is_reserved(symbol: str) -> bool:
+    """Whether C++, CUDA or the generated code has its own use for a name."""
+    return symbol in prelude.reserved_names() or symbol.startswith("ptx_")

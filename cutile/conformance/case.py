@@ -121,7 +121,7 @@ def call(function: str, *arguments: object, **keywords: object) -> str:
 
 
 def as_docstring(text: str) -> str:
-    return text.replace("\\", "\\\\").replace('"""', "'''").rstrip() + "\n"
+    return text.replace("\\", "\\\\").replace('"""', "'''").replace("\0", "").rstrip() + "\n"
 
 
 @contextlib.contextmanager

@@ -79,7 +79,7 @@ def test_a_failure_shrinks_to_a_script_that_runs_alone(tmp_path):
     assert "ct.minimum" in small.source and small.source.count("\n") <= 8
 
     script = tmp_path / "failure.py"
-    script.write_text(small.script(Target.named(), 'a """summary"""'))
+    script.write_text(small.script(Target.named(), 'a """summary""" \0'))
     runpy.run_path(script)
     script.write_text(script.read_text().replace("\ndef kernel", f"{target.recipe}\nct = target.ct\ndef kernel"))
     with pytest.raises(Mismatch):

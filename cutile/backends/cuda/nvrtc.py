@@ -107,7 +107,7 @@ def _output(program: Any, get_size: Callable[..., Any], get_content: Callable[..
 
 
 def _text(content: bytes) -> str:
-    return content.rstrip(b"\0").decode(errors="replace")
+    return content.replace(b"\0", b"").decode(errors="replace")
 
 
 def _largest(pattern: str, log: str) -> int:

@@ -160,6 +160,8 @@ def _why_not_wgmma(op: ops.Mma, threads: int) -> str:
         return "wgmma needs at least 64 rows and 8 columns, and no float64"
     if threads < WARPGROUP_THREADS:
         return "wgmma needs 128 threads"
+    if threads > 2 * WARPGROUP_THREADS:  # ptxas cannot spill the operands of a wgmma, and gives up
+        return f"each of {threads} threads has too few registers for wgmma"
     return ""
 
 

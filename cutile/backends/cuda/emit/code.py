@@ -16,7 +16,7 @@ SHARED = "shared"
 """The C++ variable that holds the address of the block's shared memory."""
 
 _MAX_UNROLLED_TRIPS = 256
-# NVRTC's time grows with the square of the number of loops, so past this many the short ones are written out.
+# NVRTC's time grows with the square of the number of loops, so if this many are short they are written out.
 _MANY_LOOPS, _MAX_WRITTEN_OUT_TRIPS = 256, 16
 
 
@@ -26,7 +26,8 @@ class Code:
         self.rolled = False
         """Keeps loops over registers rolled, which moves their arrays to local memory but compiles quickly."""
         self._depth = 1
-        self._loop_depth = self._loop_count = 0
+        self._loop_depth = 0
+        self._written_out: dict[str, list[str]] = {}  # for each short loop of one line
         self._names = {THREAD, WARP, SHARED}
         self._name_counts: Counter[str] = Counter()
         self._quoted = self._to_quote = ""
@@ -83,13 +84,17 @@ class Code:
             self._loop_depth += 1
             yield Index.of(counter, bits)
             self._loop_depth -= 1
-        self._loop_count += 1
         if len(self.lines) == opening + 3:
             statement = self.lines[opening + 1].lstrip()
             self.lines[opening:] = [self.lines[opening].removesuffix("{") + statement]
-            if pragma == "UNROLL" and self._loop_count > _MANY_LOOPS and trips <= _MAX_WRITTEN_OUT_TRIPS:
+            if pragma == "UNROLL" and trips <= _MAX_WRITTEN_OUT_TRIPS:
                 copies = (f"{{ constexpr int {counter} = {trip}; {statement} }}" for trip in range(start, trips))
-                self.lines[opening:] = ["  " * self._depth + copy for copy in copies]
+                self._written_out[self.lines[opening]] = ["  " * self._depth + copy for copy in copies]
+
+    def finished_lines(self) -> list[str]:
+        if sum(line in self._written_out for line in self.lines) <= _MANY_LOOPS:
+            return self.lines
+        return [each for line in self.lines for each in self._written_out.get(line, [line])]
 
 
 def identifier(hint: str) -> str:

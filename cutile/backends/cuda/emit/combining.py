@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from cutile.backends.cuda import scalars
 from cutile.backends.cuda.emit.code import bare
 from cutile.backends.cuda.emit.emitter import Emitter, lower
 from cutile.backends.cuda.emit.exchange import define, exchange
@@ -16,7 +17,6 @@ from cutile.backends.cuda.emit.held import Held, Registers, viewed
 from cutile.backends.cuda.layouts.bits import Bits, Index, axis_bits, inverse, numbering, union
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.views import source_bits
-from cutile.backends.cuda.scalars import c_type
 from cutile.ir import Fn, ops
 
 _COMMUTATIVE = frozenset({Fn.ADD, Fn.MUL, Fn.MIN, Fn.MAX, Fn.MIN_NAN, Fn.MAX_NAN, Fn.AND, Fn.OR, Fn.XOR})
@@ -57,18 +57,27 @@ class _Combiner:
         self.commutes = op.sole_function is not None and op.sole_function.fn in _COMMUTATIVE
         self._e, self._dtypes = e, [value.dtype for value in op.inputs]
         self._reverse = isinstance(op, ops.Scan) and op.reverse
-        self._name = e.code.name("combine")
+        self._function = op.sole_function if self.commutes else None
+        if not self._function:
+            self._name = e.code.name("combine")
+            self._define_lambda(op)
+
+    def _define_lambda(self, op: ops.Combine) -> None:
+        e = self._e
         outputs = [e.code.name("both") for _ in op.inputs]
-        parameters = [f"{c_type(dtype)}& {name}" for dtype, name in zip(self._dtypes, outputs, strict=True)]
+        parameters = [f"{scalars.c_type(dtype)}& {name}" for dtype, name in zip(self._dtypes, outputs, strict=True)]
         for position, argument in enumerate(op.body.arguments):
             e[argument] = Registers(e.code.name("left" if position < len(outputs) else "right"))
-            parameters.append(f"{c_type(argument.dtype)} {e.scalar(argument)}")
+            parameters.append(f"{scalars.c_type(argument.dtype)} {e.scalar(argument)}")
         with e.code.block(f"const auto {self._name} = [&]({', '.join(parameters)})", "};"):
             e.run(op.body)
             self._assign(outputs, [e.scalar(value) for value in op.body.yields])
 
     def combine(self, into: Sequence[str], left: Sequence[str], right: Sequence[str]) -> None:
-        self._e.code.line(f"{self._name}({', '.join(map(bare, (*into, *left, *right)))});")
+        if self._function:
+            self._assign(into, [scalars.elementwise(self._function, [*left, *right])])
+        else:
+            self._e.code.line(f"{self._name}({', '.join(map(bare, (*into, *left, *right)))});")
 
     def position(self, index: Index, bits: Bits) -> str:
         """How many elements come first among those that differ only in `bits`."""
@@ -112,15 +121,12 @@ class _Combiner:
             own = _at(totals, index)
             for done, bit in enumerate(run):
                 shuffles = [f"lane_xor({total}, {1 << layout.lanes.index(bit)})" for total in own]
-                if self.commutes and not before:
-                    self.combine(own, own, shuffles)
-                    continue
                 other = [e.code.constant("auto", "other", shuffle) for shuffle in shuffles]
                 is_later = self.position(index, (bit,))
                 if before:
                     with e.code.when([is_later]):
                         self._prepend(other, _at(before, index), index, run[:done])
-                sides = (other, own) if self.commutes else _swapped_unless(is_later, other, own)
+                sides = (own, other) if self.commutes else _swapped_unless(is_later, other, own)
                 self.combine(own, *sides)
         return totals
 

@@ -63,10 +63,9 @@ def _carry_in(loop: ops.For | ops.Loop, e: Emitter) -> list[Registers]:
 
 
 def _pin_accumulators(loop: ops.For, e: Emitter, variables: Sequence[Registers]) -> None:
-    """Without this, ptxas 13.0 serialises the products (C7515) of kernels that go on to take a lock or to signal."""
+    """Without this, ptxas 13.0 serialises the products (C7515) before some epilogues, such as one that takes a lock."""
     for variable, value in zip(variables, loop.next_values, strict=True):
-        in_flight = isinstance(value.producer, cuda_ops.Product) and value.producer.form.is_asynchronous
-        if in_flight and any(isinstance(op, ops.Access) and (op.acquires or op.releases) for op in e.role.body.walk()):
+        if isinstance(value.producer, cuda_ops.Product) and value.producer.form.is_asynchronous:
             e.pin(variable)
 
 

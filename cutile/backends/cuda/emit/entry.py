@@ -68,7 +68,7 @@ def emit_entry(kernel: Kernel, producer: Block | None, plan: Plan, symbol: str) 
         symbol, plan.block_threads, shared_bytes, tuple(entry.tensor_maps), plan.persistent, plan.cluster_blocks
     )
     prologue = [f"  const u32 {SHARED} = shared_start();"] if shared_bytes else []
-    text = "\n".join([_header(entry, recipe), *prologue, *entry.code.lines, "}\n"])
+    text = "\n".join([_header(entry, recipe), *prologue, *entry.code.finished_lines(), "}\n"])
     is_specific = plan.uses_hopper and bool(plan.forms)
     return CudaProgram(text, entry.functions, recipe, plan.target.name + "a" * is_specific, plan.decisions)
 

@@ -30,9 +30,9 @@ def test_other_gpus(arch):
     assert "product: mma.sync" in paths(yardstick.attention, attention, arch)
 
 
-@pytest.mark.parametrize("tile", [(64, 256, 16), (256, 256, 16)], ids=str)
-def test_no_wgmma_needs_more_registers_than_a_thread_starts_with(tile):
-    assert "product: wgmma" in paths(yardstick.matmul, (*arrays(3, np.float16, 512, 512), *tile))
+@pytest.mark.parametrize(("tile", "unit"), [((64, 256, 16), "wgmma"), ((256, 256, 16), "mma.sync")], ids=str)
+def test_no_wgmma_needs_more_registers_than_a_thread_starts_with(tile, unit):
+    assert f"product: {unit}" in paths(yardstick.matmul, (*arrays(3, np.float16, 512, 512), *tile))
 
 
 def test_loops_of_products_are_overlapped():

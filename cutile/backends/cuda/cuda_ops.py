@@ -47,6 +47,11 @@ class Ring:
     multicast: bool = False
 
     @property
+    def is_released_by_each_thread(self) -> bool:
+        """One lane could speak for its warp, but compute-sanitizer would then report a race with plain stores."""
+        return self.read_by_threads and self.copy is Copy.THROUGH_REGISTERS
+
+    @property
     def stage_bytes(self) -> int:
         return max(self.layout.size_bytes, self.layout.alignment_bytes)
 

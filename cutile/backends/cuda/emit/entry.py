@@ -113,7 +113,8 @@ def _set_up_rings(entry: Entry) -> int:
     with code.block("if (threadIdx.x == 0)"):
         for ring, name in entry.rings.items():
             fillers = 1 if ring.copy is Copy.TMA else PRODUCER_THREADS
-            code.line(f"{name}.init({fillers}, {plan.threads // WARP_THREADS * (2 if ring.multicast else 1)});")
+            readers = plan.threads if ring.is_released_by_each_thread else plan.threads // WARP_THREADS
+            code.line(f"{name}.init({fillers}, {readers * (2 if ring.multicast else 1)});")
         if plan.uses_hopper:
             code.line("fence_mbarrier_init();")
     code.line("sync_cluster();" if plan.cluster_blocks > 1 else "__syncthreads();")

@@ -54,11 +54,14 @@ def _acquire(op: cuda_ops.Acquire, e: Emitter) -> None:
 
 @lower.register
 def _release(op: cuda_ops.Release, e: Emitter) -> None:
+    barrier, lane = f"{e.entry.rings[op.ring]}.empty({op.age})", f"{THREAD} % {WARP_THREADS}"
+    if op.ring.is_released_by_each_thread:
+        e.code.line(f"mbarrier_arrive({barrier});")
+        return
     if op.ring.read_by_threads:
         if op.ring.copy is Copy.TMA:
             e.code.line("fence_async_proxy();")
         e.code.line("__syncwarp();")
-    barrier, lane = f"{e.entry.rings[op.ring]}.empty({op.age})", f"{THREAD} % {WARP_THREADS}"
     if op.peer_rank:
         rank = f"{lane} ? {e.scalar(op.peer_rank)} : cluster_rank()"
         e.code.line(f"if ({lane} < 2) mbarrier_arrive_in_block({barrier}, {rank});")

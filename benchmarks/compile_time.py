@@ -74,7 +74,7 @@ def main():
     print(f"import cutile, after NumPy: {seconds * 1e3:.0f} ms")
     report(unrolled, 1)  # imports the compiler
     report(inlined_fib, 40)
-    for kernel, sizes in (unrolled, (100, 1000)), (unrolled_with_memory, (10, 100)), (softmax, (512, 2048, 4096)):
+    for kernel, sizes in (unrolled, (100, 1000)), (unrolled_with_memory, (20, 200)), (softmax, (512, 2048, 4096)):
         for size in sizes:
             report(kernel, size)
 

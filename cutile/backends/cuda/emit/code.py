@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Sequence
 
 from cutile.backends.cuda import prelude
@@ -28,6 +28,7 @@ class Code:
         self._depth = 1
         self._loop_depth = 0
         self._written_out: dict[str, list[str]] = {}  # for each short loop of one line
+        self._in_scope: ChainMap[str, str] = ChainMap()
         self._names = {THREAD, WARP, SHARED}
         self._name_counts: Counter[str] = Counter()
         self._quoted = self._to_quote = ""
@@ -57,6 +58,12 @@ class Code:
         self.line(f"const {c_type} {name} = {bare(expression)};")
         return name
 
+    def shared_constant(self, c_type: str, hint: str, expression: str) -> str:
+        """For an expression with no effects: one that is still in scope serves again."""
+        if expression not in self._in_scope:
+            self._in_scope[expression] = self.constant(c_type, hint, expression)
+        return self._in_scope[expression]
+
     @contextlib.contextmanager
     def block(self, header: str, closer: str = "}") -> Iterator[None]:
         if header == "else":
@@ -64,7 +71,9 @@ class Code:
         else:
             self.line(f"{header} {{")
         self._depth += 1
+        self._in_scope = self._in_scope.new_child()
         yield
+        self._in_scope = self._in_scope.parents
         self._depth -= 1
         self.lines.append("  " * self._depth + closer)
 

@@ -73,7 +73,7 @@ class _TilePlaces(Places):
             terms.append(self._scaled(f"{start} + {own}" if own else start, stride))
             if op.check_bounds:
                 room = f"room_from({start}, {e.scalar(extent)})"
-                self._rooms.append(e.code.constant("i32", "room", f"{room} - {own}" if own else room))
+                self._rooms.append(e.code.shared_constant("i32", "room", f"{room} - {own}" if own else room))
         self._origin = e.code.constant("u64", "origin", " + ".join(terms))
 
     def address(self, index: Index) -> str:

@@ -18,17 +18,18 @@ template <class T, class Word> DEVICE T from_bits(Word word) {
   return x;
 }
 
+// These recurse, since a loop in every load and store makes NVRTC much slower.
 template <int COUNT, class Word, class T> DEVICE void pack_words(Word* words, const T* run) {
-  constexpr int PER_WORD = sizeof(Word) / sizeof(T);
-  UNROLL for (int i = 0; i < COUNT; i++) {
-    const Word bits = Word(to_bits(run[i])) << i % PER_WORD * 8 * sizeof(T);
-    words[i / PER_WORD] = i % PER_WORD ? words[i / PER_WORD] | bits : bits;
-  }
+  constexpr int PER_WORD = sizeof(Word) / sizeof(T), LAST = COUNT - 1;
+  if constexpr (LAST > 0) pack_words<LAST>(words, run);
+  const Word bits = Word(to_bits(run[LAST])) << LAST % PER_WORD * 8 * sizeof(T);
+  words[LAST / PER_WORD] = LAST % PER_WORD ? words[LAST / PER_WORD] | bits : bits;
 }
 
 template <int COUNT, class Word, class T> DEVICE void unpack_words(T* run, const Word* words) {
-  constexpr int PER_WORD = sizeof(Word) / sizeof(T);
-  UNROLL for (int i = 0; i < COUNT; i++) set_bits(run[i], words[i / PER_WORD] >> i % PER_WORD * 8 * sizeof(T));
+  constexpr int PER_WORD = sizeof(Word) / sizeof(T), LAST = COUNT - 1;
+  if constexpr (LAST > 0) unpack_words<LAST>(run, words);
+  set_bits(run[LAST], words[LAST / PER_WORD] >> LAST % PER_WORD * 8 * sizeof(T));
 }
 
 // The address of a 4-bit element counts nibbles.

@@ -27,7 +27,9 @@ class Code:
         """Keeps loops over registers rolled, which moves their arrays to local memory but compiles quickly."""
         self._depth = 1
         self._loop_depth = 0
-        self._written_out: dict[str, list[str]] = {}  # for each short loop of one line
+        self._short_loops: dict[
+            str, tuple[str, range, str]
+        ] = {}  # each one's counter, trips and statement, by its line
         self._in_scope: ChainMap[str, str] = ChainMap()
         self._names = {THREAD, WARP, SHARED}
         self._name_counts: Counter[str] = Counter()
@@ -97,13 +99,18 @@ class Code:
             statement = self.lines[opening + 1].lstrip()
             self.lines[opening:] = [self.lines[opening].removesuffix("{") + statement]
             if pragma == "UNROLL" and trips <= _MAX_WRITTEN_OUT_TRIPS:
-                copies = (f"{{ constexpr int {counter} = {trip}; {statement} }}" for trip in range(start, trips))
-                self._written_out[self.lines[opening]] = ["  " * self._depth + copy for copy in copies]
+                self._short_loops[self.lines[opening]] = counter, range(start, trips), statement
 
     def finished_lines(self) -> list[str]:
-        if sum(line in self._written_out for line in self.lines) <= _MANY_LOOPS:
+        if sum(line in self._short_loops for line in self.lines) <= _MANY_LOOPS:
             return self.lines
-        return [each for line in self.lines for each in self._written_out.get(line, [line])]
+        return [each for line in self.lines for each in self._written_out(line)]
+
+    def _written_out(self, line: str) -> list[str]:
+        if line not in self._short_loops:
+            return [line]
+        (counter, trips, statement), indent = self._short_loops[line], line.removesuffix(line.lstrip())
+        return [f"{indent}{{ constexpr int {counter} = {trip}; {statement} }}" for trip in trips]
 
 
 def identifier(hint: str) -> str:

@@ -54,13 +54,16 @@ def _scan(op: ops.Scan, e: Emitter) -> None:
 
 class _Combiner:
     def __init__(self, op: ops.Combine, e: Emitter) -> None:
-        self.commutes = op.sole_function is not None and op.sole_function.fn in _COMMUTATIVE
         self._e, self._dtypes = e, [value.dtype for value in op.inputs]
         self._reverse = isinstance(op, ops.Scan) and op.reverse
-        self._function = op.sole_function if self.commutes else None
+        self._function = op.sole_function if op.sole_function and op.sole_function.fn in _COMMUTATIVE else None
         if not self._function:
             self._name = e.code.name("combine")
             self._define_lambda(op)
+
+    @property
+    def commutes(self) -> bool:
+        return self._function is not None
 
     def _define_lambda(self, op: ops.Combine) -> None:
         e = self._e

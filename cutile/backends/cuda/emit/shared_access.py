@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cutile.backends.cuda.emit import ptx
 from cutile.backends.cuda.emit.emitter import Emitter, leads
 from cutile.backends.cuda.emit.held import Held, Registers
-from cutile.backends.cuda.layouts.bits import BitMap, Bits, Index, bits_of
+from cutile.backends.cuda.layouts.bits import BitMap, Bits, Index, bits_of, padded
 from cutile.backends.cuda.layouts.registers import THREAD, Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES, contiguous_run
 from cutile.base.dtypes import DType
@@ -70,7 +70,7 @@ def _choose(tile: InShared, layout: Layout, first: Bits, *, stores: bool, matric
     def by_matrices(word: Bits, rows: Bits, picks: list[int], transposed: bool) -> _Move:
         """Eight lanes give the addresses of the rows of each matrix, and `picks` tell the matrices apart."""
         function = ptx.move_matrices(1 << len(picks), transposed=transposed, stores=stores)
-        return _Move(function, (*word, *picks), Index.of(THREAD, (*rows, *(*picks, 0, 0)[:2], *layout.warps)))
+        return _Move(function, (*word, *picks), Index.of(THREAD, (*rows, *padded(tuple(picks), 2), *layout.warps)))
 
     if matrices and size <= 4 and size << len(row) == VECTOR_BYTES:
         if row[-2:] == lanes[:2] and set(row[:-2]) <= set(layout.registers):

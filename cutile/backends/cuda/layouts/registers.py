@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cutile.backends.cuda.layouts.bits import BitMap, Bits, Index, bits_of, image, union
+from cutile.backends.cuda.layouts.bits import BitMap, Bits, Index, bits_of, image, padded, union
 
 LANE_BITS = 5
 WARP_THREADS = 1 << LANE_BITS
@@ -34,7 +34,7 @@ class Layout:
         bits = [*order, *(bit for bit in bits_of(size - 1) if bit not in order)]
         width = thread_count.bit_length() - 1
         first = min(run_bits, max(len(bits) - width, 0))
-        return Layout(size - 1, tuple([*bits[first:], *[0] * width][:width]))
+        return Layout(size - 1, padded(tuple(bits[first:]), width))
 
     @property
     def registers(self) -> Bits:

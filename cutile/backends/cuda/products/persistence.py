@@ -30,7 +30,7 @@ def consider_persistence(kernel: Kernel, plan: Plan) -> None:
 
 
 def _is_bound_by_loads(kernel: Kernel, plan: Plan) -> bool:
-    """Rows that straddle cache lines cost twice the traffic. Elsewhere, keeping step costs more than it saves."""
+    """Rows that straddle cache lines are slow to load. Elsewhere, keeping step costs more than it saves."""
     facts = Facts(kernel)
     fills = [op for op in kernel.body.walk() if isinstance(op, cuda_ops.LoadFill)]
     row_lengths = [fill.array.shape[fill.boxes.axes[0]] for fill in fills if fill.boxes]

@@ -15,10 +15,11 @@ from cutile.backends.tileir.assembler import assemble, assembler_version, disass
 from cutile.backends.tileir.bytecode import BytecodeVersion, Module
 from cutile.backends.tileir.emitter import Target
 from cutile.backends.tileir.lowering import HintsByTarget, add_entry
+from cutile.backends.tileir.precautions import with_precautions
 from cutile.base.hints import Hints
 from cutile.base.options import format_sm_arch
 from cutile.base.recipe import LaunchRecipe
-from cutile.ir import Kernel, ops
+from cutile.ir import Kernel
 
 __all__ = [
     "BytecodeVersion",
@@ -43,18 +44,8 @@ def generate(kernel: Kernel, capability: tuple[int, int], hints: Hints, symbol: 
     """What a launch needs of an optimised kernel, in the newest bytecode that the assembler reads."""
     symbol = symbol or re.sub("[^0-9A-Za-z]", "_", kernel.name) + "_tileir"
     target = Target(assembler.newest_bytecode_version(), capability)
-    bytecode = write_bytecode({symbol: _with_coarse_extents(kernel)}, target, {"default": dataclasses.asdict(hints)})
+    bytecode = write_bytecode({symbol: with_precautions(kernel)}, target, {"default": dataclasses.asdict(hints)})
     return TileIrProgram(bytecode, LaunchRecipe(symbol), format_sm_arch(*capability))
-
-
-def _with_coarse_extents(kernel: Kernel) -> Kernel:
-    """NVIDIA's launcher says only whether 16 divides an extent. Told more, tileiras takes less-tried paths."""
-    extents = {extent for op in kernel.body.walk() if isinstance(op, ops.Access) for extent in op.array.shape}
-    parameters = (
-        dataclasses.replace(each, divisible_by=1) if each.value in extents and each.divisible_by % 16 else each
-        for each in kernel.parameters
-    )
-    return dataclasses.replace(kernel, parameters=tuple(parameters))
 
 
 def write_bytecode(

@@ -83,7 +83,10 @@ def _through_view(out: Emitter, op: ops.TileAccess, tile_shape: Shape, padding: 
     # The view undoes `order=`, and no more: tileiras 13.5 miscompiles some other, equivalent orders of the axes.
     dim_map = list(array.axes or range(len(tile_shape)))
     own_order = sorted(range(len(dim_map)), key=dim_map.__getitem__)
-    shape, dynamic_shape = _static_and_dynamic(out, [array.shape[axis] for axis in own_order])
+    extents = [array.shape[axis] for axis in own_order]
+    shape, dynamic_shape = _static_and_dynamic(out, extents)
+    if dim_map != sorted(dim_map):  # it also drops bounds checks of a permuted view whose type holds its extents
+        shape, dynamic_shape = [DYNAMIC] * len(extents), [out[extent] for extent in extents]
     strides, dynamic_strides = _static_and_dynamic(out, [array.strides[axis] for axis in own_order])
     tensor_type = out.module.type("tensor_view", element=out.element_type(array.dtype), shape=shape, strides=strides)
     (tensor,) = out.emit(

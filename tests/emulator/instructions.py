@@ -22,7 +22,7 @@ _SPECIAL_REGISTERS = {
     "%laneid": "(coordinates.thread.x % 32)",
 }
 _READ_AS = {"h": "h", "r": "r", "f": "r", "l": "l", "d": "l", "n": "l"}
-_MACHINE_NAME = re.compile(r"(?<![.\w])(?!(?:\w+_|const|if|true|false)\b)[A-Za-z]\w*")
+_MACHINE_NAME = re.compile(r"(?<![.\w])(?!(?:\w+_|const|if|goto|true|false)\b)[A-Za-z]\w*")
 _RULES = {}
 
 
@@ -94,7 +94,7 @@ def _call(model, *arguments):
 
 def host_code(ptx, constraints):
     """A C++ block for the text of an asm statement, whose operand N is `registers_[N]`."""
-    temporaries, statements = ["_"], []
+    temporaries, labels, statements = ["_"], [], []
 
     def value(text):
         def replace(match):
@@ -114,22 +114,28 @@ def host_code(ptx, constraints):
     def place(text):
         return f"registers_[{text[1:]}].l" if re.fullmatch(r"%\d+", text) else value(text)
 
+    def operation(opcode, text):
+        operands = [
+            re.findall(r"[^\[\]{},|\s][^\[\]{},|]*", each) for each in re.findall(r"\[.*?\]|\{.*?\}|[^,\s][^,]*", text)
+        ]
+        sources = [[value(item.strip()) for item in operand] for operand in operands]
+        targets = [place(item.strip()) for item in operands[0]] if operands else []
+        return _apply_rule(opcode, sources, targets)
+
     for text in ptx.split(";"):
         if not (text := text.lstrip("{} \t").strip()):
             continue
         if text.startswith(".reg"):
             temporaries += re.findall(r"(?<![.\w])\w+", text)
             continue
-        guard, opcode, rest = re.fullmatch(r"(?:@(!?\w+)\s+)?(\S+)\s*(.*)", text).groups()
-        operands = [
-            re.findall(r"[^\[\]{},|\s][^\[\]{},|]*", each) for each in re.findall(r"\[.*?\]|\{.*?\}|[^,\s][^,]*", rest)
-        ]
-        sources = [[value(item.strip()) for item in operand] for operand in operands]
-        targets = [place(item.strip()) for item in operands[0]] if operands else []
-        code = _apply_rule(opcode, sources, targets)
+        label, guard, opcode, rest = re.fullmatch(r"(?:(\w+):\s+)?(?:@(!?\w+)\s+)?(\S+)\s*(.*)", text).groups()
+        if label:
+            labels.append(f"__label__ {label}_;")
+            statements.append(f"{label}_:")
+        code = f"goto {rest}_" if opcode == "bra" else operation(opcode, rest)
         statements.append(f"if {value(guard)} {{ {code}; }}" if guard else f"{{ {code}; }}")
     code = _MACHINE_NAME.sub(r"::emulator::\g<0>", " ".join(statements))  # the kernel's own names may hide them
-    return f"::emulator::u64 temporaries_[{len(temporaries)}]; {code}"
+    return f"{{ {' '.join(labels)} ::emulator::u64 temporaries_[{len(temporaries)}]; {code} }}"
 
 
 def _apply_rule(opcode, sources, targets):

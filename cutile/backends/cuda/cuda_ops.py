@@ -127,7 +127,8 @@ class Release(Op):
 class Product(Op):
     """An `Mma` on operands in shared memory. With no `a_layout`, `a` is in registers, as words along K.
 
-    The result of an asynchronous product may only go to `Await`, or to the same product in the next iteration.
+    The result of an asynchronous product may only go to `Await`, perhaps by way of an `If`'s result, or to the same
+    product in the next iteration.
     """
 
     a: Value

@@ -135,7 +135,7 @@ def _integer_division(fn: Fn, dtype: DType, operands: Sequence[str], divisor: fl
     a, width = operands[0], max(dtype.bitwidth, 32)
     promoted = f"{'i' if dtype.is_signed else 'u'}{width}"
     if not isinstance(divisor, int) or divisor <= 0:
-        expression = _call(f"{_DIVISIONS[fn]}<{promoted}>", operands)
+        expression = _call(f"{_DIVISIONS[fn]}<{promoted}, u{width}>", operands)
     elif divisor.bit_count() == 1:
         quotient, rest = f"{a} >> {divisor.bit_length() - 1}", f"{a} & {_integer_literal(divisor - 1, dtype)}"
         expression = {Fn.FLOORDIV: quotient, Fn.MOD: rest, Fn.CEILDIV: f"({quotient}) + (({rest}) != 0)"}[fn]
@@ -194,7 +194,7 @@ def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: s
 
 
 def paired_cast(source: DType, target: DType, rounding: RoundingMode | None) -> str | None:
-    """The prelude's `void f(T& low, T& high, S a, S b)` that casts two elements in one instruction, if any."""
+    """The prelude's function, if any, that casts two elements in one instruction, and gives them as one word."""
     if source is dtypes.float32 and rounding is None and target in (*_HALVES, *_FP8):
         return f"f32_to_{_FORMATS[target]}_pair"
     return None

@@ -197,15 +197,13 @@ def test_inline_ptx_compiles_without_warnings(gpu_name):
 def test_paired_casts_keep_their_order(run_cuda):
     targets = [dtype for dtype in DTYPES if scalars.paired_cast(dtypes.float32, dtype, None)]
     statements = [
-        f"{{ {scalars.c_type(dtype)} low, high;"
-        f" {scalars.paired_cast(dtypes.float32, dtype, None)}(low, high, 1.5f, -3.0f);"
-        f" put(out, {2 * i}, low); put(out, {2 * i + 1}, high); }}"
+        f"put(out, {i}, {scalars.paired_cast(dtypes.float32, dtype, None)}(1.5f, -3.0f));"
         for i, dtype in enumerate(targets)
     ]
-    outputs = np.zeros((2 * len(targets), THREADS), np.uint64)
+    outputs = np.zeros((len(targets), THREADS), np.uint64)
     run_cuda(RawKernel(kernel_of(statements)), (1,), outputs, outputs)
     assert len(targets) == 4
-    assert outputs[:, 0].tolist() == [floats.to_bits(value, dtype) for dtype in targets for value in (1.5, -3.0)]
+    assert outputs[:, 0].tolist() == [floats.to_bits(1.5, x) | floats.to_bits(-3.0, x) << x.bitwidth for x in targets]
 
 
 def test_literals_have_their_type_and_bits(run_cuda):

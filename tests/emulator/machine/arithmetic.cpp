@@ -112,7 +112,9 @@ template <class Compute> static double rounded_to_odd(Compute compute) {
 }
 
 static u64 float_operation(Operation operation, Type type, Rounding rounding, bool flush, u64 a, u64 b, u64 c) {
-  const auto flushed = [&](u64 bits) {
+  const auto flushed = [&](u64 bits) -> u64 {
+    // Only approximations flush doubles, and they read and write just the upper word.
+    if (flush && type == F64) return bits & (bits & 0x7ffull << 52 ? ~0ull << 32 : 1ull << 63);
     const bool subnormal = flush && std::fabs(float_value(type, bits)) < (type == F16 ? 0x1p-14 : 0x1p-126);
     return subnormal ? bits & 1ull << (8 * size_of(type) - 1) : bits;
   };

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from cutile.backends.cuda import cuda_ops, scalars
 from cutile.backends.cuda.emit.code import bare
 from cutile.backends.cuda.emit.emitter import Emitter, lower
-from cutile.backends.cuda.emit.held import Formula, Held, Registers
-from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of, numbering
+from cutile.backends.cuda.emit.held import Formula, Held, Pairs, Registers
+from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of, inverse, numbering
 from cutile.backends.cuda.layouts.views import View, source_bits
-from cutile.base.dtypes import DType, float32
+from cutile.base.dtypes import DType, float32, uint32, unsigned_of_width
 from cutile.ir import Fn, Value, ops
 
 _MIN_SHARED_DIVISOR_BITS = 2
@@ -90,11 +90,11 @@ def _divide_by_shared(op: ops.Elementwise, e: Emitter, shared: Bits) -> None:
 
     def divide(precision: str, target: Registers, source: Held, *, rolled: bool = False) -> None:
         with e.each(layout, shared) as first:
-            inverse = e.code.name("inverse")
-            e.code.line(f"{precision} {inverse};")
-            e.code.line(f"invert_divisor({inverse}, {divisor.at(first)});")
+            reciprocal = e.code.name("inverse")
+            e.code.line(f"{precision} {reciprocal};")
+            e.code.line(f"invert_divisor({reciprocal}, {divisor.at(first)});")
             with e.code.loop(shared, rolled=rolled) as step:
-                arguments = f"{source.at(first ^ step)}, {divisor.at(first)}, {inverse}"
+                arguments = f"{source.at(first ^ step)}, {divisor.at(first)}, {reciprocal}"
                 e.code.line(f"{target.at(first ^ step)} = quotient_by({arguments});")
 
     ranges = e.code.name("ranges")
@@ -121,10 +121,10 @@ def _cast(op: ops.Cast, e: Emitter) -> None:
     if not paired or not layout.registers or result in e.layouts.formulas:
         compute(e, result, lambda index: scalars.cast(op.source.dtype, result.dtype, op.rounding, source.at(index)))
         return
-    e[result] = registers = e.declare(result.name, result.dtype, layout)
-    with e.each(layout, layout.registers[:1]) as low:
-        pair = (held.at(index) for held in (registers, source) for index in (low, low ^ layout.registers[0]))
-        e.code.line(f"{paired}({', '.join(map(bare, pair))});")
+    high = layout.registers[0]
+    words = Formula(lambda low: f"{paired}({bare(source.at(low))}, {bare(source.at(low ^ high))})")
+    word_dtype = unsigned_of_width(2 * result.dtype.bitwidth)
+    e[result] = Pairs(e.copy(result.name, word_dtype, words, layout.without([high])), high, result.dtype)
 
 
 @lower.register
@@ -146,6 +146,10 @@ def _bitcast(op: ops.Bitcast, e: Emitter) -> None:
 
     if scalars.c_type(dtype) == scalars.c_type(op.source.dtype) and dtype.bitwidth == source_width:
         e[op.result] = source
+    elif isinstance(source, Pairs) and source.high == 1 and dtype is source.word_dtype:
+        e[op.result] = source.words.renumbered(inverse(to_source))
+    elif isinstance(source, Registers) and op.source.dtype is uint32 and dtype.bitwidth == 16:
+        e[op.result] = Pairs(source.renumbered(inverse(to_source)), 1, dtype)
     else:
         compute(e, op.result, element)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from cutile.backends.cuda.cuda_ops import Ring
 from cutile.backends.cuda.emit.code import Code, bare
 from cutile.backends.cuda.emit.hazards import Hazards
-from cutile.backends.cuda.emit.held import Held, Registers
+from cutile.backends.cuda.emit.held import Held, Pairs, Registers
 from cutile.backends.cuda.emit.ptx import Function
 from cutile.backends.cuda.emit.scratch import Scratch
 from cutile.backends.cuda.facts import Facts
@@ -135,7 +135,9 @@ class Emitter:
             self.code.line(f"pin_register({registers.at(step)});")
 
     def pointer_to(self, held: Held, dtype: DType, index: Index, run: Bits) -> str:
-        """To the elements along `run` from `index`, side by side. The C++ compiler removes any copy."""
+        """To the elements along `run` from `index`, side by side, or their words. The C++ compiler removes copies."""
+        if isinstance(held, Pairs) and run[:1] == (held.high,):
+            held, dtype, run = held.words, held.word_dtype, run[1:]
         if not (isinstance(held, Registers) and held.order[: len(run)] == run):
             nowhere = Layout(0, ())
             source, held = held, self.declare("run", dtype, nowhere, run)

@@ -11,7 +11,7 @@ from cutile.backends.cuda.cuda_ops import Copy, Fill
 from cutile.backends.cuda.emit.code import SHARED
 from cutile.backends.cuda.emit.emitter import Emitter, Entry, Role
 from cutile.backends.cuda.emit.scratch import Scratch, address_of
-from cutile.backends.cuda.emit.tma import FIRST_LANE, STAGING_BYTES_PER_WARP
+from cutile.backends.cuda.emit.tma import STAGING_BYTES_PER_WARP
 from cutile.backends.cuda.facts import Facts
 from cutile.backends.cuda.layouts.assignment import Layouts
 from cutile.backends.cuda.layouts.registers import THREAD, WARP, WARP_THREADS, Layout
@@ -158,5 +158,5 @@ def _emit_consumers(entry: Entry, barrier: str, used_bytes: int) -> int:
         code.line(f"const i32 {WARP} = uniform_warp();")
     e.run(kernel.body)
     if role.warp_stores:
-        code.line(f"if ({FIRST_LANE}) tma_wait_for_reads<0>();")
+        code.line("tma_wait_for_reads<0>();")
     return e.scratch.end

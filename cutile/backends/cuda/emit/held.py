@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cutile.backends.cuda.emit.code import bare
-from cutile.backends.cuda.layouts.bits import BitMap, Bits, Index, numbering
+from cutile.backends.cuda.layouts.bits import BitMap, Bits, Index, image, numbering
+from cutile.backends.cuda.scalars import c_type
+from cutile.base.dtypes import DType, unsigned_of_width
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,9 @@ class Registers:
     def at(self, index: Index) -> str:
         return f"{self.name}[{bare(index.map(numbering(self.order)))}]" if self.order else self.name
 
+    def renumbered(self, bit_map: BitMap) -> Registers:
+        return Registers(self.name, tuple(image(bit_map, bit) for bit in self.order))
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -27,7 +32,23 @@ class Formula:
     at: Callable[[Index], str]
 
 
-Held = Registers | Formula
+@dataclass(frozen=True)
+class Pairs:
+    """Narrow elements, two to a word, so that NVRTC need not take words apart and put them together again."""
+
+    words: Registers
+    high: int  # the flat bit that selects a word's upper half
+    dtype: DType
+
+    @property
+    def word_dtype(self) -> DType:
+        return unsigned_of_width(2 * self.dtype.bitwidth)
+
+    def at(self, index: Index) -> str:
+        return f"{c_type(self.dtype)}({self.words.at(index)} >> {index.map({self.high: self.dtype.bitwidth})})"
+
+
+Held = Registers | Formula | Pairs
 """Its `at` gives a primary expression for the element with a flat index."""
 
 

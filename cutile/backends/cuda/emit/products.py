@@ -119,6 +119,8 @@ def _by_wgmma(op: cuda_ops.Product, e: Emitter) -> Registers:
     if not overwrites:
         e.assign(acc, e[op.acc], layout)
     if form.is_asynchronous:
+        if not overwrites:
+            _pin_before_fence(e, op.acc, acc)
         wgmma.issue(acc, Index(), k, Index(), overwrites=overwrites)
         return acc
 
@@ -131,6 +133,12 @@ def _by_wgmma(op: cuda_ops.Product, e: Emitter) -> Registers:
         with e.code.loop(together) as step:
             e.code.line(f"{acc.at(part ^ step)} += {partial.at(step)};")
     return acc
+
+
+def _pin_before_fence(e: Emitter, operand: Value, registers: Registers) -> None:
+    """What a loop carries is complete already, and pins take time to compile."""
+    if operand.producer and not isinstance(operand.producer, ops.For):
+        e.pin(registers)
 
 
 class _Wgmma:
@@ -150,7 +158,7 @@ class _Wgmma:
         else:
             words, a_bits = _words_of_a(op, e)
             self._a = e.copy("a", uint32, words, form.a_fragments.without(_Depth(form).a[: form.word_bits]), a_bits)
-            e.pin(self._a)
+            _pin_before_fence(e, op.a, self._a)
 
     def issue(self, acc: Registers, part: Index, k_bits: Bits, k_start: Index, *, overwrites: bool) -> None:
         """`acc` holds the slice of the accumulator that starts at `part`, and gets the sum along `k_bits`."""
@@ -160,8 +168,6 @@ class _Wgmma:
         a_transposed = None if isinstance(a, Registers) else a.transposed
         instruction = matrix_ptx.wgmma(form, 1 << width, 1 << len(steps), a_transposed, b.transposed)
         a_to_b = _Depth(form).a_to_b
-        if not overwrites:
-            e.pin(acc)
         e.code.line("wgmma_fence();")
         with e.code.loop(acc.order[width:]) as step:
             in_a = (part ^ step).map(form.acc_to_a) ^ k_start

@@ -42,20 +42,20 @@ def fill_by_tma(op: cuda_ops.LoadFill, e: Emitter, ring: str) -> None:
 
 
 def store_by_warps(op: ops.Store, e: Emitter, store: WarpStore) -> None:
-    """Each warp fills one of its two buffers while the other drains."""
+    """Each warp fills one of its two buffers while the other drains. Lanes that have stored nothing pass the waits."""
     layout, boxes = e.layouts.of_access[op], store.boxes
     outside = [bit for bit in layout.registers if bit not in boxes.bits]
     if isinstance(op, cuda_ops.DeferredStore):
         covered, start = outside[: len(outside) + 1 - op.parts], op.part and outside[-1]
-        e.code.line(f"if ({FIRST_LANE}) tma_wait_for_reads<0>();")
+        e.code.line("tma_wait_for_reads<0>();")
     else:
         covered, start = outside, 0
-        e.code.line(f"if ({FIRST_LANE}) tma_wait_for_writes();")  # the last store may have been to the same tile
+        e.code.line("tma_wait_for_writes();")  # the last store may have been to the same tile
     with e.code.loop(covered) as counted:
         step, turn = counted ^ start, counted.map(numbering(outside[:1], STORE_BOX_BYTES))
         place = f"{address_of(e.store_staging)} + {WARP} * {STAGING_BYTES_PER_WARP} + {turn}"
         buffer = e.code.constant("u32", "staging", place)
-        e.code.line(f"if ({FIRST_LANE}) tma_wait_for_reads<1>();")
+        e.code.line("tma_wait_for_reads<1>();")
         e.code.line("__syncwarp();")
         staging = InShared(buffer, store.staging.offsets, op.value.dtype)
         write_shared(e, staging, e[op.value], layout.without(outside), step)

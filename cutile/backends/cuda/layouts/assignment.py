@@ -19,6 +19,7 @@ from cutile.backends.cuda.layouts.spreading import Transfer, find_formulas, link
 from cutile.backends.cuda.layouts.views import View, source_bits
 from cutile.backends.cuda.structure import Structure
 from cutile.ir import Block, Op, Value, ops
+from cutile.ir.rewriting import control_flow_edges
 
 _ASSUMED_ITERATIONS = 8
 
@@ -64,11 +65,10 @@ class Layouts:
     def _anchor_products(self, everything: list[Op]) -> None:
         products = [op for op in everything if isinstance(op, cuda_ops.Product)]
         anchors = {op.result: op.form.acc_layout for op in products}
-        for op in everything:  # an accumulator that is in flight from one iteration to the next must stay put
-            if isinstance(op, ops.For):
-                for carried, result, value in zip(op.carried, op.results, op.next_values, strict=True):
-                    if isinstance(value.producer, cuda_ops.Product):
-                        anchors[carried] = anchors[result] = anchors[value]
+        for op in everything:  # an accumulator that is in flight when its block ends must stay put
+            for value, target in control_flow_edges(op):
+                if isinstance(value.producer, cuda_ops.Product) and any(value in x.yields for x in op.blocks):
+                    anchors[target] = anchors[value]
         self._of_value.update(anchors)
         for value, layout in anchors.items():
             del self._of_value[value]

@@ -40,13 +40,13 @@ DEVICE u16 f32_to_f16_ra(float a) {
   return f32_to_f16(fabsf(a) < F32_INFINITY ? bit_cast<float>(bit_cast<u32>(a) | 1) : a);
 }
 
-DEVICE void f32_to_f16_pair(u16& low, u16& high, float a, float b) {
+DEVICE u32 f32_to_f16_pair(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   u32 pair;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(b), "f"(a));
-  low = u16(pair), high = u16(pair >> 16);
+  return pair;
 #else
-  low = f32_to_f16(a), high = f32_to_f16(b);
+  return f32_to_f16(a) | u32(f32_to_f16(b)) << 16;
 #endif
 }
 
@@ -54,24 +54,17 @@ DEVICE void f32_to_f16_pair(u16& low, u16& high, float a, float b) {
 
 DEVICE float bf16_to_f32(u16 a) { return bit_cast<float>(u32(a) << 16); }
 
-DEVICE void f32_to_bf16_pair(u16& low, u16& high, float a, float b) {
+DEVICE u32 f32_to_bf16_pair(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   u32 pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(b), "f"(a));
-  low = u16(pair), high = u16(pair >> 16);
+  return pair;
 #else
-  low = u16(nearest_even_bits<16>(a)), high = u16(nearest_even_bits<16>(b));
+  return nearest_even_bits<16>(a) | nearest_even_bits<16>(b) << 16;
 #endif
 }
 
-#define FIRST_OF_PAIR(name, T, pair) \
-  DEVICE T name(float a) { \
-    T low, high; \
-    pair(low, high, a, 0.0f); \
-    return low; \
-  }
-
-FIRST_OF_PAIR(f32_to_bf16, u16, f32_to_bf16_pair)
+DEVICE u16 f32_to_bf16(float a) { return u16(f32_to_bf16_pair(a, 0.0f)); }
 
 DEVICE u16 f32_to_bf16_rz(float a) { return u16(incremented_bits(a, 0) >> 16); }
 
@@ -112,17 +105,17 @@ template <int FRACTION_BITS, int BIAS> DEVICE u8 signed_fp8_bits(float a, float 
   return (bit_cast<u32>(a) >> 31 << 7) | small_float_bits<FRACTION_BITS, BIAS>(fminf(fabsf(a), largest));
 }
 
-DEVICE void f32_to_e4m3_pair(u8& low, u8& high, float a, float b) {
+DEVICE u16 f32_to_e4m3_pair(float a, float b) {
 #if __CUDA_ARCH__ >= 890
   u16 pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(b), "f"(a));
-  low = u8(pair), high = u8(pair >> 8);
+  return pair;
 #else
-  low = signed_fp8_bits<3, 7>(a, 448.0f), high = signed_fp8_bits<3, 7>(b, 448.0f);
+  return signed_fp8_bits<3, 7>(a, 448.0f) | signed_fp8_bits<3, 7>(b, 448.0f) << 8;
 #endif
 }
 
-FIRST_OF_PAIR(f32_to_e4m3, u8, f32_to_e4m3_pair)
+DEVICE u8 f32_to_e4m3(float a) { return u8(f32_to_e4m3_pair(a, 0.0f)); }
 
 DEVICE u16 e4m3_to_f16(u8 a) {
 #if __CUDA_ARCH__ >= 890
@@ -136,17 +129,17 @@ DEVICE u16 e4m3_to_f16(u8 a) {
 
 DEVICE float e4m3_to_f32(u8 a) { return f16_to_f32(e4m3_to_f16(a)); }
 
-DEVICE void f32_to_e5m2_pair(u8& low, u8& high, float a, float b) {
+DEVICE u16 f32_to_e5m2_pair(float a, float b) {
 #if __CUDA_ARCH__ >= 890
   u16 pair;
   asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(b), "f"(a));
-  low = u8(pair), high = u8(pair >> 8);
+  return pair;
 #else
-  low = signed_fp8_bits<2, 15>(a, 57344.0f), high = signed_fp8_bits<2, 15>(b, 57344.0f);
+  return signed_fp8_bits<2, 15>(a, 57344.0f) | signed_fp8_bits<2, 15>(b, 57344.0f) << 8;
 #endif
 }
 
-FIRST_OF_PAIR(f32_to_e5m2, u8, f32_to_e5m2_pair)
+DEVICE u8 f32_to_e5m2(float a) { return u8(f32_to_e5m2_pair(a, 0.0f)); }
 
 DEVICE u16 e5m2_to_f16(u8 a) { return u16(a << 8); }
 

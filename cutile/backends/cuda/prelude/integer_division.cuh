@@ -1,35 +1,33 @@
 // Integer division that rounds down or up. Narrower integers are divided as 32-bit ones.
 
 // Padding elements may divide by zero. That is undefined in C++, whereas PTX only leaves the result open.
-#define TRUNCATING_DIVISION(name, T, type, constraint) \
-  DEVICE T name(T a, T b) { \
-    asm("div." type " %0, %0, %1;" : "+" constraint(a) : constraint(b)); \
-    return a; \
-  }
-
-TRUNCATING_DIVISION(truncated_quotient, i32, "s32", "r")
-TRUNCATING_DIVISION(truncated_quotient, u32, "u32", "r")
-TRUNCATING_DIVISION(truncated_quotient, i64, "s64", "l")
-TRUNCATING_DIVISION(truncated_quotient, u64, "u64", "l")
-
-template <class T> DEVICE T truncated_remainder(T a, T b) { return T(u64(a) - u64(truncated_quotient(a, b)) * u64(b)); }
+DEVICE u32 unsigned_quotient(u32 a, u32 b) {
+  asm("div.u32 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+DEVICE u64 unsigned_quotient(u64 a, u64 b) {
+  asm("div.u64 %0, %0, %1;" : "+l"(a) : "l"(b));
+  return a;
+}
 
 // NVRTC warns about `a < 0` where T is unsigned.
 template <class T> DEVICE bool is_negative(T a) { return a < T(1) && a != T(0); }
 
-template <class T> DEVICE T floor_div(T a, T b) {
-  const T rest = truncated_remainder(a, b);
-  return T(u64(truncated_quotient(a, b)) - (rest != 0 && is_negative(rest ^ b)));
+template <class Unsigned, class T> DEVICE Unsigned magnitude_of(T a) { return is_negative(a) ? 0 - Unsigned(a) : a; }
+
+// For positive x and y, floor(-x / y) = ~((x - 1) / y).
+template <class T, class Unsigned> DEVICE T floor_div(T a, T b) {
+  const bool is_below_zero = a != 0 && is_negative(a ^ b);
+  const Unsigned quotient = unsigned_quotient(magnitude_of<Unsigned>(a) - is_below_zero, magnitude_of<Unsigned>(b));
+  return is_below_zero ? ~quotient : quotient;
 }
 
-template <class T> DEVICE T ceil_div(T a, T b) {
-  const T rest = truncated_remainder(a, b);
-  return T(u64(truncated_quotient(a, b)) + (rest != 0 && !is_negative(rest ^ b)));
+template <class T, class Unsigned> DEVICE T floor_mod(T a, T b) {
+  return T(Unsigned(a) - Unsigned(floor_div<T, Unsigned>(a, b)) * b);
 }
 
-template <class T> DEVICE T floor_mod(T a, T b) {
-  const T rest = truncated_remainder(a, b);
-  return rest != 0 && is_negative(rest ^ b) ? rest + b : rest;
+template <class T, class Unsigned> DEVICE T ceil_div(T a, T b) {
+  return T(Unsigned(floor_div<T, Unsigned>(a, b)) + (floor_mod<T, Unsigned>(a, b) != 0));
 }
 
 // For a positive constant b. If a is negative, ~a is not, and floor(a / b) = ~(~a / b).

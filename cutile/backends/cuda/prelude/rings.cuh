@@ -30,17 +30,15 @@ DEVICE void mbarrier_arrive_after_copies(u32 barrier) {
 
 DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+// A loop in C++ would cost NVRTC time for every register that is live across it.
 DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
-  for (u32 done = 0; !done;) {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                 : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
+  asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }"
+               ::"r"(barrier), "r"(parity) : "memory");
 #else
-    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                 : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
-    if (!done) asm volatile("nanosleep.u32 20;");
+  asm volatile("{ .reg .pred p; again: mbarrier.test_wait.parity.shared.b64 p, [%0], %1;"
+               "@!p nanosleep.u32 20; @!p bra again; }" ::"r"(barrier), "r"(parity) : "memory");
 #endif
-  }
 }
 
 // One role's position in a ring. The barriers are STAGES "full" ones, then STAGES "empty" ones.

@@ -20,7 +20,11 @@ DEVICE void invert_divisor(float& r, float d) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(d));
   r = fmaf(r, fmaf(r, -d, 1), r);
 }
-DEVICE void invert_divisor(double& r, float d) { r = 1.0 / d; }
+DEVICE void invert_divisor(double& r, float d) {  // to 40 bits, which `quotient_by` doubles
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(r) : "d"(double(d)));
+  const double shortfall = fma(r, -double(d), 1.0);
+  if (shortfall == shortfall) r = fma(r, shortfall, r);
+}
 
 // These are the steps of div.rn's fast path. The signs keep -0 / d at -0.
 DEVICE float quotient_by(float a, float d, float r) {

@@ -10,6 +10,7 @@ By default a product is awaited within its iteration. Two kinds of loop keep the
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from cutile.backends.cuda.cuda_ops import Acquire, Await, Discard, Product, Release, Stage, defined
 from cutile.backends.cuda.options import Decision
@@ -50,8 +51,8 @@ def schedule_products(body: Block, plan: Plan) -> None:
         _release_after_last_use(block, scheduled)
 
 
-def _wait(builder: Builder, products: list[Product], pending: int) -> tuple[Value, ...]:
-    return builder.add(awaiting(products, pending), *(product.result.type for product in products))
+def _releases(acquires: list[Acquire], age: int = 0) -> list[Op]:
+    return [defined(Release(op.ring, op.peer_rank, age), op.location) for op in acquires]
 
 
 def _release_after_last_use(block: Block, scheduled: set[Op]) -> None:
@@ -79,8 +80,7 @@ def _overlap_iterations(builder: Builder, loop: ops.For, products: list[Product]
     done.update(products, acquires)
 
     def release_if(condition: Value, age: int) -> None:
-        releases: list[Op] = [defined(Release(op.ring, op.peer_rank, age), loop.location) for op in acquires]
-        builder.add(ops.If(condition, Block(ops=releases), Block()))
+        builder.add(ops.If(condition, Block(ops=_releases(acquires, age)), Block()))
 
     with builder.inside(loop.body):
         builder.add(Await((), (), len(products)))
@@ -129,49 +129,53 @@ def _work_after_second_product(loop: ops.For, products: list[Product], uses: Cou
 def _rotate(
     builder: Builder, loop: ops.For, products: list[Product], late: list[Op], done: set[Op]
 ) -> tuple[Value, ...]:
-    """The new loop carries the second product's accumulator and first operand, in place of its result."""
+    """The new loop carries the second product's accumulator and first operand, in place of its result.
+
+    Its first iteration skips that product by a branch, since a peeled copy takes a fifth of the compile time.
+    """
     first, second = products
     slot = loop.next_values.index(second.result)
-    deferred = [op for op in loop.body.ops if op is second or op is second.b.producer]
-    early = [op for op in loop.body.ops if op not in late and op not in deferred]
+    acquires = [op for op in loop.body.ops if op is second.b.producer and isinstance(op, Acquire)]
+    early = [op for op in loop.body.ops if op not in (*late, *acquires, second)]
+    split = early.index(first) + 1
     next_values = (*loop.next_values[:slot], second.acc, *loop.next_values[slot + 1 :], second.a)
 
-    def copy(originals: list[Op], names: Substitution) -> None:
+    def copy(originals: Sequence[Op], names: Substitution) -> None:
         builder.block.ops += (clone_op(op, names) for op in originals)
 
-    def issue_second(state: tuple[Value, ...]) -> Product:
-        copy(deferred, {second.acc: state[slot], second.a: state[-1]})
-        return last_product()
+    def issue_second(state: Sequence[Value]) -> Value:
+        copy([*acquires, second], {second.acc: state[slot], second.a: state[-1]})
+        done.update(builder.block.ops)
+        return builder.block.ops[-1].result
 
-    def last_product() -> Product:
-        product = builder.block.ops[-1]
-        assert isinstance(product, Product)
-        done.add(product)
-        return product
+    def await_second(running: Value) -> Value:
+        return builder.add(Await((running,), () if acquires else (second.b,)), running.type)[0]
 
-    def iteration(counter: Value, state: tuple[Value, ...], *, is_first: bool) -> tuple[Value, ...]:
-        names = dict(zip(loop.body.arguments, (counter, *state), strict=False))
-        split = early.index(first) + 1
+    body = Block(tuple(Value(value.type, value.name) for value in (*loop.body.arguments, second.a)))
+    with builder.inside(body):
+        counter, *state = body.arguments
+        names = dict(zip(loop.body.arguments, body.arguments, strict=False))
+        has_previous = builder.apply(Fn.NE, counter, loop.start)
         copy(early[:split], names)
-        leading = last_product()
-        trailing = [] if is_first else [issue_second(state)]
-        (names[first.result],) = _wait(builder, [leading], len(trailing))
+        leading = body.ops[-1]
+        assert isinstance(leading, Product)
+        done.add(leading)
+        with builder.inside(Block()) as issued:
+            issued.yields = (issue_second(state),)
+        alone = Block(ops=[defined(Await((), ()), loop.location)], yields=(state[slot],))
+        (trailing,) = builder.add(ops.If(has_previous, issued, alone), second.result.type)
+        (names[first.result],) = builder.add(awaiting([leading], 1), first.result.type)
         copy(early[split:], names)
-        if trailing:
-            (names[loop.carried[slot]],) = _wait(builder, trailing, 0)
+        names[loop.carried[slot]] = await_second(trailing)
+        builder.add(ops.If(has_previous, Block(ops=_releases(acquires)), Block()))
         copy(late, names)
-        return tuple(names.get(value, value) for value in next_values)
+        body.yields = tuple(names.get(value, value) for value in next_values)
 
-    with builder.inside(Block()) as entered:
-        state = iteration(loop.start, loop.initial, is_first=True)
-        rest = Block(tuple(Value(value.type, value.name) for value in (*loop.body.arguments, second.a)))
-        with builder.inside(rest):
-            rest.yields = iteration(rest.arguments[0], rest.arguments[1:], is_first=False)
-        # Where the first step would pass the end, it might also overflow.
-        room = builder.apply(Fn.MIN, loop.start, builder.apply(Fn.SUB, loop.stop, loop.step))
-        second_count = builder.apply(Fn.ADD, room, loop.step)
-        state = builder.add(ops.For(second_count, loop.stop, loop.step, state, rest), *(value.type for value in state))
-        (total,) = _wait(builder, [issue_second(state)], 0)
-        entered.yields = (*state[:slot], total, *state[slot + 1 : -1])
-    runs = builder.apply(Fn.LT, loop.start, loop.stop)
-    return builder.add(ops.If(runs, entered, Block(yields=loop.initial)), *(result.type for result in loop.results))
+    initial = (*loop.initial, builder.constant(0, second.a.dtype, second.a.shape))
+    final = builder.add(ops.For(loop.start, loop.stop, loop.step, initial, body), *(value.type for value in initial))
+    with builder.inside(Block()) as drained:
+        drained.yields = (await_second(issue_second(final)),)
+        drained.ops += _releases(acquires)
+    has_run = builder.apply(Fn.LT, loop.start, loop.stop)
+    (total,) = builder.add(ops.If(has_run, drained, Block(yields=(final[slot],))), second.result.type)
+    return (*final[:slot], total, *final[slot + 1 : -1])

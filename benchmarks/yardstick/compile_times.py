@@ -1,0 +1,61 @@
+"""Seconds from a launch that must compile to its return, for cutile and Triton with the same tile sizes.
+
+    python -m benchmarks.yardstick.compile_times [CASE ...]
+
+Both have compiled the kernel before, and take turns. So neither pays for loading its compiler, nor Triton for building
+the kernel's launcher: this is what one more tile size costs.
+"""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+
+import triton
+
+from benchmarks.yardstick import triton_kernels
+from benchmarks.yardstick.cases import CASES
+from benchmarks.yardstick.implementations import load_tile_kernels
+
+ROUNDS = 5
+DEFAULT_CASES = ("matmul_4096", "attention", "attention_causal")
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def in_cutile(name, grid, args):
+    kernels = load_tile_kernels("cutile")
+    with tempfile.TemporaryDirectory() as os.environ["CUDA_TILE_CACHE_DIR"]:
+        return seconds(lambda: kernels.ct.launch(None, grid, getattr(kernels, name), args))
+
+
+def in_triton(name, call):
+    getattr(triton_kernels, name).device_caches.clear()
+    return seconds(call)
+
+
+def integers(args):
+    return [arg for arg in args if type(arg) is int]
+
+
+def main():
+    triton.knobs.compilation.always_compile = True
+    print(f"{'':40}{'cutile':>8}{'Triton':>8}")
+    for case_name in sys.argv[1:] or DEFAULT_CASES:
+        case = CASES[case_name]()
+        for name, hints, grid, args in case.tile:
+            if not hints:
+                tiles = integers(args)
+                peer = next(call for call in case.triton if integers(call.args)[-len(tiles) :] == tiles)
+                rounds = [(in_cutile(name, grid, args), in_triton(name, peer)) for _ in range(1 + ROUNDS)]
+                ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
+                print(f"{f'{case_name} {tiles}':40}{ours:8.2f}{theirs:8.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -130,14 +130,15 @@ class Emitter:
         self.assign(registers, source, layout)
         return registers
 
-    def pin(self, registers: Registers) -> None:
+    def pin(self, registers: Held) -> None:
+        assert isinstance(registers, Registers)
         with self.code.loop(registers.order) as step:
             self.code.line(f"pin_register({registers.at(step)});")
 
     def pointer_to(self, held: Held, dtype: DType, index: Index, run: Bits) -> str:
         """To the elements along `run` from `index`, side by side, or their words. The C++ compiler removes copies."""
         if isinstance(held, Pairs) and run[:1] == (held.high,):
-            held, dtype, run = held.words, held.word_dtype, run[1:]
+            return self.pointer_to(held.words, held.word_dtype, index, run[1:])
         if not (isinstance(held, Registers) and held.order[: len(run)] == run):
             nowhere = Layout(0, ())
             source, held = held, self.declare("run", dtype, nowhere, run)

@@ -34,9 +34,7 @@ def _product(op: cuda_ops.Product, e: Emitter) -> None:
 def _await(op: cuda_ops.Await, e: Emitter) -> None:
     e.code.line(f"wgmma_wait<{op.pending}>();")
     for accumulator in op.accumulators:
-        registers = e[accumulator]
-        assert isinstance(registers, Registers)
-        e.pin(registers)
+        e.pin(e[accumulator])
     note_reads(e, *op.buffers)
     for result, accumulator in zip(op.results, op.accumulators, strict=True):
         define(e, result, e[accumulator], e.layouts[accumulator])

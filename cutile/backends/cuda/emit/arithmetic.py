@@ -6,15 +6,13 @@ from collections.abc import Callable
 
 from cutile.backends.cuda import cuda_ops, scalars
 from cutile.backends.cuda.emit.code import bare
+from cutile.backends.cuda.emit.division import bits_that_share_divisor, divide_by_shared
 from cutile.backends.cuda.emit.emitter import Emitter, lower
-from cutile.backends.cuda.emit.held import Formula, Held, Pairs, Registers
-from cutile.backends.cuda.layouts.bits import Bits, Index, bits_of, inverse, numbering
-from cutile.backends.cuda.layouts.views import View, source_bits
-from cutile.base.dtypes import DType, float32, uint32, unsigned_of_width
-from cutile.ir import Fn, Value, ops
-
-_MIN_SHARED_DIVISOR_BITS = 2
-_MAX_UNROLLED_FALLBACK_BITS = 5  # beyond this, it would be a third of an attention kernel's compile time
+from cutile.backends.cuda.emit.held import Formula, Pairs, Registers
+from cutile.backends.cuda.layouts.bits import Index, bits_of, inverse, numbering
+from cutile.backends.cuda.layouts.views import source_bits
+from cutile.base.dtypes import DType, uint32, unsigned_of_width
+from cutile.ir import Value, ops
 
 
 def compute(e: Emitter, result: Value, element: Callable[[Index], str]) -> None:
@@ -70,48 +68,10 @@ def _offset_pointer(op: ops.OffsetPointer, e: Emitter) -> None:
 @lower.register
 def _elementwise(op: ops.Elementwise, e: Emitter) -> None:
     inputs = [e[value] for value in op.inputs]
-    if len(shared := _bits_that_share_divisor(op, e)) >= _MIN_SHARED_DIVISOR_BITS:
-        _divide_by_shared(op, e, shared)
+    if shared := bits_that_share_divisor(op, e):
+        divide_by_shared(op, e, shared)
     else:
         compute(e, op.result, lambda index: scalars.elementwise(op, [held.at(index) for held in inputs]))
-
-
-def _bits_that_share_divisor(op: ops.Elementwise, e: Emitter) -> Bits:
-    exact = op.fn is Fn.DIV and op.result.dtype is float32 and not op.rounding and not op.flush_to_zero
-    if not exact or op.result in e.layouts.formulas or not isinstance(view := op.inputs[1].producer, View):
-        return ()
-    return tuple(bit for bit in e.layouts[op.result].registers if bit not in source_bits(view))
-
-
-def _divide_by_shared(op: ops.Elementwise, e: Emitter, shared: Bits) -> None:
-    """The same bits as `div.rn`, which is slower, and far slower on tiny dividends such as a softmax has."""
-    layout, (dividend, divisor) = e.layouts[op.result], (e[value] for value in op.inputs)
-    e[op.result] = result = e.declare(op.result.name, float32, layout)
-
-    def divide(precision: str, target: Registers, source: Held, *, rolled: bool = False) -> None:
-        with e.each(layout, shared) as first:
-            reciprocal = e.code.name("inverse")
-            e.code.line(f"{precision} {reciprocal};")
-            e.code.line(f"invert_divisor({reciprocal}, {divisor.at(first)});")
-            with e.code.loop(shared, rolled=rolled) as step:
-                arguments = f"{source.at(first ^ step)}, {divisor.at(first)}, {reciprocal}"
-                e.code.line(f"{target.at(first ^ step)} = quotient_by({arguments});")
-
-    ranges = e.code.name("ranges")
-    e.code.line(f"QuotientRange {ranges};")
-    with e.each(layout) as index:
-        e.code.line(f"{ranges}.add_dividend({dividend.at(index)});")
-    with e.each(layout, shared) as index:
-        e.code.line(f"{ranges}.add_divisor({divisor.at(index)});")
-    with e.code.block(f"if ({ranges}.fits())"):
-        divide("float", result, dividend)
-    with e.code.block("else"):
-        if len(layout.registers) <= _MAX_UNROLLED_FALLBACK_BITS:
-            divide("double", result, dividend)
-        else:
-            in_memory = e.copy("in_memory", float32, dividend, layout, shared)
-            divide("double", in_memory, in_memory, rolled=True)
-            e.assign(result, in_memory, layout)
 
 
 @lower.register

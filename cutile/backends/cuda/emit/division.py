@@ -5,18 +5,15 @@ That gives the same bits as `div.rn`, which is slower, and far slower on tiny di
 
 from __future__ import annotations
 
-from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.emit.emitter import Emitter
 from cutile.backends.cuda.emit.held import Held, Registers
-from cutile.backends.cuda.layouts.bits import Bits, Index
-from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.layouts.bits import Bits
 from cutile.backends.cuda.layouts.views import View, source_bits
-from cutile.backends.cuda.structure import Structure
 from cutile.base.dtypes import float32
 from cutile.ir import Fn, ops
 
 _MIN_SHARED_BITS = 2
-_BATCH_BITS = 3
+_MAX_UNROLLED_FALLBACK_BITS = 5  # beyond this, it would be a third of an attention kernel's compile time
 
 
 def bits_that_share_divisor(op: ops.Elementwise, e: Emitter) -> Bits:
@@ -30,47 +27,29 @@ def bits_that_share_divisor(op: ops.Elementwise, e: Emitter) -> Bits:
 
 def divide_by_shared(op: ops.Elementwise, e: Emitter, shared: Bits) -> None:
     layout, (dividend, divisor) = e.layouts[op.result], (e[value] for value in op.inputs)
-    if len(shared) > _BATCH_BITS and not e.code.rolled and _follows_loop_of_products(op, e):
-        e[op.result] = _divide_in_batches(e, op.result.name, dividend, divisor, layout, shared[:_BATCH_BITS])
-    else:
-        e[op.result] = _divide(e, op.result.name, dividend, divisor, layout, shared)
+    e[op.result] = result = e.declare(op.result.name, float32, layout)
 
+    def divide(precision: str, target: Registers, source: Held, *, rolled: bool = False) -> None:
+        with e.each(layout, shared) as first:
+            inverse = e.code.name("inverse")
+            e.code.line(f"{precision} {inverse};")
+            e.code.line(f"invert_divisor({inverse}, {divisor.at(first)});")
+            with e.code.loop(shared, rolled=rolled) as step:
+                arguments = f"{source.at(first ^ step)}, {divisor.at(first)}, {inverse}"
+                e.code.line(f"{target.at(first ^ step)} = quotient_by({arguments});")
 
-def _follows_loop_of_products(op: ops.Elementwise, e: Emitter) -> bool:
-    siblings = Structure(e.role.body).block_of[op].ops
-    loops = (each for each in siblings[: siblings.index(op)] if isinstance(each, ops.For | ops.Loop))
-    return any(isinstance(inner, cuda_ops.Product) for loop in loops for inner in loop.body.walk())
-
-
-def _divide(e: Emitter, hint: str, dividend: Held, divisor: Held, layout: Layout, shared: Bits) -> Registers:
-    result, ranges = e.declare(hint, float32, layout), e.code.name("ranges")
+    ranges = e.code.name("ranges")
     e.code.line(f"QuotientRange {ranges};")
     with e.each(layout) as index:
         e.code.line(f"{ranges}.add_dividend({dividend.at(index)});")
     with e.each(layout, shared) as index:
         e.code.line(f"{ranges}.add_divisor({divisor.at(index)});")
-    for header, precision in ((f"if ({ranges}.fits())", "float"), ("else", "double")):
-        with e.code.block(header), e.each(layout, shared) as first:
-            inverse = e.code.name("inverse")
-            e.code.line(f"{precision} {inverse};")
-            e.code.line(f"invert_divisor({inverse}, {divisor.at(first)});")
-            with e.code.loop(shared) as step:
-                arguments = f"{dividend.at(first ^ step)}, {divisor.at(first)}, {inverse}"
-                e.code.line(f"{result.at(first ^ step)} = quotient_by({arguments});")
-    return result
-
-
-def _divide_in_batches(e: Emitter, hint: str, dividend: Held, divisor: Held, layout: Layout, batch: Bits) -> Registers:
-    """A rolled loop, for where moves cost little: written out, this would be a sixth of attention's compile time.
-
-    Registers have no run-time subscripts. So each trip takes a batch from the front of a queue, and adds its quotients
-    at the back.
-    """
-    queue = e.copy(hint, float32, dividend, layout, batch)
-    divisors = e.copy("divisors", float32, divisor, layout.without(batch))
-    trips = queue.order[len(batch) :]
-    with e.code.loop(trips, rolled=True):
-        quotients = _divide(e, "quotients", queue, divisors, layout.without(trips), batch)
-        e.code.line(f"push_back({queue.name}, {quotients.name});")
-        e.code.line(f"push_back({divisors.name}, {{{divisors.at(Index())}}});")
-    return queue
+    with e.code.block(f"if ({ranges}.fits())"):
+        divide("float", result, dividend)
+    with e.code.block("else"):
+        if len(layout.registers) <= _MAX_UNROLLED_FALLBACK_BITS:
+            divide("double", result, dividend)
+        else:
+            in_memory = e.copy("in_memory", float32, dividend, layout, shared)
+            divide("double", in_memory, in_memory, rolled=True)
+            e.assign(result, in_memory, layout)

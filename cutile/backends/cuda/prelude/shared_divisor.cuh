@@ -36,9 +36,3 @@ DEVICE float quotient_by(float a, float d, double r) {
   const bool is_inexact = fabs(excess) > 0;  // zeros, infinities and NaNs are right already
   return float(fma(is_inexact ? -r : -0.0, is_inexact ? excess : 0.0, q));
 }
-
-// Moves a queue up, which drops as many items at its front.
-template <int LENGTH, int COUNT> DEVICE void push_back(float (&queue)[LENGTH], const float (&items)[COUNT]) {
-  UNROLL for (int i = 0; i < LENGTH - COUNT; i++) queue[i] = queue[i + COUNT];
-  UNROLL for (int i = 0; i < COUNT; i++) queue[LENGTH - COUNT + i] = items[i];
-}

@@ -31,7 +31,7 @@ def halfway_between_subnormals(random, shape):
     return (2 * random.integers(0, 2000, shape) + 1) * odd_factors * 2.0**-149, 2 * odd_factors
 
 
-@pytest.mark.parametrize("width", [1024, 32768])
+@pytest.mark.parametrize("width", [1024, 65536])
 @pytest.mark.parametrize("operands", [ordinary, any_bits, halfway_between_subnormals])
 def test_quotients_are_correctly_rounded(run, operands, width):
     x, divisors = (each.astype(np.float32) for each in operands(np.random.default_rng(0), (ROWS, width)))

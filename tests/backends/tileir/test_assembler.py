@@ -1,5 +1,6 @@
 """Failures come from the real assembler where it can produce them, and otherwise from a stand-in script."""
 
+import numpy as np
 import pytest
 
 import cutile as ct
@@ -8,6 +9,7 @@ from cutile.backends.tileir.bytecode import Module
 from cutile.base.errors import CompilerExecutionError, CompilerTimeoutError
 from cutile.compilation import ScalarConstraint
 from tests.backends.tileir.sample import export
+from tests.runtime.support import aligned
 from tests.signatures import array
 
 EMPTY = Module(BytecodeVersion.V_13_5).finish()
@@ -103,3 +105,18 @@ def test_tiles_that_move_up_a_queue_in_an_inner_loop():
                 front, second = second, last
 
     assert assemble(export(kernel, array(ct.int32), array(ct.int32), ScalarConstraint(ct.int32)), "sm_90")
+
+
+@pytest.mark.xfail(raises=CompilerExecutionError, reason="tileiras 13.5 crashes")
+def test_pieces_of_a_tile_that_has_had_one_inserted():
+    @ct.kernel
+    def kernel(x, y, out):
+        i, j, k = ct.bid(0), ct.bid(1), ct.bid(2)
+        tile = ct.load(x, (0, i, 0, j), (2, 8, 4, 2))
+        whole = ct.insert(ct.cat((tile, tile), 3), (0, 0, 0, 1), ct.load(y, (i, 0, i, 0), (2, 8, 4, 1)))
+        half = ct.extract(whole.reshape((1, 2, 128)), (0, k % 2, 0), (1, 1, 128)).reshape(tile.shape)
+        chosen = ct.where(tile != half, tile, ct.sum(whole.reshape((32, 2, 4)), 1).reshape(tile.shape))
+        ct.atomic_or(out, j, ct.extract(chosen.reshape((1, 128, 1)), (0, k, 0), (1, 1, 1)).reshape(()))
+
+    arrays = tuple(aligned(np.zeros(shape, np.uint32)) for shape in ((2, 48, 4, 2), (4, 8, 24, 1), 384))
+    assert assemble(export(kernel, *kernel._constraints_for(arrays)), "sm_90")

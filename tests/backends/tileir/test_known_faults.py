@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cutile as ct
+from tests.backends.tileir.support import check_against_model
 from tests.runtime.support import aligned
 
 
@@ -33,6 +34,45 @@ def test_a_scan_of_a_product(run):
     assert_array_equal(out, (x.astype(int) @ y).cumsum(1)[:, :38])
 
 
+def test_a_scan_of_a_broadcast_tile(run):
+    def kernel(x, out):
+        tile = ct.load(x, (ct.bid(0), 0), (64, 8), padding_mode=ct.PaddingMode.ZERO, order=(1, 0))
+        repeated = ct.broadcast_to(tile.reshape((32, 1, 16)), (32, 4, 16)).reshape((32, 64))
+        ct.store(out, (ct.bid(0), 0), ct.cumsum(repeated, 1))
+
+    check_against_model(run, kernel, x=("int8", (6, 128)), out=("float32", (128, 64)))
+
+
+def test_the_bytes_of_an_extracted_tile(run):
+    def kernel(x: ct.IndexedWithInt64, out):
+        tile = ct.load(x, (ct.bid(0), ct.bid(0), 0), (1, 4, 4), padding_mode=ct.PaddingMode.ZERO)
+        ct.store(out, ct.bid(0), ct.pack_to_bytes(ct.extract(tile, (0, 1, 0), (1, 2, 4))))
+
+    check_against_model(run, kernel, x=("int32", (1, 4, 3)), out=("uint64", (4,)))
+
+
+def test_a_loop_that_passes_a_tile_to_another_variable(run):
+    def kernel(x, out):
+        previous = latest = ct.zeros((16, 16), ct.int32)
+        for _ in range(4):
+            tile = ct.load(x, (ct.bid(0), 0, 0), (1, 2, 256), padding_mode=ct.PaddingMode.ZERO)
+            sums = ct.sum(tile.reshape((4, 2, 64)), 1).reshape((16, 16)).astype(ct.int32)
+            previous, latest = latest, latest * 3 ^ sums
+        ct.store(out, (0, ct.bid(0)), previous, order=(1, 0))
+
+    check_against_model(run, kernel, x=("int8", (3, 2, 193)), out=("int32", (48, 16)))
+
+
+def test_a_gather_that_is_broadcast_over_its_own_array(run):
+    def kernel(x):
+        rows = ct.minimum((ct.arange(16, dtype=ct.int32) - 6) % 32, 3).reshape((1, 16, 1))
+        planes, column = ct.arange(2, dtype=ct.int32), ct.arange(1, dtype=ct.int32)
+        tile = ct.gather(x, (ct.bid(0), planes.reshape((2, 1, 1)), rows, column.reshape((1, 1, 1))))
+        ct.store(x, (ct.bid(0), 0, 0, 0), ct.broadcast_to(tile.reshape((16, 1, 2)), (16, 8, 2)).reshape((1, 4, 32, 2)))
+
+    check_against_model(run, kernel, x=("bfloat16", (6, 4, 32, 2)))
+
+
 def test_a_reduction_across_two_ctas(run):
     @ct.kernel(num_ctas=2)
     def kernel(x, out):
@@ -44,7 +84,7 @@ def test_a_reduction_across_two_ctas(run):
 
 
 def test_spinning_on_a_load(run):
-    """Each warp loads the flag for itself, so they can leave the loop in different iterations."""
+    """Each warp loads the flag for itself, so on a busy GPU they can leave the loop in different iterations."""
 
     @ct.kernel(num_worker_warps=8)
     def kernel(flag, data):
@@ -53,10 +93,11 @@ def test_spinning_on_a_load(run):
         ct.store(data, 0, ct.gather(data, 1023 - ct.arange(1024)) + 1)
         ct.store(flag, 0, ct.bid(0) + 1, memory_order="RELEASE", memory_scope="SYS")
 
-    for _ in range(50 if run.name == "tileir" else 1):
-        data = aligned(np.arange(1024, dtype=np.int32))
+    data = aligned(np.arange(1024, dtype=np.int32))
+    for _ in range(500 if run.name == "tileir" else 1):
+        expected = data[::-1] + 5
         run(kernel, 5, aligned(np.zeros(1, np.int32)), data)
-        assert_array_equal(data, np.arange(1024)[::-1] + 5)
+        assert_array_equal(data, expected)
 
 
 def test_a_small_gather_that_is_broadcast(run):

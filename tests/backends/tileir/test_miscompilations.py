@@ -3,6 +3,7 @@
 import numpy as np
 
 import cutile as ct
+from tests.backends.tileir.support import check_against_model
 from tests.runtime.support import aligned
 
 
@@ -46,21 +47,20 @@ def test_padding_of_a_permuted_array_with_one_element(run):
 
 
 def test_a_gather_sees_the_store_before_it(run):
-    @ct.kernel
-    def kernel(x, own, indices, outs):
-        b = ct.bid(0)
-        rows = ct.load(indices, (0, b), (1024, 1))
-        ct.scatter(own, (b, ct.arange(8)[:, None], ct.arange(16)), ct.load(x, (b, b), (8, 16)))
-        doubled = ct.broadcast_to(rows.reshape((512, 1, 2)), (512, 2, 2)).reshape((1, 128, 16))
-        ct.store(own, (b, 0, 0), doubled.astype(ct.uint16))
-        ct.store(
-            outs,
-            (b, 0),
-            ct.gather(own, (b, 127 - ct.arange(128)[:, None], ct.arange(16))) + ct.min(rows).astype(ct.uint16),
-        )
+    def kernel(own, shifts, x, out, largest, seen):
+        b, zero = ct.bid(0), ct.PaddingMode.ZERO
+        pair = ct.load(shifts, (0, b, b, 0), (1, 2, 1, 1), padding_mode=zero)
+        shift = ct.extract(pair.reshape((1, 2, 1)), (0, 0, 0), (1, 1, 1)).reshape(()).astype(ct.int32)
+        part = own.slice(0, b * 32, (b + 1) * 32)
+        shifted = ct.gather(part, (ct.arange(16, dtype=ct.int32) + shift % 19 - 3).astype(ct.uint16))
+        before = ct.load(part, 0, 16, padding_mode=zero)
+        ct.store(part, b % 4, ct.load(x, b, 8, padding_mode=zero))
+        top = ct.max(before, 0, keepdims=True)
+        after = ct.gather(part, before.astype(ct.int32) % 8)
+        ct.store(out, b, shifted)
+        ct.store(largest, b, top)
+        ct.store(seen, b, after)
 
-    indices = aligned(np.arange(5120, dtype=np.int32).reshape(1024, 5))
-    own, outs = aligned(np.zeros((5, 16, 128), np.uint16)).mT, aligned(np.zeros((640, 16), np.uint16))
-    run(kernel, 5, aligned(np.ones((40, 160), np.uint16)), own, indices, outs)
-    stored = indices.T.reshape(5, 512, 1, 2).repeat(2, 2).reshape(5, 128, 16)
-    np.testing.assert_array_equal(outs.reshape(own.shape), stored[:, ::-1] + np.arange(5)[:, None, None])
+    lengths = {"x": 40, "out": 80, "largest": 80, "seen": 40}
+    vectors = {name: ("float32", (length,)) for name, length in lengths.items()}
+    check_against_model(run, kernel, own=("float32", (160,)), shifts=("float64", (1, 10, 5, 1)), **vectors)

@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from benchmarks.yardstick.triton_kernels import attend
+
 LOG2_E = tl.constexpr(1.4426950408889634)
 
 
@@ -239,28 +241,14 @@ def moe_matmul(
 
 
 @triton.jit
-def _attend(result, total, top, query, k, v, base, row, start, stop, scale, TN: tl.constexpr, MASK: tl.constexpr):
-    for j in range(start, stop, TN):
-        scores = tl.dot(query, k.load([base + j, 0]).T)
-        if MASK:
-            scores = tl.where(row[:, None] >= j + tl.arange(0, TN)[None, :], scores, float("-inf"))
-        new_top = tl.maximum(top, tl.max(scores, 1) * scale)
-        weights, fade = tl.exp2(scores * scale - new_top[:, None]), tl.exp2(top - new_top)
-        total = total * fade + tl.sum(weights, 1)
-        result = tl.dot(weights.to(query.dtype), v.load([base + j, 0]), result * fade[:, None])
-        top = new_top
-    return result, total, top
-
-
-@triton.jit
 def attention(q, k, v, out, log_totals, scale, length, group, TM: tl.constexpr, TN: tl.constexpr, DIM: tl.constexpr):
     first, head = (tl.num_programs(0) - 1 - tl.program_id(0)) * TM, tl.program_id(1)
     row, base = first + tl.arange(0, TM), head // group * length
     query = q.load([head * length + first, 0])
     top, total = tl.full((TM,), float("-inf"), tl.float32), tl.zeros((TM,), tl.float32)
     result, scale2 = tl.zeros((TM, DIM), tl.float32), scale * LOG2_E
-    result, total, top = _attend(result, total, top, query, k, v, base, row, 0, first, scale2, TN, False)
-    result, total, top = _attend(result, total, top, query, k, v, base, row, first, first + TM, scale2, TN, True)
+    result, total, top = attend(result, total, top, query, k, v, base, row, 0, first, scale2, TN, False)
+    result, total, top = attend(result, total, top, query, k, v, base, row, first, first + TM, scale2, TN, True)
     out.store([head * length + first, 0], (result / total[:, None]).to(query.dtype))
     tl.store(log_totals + head * length + row, top + tl.log2(total))
 

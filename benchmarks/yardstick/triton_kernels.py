@@ -107,7 +107,7 @@ def gathered_matmul(a, ids, b, c, n, depth, TM: tl.constexpr, TN: tl.constexpr, 
 
 
 @triton.jit
-def _attend(acc, total, top, query, k, v, base, row, start, stop, scale2, TN: tl.constexpr, MASK: tl.constexpr):
+def attend(acc, total, top, query, k, v, base, row, start, stop, scale2, TN: tl.constexpr, MASK: tl.constexpr):
     for j in range(start, stop, TN):
         s = tl.dot(query, k.load([base + j, 0]).T)
         if MASK:
@@ -132,7 +132,7 @@ def attention(q, k, v, out, scale, length, TM: tl.constexpr, TN: tl.constexpr, D
     top = tl.full((TM,), float("-inf"), tl.float32)
     scale2 = scale * 1.4426950408889634
     unmasked = first if CAUSAL else length
-    acc, total, top = _attend(acc, total, top, query, k, v, base, row, 0, unmasked, scale2, TN, False)
+    acc, total, top = attend(acc, total, top, query, k, v, base, row, 0, unmasked, scale2, TN, False)
     if CAUSAL:
-        acc, total, top = _attend(acc, total, top, query, k, v, base, row, first, first + TM, scale2, TN, True)
+        acc, total, top = attend(acc, total, top, query, k, v, base, row, first, first + TM, scale2, TN, True)
     out.store([base + first, 0], (acc / total[:, None]).to(query.dtype))

@@ -25,11 +25,7 @@ FAULTS = {
         "conditions = [*leads(layout), *places.conditions(index)]",
         "conditions = places.conditions(index)",
     ),
-    "truncating-division": (
-        "backends/cuda/prelude/integer_division.cuh",
-        " - (rest != 0 && is_negative(rest ^ b))",
-        "",
-    ),
+    "truncating-division": ("backends/cuda/prelude/integer_division.cuh", "? ~quotient", "? 0 - quotient"),
     "every-array-aligned": ("runtime/signatures.py", 'if facts["aligned"] else 1', ""),
     "offset-keeps-alignment": (
         "backends/cuda/facts.py",

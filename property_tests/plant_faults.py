@@ -43,8 +43,8 @@ FAULTS = {
     "carried-values-not-swapped": ("backends/cuda/emit/control_flow.py", " and held not in variables", ""),
     "scan-taken-to-commute": (
         "backends/cuda/emit/combining.py",
-        "(other, own) if self.commutes else",
-        "(other, own) if True else",
+        "(own, other) if self.commutes else",
+        "(own, other) if True else",
     ),
     "float-padding-copied-as-zero": (
         "backends/cuda/products/operands.py",

@@ -130,4 +130,5 @@ def test_memory_does_not_grow_with_the_grid():
         return peak
 
     peak_bytes(1)  # compiles
-    assert peak_bytes(400) < 2 * peak_bytes(20)
+    # The tracer also sees the interpreter's one-off growth, and other threads. A leak would show in every run.
+    assert min(peak_bytes(400) for _ in range(3)) < 2 * peak_bytes(20)

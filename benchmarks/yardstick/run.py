@@ -89,8 +89,16 @@ def race(name, implementations, records, rounds):
         first_call_seconds(case, record["impl"], call)
         record["rate"] = case.work / timing.seconds(call)
         entries.append((record, call))
-    best = {record["impl"]: call for record, call in sorted(entries, key=lambda entry: entry[0]["rate"])}
-    return case.unit, {column: case.work / seconds for column, seconds in timing.in_alternation(best, rounds).items()}
+    finalists = {(record["impl"], record["config"]): call for record, call in finalists_among(entries)}
+    slowest_first = sorted(timing.in_alternation(finalists, rounds).items(), key=lambda item: -item[1])
+    return case.unit, {column: case.work / seconds for (column, _), seconds in slowest_first}
+
+
+def finalists_among(entries):
+    """Each column's best, and its runner-up if one timing cannot tell them apart: the power limit costs a tenth."""
+    for column in dict.fromkeys(record["impl"] for record, _ in entries):
+        own = sorted((entry for entry in entries if entry[0]["impl"] == column), key=lambda entry: -entry[0]["rate"])
+        yield from (entry for entry in own[:2] if entry[0]["rate"] > 0.9 * own[0][0]["rate"])
 
 
 def main():

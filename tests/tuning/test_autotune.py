@@ -1,11 +1,13 @@
 import json
 import pickle
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import cutile as ct
+from cutile.backends import tileir
 from cutile.tune import answers, benches, contest
 from tests.frameworks import kernels
 from tests.runtime.support import floats, output_of
@@ -52,6 +54,15 @@ def test_the_fastest_wins_and_a_warm_launch_is_one_launch(on_gpu, stand_in_drive
     launch_scale(tuned, x, out, stream)
     np.testing.assert_array_equal(out.like, 2 * x.like)
     assert [arguments[1] for name, arguments in stand_in_driver.calls if name == "cuLaunchKernel"] == [2]
+
+
+def test_both_back_ends_are_tried(on_gpu):
+    """The stand-in driver refuses what tileiras makes, so that configuration is dropped."""
+    tuned = ct.autotune({"tile": [32], "backend": ["tileir", "cuda"]})(kernels.scale)
+    x, out = on_gpu(floats(64)), on_gpu(floats(64))
+    with mock.patch.object(tileir, "assemble", wraps=tileir.assemble) as assemble:
+        assert tuned.best_config(None, over(x), (x, out, 2.0)).backend == "cuda"
+    assert assemble.call_count == 1
 
 
 def test_tuning_leaves_no_trace_in_the_arrays(place):

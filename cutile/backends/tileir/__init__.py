@@ -44,7 +44,8 @@ def generate(kernel: Kernel, capability: tuple[int, int], hints: Hints, symbol: 
     """What a launch needs of an optimised kernel, in the newest bytecode that the assembler reads."""
     symbol = symbol or re.sub("[^0-9A-Za-z]", "_", kernel.name) + "_tileir"
     target = Target(assembler.newest_bytecode_version(), capability)
-    bytecode = write_bytecode({symbol: with_precautions(kernel)}, target, {"default": dataclasses.asdict(hints)})
+    kernel = with_precautions(kernel, target.version)
+    bytecode = write_bytecode({symbol: kernel}, target, {"default": dataclasses.asdict(hints)})
     return TileIrProgram(bytecode, LaunchRecipe(symbol), format_sm_arch(*capability))
 
 

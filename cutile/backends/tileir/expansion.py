@@ -41,9 +41,9 @@ def expand(kernel: Kernel, version: BytecodeVersion) -> None:
             case ops.Bitcast() if tfloat32 in (op.source.dtype, op.result.dtype):
                 return _bitcast_through_float32(b, op)
             case ops.Load() | ops.Store():
-                fits_a_view = _fits_a_view(op, facts, version)
+                through_a_view = fits_a_view(op, facts, version)
                 op.array = _with_promises(b, op.array, facts)
-                return None if fits_a_view else _by_offsets(b, _by_indices(b, op))
+                return None if through_a_view else _by_offsets(b, _by_indices(b, op))
             case ops.IndexedAccess():
                 op.array = _with_promises(b, op.array, facts)
                 return _by_offsets(b, op)
@@ -102,7 +102,7 @@ def _with_promises(b: Builder, array: ArrayRef, facts: Facts) -> ArrayRef:
     )
 
 
-def _fits_a_view(op: ops.Load | ops.Store, facts: Facts, version: BytecodeVersion) -> bool:
+def fits_a_view(op: ops.Load | ops.Store, facts: Facts, version: BytecodeVersion) -> bool:
     shape = _tile_of(op).shape
     has_plain_strides = all(facts[s].non_negative and ops.constant_of(s) != 0 for s in op.array.strides)
     return bool(shape) and has_plain_strides and (op.steps == shape or version >= BytecodeVersion.V_13_3)

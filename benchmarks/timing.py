@@ -32,3 +32,8 @@ def in_alternation(calls, rounds=ROUNDS):
 def relative_error(got, expected):
     """Of two torch tensors, by their norms. It is NaN if either holds one."""
     return ((got.double() - expected.double()).norm() / expected.double().norm()).item()
+
+
+def integers_among(args):
+    """They hold the tile sizes, and so tell configurations apart."""
+    return [arg for arg in args if type(arg) is int]

@@ -32,7 +32,7 @@ def configurations(case):
 
     for launches in case.cutile:
         _, first_grid, first_args = launches[0]
-        label = f"{[arg for arg in first_args if type(arg) is int]} on {first_grid}"
+        label = f"{timing.integers_among(first_args)} on {first_grid}"
         calls = [partial(ct.launch, None, grid, kernel, args) for kernel, grid, args in launches]
         yield "cutile", label, partial(in_turn, calls)
     for number, calls in enumerate(case.triton):

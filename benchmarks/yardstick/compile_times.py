@@ -14,6 +14,7 @@ import time
 
 import triton
 
+from benchmarks.timing import integers_among
 from benchmarks.yardstick import triton_kernels
 from benchmarks.yardstick.cases import CASES
 from benchmarks.yardstick.implementations import load_tile_kernels
@@ -39,10 +40,6 @@ def in_triton(name, call):
     return seconds(call)
 
 
-def integers(args):
-    return [arg for arg in args if type(arg) is int]
-
-
 def main():
     triton.knobs.compilation.always_compile = True
     print(f"{'':40}{'cutile':>8}{'Triton':>8}")
@@ -50,8 +47,8 @@ def main():
         case = CASES[case_name]()
         for name, hints, grid, args in case.tile:
             if not hints:
-                tiles = integers(args)
-                peer = next(call for call in case.triton if integers(call.args)[-len(tiles) :] == tiles)
+                tiles = integers_among(args)
+                peer = next(call for call in case.triton if integers_among(call.args)[-len(tiles) :] == tiles)
                 rounds = [(in_cutile(name, grid, args), in_triton(name, peer)) for _ in range(1 + ROUNDS)]
                 ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
                 print(f"{f'{case_name} {tiles}':40}{ours:8.2f}{theirs:8.2f}", flush=True)

@@ -40,7 +40,7 @@ def configurations(case, implementation):
     for name, hints, grid, args in case.tile:
         if not (hints and implementation.startswith("cutile")):
             kernel = getattr(kernels, name).replace_hints(**hints, **backend)
-            label = f"{[arg for arg in args if type(arg) is int]} {hints}"
+            label = f"{timing.integers_among(args)} {hints}"
             calls[label] = partial(kernels.ct.launch, torch.cuda.current_stream(), grid, kernel, args)
     return calls
 

@@ -139,6 +139,10 @@ class Product(Op):
     b_layout: SharedLayout
 
 
+def is_in_flight(value: Value) -> bool:
+    return isinstance(value.producer, Product) and value.producer.form.is_asynchronous
+
+
 @dataclass(eq=False)
 class Await(Op):
     """Gives `accumulators` once all but the newest `pending` products have finished reading `buffers`."""

@@ -5,6 +5,8 @@ import io
 import cutile as ct
 from cutile.backends import tileir
 from cutile.compilation import ListConstraint, ScalarConstraint
+from cutile.frontend import build_ir
+from cutile.passes import optimize
 from tests.signatures import array, signature
 
 FLOATS = (ct.float16, ct.bfloat16, ct.float32, ct.float64)
@@ -15,6 +17,12 @@ COMPARISONS = (ct.equal, ct.not_equal, ct.less, ct.less_equal, ct.greater, ct.gr
 ARITHMETIC = (ct.add, ct.sub, ct.mul, ct.floordiv, ct.mod, ct.minimum, ct.maximum, *COMPARISONS)
 BITWISE = (ct.bitwise_and, ct.bitwise_or, ct.bitwise_xor, ct.bitwise_lshift, ct.bitwise_rshift)
 ATOMICS = (ct.atomic_add, ct.atomic_max, ct.atomic_min, ct.atomic_xchg)
+
+
+def optimized(kernel, *parameters):
+    lowered = build_ir(kernel._pyfunc, parameters)
+    optimize(lowered, keep_scaled_mma=True)
+    return lowered
 
 
 def export(kernel, *parameters, gpu_code="sm_90", **options):

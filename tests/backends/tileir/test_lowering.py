@@ -8,23 +8,16 @@ from cutile.backends import tileir
 from cutile.backends.tileir import arithmetic, functions
 from cutile.backends.tileir.lowering import LOWERINGS
 from cutile.base.hints import Hints
-from cutile.frontend import build_ir
 from cutile.ir import Fn, ops
 from cutile.ir.printer import format_kernel
 from cutile.passes import optimize
 from tests.backends.tileir import sample
-from tests.backends.tileir.sample import export, text_of
+from tests.backends.tileir.sample import export, optimized, text_of
 from tests.passes.test_equivalence import Generator
 from tests.signatures import array
 
 GPUS = ["sm_90", "sm_100", "sm_120"]
 VECTOR = array(ct.float32)
-
-
-def optimized(kernel, *parameters):
-    lowered = build_ir(kernel._pyfunc, parameters)
-    optimize(lowered, keep_scaled_mma=True)
-    return lowered
 
 
 def is_cubin(data):

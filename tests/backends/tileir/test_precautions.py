@@ -8,14 +8,12 @@ import pytest
 import cutile as ct
 from cutile.backends import tileir
 from cutile.base.hints import Hints
-from cutile.frontend import build_ir
-from cutile.passes import optimize
+from tests.backends.tileir.sample import optimized
 from tests.runtime.support import aligned
 
 
 def launched_text(kernel, *args):
-    lowered = build_ir(kernel._pyfunc, kernel._constraints_for(args))
-    optimize(lowered, keep_scaled_mma=True)
+    lowered = optimized(kernel, *kernel._constraints_for(args))
     return tileir.disassemble(tileir.generate(lowered, (9, 0), Hints()).bytecode)
 
 

@@ -41,7 +41,7 @@ def _for(op: ops.For, e: Emitter) -> None:
     with e.code.block(header), e.hazards.loop():
         e.run(op.body)
         # NVRTC 13.0 takes quadratic time over results of one asm statement that go straight to the next iteration.
-        for running in filter(_is_in_flight, op.next_values):
+        for running in filter(cuda_ops.is_in_flight, op.next_values):
             e.pin(e[running])
         _carry_on(op, e, variables)
     _carry_out(op, e, variables)
@@ -57,10 +57,6 @@ def _loop(op: ops.Loop, e: Emitter) -> None:
     _carry_out(op, e, variables)
 
 
-def _is_in_flight(value: Value) -> bool:
-    return isinstance(value.producer, cuda_ops.Product) and value.producer.form.is_asynchronous
-
-
 def _carry_in(loop: ops.For | ops.Loop, e: Emitter) -> list[Registers]:
     variables = []
     for carried, value in zip(loop.carried, loop.initial, strict=True):
@@ -72,7 +68,7 @@ def _carry_in(loop: ops.For | ops.Loop, e: Emitter) -> list[Registers]:
 def _pin_accumulators(loop: ops.For, e: Emitter, variables: Sequence[Registers]) -> None:
     """Without this, ptxas 13.0 serialises the products (C7515) before some epilogues, such as one that takes a lock."""
     for variable, value in zip(variables, loop.next_values, strict=True):
-        if _is_in_flight(value):
+        if cuda_ops.is_in_flight(value):
             e.pin(variable)
 
 

@@ -5,7 +5,7 @@ Logical blocks run in no promised order, so the store may come that late if the 
 
 from __future__ import annotations
 
-from cutile.backends.cuda.cuda_ops import Acquire, Await, DeferredStore, Product, Release
+from cutile.backends.cuda.cuda_ops import Acquire, Await, DeferredStore, Release, is_in_flight
 from cutile.backends.cuda.options import Decision
 from cutile.backends.cuda.plan import SCRATCH_BYTES, Plan, accumulator_registers
 from cutile.backends.cuda.products.epilogue import plan_warp_store
@@ -28,7 +28,7 @@ def defer_store(kernel: Kernel, plan: Plan) -> None:
     if len(loops) != 1 or len(effects) != 1 or len(plan.forms) != 1:
         return
     (loop,), (store,) = loops, effects
-    overlaps = any(isinstance(x.producer, Product) and x.producer.form.is_asynchronous for x in loop.next_values)
+    overlaps = any(map(is_in_flight, loop.next_values))
     varies = blocks.counter in Structure(kernel.body).dependencies([loop.start, loop.stop])
     if not overlaps or varies or ops.constant_of(loop.step) != 1:
         return

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cutile as ct
+from cutile.conformance import Layout, Memory, View
 from tests.backends.tileir.support import check_against_model
 from tests.runtime.support import aligned
 
@@ -71,6 +72,31 @@ def test_a_gather_that_is_broadcast_over_its_own_array(run):
         ct.store(x, (ct.bid(0), 0, 0, 0), ct.broadcast_to(tile.reshape((16, 1, 2)), (16, 8, 2)).reshape((1, 4, 32, 2)))
 
     check_against_model(run, kernel, x=("bfloat16", (6, 4, 32, 2)))
+
+
+def test_a_loop_that_reads_back_what_it_stored(run):
+    """It fails only at times."""
+
+    def kernel(own, x, y, z, out):
+        b, zero = ct.bid(0), ct.PaddingMode.ZERO
+        total = ct.zeros((64, 16), ct.int32)
+        for i in range(5):
+            tile = ct.load(x, (0, i, 0, b), (1, 8, 1, 8), padding_mode=zero)
+            repeated = ct.broadcast_to(tile.reshape((32, 1, 2)), (32, 32, 2)).reshape((64, 32))
+            stored = (repeated % 5 - 2).astype(ct.int8)
+            ct.store(own, (b, 0, 0), stored[None], memory_order="RELEASE", memory_scope="BLOCK")
+            read = ct.load(own, (b, 0, 0), (1, 64, 32), padding_mode=zero).reshape((64, 32))
+            rows = (ct.arange(32, dtype=ct.int32) // 2).reshape((32, 1))
+            scores = ct.mma(read, ct.gather(y, (rows, ct.arange(32, dtype=ct.int32))), ct.zeros((64, 32), ct.int32))
+            weights = (scores % 5 - 2).astype(ct.int8)
+            values = ct.transpose(ct.load(z, (b, 0, 0), (1, 16, 32), padding_mode=zero).reshape((16, 32)))
+            total = ct.mma(weights, values, total)
+        _, sums = ct.reduce((total, total), 1, lambda p, q, r, s: (p ^ r, q + s), (0, 0), keepdims=True)
+        ct.store(out, (b, 0), sums)
+
+    own = View(Memory("int8", 6256, range(100), seed=0), Layout((2, 64, 32), (3072, 48, 1), 64), writable=True)
+    inputs = {"x": ("uint8", (1, 40, 1, 16)), "y": ("int8", (32, 32)), "z": ("int8", (2, 16, 32))}
+    check_against_model(run, kernel, own=own, **inputs, out=("int64", (128, 1)))
 
 
 def test_a_reduction_across_two_ctas(run):

@@ -1,4 +1,4 @@
-# Each target sets up all that it needs, in .venv.
+# Each target but gpu-check sets up all that it needs, in .venv.
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -14,13 +14,24 @@ NVRTC_13 := nvidia-cuda-nvrtc==13.0.*
 
 BUILD_INPUTS := pyproject.toml setup.py $(shell find cutile adapters -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test lint package-test
+.PHONY: demo test gpu-check lint package-test
 
 demo: .venv/has-demo
 	$(BIN)/python examples/quickstart.py
 
 test: .venv/has-tests
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(PYTEST_FLAGS)
+
+# All that only a GPU can show. GPU hosts often have no network, so it installs nothing: it uses .venv if there is one.
+JOBS ?= $(shell nproc)
+SEED ?= 0
+INSTALLED_PYTHON := $(or $(wildcard $(BIN)/python),$(PYTHON))
+CONFORMANCE := CUDA_TILE_CACHE_DIR=off $(INSTALLED_PYTHON) -m cutile conformance --framework torch --jobs $(JOBS) --seed $(SEED)
+
+gpu-check:
+	$(CONFORMANCE) --only special-values --cases 1000 --shrinking-seconds 10
+	$(CONFORMANCE) --only accesses products programs agreement --seconds 40
+	$(INSTALLED_PYTHON) -m pytest -q --executors gpu -k gpu --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 
 lint: .venv/has-tests
 	$(BIN)/ruff check

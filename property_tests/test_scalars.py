@@ -28,3 +28,8 @@ def test_every_type_rule(topic):
 @pytest.mark.parametrize("topic", [topic for topic in TOPICS if topic not in _IN_EACH_BACK_END])
 def test_random_questions(topic, target):
     check_examples(topic, target, on_cpu=3, compiled=3)
+
+
+@pytest.mark.also_emulate("sm75")
+def test_chains_over_special_values(target):
+    check_examples("special-values", target, on_cpu=15, compiled=3)

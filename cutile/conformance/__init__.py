@@ -11,9 +11,20 @@ The names below are private: they serve a failure's script, which is for the rel
 """
 
 from cutile.conformance.case import Case
-from cutile.conformance.judges import Mismatch, SameAsCpu, SameAsModel, SomeSerialOrder
+from cutile.conformance.judges import Elementwise, Mismatch, SameAsCpu, SameAsModel, SomeSerialOrder
 from cutile.conformance.target import Target
 from cutile.conformance.views import Memory, View
 from cutile.testing.layouts import Layout
 
-__all__ = ["Case", "Layout", "Memory", "Mismatch", "SameAsCpu", "SameAsModel", "SomeSerialOrder", "Target", "View"]
+__all__ = [
+    "Case",
+    "Elementwise",
+    "Layout",
+    "Memory",
+    "Mismatch",
+    "SameAsCpu",
+    "SameAsModel",
+    "SomeSerialOrder",
+    "Target",
+    "View",
+]

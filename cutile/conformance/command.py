@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import ast
 import dataclasses
 import functools
 import json
@@ -24,6 +25,7 @@ from cutile.testing.frameworks import FRAMEWORKS
 REPORT_VERSION = 1
 _DEFAULT_SECONDS = 60
 _MOST_FAILURES_SHOWN = 10
+_MOST_LINES_SHOWN = 12  # of a failure's kernel
 
 
 def main(argv: Sequence[str]) -> int:
@@ -159,6 +161,13 @@ def _show(report: dict[str, Any], title: str, folder: Path, console: Console) ->
     console.print(table)
     for failure in report["failures"][:_MOST_FAILURES_SHOWN]:
         path = _script_path(folder, report["seed"], failure["property"], failure["number"])
-        console.print(f"{path}: {': '.join(failure['error'].splitlines()[:2])[:200]}", soft_wrap=True)
+        console.print(f"{path}: {': '.join(failure['error'].splitlines()[:2])[:400]}", soft_wrap=True)
+        for kernel in _short_kernels(failure["script"]):
+            console.print(kernel, end="\n\n", soft_wrap=True)
     if (more := len(report["failures"]) - _MOST_FAILURES_SHOWN) > 0:
         console.print(f"and {more} more in {folder}", soft_wrap=True)
+
+
+def _short_kernels(script: str) -> list[str]:
+    functions = (ast.unparse(node) for node in ast.parse(script).body if isinstance(node, ast.FunctionDef))
+    return [source for source in functions if source.count("\n") < _MOST_LINES_SHOWN]

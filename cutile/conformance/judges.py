@@ -30,16 +30,22 @@ class SameAsModel:
     def __call__(self, before: Arguments, modelled: Arguments, after: Arguments) -> None:
         arrays = {name: array for name, array in after.items() if isinstance(array, np.ndarray)}
         for name, array in arrays.items():
-            self._compare(name, array, modelled[name])
+            self._compare(name, array, modelled[name], before)
         for name, array in arrays.items():
-            self._compare(f"outside the view, the memory of {name}", owner_of(array), owner_of(modelled[name]))
+            self._compare(f"outside the view, the memory of {name}", owner_of(array), owner_of(modelled[name]), {})
 
-    def _compare(self, name: str, actual: Array, expected: Array) -> None:
-        if len(wrong := np.argwhere(~self._agree(actual, expected))):
+    def _compare(self, name: str, actual: Array, expected: Array, before: Arguments) -> None:
+        if actual.tobytes() != expected.tobytes() and len(wrong := np.argwhere(~self._agree(actual, expected))):
             examples = (
-                f"{index.tolist()} is {actual[*index].item()!r}, not {expected[*index].item()!r}" for index in wrong[:4]
+                f"{index.tolist()} is {actual[*index].item()!r}, not {expected[*index].item()!r}"
+                + self._causes(index, before)
+                for index in wrong[:4]
             )
             raise Mismatch(f"wrong values\n{name}: {len(wrong)} of {actual.size} differ: {'; '.join(examples)}")
+
+    def _causes(self, index: Array, before: Arguments) -> str:
+        """What else a reader needs to know about a wrong element."""
+        return ""
 
     def _agree(self, actual: Array, expected: Array) -> Array:
         if not is_float(actual.dtype):
@@ -56,6 +62,15 @@ class SameAsModel:
 @dataclass(frozen=True)
 class SameAsCpu(SameAsModel):
     """cutile's CPU back end stands in for the model."""
+
+
+@dataclass(frozen=True)
+class Elementwise(SameAsModel):
+    """For kernels that compute each element from the same element of their inputs, which a failure then shows."""
+
+    def _causes(self, index: Array, before: Arguments) -> str:
+        inputs = [f"{name} {array[*index].item()!r}" for name, array in before.items() if not array.flags.writeable]
+        return f" (from {', '.join(inputs)})" if inputs else ""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from cutile.conformance import programs
 from cutile.conformance.case import Case
-from cutile.conformance.properties import agreement, atomics, caching, scalars
+from cutile.conformance.properties import agreement, atomics, caching, scalars, special_values
 from cutile.conformance.target import Target
 
 AnyCase = Case | caching.Launches
@@ -56,6 +56,7 @@ PROPERTIES = {
     for each in (
         *(Property(name, topic.sample, topic.sweep) for name, topic in scalars.TOPICS.items()),
         Property("agreement", agreement.arithmetic, needs_cutile=True),
+        Property("special-values", special_values.chains, weight=2),
         Property("atomics", atomics.collision, atomics.sweep),
         Property("synchronisation", atomics.synchronisation),
         Property("caching", caching.walk, caching.sweep, needs_cutile=True),

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, Any]
-Fill: TypeAlias = range | Literal["edges", "divisors", "bits", "normal"]
+Fill: TypeAlias = range | Literal["edges", "divisors", "special", "bits", "normal"]
 
 SIGNED = ("int32", "int8", "int16", "int64")
 UNSIGNED = ("uint32", "uint8", "uint16", "uint64")
@@ -49,13 +49,30 @@ def edge_values(dtype: np.dtype[Any]) -> Array:
     return np.array([*signed, *(-value for value in signed), *near_ties, *others]).astype(dtype)
 
 
+def special_values(dtype: np.dtype[Any]) -> Array:
+    """The values for which an optimiser's identities tend to be false. Those that matter most come twice."""
+    if not is_float(dtype):
+        return edge_values(dtype)
+    info = float_info(dtype)
+    magnitudes = [
+        *[np.nan, np.inf, 0.0] * 2,
+        1.0,
+        *map(float, (info.smallest_subnormal, info.smallest_normal, info.max)),
+    ]
+    return np.array([*magnitudes, *(-value for value in magnitudes)]).astype(dtype)
+
+
 def filled(dtype: np.dtype[Any], size: int, fill: Fill, seed: int) -> Array:
     """A new flat array of seeded values.
 
     A range gives integers from it. "bits" gives any value of the dtype, and "edges" puts the edge values before
     those. "divisors" is "edges" without the integers 0 and -1. "normal" is a bell curve, or for integers -8 to 8.
+    "special" is "normal" with half of the values, at random, replaced by special ones.
     """
     generator = np.random.default_rng(seed)
+    if fill == "special":
+        specials = generator.choice(special_values(dtype), size)
+        return np.where(generator.random(size) < 0.5, specials, filled(dtype, size, "normal", seed + 1))
     if isinstance(fill, range):
         return generator.integers(fill.start, fill.stop, size).astype(dtype)
     if fill == "normal" and is_float(dtype):

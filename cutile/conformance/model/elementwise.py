@@ -53,10 +53,14 @@ def mul(x: Operand, y: Operand) -> Tile:
     x, y = _numbers(x, y)
     product = _apply(np.multiply, x, y)
     if x.dtype.is_float:
-        factors = [widened(tile.data) for tile in (x, y)]
-        fit_float32 = all(np.array_equal(factor, factor.astype(np.float32)) for factor in factors)
-        product.holds_rounded_product = not (fit_float32 and np.array_equal(product.data, factors[0] * factors[1]))
+        a, b = widened(x.data), widened(y.data)
+        exact = (a == a.astype(np.float32)) & (b == b.astype(np.float32)) & (widened(product.data) == a * b)
+        product.holds_rounded_product = not np.all(exact | _never_rounds(a) | _never_rounds(b))
     return product
+
+
+def _never_rounds(factor: Array) -> Array:
+    return np.asarray(np.isin(factor, (0, 1, -1)) | ~np.isfinite(factor))
 
 
 def truediv(x: Operand, y: Operand) -> Tile:

@@ -3,19 +3,25 @@
 from cutile.ir.builder import Builder
 from cutile.ir.core import ArrayRef, Block, Effect, Kernel, Op, Parameter, Shape, TileType, Value, with_extent
 from cutile.ir.functions import AtomicFn, Fn
+from cutile.ir.traits import ControlFlow, LoopLike, Pointwise, Positional, View
 
 __all__ = [
     "ArrayRef",
     "AtomicFn",
     "Block",
     "Builder",
+    "ControlFlow",
     "Effect",
     "Fn",
     "Kernel",
+    "LoopLike",
     "Op",
     "Parameter",
+    "Pointwise",
+    "Positional",
     "Shape",
     "TileType",
     "Value",
+    "View",
     "with_extent",
 ]

@@ -7,6 +7,7 @@ from collections import defaultdict
 from cutile.ir import ops
 from cutile.ir.core import Effect, Kernel, Parameter, Value
 from cutile.ir.rewriting import control_flow_edges
+from cutile.ir.traits import ControlFlow
 
 
 class Aliasing:
@@ -38,7 +39,7 @@ class Aliasing:
 def _trace(kernel: Kernel, pointers: frozenset[Parameter]) -> dict[Value, set[Parameter]]:
     derived: dict[Value, list[Value]] = defaultdict(list)
     for op in kernel.body.walk():
-        if isinstance(op, ops.If | ops.For | ops.Loop):
+        if isinstance(op, ControlFlow):
             edges = list(control_flow_edges(op))
         else:
             edges = [(operand, result) for result in op.results if result.dtype.pointee for operand in op.operands()]

@@ -85,6 +85,7 @@ class Op:
     """An operation. Its fields that hold values are operands, blocks are regions, and the rest attributes."""
 
     EFFECT: ClassVar[Effect] = Effect.NONE
+    SPECULATABLE: ClassVar[bool] = False
 
     results: tuple[Value, ...] = field(default=(), kw_only=True)
     location: Location = field(default=UNKNOWN_LOCATION, kw_only=True, repr=False)
@@ -93,6 +94,11 @@ class Op:
     def effect(self) -> Effect:
         """The op's own effect, without those of the ops in its blocks."""
         return self.EFFECT
+
+    @property
+    def is_speculatable(self) -> bool:
+        """Whether the op is pure and defined on all operands, so that it may run where the kernel would not run it."""
+        return self.SPECULATABLE
 
     @property
     def result(self) -> Value:

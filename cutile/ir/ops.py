@@ -10,29 +10,38 @@ from dataclasses import dataclass
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
 from cutile.ir.core import ArrayRef, Block, Effect, Op, Shape, Value
 from cutile.ir.functions import AtomicFn, Fn
+from cutile.ir.traits import ControlFlow, LoopLike, Pointwise, Positional, View
 
 # Sources
 
 
 @dataclass(eq=False)
-class Constant(Op):
+class Constant(Positional):
     """A tile of any shape, filled with a value that its dtype holds exactly. A pointer is an address."""
+
+    SPECULATABLE = True
 
     value: bool | int | float
 
 
 @dataclass(eq=False)
-class Iota(Op):
+class Iota(Positional):
     """The int32 vector 0, 1, 2, ..."""
+
+    SPECULATABLE = True
 
 
 @dataclass(eq=False)
 class BlockIndex(Op):
+    SPECULATABLE = True
+
     axis: int
 
 
 @dataclass(eq=False)
 class GridExtent(Op):
+    SPECULATABLE = True
+
     axis: int
 
 
@@ -49,7 +58,7 @@ class Assume(Op):
 
 
 @dataclass(eq=False)
-class Elementwise(Op):
+class Elementwise(Pointwise):
     """`rounding` is None for the function's default, which is never spelled out as RN or FULL.
 
     The one exception is DIV, whose default is RN and for which FULL is a 2-ulp approximation.
@@ -60,18 +69,31 @@ class Elementwise(Op):
     rounding: RoundingMode | None = None
     flush_to_zero: bool = False
 
+    @property
+    def is_speculatable(self) -> bool:
+        dtype = self.result.dtype
+        if self.fn in (Fn.FLOORDIV, Fn.CEILDIV, Fn.MOD) and dtype.is_integer:
+            return (constant_of(self.inputs[1]) or 0) > 0
+        return self.fn not in (Fn.SHL, Fn.SHR) or constant_of(self.inputs[1]) in range(dtype.bitwidth)
+
 
 @dataclass(eq=False)
-class Cast(Op):
+class Cast(Pointwise):
     """Converts between two different numeric dtypes. `rounding` is None for RN."""
 
     source: Value
     rounding: RoundingMode | None = None
 
+    @property
+    def is_speculatable(self) -> bool:
+        return not (self.source.dtype.is_float and self.result.dtype.is_integer)
+
 
 @dataclass(eq=False)
 class Bitcast(Op):
     """Keeps the bits. Where the widths differ, one side is uint8, both are vectors, and low bits come first."""
+
+    SPECULATABLE = True
 
     source: Value
 
@@ -88,12 +110,12 @@ class OffsetPointer(Op):
 
 
 @dataclass(eq=False)
-class Reshape(Op):
+class Reshape(View):
     source: Value
 
 
 @dataclass(eq=False)
-class Permute(Op):
+class Permute(View):
     """Result axis `i` is source axis `axes[i]`."""
 
     source: Value
@@ -101,14 +123,14 @@ class Permute(Op):
 
 
 @dataclass(eq=False)
-class Broadcast(Op):
+class Broadcast(View):
     """Repeats along axes of extent 1. The rank stays."""
 
     source: Value
 
 
 @dataclass(eq=False)
-class Concat(Op):
+class Concat(Positional):
     """Joins two tiles of one type."""
 
     first: Value
@@ -117,7 +139,7 @@ class Concat(Op):
 
 
 @dataclass(eq=False)
-class Extract(Op):
+class Extract(Positional):
     """Cuts `source` into pieces of the result's shape, and picks one by an int32 scalar for each axis."""
 
     source: Value
@@ -334,7 +356,7 @@ class LaunchNextGrid(Op):
 
 
 @dataclass(eq=False)
-class If(Op):
+class If(ControlFlow):
     condition: Value
     then: Block
     otherwise: Block
@@ -343,9 +365,13 @@ class If(Op):
     def blocks(self) -> tuple[Block, ...]:
         return self.then, self.otherwise
 
+    @property
+    def steering(self) -> tuple[Value, ...]:
+        return (self.condition,)
+
 
 @dataclass(eq=False)
-class For(Op):
+class For(LoopLike):
     """Counts up by a positive step, without overflow, in int32 or int64.
 
     `body` takes the counter and the carried values, and yields their next values.
@@ -358,8 +384,8 @@ class For(Op):
     body: Block
 
     @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
+    def steering(self) -> tuple[Value, ...]:
+        return self.start, self.stop, self.step
 
     @property
     def counter(self) -> Value:
@@ -369,29 +395,21 @@ class For(Op):
     def carried(self) -> tuple[Value, ...]:
         return self.body.arguments[1:]
 
-    @property
-    def next_values(self) -> tuple[Value, ...]:
-        return self.body.yields
-
 
 @dataclass(eq=False)
-class Loop(Op):
+class Loop(LoopLike):
     """Runs at least once. `body` takes the carried values, and yields whether to go on and their next values."""
 
     initial: tuple[Value, ...]
     body: Block
 
     @property
-    def blocks(self) -> tuple[Block, ...]:
-        return (self.body,)
+    def steering(self) -> tuple[Value, ...]:
+        return (self.again,)
 
     @property
     def again(self) -> Value:
         return self.body.yields[0]
-
-    @property
-    def carried(self) -> tuple[Value, ...]:
-        return self.body.arguments
 
     @property
     def next_values(self) -> tuple[Value, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from cutile.ir import ops
 from cutile.ir.builder import Builder
 from cutile.ir.core import Block, Op, Value
+from cutile.ir.traits import LoopLike
 
 Substitution = dict[Value, Value]
 
@@ -75,7 +76,7 @@ def control_flow_edges(op: Op) -> Iterator[tuple[Value, Value]]:
     if isinstance(op, ops.If):
         for branch in op.blocks:
             yield from zip(branch.yields, op.results, strict=True)
-    elif isinstance(op, ops.For | ops.Loop):
+    elif isinstance(op, LoopLike):
         for sources in (op.initial, op.next_values):
             yield from zip(sources, op.carried, strict=True)
             yield from zip(sources, op.results, strict=True)

@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import compress
 
-from cutile.ir import ops
+from cutile.ir import LoopLike, ops
 from cutile.ir.core import Block, Value
-from cutile.passes.liveness import Dependencies, Node
+from cutile.ir.dependencies import Dependencies, Node
 
 
 def remove_dead_code(block: Block) -> None:
@@ -26,13 +26,13 @@ def _sweep(block: Block, live: set[Node]) -> None:
     for op in block.ops:
         if isinstance(op, ops.If):
             _keep_slots(op, [result in live for result in op.results])
-        elif isinstance(op, ops.For | ops.Loop):
+        elif isinstance(op, LoopLike):
             _keep_slots(op, [value in live for value in op.carried])
         for inner in op.blocks:
             _sweep(inner, live)
 
 
-def _keep_slots(op: ops.If | ops.For | ops.Loop, kept: list[bool]) -> None:
+def _keep_slots(op: ops.If | LoopLike, kept: list[bool]) -> None:
     def pruned(values: Sequence[Value]) -> tuple[Value, ...]:
         """A loop's counter and its flag come before the slots."""
         return tuple(compress(values, [True] * (len(values) - len(kept)) + kept))

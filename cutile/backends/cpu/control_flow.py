@@ -14,7 +14,7 @@ from cutile.backends.cpu.frame import Frame, Pause, Step, Waiting
 from cutile.backends.cpu.memory import Elements, footprint
 from cutile.backends.cpu.tiles import bits_of, storage_of
 from cutile.ir import Block, ops
-from cutile.passes.liveness import Dependencies
+from cutile.ir.dependencies import Dependencies
 
 _ITERATIONS_PER_TURN = 32
 

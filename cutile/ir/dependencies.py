@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from cutile.ir import ops
 from cutile.ir.core import Block, Effect, Op, Value
+from cutile.ir.traits import ControlFlow, LoopLike
 
 Node = Op | Value
 
@@ -24,7 +25,10 @@ class Dependencies:
                 self.effects.append(op)
 
     def needed_by(self, roots: Iterable[Node]) -> set[Node]:
-        """The roots, and all that must stay if they do. A loop needs only the carried values that are needed."""
+        """The backward slice: the roots, and all that decides what they give or whether they run.
+
+        A loop needs only those of its carried values that are needed.
+        """
         needed: set[Node] = set()
         pending = list(roots)
         while pending:
@@ -39,15 +43,16 @@ class Dependencies:
         for result in op.results:
             needs[result].append(op)
         for block in op.blocks:
-            for inner in block.ops:
-                needs[inner].append(op)
+            inside: list[Node] = [*block.arguments, *block.ops]
+            for node in inside:
+                needs[node].append(op)
 
+        if isinstance(op, ControlFlow):
+            needs[op] += op.steering
         if isinstance(op, ops.If):
-            needs[op].append(op.condition)
             for result, *yielded in zip(op.results, op.then.yields, op.otherwise.yields, strict=True):
                 needs[result] += yielded
-        elif isinstance(op, ops.For | ops.Loop):
-            needs[op] += (op.start, op.stop, op.step) if isinstance(op, ops.For) else (op.again,)
+        elif isinstance(op, LoopLike):
             for result, carried, *sources in zip(op.results, op.carried, op.initial, op.next_values, strict=True):
                 needs[result].append(carried)
                 needs[carried] += sources

@@ -13,7 +13,7 @@ from cutile.base.switches import is_on
 class KernelFault(RuntimeError):
     """A kernel went wrong while it ran on the CPU. What it had stored by then stays in its arrays.
 
-    `kind` is "assertion" or "deadlock", or, under `checked_execution`, "race", "padding", "bounds",
+    `kind` is "assertion", "bounds" or "deadlock", or, under `checked_execution`, "race", "padding",
     "assumption", "division" or "shift". `loc` is the operation, `block` the block's index on each of the
     grid's three axes, and `element` the index within the operation's tile, which is `()` for a scalar.
     """

@@ -44,7 +44,7 @@ class _Printer:
         self._uses_of_name: Counter[str] = Counter()
 
     def parameter(self, parameter: Parameter) -> str:
-        facts = [f"{name}={fact}" for name, fact in _set_fields(parameter, omit=("value", "argument"))]
+        facts = [f"{name}={fact}" for name, fact in _set_fields(parameter, omit=("value", "argument", "constant"))]
         self._name(parameter.value, parameter.argument)
         return self._declare([parameter.value]) + (f" [{', '.join(facts)}]" if facts else "")
 

@@ -90,7 +90,8 @@ class _Arguments:
         pointer = self._declare(name, address.dtype, divisible_by=address.divisible_by, may_overlap_itself=overlaps)
         self._alias_groups[pointer] = set(constraint.alias_groups)
         values = [
-            self._declare(name, w.dtype, w.label, divisible_by=w.divisible_by, minimum=w.minimum) for w in numbers
+            self._declare(name, w.dtype, w.label, divisible_by=w.divisible_by, minimum=w.minimum, constant=w.constant)
+            for w in numbers
         ]
         array = _assemble(constraint, words, [pointer, *values])
         for axis, extent in enumerate(array.shape):

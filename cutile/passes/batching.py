@@ -10,6 +10,7 @@ Any other use of the parameter gets a pointer to the block's own example.
 from __future__ import annotations
 
 import copy
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
@@ -50,6 +51,11 @@ def add_batch(
 
     rewrite(kernel.body, rule, {kernel.parameters[position].value: own for own, (position, _) in arrays.items()})
     kernel.body.ops[:0] = prologue.block.ops
+    parameters = list(kernel.parameters)
+    for position, strides in strides_by_position.items():
+        reach_elems = sum((batch[axis] - 1) * stride for axis, stride in strides.items())
+        parameters[position] = dataclasses.replace(parameters[position], batch_elems=reach_elems)
+    kernel.parameters = tuple(parameters)
 
 
 def _advanced(builder: Builder, pointer: Value, indices: Sequence[Value], strides: Strides) -> Value:

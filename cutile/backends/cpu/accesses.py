@@ -11,9 +11,9 @@ from cutile.backends.cpu.elementwise import function_for
 from cutile.backends.cpu.frame import Frame, Step
 from cutile.backends.cpu.memory import footprint, tile_shape, view
 from cutile.backends.cpu.tiles import Tile, bits_of, filled, scalar, storage_of
+from cutile.backends.host import faults
 from cutile.base.dtypes import DType, float32
 from cutile.base.enums import PaddingMode
-from cutile.base.execution import KernelFault
 from cutile.ir import AtomicFn, Fn, ops
 
 _PADDING = {
@@ -105,8 +105,7 @@ def offset_pointer(op: ops.OffsetPointer) -> Step:
     def step(frame: Frame) -> None:
         offset_bytes, odd_bits = divmod(int(frame[op.offset]) * pointee.bitwidth, 8)
         if odd_bits:
-            message = f"A slice of a {pointee} array must start on a byte, at an even element"
-            raise KernelFault("bounds", message, op.location, frame.block)
+            raise faults.slice_within_byte(op, frame.block)
         frame[op.result] = np.uint64((int(frame[op.pointer]) + offset_bytes) % 2**64)
 
     return step

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,12 +21,14 @@ class Launch:
 class Frame(dict[Value, Tile]):
     """One block's values."""
 
-    __slots__ = ("block", "launch", "pauses", "polling_depth")
+    __slots__ = ("block", "launch", "list_items", "pauses", "polling_depth")
 
     def __init__(self, launch: Launch, block: tuple[int, ...]) -> None:
         super().__init__(launch.arguments)
         self.launch = launch
         self.block = block
+        self.list_items: dict[tuple[int, int], tuple[Sequence[Value], list[Tile]]] = {}
+        """The words of each array that the block has taken from a list, by the table's address and the index."""
         self.pauses = 0
         self.polling_depth = 0
 

@@ -70,6 +70,11 @@ def coordinates(op: ops.Access, frame: Frame) -> list[Tile]:
     return [int(frame[i]) * step + within for i, step, within in zip(op.index, op.steps, within_tile, strict=True)]
 
 
+def array_index(op: ops.Access, frame: Frame, element: tuple[int, ...]) -> list[int]:
+    """Which element of the array one element of the access's tile is."""
+    return [int(index[element]) for index in coordinates(op, frame)]
+
+
 def inside_array(op: ops.Access, frame: Frame, indices: list[Tile]) -> Tile:
     inside = np.ones(tile_shape(op), bool)
     for index, extent in zip(indices, op.array.shape, strict=True):

@@ -8,8 +8,8 @@ import math
 from cutile.backends.cpu.casts import cast
 from cutile.backends.cpu.frame import Frame, Step
 from cutile.backends.cpu.tiles import Tile, first_true
+from cutile.backends.host import faults
 from cutile.base.dtypes import DType, float64
-from cutile.base.execution import KernelFault
 from cutile.ir import ops
 
 # Python's own % lacks the conversion `a`, and differs from C's on `#o`, on `08f` of infinity and more.
@@ -29,11 +29,9 @@ def print_(op: ops.Print) -> Step:
 
 
 def assert_(op: ops.Assert) -> Step:
-    message = f"Assertion failed: {op.message}" if op.message else "Assertion failed"
-
     def step(frame: Frame) -> None:
         if not (condition := frame[op.condition]).all():
-            raise KernelFault("assertion", message, op.location, frame.block, first_true(~condition))
+            raise faults.false_assertion(op, frame.block, first_true(~condition))
 
     return step
 

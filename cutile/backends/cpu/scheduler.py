@@ -5,10 +5,8 @@ from __future__ import annotations
 import itertools
 
 from cutile.backends.cpu.frame import Frame, Launch, Pause, Step, Waiting
+from cutile.backends.host import faults
 from cutile.base.execution import KernelFault
-
-# Several times what any GPU holds at once, so a kernel that needs more cannot finish there either.
-_MAX_WAITING_BLOCKS = 1 << 14
 
 
 class _Task:
@@ -46,7 +44,7 @@ def run_blocks(body: Step, launch: Launch, columns: range) -> None:
         waiting = still_waiting
 
         # Only new blocks can help frozen ones. Doubling their number keeps a grid-wide barrier linear.
-        wanted = min(len(waiting) if frozen and waiting else 1, _MAX_WAITING_BLOCKS - len(waiting))
+        wanted = min(len(waiting) if frozen and waiting else 1, faults.MAX_WAITING_BLOCKS - len(waiting))
         started = 0
         for task in itertools.islice(unstarted, wanted):
             started += 1
@@ -60,8 +58,5 @@ def run_blocks(body: Step, launch: Launch, columns: range) -> None:
 
 def _deadlock(waiting: list[_Task]) -> KernelFault:
     first = min(waiting, key=lambda task: task.frame.block[::-1])
-    if len(waiting) == _MAX_WAITING_BLOCKS:
-        message = f"Deadlock: {len(waiting)} blocks, more than a GPU runs at once, all wait for memory to change"
-    else:
-        message = f"Deadlock: every unfinished block ({len(waiting)} in all) waits for memory that none will change"
-    return KernelFault("deadlock", message, first.pause.loop.location, first.frame.block)
+    are_too_many = len(waiting) == faults.MAX_WAITING_BLOCKS
+    return faults.deadlock(len(waiting), are_too_many, first.pause.loop.location, first.frame.block)

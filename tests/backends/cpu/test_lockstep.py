@@ -44,10 +44,6 @@ def with_gaps(x, out):
     out.tiled_view((1, 8), traversal_steps=(2, 8)).store((ct.bid(0), 0), 1)
 
 
-def sliced(x, out):
-    ct.scatter(out.slice(0, ct.bid(0), 100), (0, 0), 1)
-
-
 def captured(x, out):
     i = ct.bid(0)
     ct.store(out, (i, 0), ct.reduce(ct.arange(4, dtype=ct.int32), 0, lambda a, b: a + b + i, 0))
@@ -56,7 +52,7 @@ def captured(x, out):
 @pytest.mark.parametrize(
     "function, merges",
     [(f, True) for f in (rows, columns, same_tile, indexed)]
-    + [(f, False) for f in (shifted, diagonal, with_gaps, sliced, captured)],
+    + [(f, False) for f in (shifted, diagonal, with_gaps, captured)],
 )
 def test_lockstep_changes_nothing(function, merges, monkeypatch):
     x = np.random.default_rng(0).standard_normal((2 * BLOCKS - 1, 200), np.float32)

@@ -106,7 +106,7 @@ def test_a_deadlock_is_reported(launch, kernel):
 
 
 def test_a_deadlock_does_not_start_the_whole_of_a_huge_grid(monkeypatch):
-    monkeypatch.setattr("cutile.backends.cpu.scheduler._MAX_WAITING_BLOCKS", 64)
+    monkeypatch.setattr("cutile.backends.host.faults.MAX_WAITING_BLOCKS", 64)
     with pytest.raises(ct.KernelFault, match="64 blocks, more than a GPU runs at once"):
         ct.launch(None, (10**7,), lock_is_never_released, (zeros(1),))
 

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from cutile.backends.cpu.checking.bounds import Bounds
+import functools
+
+from cutile.backends.cpu.checking import bounds
 from cutile.backends.cpu.checking.poison import track_poison
-from cutile.backends.cpu.checking.probes import Probe, lower_probe
 from cutile.backends.cpu.checking.races import RaceDetector
-from cutile.backends.cpu.frame import Launch, Step
-from cutile.backends.cpu.interpreter import LOWERINGS, lower_block
+from cutile.backends.cpu.guards import Guards
+from cutile.backends.cpu.probes import insert_checks
 from cutile.ir import Kernel
 from cutile.ir.aliasing import Aliasing
-from cutile.ir.rewriting import all_blocks, clone_block
 
 
-def lower_with_checks(kernel: Kernel, launch: Launch) -> Step:
-    """The step for one launch, whose history it keeps."""
-    kernel = Kernel(kernel.name, kernel.parameters, clone_block(kernel.body, {}))
-    aliasing = Aliasing(kernel)
-    checkers = Bounds(kernel, aliasing, launch), RaceDetector(kernel, aliasing)
+def instrument(kernel: Kernel) -> None:
+    """Adds the checks, guards included. They keep a history, so the kernel is then good for one launch."""
+    guards, races = Guards(kernel), RaceDetector(kernel, Aliasing(kernel))
     track_poison(kernel.body)
-    for block in all_blocks(kernel.body):
-        old_ops, block.ops = block.ops, []
-        for op in old_ops:
-            block.ops += [Probe(check) for checker in checkers if (check := checker.check_before(op))]
-            block.ops.append(op)
-    return lower_block(kernel.body, {**LOWERINGS, Probe: lower_probe})
+    insert_checks(kernel.body, functools.partial(bounds.check_before, guards), guards.check_before, races.check_before)

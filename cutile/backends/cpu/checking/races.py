@@ -18,10 +18,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutile.backends.cpu.checking.probes import Check, access_name, array_index, array_name
 from cutile.backends.cpu.frame import Frame
-from cutile.backends.cpu.memory import footprint
+from cutile.backends.cpu.memory import array_index, footprint
+from cutile.backends.cpu.probes import Check
 from cutile.backends.cpu.tiles import Tile
+from cutile.backends.host.faults import access_name, array_name
 from cutile.base.enums import MemoryScope
 from cutile.base.execution import KernelFault
 from cutile.ir import Effect, Kernel, Op, ops

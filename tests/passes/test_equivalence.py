@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from cutile.backends.cpu import compile_kernel
+from cutile.backends.interpreter import compile_kernel
 from cutile.base import dtypes, floats
 from cutile.base.dtypes import bool_, int32
 from cutile.ir import Block, Builder, Fn, Kernel, Parameter, TileType, Value, ops

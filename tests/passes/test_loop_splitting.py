@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.backends.cpu import compile_kernel
+from cutile.backends.interpreter import compile_kernel
 from cutile.base.constraints import ScalarConstraint
 from cutile.frontend import build_ir
 from cutile.ir import ops

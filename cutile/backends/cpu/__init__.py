@@ -1,5 +1,5 @@
-"""Runs the tile IR on NumPy, one block after another. This is the reference semantics of the language."""
+"""The back end for host arrays."""
 
-from cutile.backends.cpu.program import Program, compile_kernel
+from cutile.backends.interpreter import Program, compile_kernel
 
 __all__ = ["Program", "compile_kernel"]

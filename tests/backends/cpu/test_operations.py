@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.backends.cpu.memory import Elements
+from cutile.backends.interpreter.memory import Elements
 
 
 def test_tiles_of_views_with_any_strides_are_padded_with_zeros():

@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from cutile.backends.cpu import casts
-from cutile.backends.cpu.elementwise import function_for
-from cutile.backends.cpu.tiles import storage_of
 from cutile.backends.cuda import nvrtc, prelude, scalars
+from cutile.backends.interpreter import casts
+from cutile.backends.interpreter.elementwise import function_for
+from cutile.backends.interpreter.tiles import storage_of
 from cutile.base import dtypes, floats
 from cutile.ir import ops
 from cutile.ir.functions import Fn

@@ -13,7 +13,7 @@ from __future__ import annotations
 import dataclasses
 from typing import NamedTuple
 
-from cutile.backends.cpu.memory import tile_shape
+from cutile.backends.interpreter.memory import tile_shape
 from cutile.base.dtypes import int32
 from cutile.ir import Block, Builder, Effect, Fn, Op, TileType, Value, ops, with_extent
 from cutile.ir.rewriting import Substitution, clone_op, use_counts

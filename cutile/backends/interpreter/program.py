@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cutile.backends.cpu import checking, lockstep
-from cutile.backends.cpu.frame import Launch, Step
-from cutile.backends.cpu.guards import Guards
-from cutile.backends.cpu.interpreter import LOWERINGS, lower_block
-from cutile.backends.cpu.probes import Probe, insert_checks, lower_probe
-from cutile.backends.cpu.scheduler import run_blocks
-from cutile.backends.cpu.tiles import scalar
+from cutile.backends.interpreter import checking, lockstep
+from cutile.backends.interpreter.frame import Launch, Step
+from cutile.backends.interpreter.guards import Guards
+from cutile.backends.interpreter.lowering import LOWERINGS, lower_block
+from cutile.backends.interpreter.probes import Probe, insert_checks, lower_probe
+from cutile.backends.interpreter.scheduler import run_blocks
+from cutile.backends.interpreter.tiles import scalar
 from cutile.base.execution import is_checked
 from cutile.ir import Kernel
 from cutile.ir.rewriting import clone_block

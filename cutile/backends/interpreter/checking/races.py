@@ -18,11 +18,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutile.backends.cpu.frame import Frame
-from cutile.backends.cpu.memory import array_index, footprint
-from cutile.backends.cpu.probes import Check
-from cutile.backends.cpu.tiles import Tile
 from cutile.backends.host.faults import access_name, array_name
+from cutile.backends.interpreter.frame import Frame
+from cutile.backends.interpreter.memory import array_index, footprint
+from cutile.backends.interpreter.probes import Check
+from cutile.backends.interpreter.tiles import Tile
 from cutile.base.enums import MemoryScope
 from cutile.base.execution import KernelFault
 from cutile.ir import Effect, Kernel, Op, ops

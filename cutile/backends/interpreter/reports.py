@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 import math
 
-from cutile.backends.cpu.casts import cast
-from cutile.backends.cpu.frame import Frame, Step
-from cutile.backends.cpu.tiles import Tile, first_true
 from cutile.backends.host import faults
+from cutile.backends.interpreter.casts import cast
+from cutile.backends.interpreter.frame import Frame, Step
+from cutile.backends.interpreter.tiles import Tile, first_true
 from cutile.base.dtypes import DType, float64
 from cutile.ir import ops
 

@@ -18,11 +18,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutile.backends.cpu.frame import Frame
-from cutile.backends.cpu.memory import coordinates, footprint
-from cutile.backends.cpu.probes import Probe
-from cutile.backends.cpu.tiles import Tile, filled, first_true
 from cutile.backends.host.faults import access_name
+from cutile.backends.interpreter.frame import Frame
+from cutile.backends.interpreter.memory import coordinates, footprint
+from cutile.backends.interpreter.probes import Probe
+from cutile.backends.interpreter.tiles import Tile, filled, first_true
 from cutile.base.dtypes import bool_, int64, integer_range
 from cutile.base.enums import PaddingMode
 from cutile.base.execution import KernelFault

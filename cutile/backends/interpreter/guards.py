@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cutile.backends.cpu.accesses import list_item
-from cutile.backends.cpu.frame import Frame
-from cutile.backends.cpu.memory import array_index, coordinates, footprint, inside_array
-from cutile.backends.cpu.probes import Check
-from cutile.backends.cpu.tiles import Tile, first_true
 from cutile.backends.host import faults
 from cutile.backends.host.ownership import Ownership, base_pointer, promises_bounds
+from cutile.backends.interpreter.accesses import list_item
+from cutile.backends.interpreter.frame import Frame
+from cutile.backends.interpreter.memory import array_index, coordinates, footprint, inside_array
+from cutile.backends.interpreter.probes import Check
+from cutile.backends.interpreter.tiles import Tile, first_true
 from cutile.ir import Effect, Kernel, Op, Value, ops
 from cutile.ir.aliasing import Aliasing
 

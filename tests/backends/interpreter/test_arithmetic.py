@@ -6,10 +6,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from cutile.backends.cpu import casts
-from cutile.backends.cpu.elementwise import function_for
-from cutile.backends.cpu.interpreter import LOWERINGS
-from cutile.backends.cpu.tiles import bits_of, storage_of
+from cutile.backends.interpreter import casts
+from cutile.backends.interpreter.elementwise import function_for
+from cutile.backends.interpreter.lowering import LOWERINGS
+from cutile.backends.interpreter.tiles import bits_of, storage_of
 from cutile.base import dtypes, floats
 from cutile.base.enums import RoundingMode
 from cutile.ir import Fn, Op, ops

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from cutile.backends.cpu.frame import Frame
-from cutile.backends.cpu.guards import Guards
-from cutile.backends.cpu.memory import coordinates, inside_array
-from cutile.backends.cpu.probes import Check
 from cutile.backends.host import faults
+from cutile.backends.interpreter.frame import Frame
+from cutile.backends.interpreter.guards import Guards
+from cutile.backends.interpreter.memory import coordinates, inside_array
+from cutile.backends.interpreter.probes import Check
 from cutile.base.execution import KernelFault
 from cutile.ir import Op, ops
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cutile.backends.cpu.frame import Frame
-from cutile.backends.cpu.tiles import Tile, storage_of
+from cutile.backends.interpreter.frame import Frame
+from cutile.backends.interpreter.tiles import Tile, storage_of
 from cutile.base.dtypes import DType
 from cutile.ir import ops
 

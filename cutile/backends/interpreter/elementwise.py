@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cutile.backends.cpu.rounding import correctly_rounded
-from cutile.backends.cpu.tiles import Tile, storage_of
+from cutile.backends.interpreter.rounding import correctly_rounded
+from cutile.backends.interpreter.tiles import Tile, storage_of
 from cutile.base.dtypes import DType, float32
 from cutile.base.enums import RoundingMode
 from cutile.base.floats import FORMATS

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cutile.backends.cpu.tiles import Tile, bits_of, is_coded, storage_of
+from cutile.backends.interpreter.tiles import Tile, bits_of, is_coded, storage_of
 from cutile.base import floats
 from cutile.base.dtypes import DType, Kind, bfloat16, bool_, float16, float32, float64
 from cutile.base.enums import RoundingMode

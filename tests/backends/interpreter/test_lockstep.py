@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.backends.cpu import lockstep
+from cutile.backends.interpreter import lockstep
 
 BLOCKS = lockstep.MAX_BLOCKS + 3
 

@@ -9,8 +9,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from cutile.backends.cpu.casts import narrow, round_to_odd
-from cutile.backends.cpu.tiles import Tile
+from cutile.backends.interpreter.casts import narrow, round_to_odd
+from cutile.backends.interpreter.tiles import Tile
 from cutile.base.dtypes import DType, float64
 from cutile.base.enums import RoundingMode
 from cutile.ir import Fn

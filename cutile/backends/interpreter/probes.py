@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cutile.backends.cpu.frame import Frame, Step
-from cutile.backends.cpu.tiles import Tile
+from cutile.backends.interpreter.frame import Frame, Step
+from cutile.backends.interpreter.tiles import Tile
 from cutile.ir import Block, Op
 from cutile.ir.rewriting import all_blocks
 

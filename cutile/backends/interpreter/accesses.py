@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cutile.backends.cpu.elementwise import function_for
-from cutile.backends.cpu.frame import Frame, Step
-from cutile.backends.cpu.memory import footprint, tile_shape, view
-from cutile.backends.cpu.tiles import Tile, bits_of, filled, scalar, storage_of
 from cutile.backends.host import faults
+from cutile.backends.interpreter.elementwise import function_for
+from cutile.backends.interpreter.frame import Frame, Step
+from cutile.backends.interpreter.memory import footprint, tile_shape, view
+from cutile.backends.interpreter.tiles import Tile, bits_of, filled, scalar, storage_of
 from cutile.base.dtypes import DType, float32
 from cutile.base.enums import PaddingMode
 from cutile.ir import AtomicFn, Fn, ops

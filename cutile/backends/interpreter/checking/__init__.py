@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from cutile.backends.cpu.checking import bounds
-from cutile.backends.cpu.checking.poison import track_poison
-from cutile.backends.cpu.checking.races import RaceDetector
-from cutile.backends.cpu.guards import Guards
-from cutile.backends.cpu.probes import insert_checks
+from cutile.backends.interpreter.checking import bounds
+from cutile.backends.interpreter.checking.poison import track_poison
+from cutile.backends.interpreter.checking.races import RaceDetector
+from cutile.backends.interpreter.guards import Guards
+from cutile.backends.interpreter.probes import insert_checks
 from cutile.ir import Kernel
 from cutile.ir.aliasing import Aliasing
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 
-from cutile.backends.cpu.frame import Frame, Launch, Pause, Step, Waiting
 from cutile.backends.host import faults
+from cutile.backends.interpreter.frame import Frame, Launch, Pause, Step, Waiting
 from cutile.base.execution import KernelFault
 
 

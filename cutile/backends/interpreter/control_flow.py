@@ -10,9 +10,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from cutile.backends.cpu.frame import Frame, Pause, Step, Waiting
-from cutile.backends.cpu.memory import Elements, footprint
-from cutile.backends.cpu.tiles import bits_of, storage_of
+from cutile.backends.interpreter.frame import Frame, Pause, Step, Waiting
+from cutile.backends.interpreter.memory import Elements, footprint
+from cutile.backends.interpreter.tiles import bits_of, storage_of
 from cutile.ir import Block, ops
 from cutile.ir.dependencies import Dependencies
 

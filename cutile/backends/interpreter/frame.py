@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cutile.backends.cpu.tiles import Tile
+from cutile.backends.interpreter.tiles import Tile
 from cutile.ir import Op, Value, ops
 
 

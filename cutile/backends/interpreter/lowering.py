@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from cutile.backends.cpu import accesses, casts, combining, control_flow, reports
-from cutile.backends.cpu.elementwise import function_for
-from cutile.backends.cpu.frame import Frame, Pause, Step, computing
-from cutile.backends.cpu.tiles import Tile, filled, scalar
+from cutile.backends.interpreter import accesses, casts, combining, control_flow, reports
+from cutile.backends.interpreter.elementwise import function_for
+from cutile.backends.interpreter.frame import Frame, Pause, Step, computing
+from cutile.backends.interpreter.tiles import Tile, filled, scalar
 from cutile.ir import Block, Effect, Op, ops
 
 Lowerings = Mapping[type[Op], Callable[..., Step]]

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cutile.backends.cpu.casts import cast
-from cutile.backends.cpu.frame import Frame, Step, computing
-from cutile.backends.cpu.tiles import Tile, bits_of, filled, storage_of
+from cutile.backends.interpreter.casts import cast
+from cutile.backends.interpreter.frame import Frame, Step, computing
+from cutile.backends.interpreter.tiles import Tile, bits_of, filled, storage_of
 from cutile.base import floats
 from cutile.base.dtypes import DType, float32, float64, tfloat32
 from cutile.ir import Fn, ops

@@ -43,6 +43,7 @@ from cutile.base.errors import (
 )
 from cutile.base.execution import KernelFault, checked_execution
 from cutile.base.options import ByTarget
+from cutile.compiler.settings import compiler_timeout
 from cutile.language.annotations import (
     ArrayAnnotation,
     Constant,
@@ -161,7 +162,6 @@ from cutile.runtime.adapters import ArrayView, register_adapter
 from cutile.runtime.description import describe
 from cutile.runtime.kernel import kernel
 from cutile.runtime.native.warm import launch
-from cutile.runtime.settings import compiler_timeout
 from cutile.tune.autotuned import autotune
 
 __version__ = "0.1.0"

@@ -13,7 +13,7 @@ import cutile
 from cutile.backends import tileir
 from cutile.base import dtypes, enums, errors
 from cutile.base.options import CompilerOptions, format_sm_arch
-from cutile.runtime import compiler
+from cutile.compiler import pipeline
 
 __all__ = ["install"]
 
@@ -78,7 +78,7 @@ class _PatchableModule(ModuleType):
     """Outside tests patch these functions, so a new value must reach the module in which cutile looks them up."""
 
     HOMES = {  # noqa: RUF012
-        "compile_tile": (compiler, "compile_tile"),
+        "compile_tile": (pipeline, "compile_tile"),
         "_get_max_supported_bytecode_version": (tileir.assembler, "newest_bytecode_version"),
     }
 

@@ -1,6 +1,8 @@
 """The errors that compiling a kernel can raise. `cutile` exports them under their `Tile...Error` aliases."""
 
+import contextlib
 import traceback
+from collections.abc import Iterator
 
 from cutile.base.location import UNKNOWN_LOCATION, Location
 
@@ -82,6 +84,17 @@ class CompilerExecutionError(InternalCompilerError):
 
 class CompilerTimeoutError(InternalCompilerError):
     """The external compiler ran past its time limit."""
+
+
+@contextlib.contextmanager
+def faults_reported_as_ours() -> Iterator[None]:
+    """Turns an exception that the compiler did not mean to raise into an `InternalError`."""
+    try:
+        yield
+    except (TileError, Warning, OSError, MemoryError):
+        raise
+    except Exception as fault:
+        raise InternalError(f"This is a fault of cutile, so please report it, with the kernel: {fault!r}") from fault
 
 
 TileSyntaxError = UnsupportedSyntaxError

@@ -65,9 +65,9 @@ class CallingConvention:
 class Specializable(Protocol):
     """What a signature needs from a `ct.kernel`, whose class lies in a layer above this one."""
 
-    _pyfunc: Any
+    __name__: str
 
-    def _constraints_for(self, kernel_args: tuple[Any, ...]) -> Sequence[ParameterConstraint]:
+    def constraints_for(self, kernel_args: tuple[Any, ...]) -> Sequence[ParameterConstraint]:
         """The constraints that a launch with these arguments would specialise on."""
 
 
@@ -120,10 +120,10 @@ class KernelSignature:
         if not isinstance(kernel, Specializable):
             raise TypeError(f"`kernel` must be a function decorated with @ct.kernel, got {kernel!r}")
         check_type("calling_convention", calling_convention, CallingConvention)
-        launched = kernel._constraints_for(tuple(kernel_args))
+        launched = kernel.constraints_for(tuple(kernel_args))
         parameters = [_weakened(constraint, calling_convention, all_facts) for constraint in launched]
         signature = KernelSignature(parameters, calling_convention, symbol)
-        return signature.with_mangled_symbol(kernel._pyfunc.__name__) if symbol is None else signature
+        return signature.with_mangled_symbol(kernel.__name__) if symbol is None else signature
 
 
 def mangle_kernel_name(function_name: str, kernel_signature: KernelSignature) -> str:

@@ -43,13 +43,8 @@ def export_kernel(
 
     from cutile.compilation import formats  # with the compiler behind it, which `import cutile` must not load
 
-    version = formats.parse_version(bytecode_version)
-    if output_format == "tileir_bytecode":
-        content = formats.bytecode(kernel, entries, gpu_code, version, debug_info)
-    elif gpu_code is None:
-        raise ValueError("A cubin needs a `gpu_code`, such as 'sm_90'")
-    else:
-        content = formats.cubin(kernel, entries, gpu_code, version, debug_info)
+    write = formats.cubin if output_format == "cubin" else formats.bytecode
+    content = write(kernel, entries, formats.request(kernel, gpu_code, debug_info, bytecode_version))
 
     if isinstance(output_file, str | bytes | os.PathLike):
         Path(os.fsdecode(output_file)).write_bytes(content)
@@ -60,18 +55,18 @@ def export_kernel(
 def _by_symbol(kernel: Kernel, signatures: Sequence[KernelSignature]) -> dict[str, KernelSignature]:
     if not isinstance(signatures, Sequence):
         raise TypeError(f"`signatures` must be a list of KernelSignature, got {signatures!r}")
-    function, names = kernel._pyfunc, kernel._parameter_names
+    parameters = kernel.definition.parameters
     entries: dict[str, KernelSignature] = {}
     for position, signature in enumerate(signatures):
         check_type(f"signatures[{position}]", signature, KernelSignature)
-        if len(signature.parameters) != len(names):
+        if len(signature.parameters) != len(parameters):
             raise TypeError(
-                f"Kernel {function.__name__} has {len(names)} parameters, but the signature has"
+                f"Kernel {kernel.__name__} has {len(parameters)} parameters, but the signature has"
                 f" {len(signature.parameters)}"
             )
-        for name, annotation, constraint in zip(names, kernel._annotations, signature.parameters, strict=True):
-            check_annotation(name, annotation, constraint)
-        symbol = signature.symbol or mangle_kernel_name(function.__name__, signature)
+        for parameter, constraint in zip(parameters, signature.parameters, strict=True):
+            check_annotation(parameter.name, parameter.annotation, constraint)
+        symbol = signature.symbol or mangle_kernel_name(kernel.__name__, signature)
         if entries.setdefault(symbol, signature) != signature:
             raise ValueError(f"Two different signatures have the symbol {symbol!r}")
     return entries

@@ -69,7 +69,7 @@ def call(frame: Frame, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 
 
 def _not_callable(callee: Any) -> Exception:
-    if hasattr(callee, "_pyfunc"):
+    if hasattr(callee, "definition"):
         return TileTypeError("A kernel cannot be called from a kernel; move the shared code into a plain function")
     if not callable(callee):
         return TileTypeError(f"Cannot call {describe(callee)}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,8 +41,15 @@ def build_arguments(
     pyfunc: Callable[..., Any], constraints: Sequence[ParameterConstraint]
 ) -> tuple[list[Any], tuple[Parameter, ...]]:
     """The object for each of the function's parameters, and the kernel's binary parameters in order."""
+    names = inspect.signature(pyfunc).parameters
+    return declare_arguments(zip(names, constraints, parameter_annotations(pyfunc), strict=True))
+
+
+def declare_arguments(
+    described: Iterable[tuple[str, ParameterConstraint, Annotation]],
+) -> tuple[list[Any], tuple[Parameter, ...]]:
+    """`build_arguments` for parameters that belong to no function."""
     arguments = _Arguments()
-    described = zip(inspect.signature(pyfunc).parameters, constraints, parameter_annotations(pyfunc), strict=True)
     objects = [arguments.build(*item) for item in described]
     return objects, arguments.finish()
 

@@ -91,7 +91,7 @@ def call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
 
 
 def require_kernel(kernel: object, args: object) -> None:
-    if not hasattr(kernel, "_pyfunc"):
+    if not hasattr(kernel, "definition"):
         raise TypeError(f"The kernel must be decorated with @ct.kernel, got {kernel!r}")
     if not isinstance(args, tuple | list):
         raise TypeError(f"The arguments must be a tuple or a list, got {type(args).__name__}; write (x,) for one")

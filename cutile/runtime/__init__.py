@@ -1,1 +1,1 @@
-"""From Python arguments to a running kernel: array views, signatures, caches, streams and the driver."""
+"""From Python arguments to a running kernel: array views, signatures, caches, streams and the CUDA driver."""

@@ -9,8 +9,9 @@ BY_ID: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def stand_for(function: Any, decorated: Any) -> None:
-    """Gives `decorated` the name and the documentation of the function that it replaces."""
-    functools.update_wrapper(decorated, function, updated=())
+    """Gives `decorated` the name and the documentation of the function that it replaces, if any."""
+    if function is not None:
+        functools.update_wrapper(decorated, function, updated=())
     BY_ID[id(decorated)] = decorated
 
 

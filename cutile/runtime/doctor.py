@@ -11,7 +11,8 @@ from cutile.backends import tileir
 from cutile.backends.cuda import nvrtc
 from cutile.base.errors import TileError
 from cutile.base.options import format_sm_arch
-from cutile.runtime import driver, settings
+from cutile.compiler import settings
+from cutile.runtime import driver
 
 _OLDEST_CAPABILITY = (7, 5)
 

@@ -14,16 +14,18 @@ from cutile.base.constraints import ParameterConstraint
 from cutile.base.errors import UnsupportedSyntaxError
 from cutile.base.options import ByTarget, CompilerOptions
 from cutile.base.signature import CallingConvention, KernelSignature
-from cutile.language.annotations import parameter_annotations
+from cutile.base.target import CPU, GpuTarget, Target, target_of
+from cutile.compiler import settings
+from cutile.compiler.definition import REQUIRED, Constraints, KernelDefinition, KernelParameter
 from cutile.runtime import decorated, signatures
 from cutile.runtime.native import warm
 
 if TYPE_CHECKING:
-    from cutile.runtime.compiler import CompiledKernel
-    from cutile.runtime.inspection import Inspection
-    from cutile.runtime.settings import Settings
+    from cutile import ir
+    from cutile.compiler.backend import CompiledKernel
+    from cutile.compiler.inspection import Inspection
 
-Capability = tuple[int, int] | None  # None is the CPU
+_TUNED_TARGET = GpuTarget((9, 0))
 
 
 class kernel(warm.Dispatcher):
@@ -42,11 +44,11 @@ class kernel(warm.Dispatcher):
 
     __name__: str
     __qualname__: str
-    _options: CompilerOptions
+    options: CompilerOptions
 
     def __new__(
         cls,
-        function: Callable[..., Any] | None = None,
+        function: Callable[..., Any] | KernelDefinition | None = None,
         /,
         *,
         num_ctas: int | ByTarget[int] | None = None,
@@ -59,27 +61,29 @@ class kernel(warm.Dispatcher):
         if function is None:
             return functools.partial(cls, **vars(options))
         self = super().__new__(cls)
-        self._options = options
+        self.options = options
         return self
 
-    def __init__(self, function: Callable[..., Any] | None = None, /, **options: Any) -> None:
-        if not inspect.isfunction(function):
+    def __init__(self, function: Callable[..., Any] | KernelDefinition | None = None, /, **options: Any) -> None:
+        if inspect.isfunction(function):
+            function = KernelDefinition.of_function(function)
+        if not isinstance(function, KernelDefinition):
             raise TypeError(f"ct.kernel must be applied to a Python function, got {function!r}")
-        super().__init__(parameter_annotations(function))
-        decorated.stand_for(function, self)
-        self._pyfunc = function
-        self._parameters = tuple(inspect.signature(function).parameters.values())
-        self._parameter_names = tuple(parameter.name for parameter in self._parameters)
-        self._defaults = tuple(parameter.default for parameter in self._parameters)
-        self._compiled: dict[tuple[KernelSignature, Capability], CompiledKernel] = {}
-        self._compile_locks: dict[tuple[KernelSignature, Capability], threading.RLock] = {}
+        super().__init__(tuple(parameter.annotation for parameter in function.parameters))
+        self.definition = function
+        self.parameter_names = tuple(parameter.name for parameter in function.parameters)
+        self.__name__ = self.__qualname__ = function.name
+        decorated.stand_for(function.function, self)
+        self._defaults = tuple(parameter.default for parameter in function.parameters)
+        self._compiled: dict[tuple[KernelSignature, Target], CompiledKernel] = {}
+        self._compile_locks: dict[tuple[KernelSignature, Target], threading.RLock] = {}
 
     def replace_hints(self, **hints: Any) -> kernel:
         """A new kernel with these options changed, and nothing compiled."""
-        options = vars(self._options)
+        options = vars(self.options)
         for name in hints.keys() - options:
             raise TypeError(f"A kernel has no option '{name}'; its options are {', '.join(options)}")
-        return kernel(self._pyfunc, **options | hints)
+        return kernel(self.definition, **options | hints)
 
     def inspect(self, kernel_args: Sequence[Any] | KernelSignature, *, arch: str | None = None) -> Inspection:
         """What a launch with these arguments compiles to: the IR, CUDA, PTX, resources and the reasons for them.
@@ -87,11 +91,16 @@ class kernel(warm.Dispatcher):
         It needs no GPU, so host arrays may stand in for device arrays. `arch` is a name such as "sm_90"; by
         default it is that of the first GPU, or "sm_90" if there is none.
         """
-        from cutile.runtime import inspection
+        from cutile.compiler import inspection
+        from cutile.runtime import driver
 
         if not isinstance(kernel_args, KernelSignature):
-            kernel_args = _signature_of(self._constraints_for(kernel_args))
-        return inspection.inspect(self._pyfunc, kernel_args, self._options, arch)
+            kernel_args = _signature_of(self.constraints_for(kernel_args))
+        if arch:
+            target = GpuTarget.named(arch)
+        else:
+            target = GpuTarget(driver.capability(0)) if driver.has_gpu() else _TUNED_TARGET
+        return inspection.inspect(self.definition, kernel_args, settings.current(), target)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"Tile kernels cannot be called directly; use ct.launch(stream, grid, {self.__name__}, args)")
@@ -105,75 +114,106 @@ class kernel(warm.Dispatcher):
     def __reduce__(self) -> tuple[Any, ...]:
         """A decorated function has lost its name to the kernel, so it is found through that kernel."""
         original = _kernel_named(sys.modules.get(self.__module__), self.__qualname__)
-        if isinstance(original, kernel) and original._pyfunc is self._pyfunc:
-            return _unpickle, (self.__module__, self.__qualname__, self._options)
-        return functools.partial(kernel, **vars(self._options)), (self._pyfunc,)
+        function = self.definition.function
+        if function and isinstance(original, kernel) and original.definition.function is function:
+            return _unpickle, (self.__module__, self.__qualname__, self.options)
+        return functools.partial(kernel, **vars(self.options)), (function or self.definition,)
 
-    def _compiled_for(self, constraints: Sequence[ParameterConstraint], capability: Capability) -> CompiledKernel:
+    # The rest of cutile uses these, and `definition`, `options`, `parameter_names`, `words_for` and `survey`.
+
+    def derive(
+        self,
+        name: str,
+        ir_builder: Callable[[Constraints], ir.Kernel],
+        parameters: Iterable[KernelParameter] | None = None,
+    ) -> kernel:
+        """A kernel with these options, whose IR `ir_builder` makes, most often from this one's `build_ir`."""
+        declared = self.definition.parameters if parameters is None else tuple(parameters)
+        return kernel(KernelDefinition(name, declared, ir_builder), **vars(self.options))
+
+    def complete_arguments(self, given: object) -> tuple[Any, ...]:
+        """A launch's arguments, with the defaults filled in."""
+        if not isinstance(given, tuple | list):
+            raise TypeError(f"kernel_args must be a tuple or a list, got {type(given).__name__}; write (x,) for one")
+        arguments = (*given, *self._defaults[len(given) :])
+        if len(arguments) == len(self._defaults) and all(item is not REQUIRED for item in arguments):
+            return arguments
+        if any(parameter.is_variadic for parameter in self.definition.parameters):
+            raise UnsupportedSyntaxError(f"Kernel '{self.__name__}' cannot take *args or **kwargs; pass a tuple")
+        raise TypeError(
+            f"Kernel '{self.__name__}' takes {len(self._defaults)} arguments ({', '.join(self.parameter_names)}), "
+            f"but {len(given)} were given"
+        )
+
+    def constraints_for(self, kernel_args: Sequence[Any]) -> tuple[ParameterConstraint, ...]:
+        """What a launch with these arguments would specialise on. It needs no GPU and touches no stream."""
+        return self._constraints_for(kernel_args)
+
+    def build_ir(self, constraints: Constraints) -> ir.Kernel:
+        """The IR of one variant. No pass has run on it, and the caller may change it."""
+        return self.definition.build_ir(constraints)
+
+    def compiled_for(self, constraints: Constraints, target: Target) -> CompiledKernel:
         """Compiles at most once, however many threads ask. Different variants compile side by side."""
-        from cutile.runtime import recompiles, settings
+        from cutile.runtime import recompiles
 
-        key = _signature_of(constraints), capability
+        key = _signature_of(constraints), target
         with self._compile_locks.setdefault(key, threading.RLock()):
             if key not in self._compiled:
-                earlier = [signature.parameters for signature, target in list(self._compiled) if target == capability]
-                recompiles.explain(self.__name__, self._parameter_names, key[0].parameters, earlier)
+                earlier = [signature.parameters for signature, other in list(self._compiled) if other == target]
+                recompiles.explain(self.__name__, self.parameter_names, key[0].parameters, earlier)
+                capability = target.capability if isinstance(target, GpuTarget) else None
                 self._compiled[key] = self._compile(key[0], settings.current(), capability)
             return self._compiled[key]
 
-    def _compile(self, signature: KernelSignature, context: Settings, compute_capability: Capability) -> CompiledKernel:
-        from cutile.runtime import compiler
+    # Code that was written for cuda.tile uses these two; see `cutile.compat`.
 
-        return compiler.compile_tile(self._pyfunc, signature, self._options, context, compute_capability)
+    @property
+    def _pyfunc(self) -> Callable[..., Any] | None:
+        return self.definition.function
+
+    def _compile(
+        self, signature: KernelSignature, context: settings.Settings, compute_capability: tuple[int, int] | None
+    ) -> CompiledKernel:
+        from cutile.compiler import pipeline
+
+        return pipeline.compile_tile(self.definition, signature, self.options, context, target_of(compute_capability))
 
     # The warm path calls the rest.
 
     def _specialize(
-        self, constraints: Sequence[ParameterConstraint], context: warm.Context | None
+        self, constraints: Constraints, context: warm.Context | None
     ) -> tuple[CompiledKernel, warm.Function | None]:
         if context is None:
-            return self._compiled_for(constraints, None), None
-        from cutile.runtime import compiler, loading
+            return self.compiled_for(constraints, CPU), None
+        from cutile.compiler.backend import GpuKernel
+        from cutile.runtime import loading
 
-        compiled = self._compiled_for(constraints, context.capability)
-        assert isinstance(compiled, compiler.GpuKernel)
+        compiled = self.compiled_for(constraints, GpuTarget(context.capability))
+        assert isinstance(compiled, GpuKernel)
         return compiled, loading.load(compiled.cubin, compiled.recipe, context)
 
     def _group_aliases(
-        self, constraints: Sequence[ParameterConstraint], overlapping: Iterable[tuple[int, int]]
+        self, constraints: Constraints, overlapping: Iterable[tuple[int, int]]
     ) -> tuple[int | None, ...]:
         """Only the front end runs here, so arguments that overlap still cost one compilation."""
-        from cutile.frontend import build_ir
-        from cutile.runtime.compiler import array_uses
+        from cutile.compiler.pipeline import array_uses
 
-        uses = array_uses(build_ir(self._pyfunc, constraints))
+        uses = array_uses(self.build_ir(constraints))
         return signatures.alias_groups(overlapping, [use.write is not None for use in uses])
 
-    def _complete_arguments(self, given: object) -> tuple[Any, ...]:
-        if not isinstance(given, tuple | list):
-            raise TypeError(f"kernel_args must be a tuple or a list, got {type(given).__name__}; write (x,) for one")
-        arguments = (*given, *self._defaults[len(given) :])
-        if len(arguments) == len(self._defaults) and all(item is not inspect.Parameter.empty for item in arguments):
-            return arguments
-        if any(parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) for parameter in self._parameters):
-            raise UnsupportedSyntaxError(f"Kernel '{self.__name__}' cannot take *args or **kwargs; pass a tuple")
-        raise TypeError(
-            f"Kernel '{self.__name__}' takes {len(self._defaults)} arguments ({', '.join(self._parameter_names)}), "
-            f"but {len(given)} were given"
-        )
 
-
-def _signature_of(constraints: Sequence[ParameterConstraint]) -> KernelSignature:
+def _signature_of(constraints: Constraints) -> KernelSignature:
     return KernelSignature(constraints, CallingConvention.cutile_python_v3())
 
 
 def _kernel_named(module: object, qualified_name: str) -> Any:
     found = decorated.find(module, qualified_name)
-    return getattr(found, "_base", found)  # it may be autotuned
+    return getattr(found, "base", found)  # it may be autotuned
 
 
 def _unpickle(module: str, qualified_name: str, options: CompilerOptions) -> kernel:
     original = _kernel_named(importlib.import_module(module), qualified_name)
     if not isinstance(original, kernel):
         raise AttributeError(f"Module '{module}' has no kernel '{qualified_name}'")
-    return original if original._options == options else original.replace_hints(**vars(options))
+    return original if original.options == options else original.replace_hints(**vars(options))

@@ -109,9 +109,9 @@ class Leaf(NamedTuple):
 
 def of_launch(kernel: Kernel, kernel_args: Sequence[Any]) -> tuple[list[Leaf], tuple[ParameterConstraint, ...]]:
     """The leaves, defaults included, and the constraint of each whole argument."""
-    constraints = kernel._constraints_for(kernel_args)
-    values = _parts(kernel._complete_arguments(kernel_args), constraints)
-    named = signatures.leaves(kernel._parameter_names, constraints)
+    constraints = kernel.constraints_for(kernel_args)
+    values = _parts(kernel.complete_arguments(kernel_args), constraints)
+    named = signatures.leaves(kernel.parameter_names, constraints)
     return [Leaf(name, value, leaf) for (name, leaf), value in zip(named, values, strict=True)], constraints
 
 

@@ -15,7 +15,7 @@ from cutile.language.annotations import (
 )
 
 if TYPE_CHECKING:
-    from cutile.runtime.compiler import ArrayUse
+    from cutile.compiler.backend import ArrayUse
     from cutile.runtime.kernel import kernel as Kernel
 
 _PLAIN_ERRORS = (TypeError, ValueError, OverflowError, RecursionError)
@@ -26,7 +26,7 @@ def bad_argument(kernel: Kernel, values: Sequence[Any], path: Sequence[int], cau
 
     Raising it here would put this frame, which holds it and the arguments, in its traceback: a cycle.
     """
-    name, value = kernel._parameter_names[path[0]], values[path[0]]
+    name, value = kernel.parameter_names[path[0]], values[path[0]]
     for index in path[1:]:
         if dataclasses.is_dataclass(value):
             field = dataclasses.fields(value)[index].name

@@ -18,7 +18,7 @@ from cutile.base.recipe import FromParameter, LaunchRecipe, TensorMapRecipe
 from cutile.runtime import driver, loading
 
 if TYPE_CHECKING:
-    from cutile.runtime.compiler import CpuKernel, GpuKernel
+    from cutile.compiler.backend import CpuKernel, GpuKernel
 
 _FORMAT_VERSION = 1
 _DIGEST_BYTES = 32

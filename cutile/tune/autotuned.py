@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from cutile.base.constraints import ParameterConstraint
+from cutile.compiler.definition import REQUIRED
 from cutile.runtime import decorated
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.leaves import Leaf, of_launch
-
-_REQUIRED = inspect.Parameter.empty
 
 Configs = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 
@@ -62,22 +60,22 @@ class Candidate:
     """A kernel in one configuration."""
 
     def __init__(self, base: Kernel, config: dict[str, Any]) -> None:
-        hints = {name: value for name, value in config.items() if name not in base._parameter_names}
+        hints = {name: value for name, value in config.items() if name not in base.parameter_names}
         self.config = SimpleNamespace(**config)
         self.kernel = base.replace_hints(**hints) if hints else base
-        self._tuned = [(i, config[name]) for i, name in enumerate(base._parameter_names) if name in config]
-        self._untuned = [parameter for parameter in base._parameters if parameter.name not in config]
+        self._tuned = [(i, config[name]) for i, name in enumerate(base.parameter_names) if name in config]
+        self._untuned = [parameter for parameter in base.definition.parameters if parameter.name not in config]
 
     def grid(self, given: Any) -> Any:
         return given(self.config) if callable(given) else given
 
     def arguments(self, given: Sequence[Any]) -> tuple[Any, ...]:
         if not (self._tuned and isinstance(given, tuple | list)):
-            return self.kernel._complete_arguments(given)
+            return self.kernel.complete_arguments(given)
         arguments = list(given)
         if len(given) != len(self._untuned):
             arguments += (parameter.default for parameter in self._untuned[len(given) :])
-            if len(arguments) != len(self._untuned) or any(item is _REQUIRED for item in arguments):
+            if len(arguments) != len(self._untuned) or any(item is REQUIRED for item in arguments):
                 names = ", ".join(parameter.name for parameter in self._untuned)
                 raise TypeError(
                     f"Kernel '{self.kernel.__name__}' takes {len(self._untuned)} arguments ({names}) besides those "
@@ -112,10 +110,11 @@ class Autotuned:
     ) -> None:
         if not isinstance(kernel, Kernel):
             raise TypeError(f"@ct.autotune(...) must go above @ct.kernel, got {kernel!r}")
-        if unknown := [name for name in ignore if name not in kernel._parameter_names]:
+        if unknown := [name for name in ignore if name not in kernel.parameter_names]:
             raise ValueError(f"Kernel '{kernel.__name__}' has no parameter '{unknown[0]}' to ignore")
-        decorated.stand_for(kernel._pyfunc, self)
-        self._pyfunc, self._base = kernel._pyfunc, kernel
+        self.__name__ = self.__qualname__ = kernel.__name__
+        decorated.stand_for(kernel.definition.function, self)
+        self.definition, self.base = kernel.definition, kernel
         self._key, self._tolerance, self._ignore = key, tolerance, ignore
         self._candidates = [Candidate(kernel, config) for config in _completed(kernel, configs)]
         self._winners: dict[Hashable, Candidate] = {}
@@ -124,13 +123,13 @@ class Autotuned:
         """The configuration that this launch would use. It tunes if it must, and launches nothing else."""
         return SimpleNamespace(**vars(self._winner(stream, lambda: grids_of(self, grid), kernel_args).config))
 
-    def _choose(self, stream: object, grid: Any, kernel_args: Sequence[Any]) -> tuple[Any, Kernel, tuple[Any, ...]]:
+    def choose(self, stream: object, grid: Any, kernel_args: Sequence[Any]) -> tuple[Any, Kernel, tuple[Any, ...]]:
         """`launch` calls this."""
         winner = self._winner(stream, lambda: grids_of(self, grid), kernel_args)
         return winner.grid(grid), winner.kernel, winner.arguments(kernel_args)
 
     def _winner(self, stream: object, grids: Callable[[], Sequence[Any]], args: Sequence[Any]) -> Candidate:
-        ordinal, signature, extents = self._base._survey(stream, self._candidates[0].arguments(args))
+        ordinal, signature, extents = self.base.survey(stream, self._candidates[0].arguments(args))
         key = ordinal, signature, self._key(*args) if self._key else extents
         if (winner := self._winners.get(key)) is None:
             from cutile.tune import selection
@@ -139,25 +138,25 @@ class Autotuned:
         return winner
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        self._base()
+        self.base()
 
     def __repr__(self) -> str:
         return f"<autotuned kernel {self.__module__}.{self.__qualname__}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         configs = [vars(candidate.config) for candidate in self._candidates]
-        parts = self._base, configs, self._key, self._tolerance, self._ignore
+        parts = self.base, configs, self._key, self._tolerance, self._ignore
         return self.__qualname__ if decorated.is_found_by_name(self) else (Autotuned, parts)
 
 
 def _completed(kernel: Kernel, configs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """Gives each configuration every name that any has, from the kernel's defaults."""
-    defaults = vars(kernel._options) | dict(zip(kernel._parameter_names, kernel._defaults, strict=True))
+    defaults = vars(kernel.options) | {each.name: each.default for each in kernel.definition.parameters}
     names = list(dict.fromkeys(name for config in configs for name in config))
     for name in names:
         if name not in defaults:
             raise ValueError(f"Kernel '{kernel.__name__}' cannot tune '{name}', only {', '.join(defaults)}")
-        if defaults[name] is _REQUIRED and (lacking := [config for config in configs if name not in config]):
+        if defaults[name] is REQUIRED and (lacking := [config for config in configs if name not in config]):
             raise ValueError(f"The configuration {lacking[0]} lacks '{name}', which has no default")
     return [{name: config.get(name, defaults[name]) for name in names} for config in configs]
 

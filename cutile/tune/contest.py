@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from cutile.base.constraints import ParameterConstraint
+from cutile.base.target import target_of
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.native import warm
 from cutile.tune.benches import Bench
@@ -57,8 +58,8 @@ class Entrant:
     def survey(self, stream: object) -> int | None:
         """Learns what to compile. Gives the ordinal of the GPU that it would run on, or None."""
         args = self.make_args()
-        self.constraints = self.kernel._constraints_for(args)
-        return self.kernel._survey(stream, args)[0]
+        self.constraints = self.kernel.constraints_for(args)
+        return self.kernel.survey(stream, args)[0]
 
     def prepare(self, stream: object) -> Callable[[], None]:
         """Does all that a run needs but the launch, which it returns."""
@@ -112,7 +113,7 @@ class Contest:
         pool = concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0)), "cutile-tune")
         try:
             jobs = {
-                entrant: pool.submit(entrant.kernel._compiled_for, entrant.constraints, bench.capability)
+                entrant: pool.submit(entrant.kernel.compiled_for, entrant.constraints, target_of(bench.capability))
                 for entrant in self.remaining
             }
             self.each("compiling", lambda entrant: jobs[entrant].result())

@@ -19,9 +19,10 @@ from typing import IO, Any
 
 from cutile.base.constraints import ConstantConstraint, ScalarConstraint
 from cutile.base.dtypes import float64, int64, uint64
+from cutile.base.target import target_of
+from cutile.compiler.backend import GpuKernel
 from cutile.language.annotations import Annotation, ScalarAnnotation
 from cutile.runtime import leaves, loading
-from cutile.runtime.compiler import GpuKernel
 from cutile.runtime.native import warm
 from cutile.tune.benches import Bench, bench_for
 from cutile.tune.contest import Entrant
@@ -86,7 +87,7 @@ def _spawn(entrant: Entrant, bench: Bench, replies: int, cleanup: contextlib.Exi
     parts = [part for part in parts if not isinstance(part.constraint, ConstantConstraint)]
     regions = regions_of(array for part in parts for array in part.arrays)
     bench.wait()
-    compiled = entrant.kernel._compiled_for(constraints, bench.capability)
+    compiled = entrant.kernel.compiled_for(constraints, target_of(bench.capability))
     portable = [part._replace(value=_portable(part)) for part in parts]
     contents = [bench.read(region.start, region.size_bytes) for region in regions]
     job = bench.device, warm.read_grid(entrant.grid), compiled, portable, regions, contents
@@ -142,7 +143,7 @@ class _Precompiled(warm.Dispatcher):
 
     def __init__(self, compiled: GpuKernel, parts: Sequence[leaves.Leaf]) -> None:
         super().__init__(tuple(map(_annotation, parts)))
-        self.__name__, self._parameter_names = compiled.recipe.symbol, [part.name for part in parts]
+        self.__name__, self.parameter_names = compiled.recipe.symbol, [part.name for part in parts]
         self._compiled = compiled
 
     def _specialize(self, constraints: object, context: warm.Context) -> tuple[GpuKernel, warm.Function]:

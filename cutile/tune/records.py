@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cutile.runtime import settings
+from cutile.compiler import settings
 
 _FORMAT_VERSION = 1
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from cutile.base.constraints import ConstantConstraint, ScalarConstraint
 from cutile.base.errors import TileError
-from cutile.frontend import build_ir
+from cutile.compiler import settings
 from cutile.ir import Effect, ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.printer import format_kernel
-from cutile.runtime import leaves, settings
+from cutile.runtime import leaves
 from cutile.runtime.adapters import ArrayView
 from cutile.runtime.native import warm
 from cutile.tune import answers, benches, contest
@@ -88,7 +88,7 @@ def _question(tuned: Autotuned, ordinal: int | None, args: Sequence[Any]) -> dic
     return {
         "kernel": tuned.__name__,
         "device": benches.device_name(ordinal),
-        "backend": "cpu" if ordinal is None else tuned._base._options.backend or settings.current().backend,
+        "backend": "cpu" if ordinal is None else tuned.base.options.backend or settings.current().backend,
         "arguments": ", ".join(_describe(part) for part in parts),
         "key": _key_text(tuned._key(*args)) if tuned._key else str(shapes),
         "configs": [str(candidate) for candidate in tuned._candidates],
@@ -116,10 +116,10 @@ def _key_text(key: object) -> str:
 def _program_digest(candidate: Candidate, args: Sequence[Any]) -> str:
     """Empty if the front end refuses the configuration."""
     try:
-        program = build_ir(candidate.kernel._pyfunc, candidate.kernel._constraints_for(candidate.arguments(args)))
+        program = candidate.kernel.build_ir(candidate.kernel.constraints_for(candidate.arguments(args)))
     except TileError:
         return ""
-    return hashlib.sha256(f"{candidate.kernel._options}{format_kernel(program)}".encode()).hexdigest()[:16]
+    return hashlib.sha256(f"{candidate.kernel.options}{format_kernel(program)}".encode()).hexdigest()[:16]
 
 
 def _race(tuned: Autotuned, bench: benches.Bench, grids: Sequence[Any], args: Sequence[Any]) -> contest.Contest:
@@ -157,7 +157,7 @@ def _note_effects(
 ) -> None:
     warm.read_grid(entrant.grid)
     entrant.survey(bench.stream)
-    program = build_ir(entrant.kernel._pyfunc, entrant.constraints)
+    program = entrant.kernel.build_ir(entrant.constraints)
     aliasing = Aliasing(program)
     part_of = dict(zip((each for each in program.parameters if each.value.dtype.pointee), parts, strict=True))
     for op in program.body.walk():

@@ -76,7 +76,7 @@ def test_bytecode_keeps_mangled_names_and_binary_parameters():
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"kernel": copy._pyfunc}, TypeError, "decorated with @ct.kernel"),
+        ({"kernel": copy.definition.function}, TypeError, "decorated with @ct.kernel"),
         ({"signatures": VECTORS}, TypeError, "must be a list"),
         ({"signatures": [(VECTOR, VECTOR)]}, TypeError, r"signatures\[0\]"),
         ({"signatures": [signature(VECTOR)]}, TypeError, "has 2 parameters, but the signature has 1"),

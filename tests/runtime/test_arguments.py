@@ -186,7 +186,7 @@ def test_misuses_of_launch():
     with pytest.raises(TypeError, match=r"must be a tuple or a list, got ndarray; write \(x,\)"):
         ct.launch(None, 1, count_blocks, x)
     with pytest.raises(TypeError, match=r"decorated with @ct\.kernel"):
-        ct.launch(None, 1, copy._pyfunc, (x, x))
+        ct.launch(None, 1, copy.definition.function, (x, x))
     with pytest.raises(TypeError, match=r"use ct\.launch"):
         copy(x, x)
     with pytest.raises(TypeError, match="must be a bool"):
@@ -214,4 +214,4 @@ def test_a_failed_compilation_is_not_remembered():
 def test_kernels_pickle():
     assert pickle.loads(pickle.dumps(copy)) is copy
     hinted = pickle.loads(pickle.dumps(copy.replace_hints(occupancy=2)))
-    assert (hinted._pyfunc, hinted._options.occupancy) == (copy._pyfunc, 2)
+    assert (hinted.definition.function, hinted.options.occupancy) == (copy.definition.function, 2)

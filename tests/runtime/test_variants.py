@@ -15,12 +15,13 @@ import pytest
 import torch
 
 import cutile as ct
-from cutile.runtime import compiler, recompiles
+from cutile.compiler import pipeline
+from cutile.runtime import recompiles
 from tests.runtime.support import DLPack, add_up, aligned, copy, floats, fresh, launch_copy
 
 
 def test_many_threads_compile_a_new_kernel_once(monkeypatch):
-    compile_tile, compilations = compiler.compile_tile, []
+    compile_tile, compilations = pipeline.compile_tile, []
 
     def compile_slowly(*arguments):
         compilations.append(arguments)
@@ -34,7 +35,7 @@ def test_many_threads_compile_a_new_kernel_once(monkeypatch):
             launch_copy(aligned(x), out, kernel=kernel)
         return out[0]
 
-    monkeypatch.setattr(compiler, "compile_tile", compile_slowly)
+    monkeypatch.setattr(pipeline, "compile_tile", compile_slowly)
     kernel, start = fresh(copy), threading.Barrier(8)
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(8))) == list(range(8))

@@ -13,11 +13,11 @@ import pytest
 import cutile as ct
 from cutile.__main__ import main
 from cutile.base.recipe import FromParameter, LaunchRecipe, TensorMapRecipe
-from cutile.compilation import ScalarConstraint, launch_facts
+from cutile.compilation import ScalarConstraint
+from cutile.compiler import disk_cache, launch_facts
+from cutile.compiler.backend import GpuKernel
 from cutile.conformance import command
-from cutile.frontend import build_ir
-from cutile.runtime import disk_cache, xla_plans
-from cutile.runtime.compiler import GpuKernel
+from cutile.runtime import xla_plans
 from cutile.tune.records import Record
 from tests.frameworks.kernels import scale
 from tests.runtime.support import fill, floats
@@ -66,7 +66,7 @@ def test_a_cached_binary_is_written(tmp_path):
 
 
 def test_the_launch_facts_of_an_exported_cubin():
-    kernel = build_ir(fill._pyfunc, [array(ct.float16), ScalarConstraint(ct.float32)])
+    kernel = fill.build_ir([array(ct.float16), ScalarConstraint(ct.float32)])
     assert stored("launch-facts-1").read_text().strip() in launch_facts.define_launch_facts([(kernel, RECIPE)])
 
 

@@ -228,7 +228,7 @@ def test_a_list_of_configurations_falls_back_on_defaults():
 
 
 def test_one_that_has_no_name_pickles_by_value():
-    copy = pickle.loads(pickle.dumps(ct.autotune(TILES)(kernels.tuned_scale._base)))
+    copy = pickle.loads(pickle.dumps(ct.autotune(TILES)(kernels.tuned_scale.base)))
     np.testing.assert_array_equal(launch_scale(copy, floats(40)), 2 * floats(40))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.runtime import compiler
+from cutile.compiler import pipeline
 from cutile.tune import Measurement, TuningResult, benches, exhaustive_search, isolation
 from tests.frameworks.kernels import accumulate, scale
 from tests.runtime.support import floats
@@ -79,7 +79,7 @@ def test_args_are_made_for_every_run_and_not_restored(on_gpu):
 
 
 def test_kernels_and_hints_may_depend_on_the_configuration(clock, monkeypatch):
-    seen, compile_tile = [], compiler.compile_tile
+    seen, compile_tile = [], pipeline.compile_tile
     both_are_compiling = threading.Barrier(2, timeout=20)
 
     def spy(function, signature, options, *rest):
@@ -87,7 +87,7 @@ def test_kernels_and_hints_may_depend_on_the_configuration(clock, monkeypatch):
         both_are_compiling.wait()
         return compile_tile(function, signature, options, *rest)
 
-    monkeypatch.setattr(compiler, "compile_tile", spy)
+    monkeypatch.setattr(pipeline, "compile_tile", spy)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
     result = search([4, 8], floats(8), floats(8), lambda _: scale, hints_fn=lambda tile: {"occupancy": tile})
     assert (sorted(seen), result.failures) == ([4, 8], ())

@@ -17,9 +17,8 @@ from cutile import ir
 from cutile.base.constraints import ConstantConstraint, ScalarConstraint
 from cutile.base.dtypes import int32
 from cutile.base.errors import TileError
-from cutile.frontend import build_ir
+from cutile.compiler.pipeline import array_uses
 from cutile.runtime import leaves
-from cutile.runtime.compiler import array_uses, faults_reported_as_ours
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.tune.autotuned import Autotuned, Candidate, candidates_of
 
@@ -178,8 +177,7 @@ def build(call: Call, candidate: Candidate) -> tuple[ir.Kernel, dict[int, Operan
     slots = list(itertools.zip_longest(parts, call.slots))  # defaults have no slot
     for part, slot in slots:
         _check_leaf(call, part, slot)
-    with faults_reported_as_ours():
-        program = build_ir(candidate.kernel._pyfunc, constraints)
+    program = candidate.kernel.build_ir(constraints)
     for part, slot in slots:
         _check_width(call, part, slot)
     for (part, slot), use in zip((pair for pair in slots if pair[0].arrays), array_uses(program), strict=True):

@@ -3,10 +3,13 @@
 import functools
 import math
 
+from cutile.base.target import CPU, GpuTarget
+from cutile.compiler import pipeline, settings
+from cutile.compiler.backend import CpuKernel
 from cutile.ir.printer import format_kernel
 from cutile.passes.batching import add_batch
 from cutile.passes.scalars_in_memory import load_scalars_from_memory
-from cutile.runtime import array_dtypes, compiler, driver, settings, xla_plans
+from cutile.runtime import array_dtypes, driver, xla_plans
 from cutile.tune.autotuned import Autotuned, Candidate, candidates_of
 from cutile_adapters.calls.jax_call import Call, Operand, Result, build
 
@@ -28,14 +31,14 @@ def plan_for(call: Call, operand_count: int, ordinal: int | None) -> bytes:
     # An operand that a result takes over is reached through that result.
     taken = {result.operand: operand_count + number for number, result in enumerate(call.results)}
     buffer_by_position |= {i: taken.get(s.number, s.number) for i, s in slots.items() if isinstance(s, Operand)}
-    words = candidate.kernel._words_for(candidate.arguments(call.stand_ins()))
+    words = candidate.kernel.words_for(candidate.arguments(call.stand_ins()))
     buffers = [buffer_by_position.get(position, xla_plans.NO_BUFFER) for position in range(len(words))]
     binding = xla_plans.Binding(whole_grid, words, buffers)
 
     text = f"{program.location}\n{format_kernel(program)}"
-    capability = None if ordinal is None else driver.capability(ordinal)
-    compiled = compiler.compile_ir(program, candidate.kernel._options, settings.current(), capability)
-    if isinstance(compiled, compiler.CpuKernel):
+    target = CPU if ordinal is None else GpuTarget(driver.capability(ordinal))
+    compiled = pipeline.compile_ir(program, candidate.kernel.options, settings.current(), target)
+    if isinstance(compiled, CpuKernel):
         return xla_plans.for_cpu(compiled, binding, text)
     return xla_plans.for_gpu(compiled, binding)
 

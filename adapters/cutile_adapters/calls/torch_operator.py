@@ -18,10 +18,9 @@ import torch
 from cutile.base.constraints import ArrayConstraint, ConstantConstraint, ListConstraint
 from cutile.base.dtypes import float4_e2m1fn
 from cutile.base.errors import TileError
-from cutile.frontend import build_ir
+from cutile.compiler.pipeline import array_uses
 from cutile.portable.op import no_gradient
 from cutile.runtime import leaves
-from cutile.runtime.compiler import array_uses
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.native import warm
 from cutile.tune.autotuned import Autotuned, candidates_of, grids_of
@@ -147,7 +146,7 @@ def _analyse(kernel: Kernel | Autotuned, skeleton: leaves.Skeleton, values: Sequ
     for candidate in candidates:
         parts, constraints = candidate.leaves(args)
         try:
-            uses = iter(array_uses(build_ir(kernel._pyfunc, constraints)))
+            uses = iter(array_uses(candidate.kernel.build_ir(constraints)))
         except TileError as error:
             errors.append(error)
             continue

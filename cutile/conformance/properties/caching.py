@@ -78,9 +78,12 @@ class _Recording(cutile.kernel):
     signatures: list[Any]
 
     def _compile(self, signature: Any, context: Any, compute_capability: Any) -> Any:
-        numbered = types.FunctionType(self._pyfunc.__code__, {"ct": cutile, "VARIANT": len(self.signatures)})
+        assert self.definition.function
+        numbered = types.FunctionType(
+            self.definition.function.__code__, {"ct": cutile, "VARIANT": len(self.signatures)}
+        )
         self.signatures.append(signature)
-        return cutile.kernel(numbered, **vars(self._options))._compile(signature, context, compute_capability)
+        return cutile.kernel(numbered, **vars(self.options))._compile(signature, context, compute_capability)
 
 
 class Session:

@@ -64,7 +64,7 @@ cdef class Arguments:
     cdef int read(self, Dispatcher kernel, values) except -1:
         cdef Py_ssize_t i
         if type(values) is not tuple or len(<tuple>values) != len(kernel._annotations):
-            values = kernel._complete_arguments(values)
+            values = kernel.complete_arguments(values)
         self.kernel = kernel
         try:
             for i in range(len(<tuple>values)):
@@ -287,7 +287,7 @@ cdef class Arguments:
         return reader.read_many(len(self.kernel._annotations))
 
     cdef str name_of(self, View* view):
-        name = signatures.array_names(self.kernel._parameter_names, self.constraints())[view.argument]
+        name = signatures.array_names(self.kernel.parameter_names, self.constraints())[view.argument]
         return name if view.item < 0 else f"{name}[{view.item}]"
 
 

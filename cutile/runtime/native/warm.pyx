@@ -138,18 +138,17 @@ cdef class Dispatcher:
         self._annotations = annotations
 
     def _constraints_for(self, kernel_args):
-        """What a launch with these arguments would specialise on. It needs no GPU and touches no stream."""
         cdef Arguments arguments = Arguments()
         arguments.read(self, kernel_args)
         return arguments.constraints()
 
-    def _words_for(self, kernel_args):
+    def words_for(self, kernel_args):
         """The binary parameters that a launch with these arguments would pass."""
         cdef Arguments arguments = Arguments()
         arguments.read(self, kernel_args)
         return tuple([arguments.parameters.data[i] for i in range(arguments.parameters.size)])
 
-    def _survey(self, stream, kernel_args):
+    def survey(self, stream, kernel_args):
         """The ordinal of the GPU that a launch would run on, or None; its key; and the extents of all its arrays."""
         cdef Arguments arguments = Arguments()
         arguments.read(self, kernel_args)
@@ -228,9 +227,9 @@ def launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launc
     cdef int device
     cdef unsigned extents[3]
     if not isinstance(kernel, Dispatcher):
-        if not hasattr(type(kernel), "_choose"):
+        if not hasattr(type(kernel), "choose"):
             raise TypeError(f"The third argument of launch must be decorated with @ct.kernel, got {kernel!r}")
-        grid, kernel, kernel_args = kernel._choose(stream, grid, kernel_args)  # it is autotuned
+        grid, kernel, kernel_args = kernel.choose(stream, grid, kernel_args)  # it is autotuned
     if type(programmatic_dependent_launch) is not bool:
         raise TypeError(f"programmatic_dependent_launch must be a bool, got {programmatic_dependent_launch!r}")
     _read_grid(grid, extents)

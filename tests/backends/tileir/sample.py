@@ -5,7 +5,6 @@ import io
 import cutile as ct
 from cutile.backends import tileir
 from cutile.compilation import ListConstraint, ScalarConstraint
-from cutile.frontend import build_ir
 from cutile.passes import optimize
 from tests.signatures import array, signature
 
@@ -20,7 +19,7 @@ ATOMICS = (ct.atomic_add, ct.atomic_max, ct.atomic_min, ct.atomic_xchg)
 
 
 def optimized(kernel, *parameters):
-    lowered = build_ir(kernel._pyfunc, parameters)
+    lowered = kernel.build_ir(parameters)
     optimize(lowered, keep_scaled_mma=True)
     return lowered
 

@@ -119,4 +119,4 @@ def test_pieces_of_a_tile_that_has_had_one_inserted():
         ct.atomic_or(out, j, ct.extract(chosen.reshape((1, 128, 1)), (0, k, 0), (1, 1, 1)).reshape(()))
 
     arrays = tuple(aligned(np.zeros(shape, np.uint32)) for shape in ((2, 48, 4, 2), (4, 8, 24, 1), 384))
-    assert assemble(export(kernel, *kernel._constraints_for(arrays)), "sm_90")
+    assert assemble(export(kernel, *kernel.constraints_for(arrays)), "sm_90")

@@ -13,7 +13,7 @@ from tests.runtime.support import aligned
 
 
 def launched_text(kernel, *args):
-    lowered = optimized(kernel, *kernel._constraints_for(args))
+    lowered = optimized(kernel, *kernel.constraints_for(args))
     return tileir.disassemble(tileir.generate(lowered, (9, 0), Hints()).bytecode)
 
 

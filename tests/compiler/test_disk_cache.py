@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from cutile.runtime import disk_cache
+from cutile.compiler import disk_cache
 
 BINARY = bytes(range(250)) * 4
 

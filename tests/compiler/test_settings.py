@@ -10,7 +10,8 @@ import pytest
 import cutile as ct
 from cutile.backends import tileir
 from cutile.backends.cuda import nvrtc
-from cutile.runtime import settings
+from cutile.base.target import GpuTarget
+from cutile.compiler import settings
 from tests.runtime.support import copy
 from tests.signatures import array, signature
 
@@ -23,7 +24,7 @@ def _empty_disk_cache(monkeypatch, tmp_path):
 
 
 def cubin(capability=(9, 0), **options):
-    return copy.replace_hints(**options)._compile(VECTORS, settings.current(), capability).cubin
+    return copy.replace_hints(**options).compiled_for(VECTORS.parameters, GpuTarget(capability)).cubin
 
 
 @pytest.mark.parametrize(

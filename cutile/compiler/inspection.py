@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
-from cutile.backends import cuda
-from cutile.backends.cuda import nvrtc
 from cutile.backends.cuda.options import Decision
-from cutile.base.options import CompilerOptions, format_sm_arch, parse_sm_arch
 from cutile.base.signature import KernelSignature
-from cutile.frontend import build_ir
+from cutile.base.target import GpuTarget
+from cutile.compiler import cuda, pipeline
+from cutile.compiler.definition import KernelDefinition
+from cutile.compiler.settings import Settings
 from cutile.ir.printer import format_kernel
-from cutile.passes import optimize
-from cutile.runtime import compiler, driver
-
-_TUNED_CAPABILITY = (9, 0)
 
 
 @dataclass(frozen=True)
@@ -58,18 +52,14 @@ class Inspection:
 
 
 def inspect(
-    function: Callable[..., Any], signature: KernelSignature, options: CompilerOptions, arch: str | None
+    definition: KernelDefinition, signature: KernelSignature, settings: Settings, target: GpuTarget
 ) -> Inspection:
-    capability = parse_sm_arch(arch) if arch else driver.capability(0) if driver.has_gpu() else _TUNED_CAPABILITY
-    arch = format_sm_arch(*capability)
-    with compiler.faults_reported_as_ours():
-        kernel = build_ir(function, signature.parameters)
-        optimize(kernel)
-        program = cuda.generate(kernel, capability)
-        binary = nvrtc.compile_source(program.source, program.gpu_name)
+    kernel = pipeline.run_passes(definition.build_ir(signature.parameters), cuda, settings)
+    program = cuda.generate(kernel, target, settings)
+    binary = cuda.run_nvrtc(program.source, program.gpu_name, settings)
     return Inspection(
         name=kernel.name,
-        arch=arch,
+        arch=target.name,
         threads=program.recipe.threads,
         registers=binary.registers,
         spill_bytes=binary.spill_bytes,

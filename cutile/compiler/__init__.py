@@ -1,0 +1,11 @@
+"""The compiler driver. Launch, export, `inspect`, the tuner and JAX all compile through `pipeline`.
+
+    definition             what a kernel is: its parameters, and how its IR is made (from source, or from other IR)
+    pipeline               definition -> IR -> shared passes -> back end
+    backend                what the driver asks of a back end, and what it gets
+    cpu, cuda, tileir      each back end, behind that interface
+    toolchain, disk_cache  external compilers, under the `settings`: time limits, dumps and cached binaries
+    inspection             the report of `kernel.inspect`
+
+`import cutile` loads only `definition` and `settings`.
+"""

@@ -1,0 +1,89 @@
+"""What the driver asks of a back end, and what it gets."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+from cutile import ir
+from cutile.base.location import Location
+from cutile.base.options import CompilerOptions
+from cutile.base.recipe import LaunchRecipe
+from cutile.base.target import CpuTarget, GpuTarget
+from cutile.compiler.settings import Settings
+
+if TYPE_CHECKING:
+    from cutile.backends.tileir import BytecodeVersion
+
+T = TypeVar("T", CpuTarget, GpuTarget)
+
+
+@dataclass(frozen=True)
+class ArrayUse:
+    """Where a kernel first writes an array or list argument, if it does."""
+
+    write: Location | None
+    plain_store: Location | None  # that is, not an atomic
+
+
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    """One variant of a kernel, after the shared passes."""
+
+    kernel: ir.Kernel
+    array_uses: tuple[ArrayUse, ...]
+    target: T
+    options: CompilerOptions
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class CpuKernel:
+    array_uses: tuple[ArrayUse, ...]
+    run_program: Callable[[tuple[int, int, int], Sequence[Any]], object]
+    parameter_words: struct.Struct
+
+    def run(self, grid: tuple[int, int, int], parameters: bytes) -> None:
+        """`parameters` has a 64-bit word for each binary parameter, whose low bytes are its value."""
+        self.run_program(grid, self.parameter_words.unpack(parameters))
+
+
+@dataclass(frozen=True)
+class GpuKernel:
+    array_uses: tuple[ArrayUse, ...]
+    cubin: bytes
+    recipe: LaunchRecipe
+
+
+CompiledKernel = CpuKernel | GpuKernel
+
+
+class Backend(Protocol):
+    """A module of this package. `pipeline` chooses one."""
+
+    LOWERS_SCALED_MMA: bool
+    """Otherwise a shared pass expands scaled products."""
+
+
+class CpuBackend(Backend, Protocol):
+    def compile(self, job: Job[CpuTarget]) -> CpuKernel: ...
+
+
+class GpuBackend(Backend, Protocol):
+    def compile(self, job: Job[GpuTarget]) -> GpuKernel: ...
+
+    def export(self, kernels: Mapping[str, ir.Kernel], request: Export) -> bytes:
+        """One cubin, with an entry point for each symbol."""
+
+
+@dataclass(frozen=True)
+class Export:
+    """How to compile kernels ahead of time."""
+
+    target: GpuTarget | None  # bytecode needs none
+    options: CompilerOptions
+    settings: Settings
+    debug_info: str  # "none", "line" or "full"
+    bytecode_version: BytecodeVersion | None  # None is the newest that the assembler reads

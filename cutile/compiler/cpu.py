@@ -1,0 +1,22 @@
+"""The CPU back end, as the driver calls it."""
+
+from __future__ import annotations
+
+import struct
+
+from cutile.backends import cpu
+from cutile.base.dtypes import DType, bool_, float32, float64
+from cutile.base.target import CpuTarget
+from cutile.compiler.backend import CpuKernel, Job
+
+LOWERS_SCALED_MMA = False
+
+
+def compile(job: Job[CpuTarget]) -> CpuKernel:
+    words = "".join(_word_format(parameter.value.dtype) for parameter in job.kernel.parameters)
+    return CpuKernel(job.array_uses, cpu.compile_kernel(job.kernel).run, struct.Struct("<" + words))
+
+
+def _word_format(dtype: DType) -> str:
+    """How `struct` reads a binary parameter from the 64-bit word that the warm path packed it in."""
+    return {bool_: "?7x", float32: "f4x", float64: "d"}.get(dtype, "q" if dtype.is_signed else "Q")

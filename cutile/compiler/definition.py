@@ -1,0 +1,70 @@
+"""What a kernel is, whether it was written in Python or derived from another kernel's IR."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cutile import ir
+from cutile.base.constraints import ParameterConstraint
+from cutile.base.errors import faults_reported_as_ours
+from cutile.language.annotations import Annotation, parameter_annotations
+from cutile.language.arguments import declare_arguments
+from cutile.language.context import Trace, tracing
+
+Constraints = Sequence[ParameterConstraint]
+"""What one variant knows about its arguments: a constraint for each parameter."""
+
+REQUIRED = inspect.Parameter.empty
+"""The default of a parameter that has none."""
+
+
+@dataclass(frozen=True)
+class KernelParameter:
+    """A parameter as `ct.launch` sees it. In the IR an array is several binary parameters, and a constant is none."""
+
+    name: str
+    annotation: Annotation = None
+    default: Any = REQUIRED
+    is_variadic: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class KernelDefinition:
+    name: str
+    parameters: tuple[KernelParameter, ...]
+    ir_builder: Callable[[Constraints], ir.Kernel]
+    """Makes new IR at each call. Its binary parameters are those of the arguments, in order."""
+    function: Callable[..., Any] | None = None
+    """The Python function, unless the kernel is derived."""
+
+    @staticmethod
+    def of_function(function: Callable[..., Any]) -> KernelDefinition:
+        declared = inspect.signature(function).parameters.values()
+        parameters = tuple(
+            KernelParameter(each.name, annotation, each.default, each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+            for each, annotation in zip(declared, parameter_annotations(function), strict=True)
+        )
+        return KernelDefinition(function.__name__, parameters, functools.partial(_from_source, function), function)
+
+    def build_ir(self, constraints: Constraints) -> ir.Kernel:
+        """The IR of one variant. No pass has run on it, and the caller may change it."""
+        with faults_reported_as_ours():
+            return self.ir_builder(constraints)
+
+
+def binary_parameters(parameters: Sequence[KernelParameter], constraints: Constraints) -> tuple[ir.Parameter, ...]:
+    """New binary parameters, as a launch passes them, with their facts and alias sets. Derived IR must have these."""
+    described = ((each.name, known, each.annotation) for each, known in zip(parameters, constraints, strict=True))
+    with tracing(Trace(ir.Builder(ir.Block()), operator.call)):
+        return declare_arguments(described)[1]
+
+
+def _from_source(function: Callable[..., Any], constraints: Constraints) -> ir.Kernel:
+    from cutile import frontend
+
+    return frontend.build_ir(function, constraints)

@@ -1,0 +1,91 @@
+"""From a kernel's definition to something that runs: its IR, the shared passes, and one back end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from cutile import ir
+from cutile.base.errors import faults_reported_as_ours
+from cutile.base.options import CompilerOptions
+from cutile.base.signature import KernelSignature
+from cutile.base.target import CpuTarget, Target
+from cutile.compiler import toolchain
+from cutile.compiler.backend import ArrayUse, Backend, CompiledKernel, CpuBackend, GpuBackend, Job
+from cutile.compiler.definition import KernelDefinition
+from cutile.compiler.settings import Settings
+from cutile.ir import ops
+from cutile.ir.aliasing import Aliasing
+from cutile.ir.printer import format_kernel
+from cutile.passes import optimize
+
+
+def compile_tile(
+    definition: KernelDefinition,
+    signature: KernelSignature,
+    options: CompilerOptions,
+    settings: Settings,
+    target: Target,
+) -> CompiledKernel:
+    """Every miss of a kernel's own cache comes here."""
+    return compile_ir(definition.build_ir(signature.parameters), options, settings, target)
+
+
+def compile_ir(kernel: ir.Kernel, options: CompilerOptions, settings: Settings, target: Target) -> CompiledKernel:
+    """Compiles IR on which no pass has run, and changes it on the way."""
+    with faults_reported_as_ours():
+        uses = array_uses(kernel)  # before any pass runs, so that every back end refuses the same arguments
+        if isinstance(target, CpuTarget):
+            cpu = cpu_backend()
+            return cpu.compile(Job(run_passes(kernel, cpu, settings), uses, target, options, settings))
+        gpu = gpu_backend(options, settings)
+        return gpu.compile(Job(run_passes(kernel, gpu, settings), uses, target, options, settings))
+
+
+def optimized(
+    definition: KernelDefinition, signatures: Mapping[str, KernelSignature], backend: Backend, settings: Settings
+) -> dict[str, ir.Kernel]:
+    """What a back end is given for each signature, for those who want more of it than a launch does."""
+    return {
+        key: run_passes(definition.build_ir(each.parameters), backend, settings) for key, each in signatures.items()
+    }
+
+
+def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Kernel:
+    """The shared passes, which change `kernel` in place."""
+    with faults_reported_as_ours():
+        optimize(kernel, keep_scaled_mma=backend.LOWERS_SCALED_MMA)
+    if "CUTILEIR" in settings.logs:
+        toolchain.log("Tile IR", kernel.name, format_kernel(kernel))
+    return kernel
+
+
+# A back end is imported on first use, since each takes a while.
+
+
+def cpu_backend() -> CpuBackend:
+    from cutile.compiler import cpu
+
+    return cpu
+
+
+def gpu_backend(options: CompilerOptions, settings: Settings) -> GpuBackend:
+    if (options.backend or settings.backend) == "tileir":
+        from cutile.compiler import tileir
+
+        return tileir
+    from cutile.compiler import cuda
+
+    return cuda
+
+
+def array_uses(kernel: ir.Kernel) -> tuple[ArrayUse, ...]:
+    """One for each array or list among the arguments, in order."""
+    writes = Aliasing(kernel).writes
+    return tuple(
+        ArrayUse(
+            write=next((op.location for op in writes.get(parameter, ())), None),
+            plain_store=next((op.location for op in writes.get(parameter, ()) if not isinstance(op, ops.Atomic)), None),
+        )
+        for parameter in kernel.parameters
+        if parameter.value.dtype.pointee
+    )

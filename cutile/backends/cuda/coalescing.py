@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-from cutile.backends.cuda.facts import Fact, Facts, uniform
+from cutile.analysis.facts import Fact, Facts, uniform
 from cutile.backends.cuda.layouts.bits import Bits, axis_bits, numbering
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, VECTOR_BYTES, SharedLayout, contiguous_run

@@ -10,8 +10,8 @@ import functools
 import math
 from typing import Any
 
+from cutile.analysis.facts import Facts
 from cutile.backends.tileir.bytecode import BytecodeVersion
-from cutile.backends.tileir.facts import Facts
 from cutile.backends.tileir.functions import expand_function
 from cutile.base import floats
 from cutile.base.dtypes import BY_NAME, DType, float32, int32, int64, pointer_to, tfloat32, uint64, unsigned_of_width
@@ -30,7 +30,7 @@ _PADDING = {
 
 def expand(kernel: Kernel, version: BytecodeVersion) -> None:
     """Afterwards views can describe every tile access, and every indexed access is to raw memory."""
-    facts = Facts(kernel)
+    facts, parameters = Facts(kernel), {parameter.value for parameter in kernel.parameters}
 
     def rule(b: Builder, op: Op) -> Any:
         match op:
@@ -42,10 +42,10 @@ def expand(kernel: Kernel, version: BytecodeVersion) -> None:
                 return _bitcast_through_float32(b, op)
             case ops.Load() | ops.Store():
                 through_a_view = fits_a_view(op, facts, version)
-                op.array = _with_promises(b, op.array, facts)
+                op.array = _with_promises(b, op.array, facts, parameters)
                 return None if through_a_view else _by_offsets(b, _by_indices(b, op))
             case ops.IndexedAccess():
-                op.array = _with_promises(b, op.array, facts)
+                op.array = _with_promises(b, op.array, facts, parameters)
                 return _by_offsets(b, op)
         return None
 
@@ -85,11 +85,11 @@ def _bitcast_through_float32(b: Builder, op: ops.Bitcast) -> Value:
     return b.cast(reinterpreted(kept, float32), tfloat32)
 
 
-def _with_promises(b: Builder, array: ArrayRef, facts: Facts) -> ArrayRef:
+def _with_promises(b: Builder, array: ArrayRef, facts: Facts, parameters: set[Value]) -> ArrayRef:
     """Restates what is known about values that the kernel has computed, such as a slice's pointer."""
 
     def promised(value: Value, non_negative: bool) -> Value:
-        if value in facts.parameters or isinstance(value.producer, ops.Constant):
+        if value in parameters or isinstance(value.producer, ops.Constant):
             return value
         minimum = 0 if non_negative else None
         return b.value(ops.Assume(value, facts[value].divisor, minimum), value.dtype)
@@ -98,13 +98,13 @@ def _with_promises(b: Builder, array: ArrayRef, facts: Facts) -> ArrayRef:
         array,
         pointer=promised(array.pointer, False),
         shape=tuple(promised(extent, True) for extent in array.shape),
-        strides=tuple(promised(stride, facts[stride].non_negative) for stride in array.strides),
+        strides=tuple(promised(stride, facts.is_non_negative(stride)) for stride in array.strides),
     )
 
 
 def fits_a_view(op: ops.Load | ops.Store, facts: Facts, version: BytecodeVersion) -> bool:
     shape = _tile_of(op).shape
-    has_plain_strides = all(facts[s].non_negative and ops.constant_of(s) != 0 for s in op.array.strides)
+    has_plain_strides = all(facts.is_non_negative(s) and ops.constant_of(s) != 0 for s in op.array.strides)
     return bool(shape) and has_plain_strides and (op.steps == shape or version >= BytecodeVersion.V_13_3)
 
 

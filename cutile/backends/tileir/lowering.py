@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -12,18 +13,18 @@ from cutile.backends.tileir.bytecode import BytecodeVersion, Id, Module, Region
 from cutile.backends.tileir.debug_info import DebugInfo
 from cutile.backends.tileir.emitter import Emitter, Target
 from cutile.backends.tileir.expansion import expand
-from cutile.backends.tileir.facts import Fact
 from cutile.backends.tileir.ordering import Channel, Ordering
 from cutile.backends.tileir.tokens import Tokens
 from cutile.base.dtypes import integer_range, unsigned_of_width
 from cutile.base.errors import TileError
-from cutile.ir import Block, Fn, Kernel, Op, TileType, Value, ops
+from cutile.ir import Block, Fn, Kernel, Op, Parameter, TileType, Value, ops
 from cutile.ir.rewriting import clone_block
 from cutile.passes.loop_splitting import split_loops
 
 HintsByTarget: TypeAlias = Mapping[str, Mapping[str, Any]]
 """The fields of `Hints` under "default", and under an architecture's name those that differ for it."""
 
+_LARGEST_DIVISOR = 1 << 12  # far beyond any alignment that matters
 _HINT_NAMES = {"num_ctas": "num_cta_in_cga", "occupancy": "occupancy", "num_worker_warps": "num_worker_warps_per_cta"}
 
 
@@ -57,8 +58,7 @@ class Lowering(Emitter):
         with self.region(self.types(parameter.value for parameter in kernel.parameters)) as body:
             self.tokens.start()
             for parameter, number in zip(kernel.parameters, body.arguments, strict=True):
-                fact = Fact.of(parameter.divisible_by, parameter.minimum)
-                self.bind([parameter.value], [_promise(self, number, parameter.value.type, fact)])
+                self.bind([parameter.value], [_promise(self, number, parameter.value.type, parameter)])
             self.block(kernel.body)
             self.terminate("return")
         return body
@@ -103,10 +103,10 @@ def _entry_hints(out: Emitter, hints: HintsByTarget) -> dict[str, bytes]:
     }
 
 
-def _promise(out: Emitter, value: Id, scalar: TileType, fact: Fact) -> Id:
-    if fact.non_negative and scalar.dtype.is_signed:
+def _promise(out: Emitter, value: Id, scalar: TileType, known: Parameter | ops.Assume) -> Id:
+    if known.minimum is not None and known.minimum >= 0 and scalar.dtype.is_signed:
         value = out.value("assume", scalar, predicate=out.module.attribute("bounded", lower=0), value=value)
-    if (divisor := min(fact.divisor, 1 << scalar.dtype.bitwidth - 2)) > 1:
+    if (divisor := math.gcd(known.divisible_by, _LARGEST_DIVISOR, 1 << scalar.dtype.bitwidth - 2)) > 1:
         value = out.value("assume", scalar, predicate=out.module.attribute("div_by", divisor=divisor), value=value)
     return value
 
@@ -193,7 +193,7 @@ LOWERINGS: dict[type[Op], Callable[..., Any]] = {
     ops.Iota: lambda out, op: out.value("iota", op.result.type),
     ops.BlockIndex: _grid_query("get_tile_block_id"),
     ops.GridExtent: _grid_query("get_num_tile_blocks"),
-    ops.Assume: lambda out, op: _promise(out, out[op.source], op.result.type, Fact.of(op.divisible_by, op.minimum)),
+    ops.Assume: lambda out, op: _promise(out, out[op.source], op.result.type, op),
     ops.Elementwise: arithmetic.lower_elementwise,
     ops.Cast: arithmetic.lower_cast,
     ops.Bitcast: arithmetic.lower_bitcast,

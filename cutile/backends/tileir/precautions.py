@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
+from cutile.analysis.facts import Facts
 from cutile.backends.tileir.bytecode import BytecodeVersion
 from cutile.backends.tileir.expansion import fits_a_view
-from cutile.backends.tileir.facts import Facts
 from cutile.ir import Kernel, ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.rewriting import clone_block

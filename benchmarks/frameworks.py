@@ -18,12 +18,12 @@ import torch
 
 import cutile as ct
 import cutile.torch
-from benchmarks.yardstick.implementations import load_tile_kernels
+from benchmarks.implementations import load_kernels
 
 ROUNDS, LAUNCHES = 7, 96
 DEPTHS = (8, 1)
 
-kernels = load_tile_kernels("cutile")
+kernels = load_kernels("benchmarks.yardstick.tile_kernels")
 
 
 def matmul(a, b, out):

@@ -1,1 +1,1 @@
-"""The gallery beside the same algorithms in Triton. `python -m benchmarks.gallery.run --help` says how to run it."""
+"""The kernels of examples/gallery, beside the same algorithms in Triton."""

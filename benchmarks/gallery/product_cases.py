@@ -7,8 +7,9 @@ import triton.language as tl
 from torch.nn.functional import scaled_dot_product_attention
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from benchmarks.case import SMS, Work, moving, multiplying, randn
 from benchmarks.gallery import triton_kernels as tk
-from benchmarks.gallery.case import SMS, Case, randn, terabytes, teraflops
+from benchmarks.gallery.case import gallery_case
 from examples.gallery.attention import attention, attention_backward_keys, attention_backward_queries
 from examples.gallery.grouped_matmul import grouped_matmul
 from examples.gallery.moe import moe_matmul, sort_slots
@@ -17,18 +18,18 @@ from examples.gallery.split_k import split_k_matmul
 
 # Tiles, and Triton's options for them.
 MATMUL_TILES = {
-    (128, 128, 64): [{"num_warps": 4, "num_stages": 3}, {"num_warps": 8, "num_stages": 4}],
     (128, 256, 64): [{"num_warps": 8, "num_stages": 3}, {"num_warps": 8, "num_stages": 4}],
+    (128, 128, 64): [{"num_warps": 4, "num_stages": 3}, {"num_warps": 8, "num_stages": 4}],
 }
 ATTENTION_TILES = {
+    (128, 128): [{"num_warps": 8, "num_stages": 2}, {"num_warps": 8, "num_stages": 3}],
     (64, 64): [{"num_warps": 4, "num_stages": 2}, {"num_warps": 4, "num_stages": 3}],
     (128, 64): [{"num_warps": 8, "num_stages": 3}],
-    (128, 128): [{"num_warps": 8, "num_stages": 2}, {"num_warps": 8, "num_stages": 3}],
 }
 BACKWARD_TILES = {
+    (128, 64): [{"num_warps": 8, "num_stages": 2}, {"num_warps": 8, "num_stages": 3}],
     (64, 64): [{"num_warps": 4, "num_stages": 2}],
     (128, 32): [{"num_warps": 8, "num_stages": 3}],
-    (128, 64): [{"num_warps": 8, "num_stages": 2}, {"num_warps": 8, "num_stages": 3}],
 }
 
 
@@ -47,7 +48,7 @@ def split_k_case(m=512, n=512, depth=131072):
             in_cutile.append([(split_k_matmul, grid, (a, b, out, tm, tn, tk_))])
             args = *descriptors, out, m, n, depth, tm, tn, tk_
             in_triton += [[partial(tk.split_k_matmul[grid], *args, **options)] for options in choices]
-    return Case(*teraflops(m * n * depth), [out], in_cutile, in_triton, lambda: [a @ b], initial=0.0)
+    return gallery_case(multiplying(m * n * depth), [out], in_cutile, in_triton, lambda: [a @ b], initial=0.0)
 
 
 def grouped_case(heights=(3000, 512, 1800, 4096, 77, 2500, 1024, 3333), n=4096, depth=2048):
@@ -56,8 +57,8 @@ def grouped_case(heights=(3000, 512, 1800, 4096, 77, 2500, 1024, 3333), n=4096, 
     groups = list(zip(lefts, rights, outs, strict=True))
     table = torch.tensor([[a.data_ptr(), b.data_ptr(), out.data_ptr(), len(a), n, depth] for a, b, out in groups])
     shapes = [(tiles, blocks) for tiles in MATMUL_TILES for blocks in (SMS, 2 * SMS)]
-    return Case(
-        *teraflops(sum(heights) * n * depth),
+    return gallery_case(
+        multiplying(sum(heights) * n * depth),
         outs,
         [[(grouped_matmul, blocks, (lefts, rights, outs, *tiles))] for tiles, blocks in shapes],
         [
@@ -83,8 +84,8 @@ def moe_case(tokens=8192, experts=8, choices=2, n=4096, depth=2048):
 
     args = x, weights, gates, slots, tile_experts, out
     grids = {tiles: (n // tiles[1], len(tile_experts)) for tiles in MATMUL_TILES}
-    return Case(
-        *teraflops(tokens * choices * n * depth),
+    return gallery_case(
+        multiplying(tokens * choices * n * depth),
         [out],
         [[(moe_matmul, grid, (*args, choices, *tiles))] for tiles, grid in grids.items()],
         [
@@ -109,7 +110,9 @@ def attention_case(heads=64, group=4, length=4096, dim=128):
         in_cutile.append([(attention, grid, (q, k, v, out, log_totals, scale, tm, tn, dim))])
         args = *boxes(tm, q), *boxes(tn, k, v), *boxes(tm, out), log_totals, scale, length, group, tm, tn, dim
         in_triton += [[partial(tk.attention[grid], *args, **options)] for options in choices]
-    return Case(*teraflops(heads * length**2 * dim), [out], in_cutile, in_triton, lambda: [causal_attention(q, k, v)])
+    return gallery_case(
+        multiplying(heads * length**2 * dim), [out], in_cutile, in_triton, lambda: [causal_attention(q, k, v)]
+    )
 
 
 def attention_backward_case(heads=64, group=4, length=4096, dim=128):
@@ -136,7 +139,7 @@ def attention_backward_case(heads=64, group=4, length=4096, dim=128):
         keys = partial(tk.attention_backward_keys[by_keys], *arrays, scale, length, group, swept, kept, dim)
         in_triton += [[partial(queries, **options), partial(keys, **options)] for options in choices]
     in_torch = partial(torch.autograd.grad, result, leaves, d_out, retain_graph=True)
-    return Case(*teraflops(2.5 * heads * length**2 * dim), [d_q, d_k, d_v], in_cutile, in_triton, in_torch)
+    return gallery_case(multiplying(2.5 * heads * length**2 * dim), [d_q, d_k, d_v], in_cutile, in_triton, in_torch)
 
 
 def paged_case(sequences=128, heads=8, queries=4, pages=32, page_size=64, dim=128):
@@ -147,13 +150,16 @@ def paged_case(sequences=128, heads=8, queries=4, pages=32, page_size=64, dim=12
 
     def in_torch():
         k, v = (each[page_table].transpose(1, 2).flatten(2, 3) for each in (k_pages, v_pages))
-        return [scaled_dot_product_attention(q, k, v, torch.arange(pages * page_size) < lengths[:, None, None, None])]
+        return [
+            scaled_dot_product_attention(
+                q, k, v, torch.arange(pages * page_size, device=q.device) < lengths[:, None, None, None]
+            )
+        ]
 
     args, grid = (q, k_pages, v_pages, page_table, lengths, out, dim**-0.5), (heads, sequences)
     in_triton = partial(tk.paged_attention[grid], *args, pages, queries, 16, page_size, dim)
-    return Case(
-        lengths.sum().item() * terabytes(k_pages[0, :, 0], v_pages[0, :, 0])[0],
-        "TB/s",
+    return gallery_case(
+        Work(lengths.sum().item() * moving(k_pages[0, :, 0], v_pages[0, :, 0]).moved_bytes),
         [out],
         [[(paged_attention, grid, (*args, 16, page_size, dim))]],
         [[partial(in_triton, num_warps=warps, num_stages=stages)] for warps in (2, 4) for stages in (2, 3)],

@@ -5,8 +5,9 @@ from functools import partial
 import torch
 from torch.nn import functional
 
+from benchmarks.case import SMS, moving, randn
 from benchmarks.gallery import triton_kernels as tk
-from benchmarks.gallery.case import SMS, Case, randn, terabytes
+from benchmarks.gallery.case import gallery_case
 from examples.gallery.cross_entropy import cross_entropy
 from examples.gallery.dropout import dropout
 from examples.gallery.fft import fft, twiddle_factors
@@ -22,8 +23,8 @@ EPS = 1e-5
 def layer_norm_case(m=32768, n=4096):
     x, weight, bias, out = randn(m, n), randn(n), randn(n), randn(m, n)
     args = x, weight, bias, out, torch.empty(m), torch.empty(m), EPS
-    return Case(
-        *terabytes(x, out),
+    return gallery_case(
+        moving(x, out),
         [out],
         [[(layer_norm, m, (*args, n))]],
         [[partial(tk.layer_norm[(m,)], *args, n, n, num_warps=warps)] for warps in (4, 8)],
@@ -34,8 +35,8 @@ def layer_norm_case(m=32768, n=4096):
 def rms_norm_case(m=32768, n=5120):
     x, weight, out = randn(m, n), randn(n), randn(m, n)
     args, chunks = (x, weight, out, torch.empty(m), EPS), (1024, 2048)
-    return Case(
-        *terabytes(x, out),
+    return gallery_case(
+        moving(x, out),
         [out],
         [[(rms_norm, m, (*args, chunk))] for chunk in chunks],
         [[partial(tk.rms_norm[(m,)], *args, n, chunk, num_warps=warps)] for chunk in chunks for warps in (4, 8)],
@@ -66,7 +67,7 @@ def norm_backward_case(centred, m=32768, n=4096):
         sums = [partial(tk.column_sums[(n // 32,)], *pair, blocks, n, 128, 32) for pair in pairs]
         in_triton += [[partial(theirs[(blocks,)], *args, m, n, n, num_warps=warps), *sums] for warps in (8, 16)]
     in_torch = partial(torch.autograd.grad, out, leaves, d_out, retain_graph=True)
-    return Case(*terabytes(x, d_out, d_x), [d_x, *d_parameters], in_cutile, in_triton, in_torch)
+    return gallery_case(moving(x, d_out, d_x), [d_x, *d_parameters], in_cutile, in_triton, in_torch)
 
 
 def cross_entropy_case(m=4096, n=32000):
@@ -77,9 +78,9 @@ def cross_entropy_case(m=4096, n=32000):
         loss = functional.cross_entropy(leaf, targets, reduction="none")
         return loss, *torch.autograd.grad(loss.sum(), leaf)
 
-    shapes = (4096, 8), (8192, 16), (16384, 32), (32768, 32)
-    return Case(
-        *terabytes(logits, d_logits),
+    shapes = (16384, 32), (4096, 8), (8192, 16), (32768, 32)
+    return gallery_case(
+        moving(logits, d_logits),
         [losses, d_logits],
         [[(cross_entropy, m, (*args, chunk))] for chunk, _ in shapes],
         [[partial(tk.cross_entropy[(m,)], *args, n, chunk, num_warps=warps)] for chunk, warps in shapes],
@@ -97,8 +98,8 @@ def rope_case(tokens=32768, heads=32, half=64):
         return [torch.cat([first * cos - second * sin, second * cos + first * sin], dim=2).to(x.dtype)]
 
     args = turned, positions, cosines, sines
-    return Case(
-        *terabytes(x, turned),
+    return gallery_case(
+        moving(x, turned),
         [turned],
         [[(rope, (tokens, heads // each), (*args, each, half))] for each in (16, 32)],
         [[partial(tk.rope[tokens, heads // each], *args, heads, each, half)] for each in (16, 32)],
@@ -108,15 +109,20 @@ def rope_case(tokens=32768, heads=32, half=64):
 
 
 def dropout_case(n=1 << 27):
-    x, out, expected, tiles = randn(n), randn(n), randn(n), (1024, 4096)
-    tk.dropout[(n // 1024,)](x, expected, 0.1, 1234, n, 1024)  # torch draws another mask, but Triton the same
-    return Case(
-        *terabytes(x, out),
+    x, out, tiles = randn(n), randn(n), (4096, 1024)
+
+    def expected():
+        """torch draws another mask, but Triton the same."""
+        tk.dropout[(n // 1024,)](x, result := torch.empty_like(x), 0.1, 1234, n, 1024)
+        return result
+
+    return gallery_case(
+        moving(x, out),
         [out],
         [[(dropout, n // tile, (x, out, 0.1, 1234, tile))] for tile in tiles],
         [[partial(tk.dropout[(n // tile,)], x, out, 0.1, 1234, n, tile)] for tile in tiles],
         lambda: [functional.dropout(x, 0.1)],
-        expected=[expected],
+        expected=expected,
     )
 
 
@@ -132,8 +138,8 @@ def recurrence_case(channels=8192, n=8192):
         return [states]
 
     shapes = (1024, 4), (2048, 4), (4096, 8)
-    return Case(
-        *terabytes(gates, x, out),
+    return gallery_case(
+        moving(gates, x, out),
         [out],
         [[(linear_recurrence, channels, (gates, x, out, chunk))] for chunk, _ in shapes],
         [[partial(tk.linear_recurrence[(channels,)], gates, x, out, n, chunk, num_warps=w)] for chunk, w in shapes],
@@ -149,8 +155,8 @@ def stencil_case(n=8192):
         wide = functional.pad(u, (1, 1, 1, 1))
         return [u + 0.2 * (wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:] - 4 * u)]
 
-    return Case(
-        *terabytes(u, out),
+    return gallery_case(
+        moving(u, out),
         [out],
         [[(heat_step, (n // width, n // height), (u, out, 0.2, height, width))] for height, width in tiles],
         [[partial(tk.heat_step[n // width, n // height], u, out, 0.2, n, n, height, width)] for height, width in tiles],
@@ -162,8 +168,8 @@ def stencil_case(n=8192):
 def fft_case(signals=1 << 19, n=64):
     x, out, batches = torch.randn(signals, 2 * n), torch.empty(signals, 2 * n), (8, 16, 32)
     args = x, torch.tensor(twiddle_factors(n)), out
-    return Case(
-        *terabytes(x, out),
+    return gallery_case(
+        moving(x, out),
         [out],
         [[(fft, signals // batch, (*args, batch, n))] for batch in batches],
         [[partial(tk.fft[(signals // batch,)], *args, signals, batch, n, n.bit_length() - 1)] for batch in batches],

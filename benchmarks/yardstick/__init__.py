@@ -1,1 +1,1 @@
-"""The same kernels under cutile and its peers. `python -m benchmarks.yardstick.run --help` says how to run them."""
+"""Well-tuned kernels, which cutile must run as fast as its peers do."""

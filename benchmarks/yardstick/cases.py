@@ -1,7 +1,5 @@
 """The yardstick's cases: the same work for the tile language, for Triton and for torch's vendor libraries."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -10,42 +8,27 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton import cdiv
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from benchmarks import case
+from benchmarks.case import Case, bf16, f32, moving, multiplying
+from benchmarks.implementations import load_kernels
 from benchmarks.yardstick import triton_kernels as tk
 
-bf16, f32 = torch.bfloat16, torch.float32
-
-
-@dataclass
-class Case:
-    work: float  # TB moved or TFLOP done
-    unit: str
-    out: torch.Tensor
-    expected: torch.Tensor
-    tolerance: float
-    tile: list[tuple]  # (kernel name, hints, grid, arguments)
-    triton: list[Callable]
-    torch: list[Callable]
-
-
-def randn(*shape, dtype=f32):
-    return torch.randn(shape, device="cuda", dtype=dtype)
-
-
-def terabytes(*tensors):
-    return sum(t.nbytes for t in tensors) / 1e12, "TB/s"
+kernels = load_kernels("benchmarks.yardstick.tile_kernels")
+randn = partial(case.randn, dtype=f32)
+OCCUPIED = [{"occupancy": 8}]
 
 
 def add():
     n = 1 << 27
     x, y, out = randn(n), randn(n), randn(n)
     return Case(
-        *terabytes(x, y, out),
-        out,
-        x + y,
-        0,
-        [("add", {}, (n // t,), (x, y, out, t)) for t in (1024, 4096)],
+        moving(x, y, out),
+        [out],
+        lambda: x + y,
+        [(kernels.add, (n // t,), (x, y, out, t)) for t in (1024, 4096)],
         [partial(tk.add[(n // t,)], x, y, out, n, t) for t in (1024, 4096)],
         [partial(torch.add, x, y, out=out)],
+        tolerance=0,
     )
 
 
@@ -53,13 +36,13 @@ def softmax(n):
     m = 32768
     x, out = randn(m, n, dtype=bf16), randn(m, n, dtype=bf16)
     return Case(
-        *terabytes(x, out),
-        out,
-        x.float().softmax(1),
-        1e-2,
-        [("softmax", h, (m,), (x, out, 4096)) for h in ({}, {"occupancy": 8})],
+        moving(x, out),
+        [out],
+        lambda: x.float().softmax(1),
+        [(kernels.softmax, (m,), (x, out, 4096))],
         [partial(tk.softmax[(m,)], x, out, n, 4096, num_warps=w) for w in (4, 8)],
         [partial(torch.softmax, x, 1)],
+        tileiras_hints=OCCUPIED,
     )
 
 
@@ -67,13 +50,13 @@ def rms_norm():
     m, n = 32768, 4096
     x, w, out = randn(m, n, dtype=bf16), randn(n, dtype=bf16), randn(m, n, dtype=bf16)
     return Case(
-        *terabytes(x, out),
-        out,
-        F.rms_norm(x.float(), (n,), w.float(), 1e-5),
-        1e-2,
-        [("rms_norm", h, (m,), (x, w, out, 1e-5, n)) for h in ({}, {"occupancy": 8})],
+        moving(x, out),
+        [out],
+        lambda: F.rms_norm(x.float(), (n,), w.float(), 1e-5),
+        [(kernels.rms_norm, (m,), (x, w, out, 1e-5, n))],
         [partial(tk.rms_norm[(m,)], x, w, out, 1e-5, n, n, num_warps=k) for k in (4, 8)],
         [partial(F.rms_norm, x, (n,), w, 1e-5)],
+        tileiras_hints=OCCUPIED,
     )
 
 
@@ -81,13 +64,13 @@ def transpose():
     n = 8192
     x, out = randn(n, n), randn(n, n)
     return Case(
-        *terabytes(x, out),
-        out,
-        x.T,
-        0,
-        [("transpose", {}, (n // t, n // t), (x, out, t, t)) for t in (32, 64)],
+        moving(x, out),
+        [out],
+        lambda: x.T,
+        [(kernels.transpose, (n // t, n // t), (x, out, t, t)) for t in (32, 64)],
         [partial(tk.transpose[(n // t, n // t)], x, out, n, n, t, t) for t in (32, 64)],
         [partial(out.copy_, x.T)],
+        tolerance=0,
     )
 
 
@@ -95,43 +78,44 @@ def cumsum():
     m, n = 16384, 4096
     x, out = randn(m, n), randn(m, n)
     return Case(
-        *terabytes(x, out),
-        out,
-        x.double().cumsum(1),
-        1e-5,
-        [("cumsum", h, (m,), (x, out, n)) for h in ({}, {"occupancy": 8})],
+        moving(x, out),
+        [out],
+        lambda: x.double().cumsum(1),
+        [(kernels.cumsum, (m,), (x, out, n))],
         [partial(tk.cumsum[(m,)], x, out, n, n, num_warps=w) for w in (4, 8)],
         [partial(torch.cumsum, x, 1, out=out)],
+        tolerance=1e-5,
+        tileiras_hints=OCCUPIED,
     )
 
 
 def histogram():
     n, size = 1 << 25, 1 << 16
-    keys = torch.randint(size, (n,), device="cuda", dtype=torch.int32)
-    bins, ones = torch.zeros(size, device="cuda", dtype=torch.int32), torch.ones_like(keys)
+    keys = torch.randint(size, (n,), dtype=torch.int32)
+    bins, ones = torch.zeros(size, dtype=torch.int32), torch.ones_like(keys)
     return Case(
-        *terabytes(keys),
-        bins,
-        keys.bincount(minlength=size),
-        0,
-        [("histogram", {}, (n // 1024,), (keys, bins, 1024))],
+        moving(keys),
+        [bins],
+        lambda: keys.bincount(minlength=size),
+        [(kernels.histogram, (n // 1024,), (keys, bins, 1024))],
         [partial(tk.histogram[(n // 1024,)], keys, bins, size, 1024)],
         [partial(bins.index_add_, 0, keys, ones)],
+        tolerance=0,
     )
 
 
 def embedding():
     n, d = 1 << 19, 256
     table, out = randn(1 << 20, d, dtype=bf16), randn(n, d, dtype=bf16)
-    ids = torch.randint(1 << 20, (n,), device="cuda", dtype=torch.int32)
+    ids = torch.randint(1 << 20, (n,), dtype=torch.int32)
     return Case(
-        *terabytes(out, out),
-        out,
-        table[ids],
-        0,
-        [("embedding", {}, (n // r,), (table, ids, out, r, d)) for r in (8, 32)],
+        moving(out, out),
+        [out],
+        lambda: table[ids],
+        [(kernels.embedding, (n // r,), (table, ids, out, r, d)) for r in (8, 32)],
         [partial(tk.embedding[(n // r,)], table, ids, out, r, d) for r in (8, 32)],
         [partial(torch.index_select, table, 0, ids, out=out)],
+        tolerance=0,
     )
 
 
@@ -139,13 +123,13 @@ def swiglu():
     m, n = 16384, 5504
     x, out = randn(m, 2 * n, dtype=bf16), randn(m, n, dtype=bf16)
     return Case(
-        *terabytes(x, out),
-        out,
-        F.silu(x[:, :n].float()) * x[:, n:],
-        1e-2,
-        [("swiglu", h, (m,), (x, out, t)) for t in (1024, 2048) for h in ({}, {"occupancy": 8})],
+        moving(x, out),
+        [out],
+        lambda: F.silu(x[:, :n].float()) * x[:, n:],
+        [(kernels.swiglu, (m,), (x, out, t)) for t in (1024, 2048)],
         [partial(tk.swiglu[(m,)], x, out, n, t) for t in (1024, 2048)],
         [lambda: F.silu(x[:, :n]) * x[:, n:]],
+        tileiras_hints=OCCUPIED,
     )
 
 
@@ -153,7 +137,7 @@ def matmul(m, n, k, nt=False):
     a, c = randn(m, k, dtype=bf16), randn(m, n, dtype=bf16)
     b = randn(n, k, dtype=bf16).T if nt else randn(k, n, dtype=bf16)
     tiles = [(128, 128, 64), (128, 256, 64)]
-    hints = [{}, {"occupancy": 2}, {"num_ctas": 2}, {"num_worker_warps": 8}]
+    hints = [{"occupancy": 2}, {"num_ctas": 2}, {"num_worker_warps": 8}]
 
     def grid(t):
         return (cdiv(m, t[0]) * cdiv(n, t[1]),)
@@ -173,15 +157,23 @@ def matmul(m, n, k, nt=False):
         )
 
     return Case(
-        2 * m * n * k / 1e12,
-        "TFLOP/s",
-        c,
-        a.float() @ b.float(),
-        1e-2,
-        [("matmul", h, grid(t), (a, b, c, *t)) for t in tiles for h in hints],
+        multiplying(m * n * k),
+        [c],
+        lambda: a.float() @ b.float(),
+        [(kernels.matmul, grid(t), (a, b, c, *t)) for t in tiles[::-1]],
         [in_triton(tiles[0], 4, 3), in_triton(tiles[1], 8, 3), in_triton(tiles[1], 8, 4)],
         [partial(torch.matmul, a, b, out=c)],
+        tileiras_hints=hints,
     )
+
+
+def in_tfloat32(a, b):
+    """Other cases share the process, and need the default precision."""
+    torch.set_float32_matmul_precision("high")
+    try:
+        return a @ b
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def typed_matmul(dtype, fast=False):
@@ -190,7 +182,8 @@ def typed_matmul(dtype, fast=False):
     a, b = ((4 * randn(n, n)).to(dtype) for _ in range(2))
     c = randn(n, n).to({torch.int8: torch.int32, f32: f32}.get(dtype, bf16))
     tiles = [(128, 128, depth), (128, 256, depth)]
-    one = torch.ones((), device="cuda")
+    best_first = tiles if dtype is torch.float8_e4m3fn and not fast else tiles[::-1]
+    one = torch.ones(())
 
     def in_triton(t, warps, stages):
         boxes = (a, [t[0], t[2]]), (b, [t[1], t[2]]), (c, [t[0], t[1]])
@@ -211,26 +204,24 @@ def typed_matmul(dtype, fast=False):
         if dtype is torch.int8:
             return torch._int_mm(a, b.T)
         if dtype is f32:
-            torch.set_float32_matmul_precision("high")
-            return a @ b.T
+            return in_tfloat32(a, b.T)
         return torch._scaled_mm(a, b.T, one, one, out_dtype=bf16, use_fast_accum=fast)
 
     return Case(
-        2 * n**3 / 1e12,
-        "TFLOP/s",
-        c,
-        a.double() @ b.double().T,
-        0 if dtype is torch.int8 else 1e-2,
-        [("typed_matmul", {}, (n // t[0] * n // t[1],), (a, b.T, c, *t, fast)) for t in tiles],
+        multiplying(n**3, "tfloat32" if dtype is f32 else dtype),
+        [c],
+        lambda: a.double() @ b.double().T,
+        [(kernels.typed_matmul, (n // t[0] * n // t[1],), (a, b.T, c, *t, fast)) for t in best_first],
         [in_triton(tiles[0], 4, 3), in_triton(tiles[0], 8, 4), in_triton(tiles[1], 8, 3)],
         [in_torch],
+        tolerance=0 if dtype is torch.int8 else 1e-2,
     )
 
 
 def gathered_matmul():
     m = n = k = 4096
     a, b, c = randn(2 * m, k, dtype=bf16), randn(k, n, dtype=bf16), randn(m, n, dtype=bf16)
-    ids = torch.randint(2 * m, (m,), device="cuda", dtype=torch.int32)
+    ids = torch.randint(2 * m, (m,), dtype=torch.int32)
     tiles = [(128, 128, 64), (128, 256, 64)]
 
     def in_triton(t, warps, stages):
@@ -239,12 +230,10 @@ def gathered_matmul():
         )
 
     return Case(
-        2 * m * n * k / 1e12,
-        "TFLOP/s",
-        c,
-        a[ids].float() @ b.float(),
-        1e-2,
-        [("gathered_matmul", {}, (m // t[0], n // t[1]), (a, ids, b, c, *t)) for t in tiles],
+        multiplying(m * n * k),
+        [c],
+        lambda: a[ids].float() @ b.float(),
+        [(kernels.gathered_matmul, (m // t[0], n // t[1]), (a, ids, b, c, *t)) for t in tiles[::-1]],
         [in_triton(tiles[0], 4, 3), in_triton(tiles[1], 8, 3), in_triton(tiles[1], 8, 4)],
         [lambda: a[ids] @ b],
     )
@@ -254,7 +243,7 @@ def attention(causal, d=128):
     h, s = 64, 4096
     q, k, v, out = (randn(h, s, d, dtype=bf16) for _ in range(4))
     tiles = [(64, 64), (128, 64), (128, 128)]
-    hints = [{}, {"occupancy": 2}, {"num_worker_warps": 8}]
+    hints = [{"occupancy": 2}, {"num_worker_warps": 8}]
 
     def in_torch(backend):
         with sdpa_kernel(backend):
@@ -270,12 +259,10 @@ def attention(causal, d=128):
         )
 
     return Case(
-        4 * h * s * s * d / (2 if causal else 1) / 1e12,
-        "TFLOP/s",
-        out,
-        in_torch(SDPBackend.FLASH_ATTENTION),
-        1e-2,
-        [("attention", x, (s // t[0], h), (q, k, v, out, d**-0.5, *t, d, causal)) for t in tiles for x in hints],
+        multiplying(h * s * s * d * (1 if causal else 2)),
+        [out],
+        lambda: in_torch(SDPBackend.FLASH_ATTENTION),
+        [(kernels.attention, (s // t[0], h), (q, k, v, out, d**-0.5, *t, d, causal)) for t in tiles[::-1]],
         [
             in_triton(tiles[0], 4, 3),
             in_triton(tiles[1], 8, 3),
@@ -284,6 +271,7 @@ def attention(causal, d=128):
             in_triton(tiles[2], 8, 3),
         ],
         [partial(in_torch, b) for b in (SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION)],
+        tileiras_hints=hints,
     )
 
 

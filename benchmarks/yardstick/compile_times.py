@@ -12,12 +12,13 @@ import sys
 import tempfile
 import time
 
+import torch
 import triton
 
-from benchmarks.timing import integers_among
+import cutile as ct
+from benchmarks.implementations import integers_among
 from benchmarks.yardstick import triton_kernels
 from benchmarks.yardstick.cases import CASES
-from benchmarks.yardstick.implementations import load_tile_kernels
 
 ROUNDS = 5
 DEFAULT_CASES = ("matmul_4096", "attention", "attention_causal")
@@ -29,10 +30,9 @@ def seconds(call):
     return time.perf_counter() - start
 
 
-def in_cutile(name, grid, args):
-    kernels = load_tile_kernels("cutile")
+def in_cutile(kernel, grid, args):
     with tempfile.TemporaryDirectory() as os.environ["CUDA_TILE_CACHE_DIR"]:
-        return seconds(lambda: kernels.ct.launch(None, grid, getattr(kernels, name), args))
+        return seconds(lambda: ct.launch(None, grid, kernel.replace_hints(), args))
 
 
 def in_triton(name, call):
@@ -41,17 +41,17 @@ def in_triton(name, call):
 
 
 def main():
+    torch.set_default_device("cuda")
     triton.knobs.compilation.always_compile = True
     print(f"{'':40}{'cutile':>8}{'Triton':>8}")
     for case_name in sys.argv[1:] or DEFAULT_CASES:
         case = CASES[case_name]()
-        for name, hints, grid, args in case.tile:
-            if not hints:
-                tiles = integers_among(args)
-                peer = next(call for call in case.triton if integers_among(call.args)[-len(tiles) :] == tiles)
-                rounds = [(in_cutile(name, grid, args), in_triton(name, peer)) for _ in range(1 + ROUNDS)]
-                ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
-                print(f"{f'{case_name} {tiles}':40}{ours:8.2f}{theirs:8.2f}", flush=True)
+        for kernel, grid, args in case.tile:
+            tiles = integers_among(args)
+            peer = next(call for call in case.triton if integers_among(call.args)[-len(tiles) :] == tiles)
+            rounds = [(in_cutile(kernel, grid, args), in_triton(kernel.__name__, peer)) for _ in range(1 + ROUNDS)]
+            ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
+            print(f"{f'{case_name} {tiles}':40}{ours:8.2f}{theirs:8.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,10 +5,10 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.yardstick.implementations import load_tile_kernels
+from benchmarks.implementations import load_kernels
 from cutile.backends.cuda import options
 
-yardstick = load_tile_kernels("cutile")
+yardstick = load_kernels("benchmarks.yardstick.tile_kernels")
 GUARD = 77
 
 

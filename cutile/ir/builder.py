@@ -76,6 +76,23 @@ class Builder:
         source = self.reshape(source, (1,) * (len(shape) - len(source.shape)) + source.shape)
         return source if source.shape == shape else self.value(ops.Broadcast(source), source.dtype, shape)
 
+    def concat(self, first: Value, second: Value, axis: int) -> Value:
+        shape = with_extent(first.shape, axis, first.shape[axis] + second.shape[axis])
+        return self.value(ops.Concat(first, second, axis), first.dtype, shape)
+
+    def take(self, source: Value, indices: Value, axis: int) -> Value:
+        return self.value(ops.Take(source, indices, axis), source.dtype, indices.shape)
+
+    def slice(self, source: Value, axis: int, start: int, length: int) -> Value:
+        """`length` consecutive elements along one axis."""
+        shape = with_extent(source.shape, axis, length)
+        if shape == source.shape and not start:
+            return source
+        if start % length or source.shape[axis] % length:
+            return self.take(source, self.apply(Fn.ADD, self.iota(shape, axis), start), axis)
+        index = tuple(self.constant(start // length if i == axis else 0, int32) for i in range(len(shape)))
+        return self.value(ops.Extract(source, index), source.dtype, shape)
+
     def reduce(self, fn: Fn, source: Value, axis: int, identity: bool | int | float) -> Value:
         """Reduces by one elementwise function, keeping the axis."""
         body = Block((Value(TileType(source.dtype)), Value(TileType(source.dtype))))

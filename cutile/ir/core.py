@@ -27,7 +27,7 @@ def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
 @dataclass(frozen=True)
 class TileType:
     dtype: DType
-    shape: Shape = ()  # powers of two
+    shape: Shape = ()  # any positive extents; a GPU back end sees only powers of two
 
     @property
     def size(self) -> int:

@@ -131,7 +131,7 @@ class Broadcast(View):
 
 @dataclass(eq=False)
 class Concat(Positional):
-    """Joins two tiles of one type."""
+    """Joins two tiles that differ at most along `axis`."""
 
     first: Value
     second: Value
@@ -247,11 +247,13 @@ class TileAccess(Access):
     """Tile element `e` is array element `index * steps + e`.
 
     Tile and array have the same rank, which may be 0. The indices have the dtype of the extents.
+    With `may_start_outside`, the tile may start before the array or after it, and its bounds are checked at both ends.
     """
 
     index: tuple[Value, ...]
     steps: Shape
     allow_tma: bool | None = None
+    may_start_outside: bool = False
 
 
 @dataclass(eq=False, kw_only=True)

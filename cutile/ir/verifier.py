@@ -69,7 +69,7 @@ class _Scope:
         for value in values:
             require(value not in self._defined, "a value is defined only once")
             require(value.producer is producer, "a value's producer is the op that defines it")
-            require(all(n > 0 and n & n - 1 == 0 for n in value.shape), "tile extents are powers of two")
+            require(all(extent > 0 for extent in value.shape), "tile extents are positive")
             self._defined.add(value)
             self._visible.add(value)
 
@@ -166,11 +166,13 @@ def _rearranged_result(op: Op) -> TileType:
         case ops.Broadcast():
             require(all(old in (1, new) for old, new in zip(source.shape, shape, strict=True)), "only 1s grow")
         case ops.Concat():
-            require(op.first.type == op.second.type, "both tiles have one type")
-            shape = with_extent(source.shape, op.axis, 2 * _extent(source.shape, op.axis))
+            length = _extent(op.second.shape, op.axis)
+            like_first = TileType(source.dtype, with_extent(source.shape, op.axis, length))
+            require(op.second.type == like_first, "the tiles differ only along the axis")
+            shape = with_extent(source.shape, op.axis, _extent(source.shape, op.axis) + length)
         case ops.Extract():
             require(_types(op.index) == [_INT32] * rank, "the index is one int32 scalar for each axis")
-            require(all(new <= old for old, new in zip(source.shape, shape, strict=True)), "the piece fits")
+            require(all(old % new == 0 for old, new in zip(source.shape, shape, strict=True)), "the pieces fit")
         case ops.Take():
             require(op.indices.type == TileType(int32, shape), "the indices are int32, in the result's shape")
             shape = with_extent(source.shape, op.axis, _extent(shape, op.axis))

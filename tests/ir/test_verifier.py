@@ -48,7 +48,7 @@ def test_a_valid_kernel_passes_and_prints():
     [
         (lambda s: s.build.apply(Fn.NEG, s.inner), "defined before they are used"),
         (lambda s: s.build.block.ops.append(s.tile.producer), "defined only once"),
-        (lambda s: s.build.constant(0, int32, (3,)), "powers of two"),
+        (lambda s: s.build.constant(0, int32, (0,)), "positive"),
         (lambda s: s.build.constant(0.1, float16), "holds the constant exactly"),
         (lambda s: s.build.constant(1 << 31, int32), "holds the constant exactly"),
         (lambda s: s.build.apply(Fn.ADD, s.tile, s.n), r"operands are \(float32\[8\], float32\[8\]\)"),

@@ -27,7 +27,7 @@ _UFUNCS: dict[Fn, np.ufunc] = {
 def reduce(op: ops.Reduce, body: Step) -> Step:
     """Combines neighbours, halving the axis each time, unless NumPy has the same reduction."""
     combine = _combiner(op, body)
-    even, odd = _along(op, slice(0, None, 2)), _along(op, slice(1, None, 2))
+    even, odd, last = (_along(op, part) for part in (slice(0, -1, 2), slice(1, None, 2), slice(-1, None)))
     ufunc = _ufunc_of(op)
     source, result = op.inputs[0], op.results[0]
     has_own_rules = _is_float_extremum(op)
@@ -40,8 +40,11 @@ def reduce(op: ops.Reduce, body: Step) -> Step:
             if not has_own_rules or all(abs(x) > 0 for x in tile.ravel().tolist()):
                 return
         tiles = frame.read(op.inputs)
-        while tiles[0].shape[op.axis] > 1:
-            tiles = combine(frame, [tile[even] for tile in tiles], [tile[odd] for tile in tiles])
+        while (extent := tiles[0].shape[op.axis]) > 1:
+            pairs = combine(frame, [tile[even] for tile in tiles], [tile[odd] for tile in tiles])
+            if extent % 2:
+                pairs = [np.concatenate((pair, tile[last]), op.axis) for pair, tile in zip(pairs, tiles, strict=True)]
+            tiles = pairs
         frame.bind(op.results, tiles)
 
     return step
@@ -58,7 +61,7 @@ def scan(op: ops.Scan, body: Step) -> Step:
         if ufunc:
             ufunc.accumulate(tiles[0], op.axis, tiles[0].dtype, out=tiles[0])
         else:
-            for level in range(tiles[0].shape[op.axis].bit_length() - 1):
+            for level in range((tiles[0].shape[op.axis] - 1).bit_length()):
                 earlier, later = _along(op, slice(None, -(1 << level))), _along(op, slice(1 << level, None))
                 combined = combine(frame, [tile[earlier] for tile in tiles], [tile[later] for tile in tiles])
                 for tile, update in zip(tiles, combined, strict=True):

@@ -103,6 +103,8 @@ def _with_promises(b: Builder, array: ArrayRef, facts: Facts, parameters: set[Va
 
 
 def fits_a_view(op: ops.Load | ops.Store, facts: Facts, version: BytecodeVersion) -> bool:
+    if op.may_start_outside:
+        return False
     shape = _tile_of(op).shape
     has_plain_strides = all(facts.is_non_negative(s) and ops.constant_of(s) != 0 for s in op.array.strides)
     return bool(shape) and has_plain_strides and (op.steps == shape or version >= BytecodeVersion.V_13_3)

@@ -65,6 +65,7 @@ class _TilePlaces(Places):
         self._axes = [numbering(axis_bits(shape, axis)) for axis in range(len(shape))]
         self._strides = op.array.strides
         self._rooms: list[str] = []
+        self._gaps: list[str] = []  # how many elements lie before the array's start
         terms = [self._pointer]
         for axis, index, step, extent, stride in zip(
             self._axes, op.index, op.steps, op.array.shape, self._strides, strict=True
@@ -73,6 +74,9 @@ class _TilePlaces(Places):
             terms.append(self._scaled(f"{start} + {own}" if own else start, stride))
             if op.check_bounds:
                 room = f"room_from({start}, {e.scalar(extent)})"
+                if op.may_start_outside:
+                    room, gap = f"saturated_count({e.scalar(extent)} - {start})", f"saturated_count(-{start})"
+                    self._gaps.append(e.code.shared_constant("i32", "gap", f"{gap} - {own}" if own else gap))
                 self._rooms.append(e.code.shared_constant("i32", "room", f"{room} - {own}" if own else room))
         self._origin = e.code.constant("u64", "origin", " + ".join(terms))
 
@@ -81,7 +85,11 @@ class _TilePlaces(Places):
         return " + ".join([self._origin, *(self._scaled(str(step), stride) for step, stride in steps if step)])
 
     def conditions(self, index: Index) -> list[str]:
-        return [f"{step} < {room}" for step, room in zip(self._steps(index), self._rooms, strict=False)]
+        steps = self._steps(index)
+        return [
+            *(f"{step} < {room}" for step, room in zip(steps, self._rooms, strict=False)),
+            *(f"{step} >= {gap}" for step, gap in zip(steps, self._gaps, strict=False)),
+        ]
 
     def _runs_are_whole(self, run: Bits) -> str:
         tests = []

@@ -70,6 +70,7 @@ def store_by_warps(op: ops.Store, e: Emitter, store: WarpStore) -> None:
 
 def _coordinates(op: ops.TileAccess, e: Emitter, boxes: Boxes, corner: Index) -> list[str]:
     shape = tile_of(op).shape
-    starts = (f"tile_start({e.scalar(op.index[axis])}, {op.steps[axis]}, {shape[axis]})" for axis in boxes.axes)
+    find = "signed_tile_start" if op.may_start_outside else "tile_start"
+    starts = (f"{find}({e.scalar(op.index[axis])}, {op.steps[axis]}, {shape[axis]})" for axis in boxes.axes)
     offsets = (corner.map(numbering(axis_bits(shape, axis))) for axis in boxes.axes)
     return [f"{start} + {offset}" if offset else start for start, offset in zip(starts, offsets, strict=True)]

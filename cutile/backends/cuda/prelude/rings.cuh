@@ -74,6 +74,12 @@ DEVICE i32 tile_start(i32 index, i32 step, i32 extent) {
   return (u32(index) > last ? last : index) * step;
 }
 
+// The same for a tile that may start before the array.
+DEVICE i32 signed_tile_start(i32 index, i32 step, i32 extent) {
+  const i64 start = i64(index) * step;
+  return start < -extent || start > 0x80000000ll - extent ? -extent : i32(start);
+}
+
 DEVICE void tma_commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Until all but the newest PENDING groups of stores have read their shared memory.

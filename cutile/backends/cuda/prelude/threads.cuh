@@ -10,6 +10,9 @@ DEVICE i32 room_from(i64 start, i64 extent) {
   return u64(start) >= u64(extent) ? 0 : extent - start > 0x7fffffff ? 0x7fffffff : i32(extent - start);
 }
 
+// A number of elements, of which there may be none or too many for an i32.
+DEVICE i32 saturated_count(i64 count) { return count < 0 ? 0 : count > 0x7fffffff ? 0x7fffffff : i32(count); }
+
 // The shuffle tells ptxas that all lanes agree, so that what follows from it can stay in uniform registers.
 DEVICE i32 uniform_warp() { return __shfl_sync(~0u, i32(threadIdx.x / 32), 0); }
 

@@ -15,7 +15,7 @@ def plan_warp_store(op: ops.Access, layout: Layout, kernel: Kernel, plan: Plan, 
     """Nothing waits for such a store, so nothing else in the kernel may depend on it."""
     if not (isinstance(op, ops.Store) and plan.uses_hopper and plan.forms and plan.overrides.tma_store is not False):
         return None
-    if op.order is not MemoryOrder.WEAK or layout.replicas or op.steps != op.value.shape:
+    if op.order is not MemoryOrder.WEAK or layout.replicas or op.steps != op.value.shape or op.may_start_outside:
         return None
     sets = aliasing.alias_sets(op)
     for other in kernel.body.walk():

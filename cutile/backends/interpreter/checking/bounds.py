@@ -27,7 +27,7 @@ def check_before(guards: Guards, op: Op) -> Check | None:
 def _check_tile(guards: Guards, op: ops.TileAccess, frame: Frame) -> None:
     outside = ~inside_array(op, frame, coordinates(op, frame))
     shape = tuple(map(int, frame.read(op.array.shape)))
-    if outside.flat[0]:
+    if outside.flat[0] and not op.may_start_outside:
         problem = f"so its tile starts outside the array, of shape {shape}; check the grid and the index"
         guards.report(op, frame, outside, problem)
     if not op.check_bounds:

@@ -75,6 +75,31 @@ class Fn(enum.Enum):
     TANH = "tanh", 1, Domain.FLOAT
     ERF = "erf", 1, Domain.FLOAT
 
+    # A back end that lacks one of the rest takes it from `cutile.ir.expansions`.
+    TRUNC = "trunc", 1, Domain.FLOAT
+    COPYSIGN = "copysign", 2, Domain.FLOAT
+    HYPOT = "hypot", 2, Domain.FLOAT
+    CBRT = "cbrt", 1, Domain.FLOAT
+    LOG10 = "log10", 1, Domain.FLOAT
+    ASIN = "asin", 1, Domain.FLOAT
+    ACOS = "acos", 1, Domain.FLOAT
+    ATAN = "atan", 1, Domain.FLOAT
+    ASINH = "asinh", 1, Domain.FLOAT
+    ACOSH = "acosh", 1, Domain.FLOAT
+    ATANH = "atanh", 1, Domain.FLOAT
+    SINPI = "sinpi", 1, Domain.FLOAT  # sin(pi * x), with no rounding of the angle
+    COSPI = "cospi", 1, Domain.FLOAT
+    ERFC = "erfc", 1, Domain.FLOAT
+    ERFINV = "erfinv", 1, Domain.FLOAT
+    LGAMMA = "lgamma", 1, Domain.FLOAT
+    J0 = "j0", 1, Domain.FLOAT  # Bessel functions
+    J1 = "j1", 1, Domain.FLOAT
+    I0 = "i0", 1, Domain.FLOAT
+    I1 = "i1", 1, Domain.FLOAT
+    POPCOUNT = "popcount", 1, Domain.INTEGER  # of the two's complement bits
+    CLZ = "clz", 1, Domain.INTEGER  # zero gives the dtype's width
+    MULHI = "mulhi", 2, Domain.INTEGER  # the high half of the full product
+
     def __init__(self, label: str, arity: int, domain: Domain) -> None:
         self.label = label
         self.arity = arity

@@ -10,10 +10,11 @@ from cutile.base.dtypes import DType, Kind, float32
 from cutile.base.enums import RoundingMode
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import Fn
+from cutile.ir.folding import IN_PYTHON
 from cutile.ir.functions import Domain
 from cutile.language import checks
+from cutile.language.constants import fold_loose, fold_strict
 from cutile.language.context import builder
-from cutile.language.folding import fold_loose, fold_strict
 from cutile.language.operands import (
     broadcast_shapes,
     check_range,
@@ -89,7 +90,7 @@ def apply(function: Function | Fn, *inputs: object, widen: Callable[[DType], DTy
     """
     function = Function(function) if isinstance(function, Fn) else function
     operands = tuple(map(numeric, inputs))
-    if not any(isinstance(operand, Tile) for operand in operands):
+    if function.fn in IN_PYTHON and not any(isinstance(operand, Tile) for operand in operands):
         return cast(Tile, fold_loose(function.fn, *cast(tuple[Number, ...], operands)))
     dtype = promote(*operands) if len(operands) == 2 else dtype_of(operands[0])
     return apply_in(widen(dtype) if widen else dtype, function, *operands)
@@ -110,6 +111,6 @@ def apply_in(dtype: DType, function: Function, *operands: TileLike) -> Tile:
 def fold_constants(fn: Fn, dtype: DType, *operands: TileLike) -> Tile | None:
     """The strict result, if every operand is a constant."""
     numbers = [number for number in map(constant_of, operands) if number is not None]
-    if len(numbers) < len(operands):
+    if len(numbers) < len(operands) or fn not in IN_PYTHON:
         return None
     return fold_strict(fn, dtype, *(convert_constant(number, dtype) for number in numbers))

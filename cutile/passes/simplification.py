@@ -16,9 +16,9 @@ from typing import Any
 
 from cutile.base.dtypes import Kind, bool_, wrap_integer
 from cutile.ir import Block, Builder, Fn, Op, Shape, TileType, Value, ops
+from cutile.ir.folding import Number, fold_cast, fold_elementwise
 from cutile.ir.ops import constant_of
 from cutile.ir.rewriting import rewrite
-from cutile.passes.folding import Number, fold_cast, fold_elementwise
 
 _Replacement = Sequence[Value] | Value | None
 

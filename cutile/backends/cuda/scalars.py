@@ -25,6 +25,7 @@ _OPERATORS = {
 _BOOLEAN_FORMS = {Fn.AND: "{} && {}", Fn.OR: "{} || {}", Fn.XOR: "{} != {}", Fn.NOT: "!{}"}
 _DIVISIONS = {Fn.FLOORDIV: "floor_div", Fn.CEILDIV: "ceil_div", Fn.MOD: "floor_mod"}
 _RENAMED_IN_LIBM = {Fn.MIN: "fmin", Fn.MAX: "fmax", Fn.ABS: "fabs", Fn.ROUND: "rint"}
+_RENAMED_IN_LIBM |= {Fn.I0: "cyl_bessel_i0", Fn.I1: "cyl_bessel_i1"}
 _NATIVE_ON_HALVES = frozenset({Fn.ADD, Fn.SUB, Fn.MUL, Fn.FMA, Fn.MIN, Fn.MAX})
 
 # What the prelude calls each float that is narrower than float32.
@@ -127,6 +128,14 @@ def _integer_function(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
             return f"{a} < 0 ? {wrapped(f'0 - {modular_a}')} : {a}" if dtype.is_signed else a
         case Fn.ADD | Fn.SUB | Fn.MUL | Fn.SHL:
             return wrapped(_infix(fn, (modular_a, b)))
+        case Fn.POPCOUNT | Fn.CLZ:
+            counter = ("__popc" if fn is Fn.POPCOUNT else "__clz") + "ll" * (dtype.bitwidth == 64)
+            added_zeros = f" - {32 - dtype.bitwidth}" * (fn is Fn.CLZ and dtype.bitwidth < 32)
+            return f"{own}({counter}(u{dtype.bitwidth}({a})){added_zeros})"
+        case Fn.MULHI if dtype.bitwidth < 32:
+            return wrapped(f"{modular_a} * {b} >> {dtype.bitwidth}")
+        case Fn.MULHI:
+            return _call(f"__{'u' * (not dtype.is_signed)}mul{'64' * (dtype.bitwidth == 64)}hi", operands)
     expression = f"~{a}" if fn is Fn.NOT else _infix(fn, operands)
     return wrapped(expression) if dtype.bitwidth < 32 else expression
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import operator
@@ -11,10 +12,11 @@ import numpy as np
 
 from cutile.backends.interpreter.rounding import correctly_rounded
 from cutile.backends.interpreter.tiles import Tile, storage_of
-from cutile.base.dtypes import DType, float32
+from cutile.base.dtypes import DType, float32, float64
 from cutile.base.enums import RoundingMode
 from cutile.base.floats import FORMATS
-from cutile.ir import Fn
+from cutile.ir import Block, Builder, Fn, TileType, Value, ops
+from cutile.ir.expansions import expand
 from cutile.ir.functions import COMPARISONS
 
 Function = Callable[..., Tile]
@@ -28,7 +30,7 @@ def function_for(fn: Fn, dtype: DType, rounding: RoundingMode | None = None, flu
     if rounding in (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP) or fn is Fn.FMA:
         return functools.partial(correctly_rounded, fn, dtype, rounding)
     if not dtype.is_float:
-        return _ON_INTEGERS[fn]
+        return _ON_INTEGERS.get(fn) or functools.partial(_by_expansion, fn, dtype)
     function = _ON_FLOATS[fn]
     if dtype.bitwidth > 16:
         return function
@@ -48,6 +50,26 @@ def _widen_half(operand: Tile) -> Tile:
 def _in_float64(function: Function) -> Function:
     """NumPy's float32 functions are off by up to 4 ulp, in ways that depend on the processor."""
     return lambda first, *rest: function(first.astype(np.float64), *rest).astype(first.dtype)
+
+
+def _from_libm(name: str) -> Function:
+    """Unlike `math`, the C library gives infinity or NaN outside a function's domain."""
+    function = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)((name, ctypes.CDLL(None)))
+    return np.vectorize(lambda x: function(x), otypes=[np.float64])
+
+
+def _by_expansion(fn: Fn, dtype: DType, *operands: Tile) -> Tile:
+    """Evaluates a function that neither NumPy nor the C library has."""
+    block = Block(tuple(Value(TileType(dtype)) for _ in operands))
+    result = expand(Builder(block), fn, *block.arguments)
+    tiles = dict(zip(block.arguments, operands, strict=True))
+    for op in block.ops:
+        if isinstance(op, ops.Elementwise):
+            tile = function_for(op.fn, op.inputs[0].dtype)(*(tiles[value] for value in op.inputs))
+        else:
+            tile = tiles[op.source] if isinstance(op, ops.Cast) else np.array(ops.constant_of(op.result))
+        tiles[op.result] = np.asarray(tile).astype(storage_of(op.result.dtype), copy=False)
+    return tiles[result]
 
 
 def _is_below(a: Tile, b: Tile) -> Tile:
@@ -101,6 +123,10 @@ _TRANSCENDENTAL: dict[Fn, Function] = {
     Fn.COSH: np.cosh,
     Fn.TANH: np.tanh,
     Fn.ERF: np.vectorize(math.erf, otypes=[np.float64]),
+    **{fn: getattr(np, fn.label) for fn in (Fn.ASIN, Fn.ACOS, Fn.ATAN, Fn.ASINH, Fn.ACOSH, Fn.ATANH)},
+    **{fn: getattr(np, fn.label) for fn in (Fn.HYPOT, Fn.CBRT, Fn.LOG10)},
+    **{fn: _from_libm(fn.label) for fn in (Fn.ERFC, Fn.LGAMMA, Fn.J0, Fn.J1)},
+    **{fn: functools.partial(_by_expansion, fn, float64) for fn in (Fn.ERFINV, Fn.I0, Fn.I1, Fn.SINPI, Fn.COSPI)},
 }
 
 _ON_FLOATS: dict[Fn, Function] = _ON_ANY | {
@@ -112,6 +138,8 @@ _ON_FLOATS: dict[Fn, Function] = _ON_ANY | {
     Fn.FLOOR: np.floor,
     Fn.CEIL: np.ceil,
     Fn.ROUND: np.rint,
+    Fn.TRUNC: np.trunc,
+    Fn.COPYSIGN: np.copysign,
     Fn.SQRT: np.sqrt,
     **{fn: _in_float64(function) for fn, function in _TRANSCENDENTAL.items()},
 }

@@ -17,6 +17,7 @@ from cutile.base import floats
 from cutile.base.dtypes import BY_NAME, DType, float32, int32, int64, pointer_to, tfloat32, uint64, unsigned_of_width
 from cutile.base.enums import PaddingMode
 from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, Shape, TileType, Value, ops
+from cutile.ir.expansions import EXPANSIONS, expand_functions
 from cutile.ir.rewriting import rewrite
 from cutile.ir.verifier import verify_if_asked
 
@@ -30,6 +31,7 @@ _PADDING = {
 
 def expand(kernel: Kernel, version: BytecodeVersion) -> None:
     """Afterwards views can describe every tile access, and every indexed access is to raw memory."""
+    expand_functions(kernel.body, EXPANSIONS)
     facts, parameters = Facts(kernel), {parameter.value for parameter in kernel.parameters}
 
     def rule(b: Builder, op: Op) -> Any:

@@ -24,6 +24,9 @@ ULPS = {
     **dict.fromkeys([Fn.EXP, Fn.EXP2, Fn.EXPM1, Fn.LOG, Fn.LOG2, Fn.LOG1P, Fn.RSQRT], 3),
     **dict.fromkeys([Fn.SIN, Fn.COS, Fn.TANH, Fn.COSH, Fn.ERF], 3),
     **dict.fromkeys([Fn.POW, Fn.ATAN2, Fn.TAN, Fn.SINH, Fn.POWI], 5),
+    **dict.fromkeys([Fn.ASIN, Fn.ACOS, Fn.ATAN, Fn.LOG10, Fn.SINPI, Fn.COSPI], 4),
+    **dict.fromkeys([Fn.ASINH, Fn.ACOSH, Fn.ATANH, Fn.HYPOT, Fn.CBRT], 5),
+    **dict.fromkeys([Fn.ERFC, Fn.ERFINV, Fn.LGAMMA, Fn.I0, Fn.I1, Fn.J0, Fn.J1], 10),
 }
 APPROXIMATE_ULPS = {Fn.DIV: 3, Fn.SQRT: 3, Fn.EXP: 128, Fn.TANH: 2**14}
 
@@ -81,6 +84,10 @@ def is_defined(op, operands, expected):
     if fn is Fn.POWI:  # a negative power is the reciprocal of a positive one, which may overflow first
         magnitude = np.abs(as_doubles(operands[0], source))
         return ~np.isfinite(magnitude) | (magnitude == 0) | ((magnitude > 1e-12) & (magnitude < 1e12))
+    if fn in (Fn.J0, Fn.J1):  # further out, the bound is on the absolute error
+        return ~(np.abs(as_doubles(operands[0], source)) > 8)
+    if fn is Fn.LGAMMA:  # nor is there one near its negative zeros
+        return ~(np.abs(as_doubles(operands[0], source) + 6.6) < 4.4)
     return np.ones(expected.shape, bool)
 
 

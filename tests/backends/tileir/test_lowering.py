@@ -9,6 +9,7 @@ from cutile.backends.tileir import arithmetic, functions
 from cutile.backends.tileir.lowering import LOWERINGS
 from cutile.base.hints import Hints
 from cutile.ir import Fn, ops
+from cutile.ir.expansions import EXPANSIONS
 from cutile.ir.printer import format_kernel
 from cutile.passes import optimize
 from tests.backends.tileir import sample
@@ -26,14 +27,14 @@ def is_cubin(data):
 
 def test_every_op_and_function_has_a_lowering():
     assert {*LOWERINGS, ops.Take} == set(ops.ALL_OPS)
-    assert {*arithmetic.OPS, *arithmetic.PREDICATES, *functions.FLOAT_FUNCTIONS, Fn.NOT} == set(Fn)
+    assert {*arithmetic.OPS, *arithmetic.PREDICATES, *functions.FLOAT_FUNCTIONS, *EXPANSIONS, Fn.NOT} == set(Fn)
 
 
 def test_the_sample_holds_every_op_and_function():
     variants = [*(family[0] for family in sample.FAMILIES.values()), sample.NEEDS_13_4, sample.NEEDS_SM_100]
     used = [op for variant in variants for op in optimized(*variant).body.walk()]
     assert set(map(type, used)) == set(ops.ALL_OPS)
-    assert {op.fn for op in used if isinstance(op, ops.Elementwise)} == set(Fn)
+    assert {op.fn for op in used if isinstance(op, ops.Elementwise)} == set(Fn) - set(EXPANSIONS)
 
 
 @pytest.mark.parametrize("family", sample.FAMILIES)

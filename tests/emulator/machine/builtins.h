@@ -56,6 +56,11 @@ inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return emulator::u64(a) * b >> 32; }
+inline int __mulhi(int a, int b) { return emulator::i64(a) * b >> 32; }
+inline emulator::u64 __umul64hi(emulator::u64 a, emulator::u64 b) { return __uint128_t(a) * b >> 64; }
+inline emulator::i64 __mul64hi(emulator::i64 a, emulator::i64 b) { return __int128_t(a) * b >> 64; }
+inline int __popcll(emulator::u64 x) { return __builtin_popcountll(x); }
+inline int __clzll(emulator::i64 x) { return x ? __builtin_clzll(x) : 64; }
 inline unsigned __byte_perm(unsigned a, unsigned b, unsigned s) { return emulator::permute_bytes(a, b, s & 0x7777); }
 template <class A, class B> auto min(A a, B b) { return b < a ? +b : +a; }
 template <class A, class B> auto max(A a, B b) { return b > a ? +b : +a; }
@@ -74,6 +79,38 @@ UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(sqrt) UNARY(
 UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log1p)
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
 LIBM(pow, TWO, a, b) LIBM(atan2, TWO, a, b) LIBM(fmod, TWO, a, b) LIBM(copysign, TWO, a, b) LIBM(fma, THREE, a, b, c)
+UNARY(asin) UNARY(acos) UNARY(atan) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(cbrt) UNARY(log10)
+UNARY(erfc) UNARY(lgamma) UNARY(j0) UNARY(j1) LIBM(hypot, TWO, a, b)
+
+// What CUDA has and libm lacks, slowly and in long double.
+namespace emulator {
+const long double PI = 3.14159265358979323846264338327950288L;
+inline long double sin_pi(long double a) {
+  const long double whole = __builtin_rintl(a);
+  return a == whole ? a * 0 : __builtin_sinl((a - whole) * PI) * (__builtin_fmodl(whole, 2) ? -1 : 1);
+}
+inline long double cos_pi(long double a) { return sin_pi(0.5L - __builtin_fabsl(__builtin_remainderl(a, 2))) + 0.0L; }
+inline long double bessel_i(int order, long double a) {
+  long double term = order ? a / 2 : 1, total = term;
+  for (int k = 1; k < 999 && term != 0; ++k) total += term *= a * a / (4.0L * k * (k + order));
+  return total;
+}
+inline long double inverse_erf(long double y) {
+  const long double size = __builtin_fabsl(y);
+  if (!(size < 1)) return size == 1 ? y / 0.0L : __builtin_nanl("");
+  long double x = 0;  // erf is concave, so Newton's method creeps up on the root
+  for (int k = 0; k < 60; ++k) {
+    const long double lack = size < 0.5 ? size - __builtin_erfl(x) : __builtin_erfcl(x) - (1 - size);
+    x += lack * __builtin_expl(x * x) * __builtin_sqrtl(PI) / 2;
+  }
+  return __builtin_copysignl(x, y);
+}
+}  // namespace emulator
+#define EXTENDED(name, ...) \
+  inline double name(double a) { return emulator::__VA_ARGS__; } \
+  inline float name##f(float a) { return emulator::__VA_ARGS__; }
+EXTENDED(sinpi, sin_pi(a)) EXTENDED(cospi, cos_pi(a)) EXTENDED(erfinv, inverse_erf(a))
+EXTENDED(cyl_bessel_i0, bessel_i(0, a)) EXTENDED(cyl_bessel_i1, bessel_i(1, a))
 inline double rsqrt(double a) { return 1 / sqrt(a); }
 inline float rsqrtf(float a) { return rsqrt(double(a)); }
 inline double __drcp_rn(double a) { return 1 / a; }

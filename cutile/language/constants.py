@@ -1,0 +1,52 @@
+"""Arithmetic on a kernel's constants. Unlike that at run time, it reports overflow and division by zero."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cutile.base.dtypes import DType, bool_, integer_range
+from cutile.base.errors import InvalidValueError, TypeCheckingError
+from cutile.ir import Fn
+from cutile.ir.folding import IN_PYTHON, is_defined, narrow
+from cutile.ir.functions import COMPARISONS
+from cutile.language.operands import dtype_of
+from cutile.language.tile import Number, Tile, strict_constant
+
+
+def _evaluate(fn: Fn, numbers: tuple[Number, ...]) -> Any:
+    try:
+        return IN_PYTHON[fn](*numbers)
+    except TypeError:
+        raise TypeCheckingError(f"{_spelled(fn, numbers)} needs integer operands") from None
+    except (ArithmeticError, ValueError) as error:
+        raise InvalidValueError(f"Cannot evaluate {_spelled(fn, numbers)}: {error}") from None
+
+
+def _spelled(fn: Fn, numbers: tuple[Number, ...]) -> str:
+    return f"{fn.label}({', '.join(map(str, numbers))})"
+
+
+def fold_loose(fn: Fn, *numbers: Number) -> Any:
+    """Python's own arithmetic, but an integer result must fit some dtype."""
+    result = _evaluate(fn, numbers)
+    dtype_of(result)
+    return result
+
+
+def fold_strict(fn: Fn, dtype: DType, *numbers: Number) -> Tile | None:
+    """`dtype` holds the operands exactly. Gives None where Python lacks the infinity or NaN of the run-time result."""
+    if fn in (Fn.SHL, Fn.SHR) and not is_defined(fn, dtype, numbers):
+        raise InvalidValueError(f"The shift count {numbers[1]} is out of range for {dtype}")
+    try:
+        result = _evaluate(fn, numbers)
+    except InvalidValueError:
+        if dtype.is_float and fn not in (Fn.DIV, Fn.FLOORDIV, Fn.MOD):
+            return None
+        raise
+    dtype = bool_ if fn in COMPARISONS else dtype
+    # A negative power truncates.
+    if dtype.is_integer and int(result) not in integer_range(dtype) and fn not in (Fn.SHL, Fn.NOT, Fn.ABS):
+        raise InvalidValueError(
+            f"{_spelled(fn, numbers)} overflows {dtype}; use a wider dtype, or `ct.wrapping_add` and its kin"
+        )
+    return strict_constant(narrow(result, dtype), dtype)

@@ -5,8 +5,8 @@ Calls are inlined, and so are loops over tuples and `static_iter`.
 
     source, syntax, subset      a function's text: finding it, reading it, checking it
     values, scopes, records     what variables hold, and where names are found
-    frame, stack                the state of one inlined call, and the limits on all of them
-    paths, joins                single-exit IR from `break`, `continue` and `return`
+    frame, stack, sizes         the state of one inlined call, and the limits on all of them
+    paths, joins, choices       single-exit IR from branches, `break`, `continue` and `return`
     statements, loops, carrying, ranges, managers             the rules for statements
     expressions, operators, members, calls, builtins, static  the rules for expressions
 """

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from cutile.ir import Value
-from cutile.language.protocol import can_become, constant_of, flatten, rebuild, type_of
+from cutile.language.protocol import can_become, common_structure, constant_of, flatten, rebuild, type_of
 
 
 class Carried:
@@ -47,6 +47,12 @@ class Carried:
                 self._undecided.remove(i)
         return self.types != before
 
+    def weaken(self, value: object) -> bool:
+        """Keeps only the promises that `value` makes too, and says whether any was dropped."""
+        before = self.structure
+        self.structure = common_structure(before, flatten(value)[0]) or before
+        return self.structure != before
+
     def _leaves_of(self, value: object) -> list[Any] | None:
         structure, leaves = flatten(value)
-        return leaves if structure == self.structure else None
+        return leaves if common_structure(self.structure, structure) == self.structure else None

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
+from cutile.base.dtypes import bool_
 from cutile.base.errors import TileSyntaxError, TileTypeError
 from cutile.frontend import calls, members, operators, static
+from cutile.frontend.choices import choose, join_arms
 from cutile.frontend.frame import Frame, rule
-from cutile.frontend.joins import Join, add_branch
+from cutile.frontend.joins import add_branch
 from cutile.frontend.scopes import Closure, Scope, freeze, read
 from cutile.frontend.statements import assign
 from cutile.frontend.syntax import assigned_names
-from cutile.frontend.values import UNSET
-from cutile.ir import Value
-from cutile.language.protocol import concatenate, describe, format_field
+from cutile.frontend.values import UNSET, Poison
+from cutile.language.casts import astype
+from cutile.language.operands import dtype_of, promote, shape_of
+from cutile.language.protocol import Tile, concatenate, describe, format_field, is_numeric
 
 
 @rule(ast.Constant)
@@ -60,7 +63,9 @@ def _field(frame: Frame, node: ast.FormattedValue) -> Any:
 
 @rule(ast.UnaryOp)
 def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
-    return operators.apply(frame, operators.FUNCTIONS[type(node.op)], frame.evaluate(node.operand))
+    is_negation = isinstance(node.op, ast.Not)
+    operand = operators.evaluate_for_truth(frame, node.operand) if is_negation else frame.evaluate(node.operand)
+    return operators.apply(frame, operators.FUNCTIONS[type(node.op)], operand)
 
 
 @rule(ast.BinOp)
@@ -79,7 +84,7 @@ def _compare(frame: Frame, node: ast.Compare) -> Any:
         holds = operators.truth(frame, result)
         if index + 1 == len(node.ops):
             return operators.as_scalar(holds)
-        return _choose(frame, holds, lambda: chain(right, index + 1), lambda: False)
+        return choose(frame, holds, lambda: chain(right, index + 1), lambda: False)
 
     return chain(frame.evaluate(node.left), 0)
 
@@ -93,39 +98,37 @@ def _comparison(frame: Frame, op: ast.cmpop, left: object, right: object) -> Any
 
 @rule(ast.BoolOp)
 def _short_circuit(frame: Frame, node: ast.BoolOp) -> Any:
-    """Unlike Python's, the result is always a bool."""
-    result = operators.as_scalar(operators.test(frame, node.values[0]))
+    result = frame.evaluate(node.values[0])
     for operand in node.values[1:]:
-
-        def next_operand(operand: ast.expr = operand) -> Any:
-            return operators.as_scalar(operators.test(frame, operand))
-
-        so_far = operators.truth(frame, result)
-        if isinstance(node.op, ast.And):
-            result = _choose(frame, so_far, next_operand, lambda: False)
-        else:
-            result = _choose(frame, so_far, lambda: True, next_operand)
+        if isinstance(result, Poison):
+            break
+        result = _kept_or_next(frame, result, operand, kept_if=isinstance(node.op, ast.Or))
     return result
+
+
+def _kept_or_next(frame: Frame, left: Any, right: ast.expr, kept_if: bool) -> Any:
+    """`left or right`, or `left and right`. Scalars of different dtypes are promoted."""
+    test = operators.truth(frame, left)
+    if isinstance(test, bool):
+        return left if test is kept_if else frame.evaluate(right)
+    builder = frame.builder
+    branch = add_branch(builder, test)
+    with builder.inside(branch.otherwise if kept_if else branch.then):
+        values = [left, frame.evaluate(right)]
+    if isinstance(left, Tile) and is_numeric(values[1]) and not shape_of(values[1]):
+        # A false scalar is zero in any dtype, so `n and flag` can be a bool.
+        dtype = bool_ if not kept_if and dtype_of(values[1]) is bool_ else promote(*values)
+        values[0] = kept_if if dtype is bool_ else left
+        for i, arm in enumerate(branch.blocks if kept_if else branch.blocks[::-1]):
+            with builder.inside(arm):
+                values[i] = values[i] if dtype_of(values[i]) is dtype else astype(values[i], dtype)
+    return join_arms(frame, branch, *(values if kept_if else values[::-1]))
 
 
 @rule(ast.IfExp)
 def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     test = operators.test(frame, node.test)
-    return _choose(frame, test, lambda: frame.visit(node.body), lambda: frame.visit(node.orelse))
-
-
-def _choose(frame: Frame, test: bool | Value, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """Expressions neither jump nor assign, so this branch needs no paths."""
-    if isinstance(test, bool):
-        return then() if test else otherwise()
-    builder = frame.builder
-    branch = add_branch(builder, test)
-    with builder.inside(branch.then):
-        first = then()
-    with builder.inside(branch.otherwise):
-        second = otherwise()
-    join = Join(builder, branch, widens_constants=frame.compilation.is_probing)
-    return join.merge({"": first}, {"": second}, str)[""]
+    return choose(frame, test, lambda: frame.visit(node.body), lambda: frame.visit(node.orelse))
 
 
 # Tuples

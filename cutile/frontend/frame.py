@@ -19,12 +19,17 @@ from cutile.base.location import UNKNOWN_LOCATION, Location
 from cutile.frontend import paths, stack
 from cutile.frontend.paths import Exit, Path, State
 from cutile.frontend.scopes import Closure, Scope, Variables
+from cutile.frontend.sizes import Sizes
 from cutile.frontend.syntax import Definition, Node
 from cutile.frontend.values import Poison
 from cutile.ir import Block, Builder
+from cutile.language.protocol import Tile
 
 MAX_STEPS = 100_000
 """Statements, expressions and unrolled items in one kernel, once all is inlined. Names and literals are free."""
+
+_ITEMS_PER_STEP = 100
+"""Building a tuple counts too, so that many long ones cannot take all memory."""
 
 _MAX_OPEN_BRANCHES = 8
 """Each `if c: return` nests what follows one level deeper. Beyond this many, flags take over."""
@@ -61,6 +66,7 @@ class Compilation:
     frames: list[Frame] = field(default_factory=list)
     closures: dict[tuple[FunctionType, bool], Closure] = field(default_factory=dict)
     used_managers: set[object] = field(default_factory=set)
+    sizes: Sizes = field(default_factory=Sizes)
     steps: int = 0
     nodes_open: int = 0  # how deep `visit` has recursed
     is_probing: bool = False  # whether a loop is being compiled only to learn its accumulators' types
@@ -104,8 +110,12 @@ class Frame:
         try:
             compilation.spend(1)
             if compilation.nodes_open % stack.CHECK_INTERVAL:
-                return meaning(self, node)
-            return stack.with_headroom(meaning, self, node)
+                result = meaning(self, node)
+            else:
+                result = stack.with_headroom(meaning, self, node)
+            if result is not None and type(result) is not Tile:
+                compilation.spend(compilation.sizes.check(result) // _ITEMS_PER_STEP)
+            return result
         except TileError as error:
             if error.loc is UNKNOWN_LOCATION:
                 error.loc = here

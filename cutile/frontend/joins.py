@@ -10,6 +10,7 @@ from cutile.frontend.values import UNSET, Poison, contrast
 from cutile.ir import Block, Builder, Fn, TileType, Value, ops
 from cutile.language.protocol import (
     can_become,
+    common_structure,
     constant_of,
     flatten,
     materialize,
@@ -76,10 +77,11 @@ class Join:
             return Poison("is undefined on some of the paths that lead here; assign it before the branch or loop")
         if isinstance(first, Poison) or isinstance(second, Poison):
             return first if isinstance(first, Poison) else second
-        (structure, firsts), (other_structure, seconds) = flatten(first), flatten(second)
+        (first_structure, firsts), (second_structure, seconds) = flatten(first), flatten(second)
+        structure = common_structure(first_structure, second_structure)
         pairs = list(zip(firsts, seconds, strict=False))
         types = [self._common_type(*pair) for pair in pairs]
-        if structure != other_structure or None in types:
+        if structure is None or None in types:
             return Poison(
                 f"has a type that depends on the path taken: {', or '.join(contrast(first, second))}. "
                 "Give it one dtype and shape on every path, or make the condition a constant"

@@ -56,7 +56,7 @@ def _interpret(
     location = compilation.builder.location = closure.definition.locate(closure.definition.node, None)
     with tracing(Trace(compilation.builder, lambda *call: compilation.frames[-1].call(*call))):
         arguments, binary_parameters = build_arguments(function, parameters)
-        calls.inline(compilation, closure, calls.bind(closure, tuple(arguments), {}))
+        calls.inline(compilation, closure, dict(zip(closure.definition.signature.parameters, arguments, strict=True)))
     _check_nesting(compilation.body, MAX_NESTING)
     return ir.Kernel(function.__name__, binary_parameters, compilation.body, location)
 

@@ -25,7 +25,7 @@ from cutile.frontend.values import Poison, contrast
 from cutile.ir import Block, Fn, Value, ops
 from cutile.ir.rewriting import substitute
 from cutile.language.context import current_trace
-from cutile.language.protocol import Tile, describe, flatten, materialize
+from cutile.language.protocol import Tile, constant_of, describe, flatten, materialize, shared_leaf
 
 _SET_IN_LOOP = Poison("is undefined here unless the loop that sets it has run; give it a value before the loop")
 _GOES_ROUND = (Exit.ONWARD, Exit.CONTINUE)
@@ -140,7 +140,8 @@ class _RunTimeLoop:
             misfits = [v for v in self._carried if not all(map(v.fits, body.final_values(v)))]
             if not misfits:
                 return body
-            if not self._widen_loose_starts(misfits):
+            weakened = sum(variable.weaken(value) for variable in misfits for value in body.final_values(variable))
+            if not weakened and not self._widen_loose_starts(misfits):
                 raise _type_change(body, misfits[0])
 
     def _widen_loose_starts(self, suspects: list[Carried]) -> bool:
@@ -200,8 +201,7 @@ class _RunTimeLoop:
         frame, block = self._frame, body.root.block
         breaks, returns = body.root.ends(Exit.BREAK), body.root.ends(Exit.RETURN)
         exits = [Exit.ONWARD] * bool(breaks or not returns) + [Exit.RETURN] * bool(returns)
-        # A break hands these over in the lanes that they already have.
-        steady = [v.name for v in self._carried if all(v.fits(end.variables[v.name]) for end in breaks)]
+        steady = [v.name for v in self._carried if _leaves_in_its_lanes(v, [end.variables[v.name] for end in breaks])]
         state = frame.merge(body.root, lambda end: self._state_of(end, steady, exits))
         frame.enter(self._entry)
 
@@ -270,6 +270,14 @@ class _RunTimeLoop:
                 op = ops.Loop(initial, block)
         builder.add(op)
         op.define(*(lane.result for lane in lanes))
+
+
+def _leaves_in_its_lanes(variable: Carried, at_breaks: list[object]) -> bool:
+    """Whether breaks hand a variable over as iterations do. A constant that they agree on must stay one instead."""
+    if not all(map(variable.fits, at_breaks)):
+        return False
+    columns = zip(*(flatten(value)[1] for value in at_breaks), strict=True)
+    return all(constant_of(shared_leaf(leaves)) is None for leaves in columns)
 
 
 def _type_change(body: _Body, variable: Carried) -> TileError:

@@ -12,6 +12,7 @@ from typing import Any
 
 from cutile.base.dtypes import bool_
 from cutile.base.errors import TileTypeError, TileValueError
+from cutile.frontend.choices import choose
 from cutile.frontend.frame import Frame
 from cutile.frontend.members import special_method
 from cutile.frontend.values import is_record
@@ -229,7 +230,22 @@ def truth(frame: Frame, value: object) -> bool | Value:
 
 def test(frame: Frame, node: ast.expr) -> bool | Value:
     """The truth of an expression."""
-    result: bool | Value = frame.visit(node, lambda *_: truth(frame, frame.evaluate(node)))
+    result: bool | Value = frame.visit(node, lambda *_: truth(frame, evaluate_for_truth(frame, node)))
+    return result
+
+
+def evaluate_for_truth(frame: Frame, node: ast.expr) -> Any:
+    """A value that is true where the expression is. The operands of `and` and `or` then need no common type."""
+    if not isinstance(node, ast.BoolOp):
+        return frame.evaluate(node)
+    result = as_scalar(test(frame, node.values[0]))
+    for operand in node.values[1:]:
+
+        def next_operand(operand: ast.expr = operand) -> Any:
+            return as_scalar(test(frame, operand))
+
+        arms = (next_operand, lambda: False) if isinstance(node.op, ast.And) else (lambda: True, next_operand)
+        result = choose(frame, truth(frame, result), *arms)
     return result
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import builtins
 import contextlib
 import difflib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, TypeAlias
@@ -61,12 +62,19 @@ class Scope:
 class FrozenScope:
     """What a returned closure keeps of its `Scope`.
 
-    Closures among the variables still point to `origin`, so that a recursive one does not make this a cycle.
+    A closure among the variables refers back to this scope by an `_Enclosing`. So a recursive one makes no cycle, and
+    the closures that two calls of a function return have one structure, and can meet where paths join.
     """
 
     variables: Variables
     parent: Environment
-    origin: Scope = field(metadata=STATIC)
+
+
+@dataclass(frozen=True)
+class _Enclosing:
+    """The frozen scope among whose variables this stands, skipping `depth` nearer ones: a de Bruijn index."""
+
+    depth: int = field(metadata=STATIC)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,17 +88,29 @@ class Closure(FrontEndObject):
 
 def freeze(value: Any, scope: Scope, captured: Variables) -> Any:
     """Detaches the closures in a value from a scope that is ending."""
-    return _moved(value, FrozenScope(captured, scope.parent, scope))
+    variables = _replaced(captured, lambda part, depth: _Enclosing(depth) if part.static is scope else None)
+    frozen = FrozenScope(variables, scope.parent)
+    return _replaced(value, lambda part, depth: frozen if part.static is scope else None)
 
 
-def _moved(value: Any, frozen: FrozenScope) -> Any:
-    def move(part: Structure) -> Structure:
-        if part.children is not None:
-            return part._replace(children=tuple(map(move, part.children)))
-        return part._replace(static=frozen) if part.kind is Scope and part.static is frozen.origin else part
+def _thawed(value: Any, frozen: FrozenScope) -> Any:
+    """One of a frozen scope's variables, with its references back to that scope resolved."""
+    return _replaced(value, lambda part, depth: frozen if part == flatten(_Enclosing(depth))[0] else None)
+
+
+def _replaced(value: Any, replacement: Callable[[Structure, int], object]) -> Any:
+    """`replacement` is given each reference to a scope, and among how many frozen scopes' variables it stands."""
+
+    def visit(part: Structure, depth: int) -> Structure:
+        if part.kind in (Scope, _Enclosing) and (found := replacement(part, depth)):
+            return Structure(type(found), found)
+        if part.children is None:
+            return part
+        depths = (depth + 1, depth) if part.kind is FrozenScope else itertools.repeat(depth)
+        return part._replace(children=tuple(map(visit, part.children, depths)))
 
     structure, leaves = flatten(value)
-    return rebuild(move(structure), leaves)
+    return rebuild(visit(structure, 0), leaves)
 
 
 def find(environment: Environment, name: str) -> tuple[Any, bool]:
@@ -98,7 +118,7 @@ def find(environment: Environment, name: str) -> tuple[Any, bool]:
     while not isinstance(environment, HostScope):
         if name in environment.variables:
             value = environment.variables[name]
-            return (_moved(value, environment) if isinstance(environment, FrozenScope) else value), False
+            return (_thawed(value, environment) if isinstance(environment, FrozenScope) else value), False
         environment = environment.parent
     return environment.get(name), True
 

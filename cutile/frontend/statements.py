@@ -109,7 +109,7 @@ def _return(frame: Frame, node: ast.Return) -> None:
 @rule(ast.Assert)
 def _assert(frame: Frame, node: ast.Assert) -> None:
     """A constant is checked now, unless run-time control flow decides whether the statement is reached."""
-    value = frame.evaluate(node.test)
+    value = operators.evaluate_for_truth(frame, node.test)
     holds = operators.truth_of_elements(frame, value)
     if holds is True:
         return

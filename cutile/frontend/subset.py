@@ -8,7 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 
-from cutile.base.errors import TileSyntaxError
+from cutile.base.errors import TileSyntaxError, TileTypeError
 from cutile.base.location import Location
 from cutile.frontend.stack import with_headroom
 from cutile.frontend.syntax import Definition, Node
@@ -71,7 +71,7 @@ class _Checker:
             self._manager_yield = _first_unconditional_yield(self._definition.body)
         self._check_block(self._definition.body, in_static_loop=False)
         if is_manager and self._manager_yield is None:
-            raise self._refusal(node, "A context manager needs one 'yield', outside any loop or branch")
+            raise TileTypeError("This context manager never yields", self._definition.locate(node, self._caller))
 
     def _check_block(self, statements: list[ast.stmt], in_static_loop: bool) -> None:
         for statement in statements:

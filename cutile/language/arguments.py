@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +34,7 @@ from cutile.language.array import Array
 from cutile.language.context import builder, current_trace
 from cutile.language.multicast import unsupported
 from cutile.language.operands import constant_of, from_host, to_value
-from cutile.language.structure import STATIC, instantiate
+from cutile.language.structure import STATIC, Promises, instantiate
 from cutile.language.tile import Integers, KernelObject, Tile, strict_constant
 
 
@@ -91,8 +92,8 @@ class _Arguments:
         return Tile(value)
 
     def _array(self, name: str, constraint: ArrayConstraint, annotation: Annotation) -> Array:
-        words = _words_of(constraint, annotation if isinstance(annotation, ArrayAnnotation) else ArrayAnnotation())
-        address, *numbers = words
+        form = _form_of(constraint, annotation if isinstance(annotation, ArrayAnnotation) else ArrayAnnotation())
+        address, *numbers = form.words
         overlaps = constraint.may_alias_internally
         pointer = self._declare(name, address.dtype, divisible_by=address.divisible_by, may_overlap_itself=overlaps)
         self._alias_groups[pointer] = set(constraint.alias_groups)
@@ -100,7 +101,7 @@ class _Arguments:
             self._declare(name, w.dtype, w.label, divisible_by=w.divisible_by, minimum=w.minimum, constant=w.constant)
             for w in numbers
         ]
-        array = _assemble(constraint, words, [pointer, *values])
+        array = _assemble(form, [pointer, *values])
         for axis, extent in enumerate(array.shape):
             if constant_of(extent) is None:
                 self._advice[to_value(extent)] = (
@@ -116,8 +117,8 @@ class _Arguments:
         table = self._declare(name, pointer_to(int64), divisible_by=int64.size_bytes, may_overlap_itself=overlaps)
         self._alias_groups[table] = {*constraint.alias_groups, *element.alias_groups}
         length = self._declare(name, int32, ".length", minimum=0)
-        words = _words_of(element, annotation.element if isinstance(annotation, ListAnnotation) else ArrayAnnotation())
-        return ArrayList(Tile(table), Tile(length), element, words)
+        form = _form_of(element, annotation.element if isinstance(annotation, ListAnnotation) else ArrayAnnotation())
+        return ArrayList(Tile(table), Tile(length), form)
 
     def finish(self) -> tuple[Parameter, ...]:
         """Pointers that share an alias group, directly or through others, go into one alias set."""
@@ -148,9 +149,34 @@ class _Word:
     constant: int | None = None
     is_static: bool = False  # whether the kernel may use `constant` where the language demands one
 
+    def shared_with(self, other: _Word) -> _Word:
+        if self == other:
+            return self
+        divisor = math.gcd(*(word.divisible_by if word.constant is None else word.constant for word in (self, other)))
+        first, second = (word.minimum if word.constant is None else word.constant for word in (self, other))
+        minimum = None if first is None or second is None else min(first, second)
+        return _Word(self.label, self.dtype, max(divisor, 1), minimum)
 
-def _words_of(array: ArrayConstraint, annotation: ArrayAnnotation) -> tuple[_Word, ...]:
-    """The pointer, the extents and then the strides."""
+
+@dataclass(frozen=True)
+class _Form(Promises):
+    """What a constraint says about an array argument, or about each array of a list."""
+
+    words: tuple[_Word, ...]  # the pointer, the extents and then the strides
+    offsets_fit_int32: bool
+    wide_axes: tuple[int, ...]
+
+    def shared_with(self, other: _Form) -> _Form | None:
+        if [word.dtype for word in self.words] != [word.dtype for word in other.words]:
+            return None
+        return _Form(
+            tuple(map(_Word.shared_with, self.words, other.words)),
+            self.offsets_fit_int32 and other.offsets_fit_int32,
+            tuple(sorted({*self.wide_axes, *other.wide_axes})),
+        )
+
+
+def _form_of(array: ArrayConstraint, annotation: ArrayAnnotation) -> _Form:
     axes, dtype, least_extent = range(array.ndim), array.index_dtype, int(array.non_empty)
 
     def is_listed(axis: int, listed: tuple[int, ...]) -> bool:
@@ -170,13 +196,14 @@ def _words_of(array: ArrayConstraint, annotation: ArrayAnnotation) -> tuple[_Wor
         )
         for i in axes
     ]  # fmt: skip
-    return (_Word("", pointer_to(array.dtype), array.base_addr_divisible_by), *extents, *strides)
+    pointer = _Word("", pointer_to(array.dtype), array.base_addr_divisible_by)
+    return _Form((pointer, *extents, *strides), array.offsets_fit_int32, array.wide_axes)
 
 
-def _assemble(constraint: ArrayConstraint, words: tuple[_Word, ...], values: list[Value]) -> Array:
+def _assemble(form: _Form, values: list[Value]) -> Array:
     """The array whose words have these values, except where the constraint gives constants."""
     scalars = []
-    for word, value in zip(words, values, strict=True):
+    for word, value in zip(form.words, values, strict=True):
         dtype = int64 if word.dtype is uint32 else word.dtype  # index arithmetic is signed
         if word.constant is None:
             scalars.append(Tile(builder().cast(value, dtype)))
@@ -186,8 +213,8 @@ def _assemble(constraint: ArrayConstraint, words: tuple[_Word, ...], values: lis
             # Back ends see the constant, but the kernel does not: it must compile for any other array too.
             scalars.append(Tile(builder().constant(word.constant, dtype)))
     pointer, *numbers = scalars
-    shape, strides = tuple(numbers[: constraint.ndim]), tuple(numbers[constraint.ndim :])
-    return Array(Strided(pointer, shape, strides, constraint.offsets_fit_int32, constraint.wide_axes))
+    rank = len(numbers) // 2
+    return Array(Strided(pointer, tuple(numbers[:rank]), tuple(numbers[rank:]), form.offsets_fit_int32, form.wide_axes))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -196,8 +223,7 @@ class ArrayList(KernelObject):
 
     _table: Tile
     _length: Tile
-    _element: ArrayConstraint = field(metadata=STATIC)
-    _words: tuple[_Word, ...] = field(metadata=STATIC)
+    _form: _Form = field(metadata=STATIC)
 
     def __getitem__(self, index: Integers, /) -> Array:
         position = checks.integer_operand(checks.scalar(index, "A list's index"), "A list's index")
@@ -205,12 +231,13 @@ class ArrayList(KernelObject):
             raise TypeCheckingError(f"A list's index cannot be negative; write `len(xs) - {-known}`")
         build = builder()
         op = ops.ListItem(to_value(self._table), to_value(position, int32))
-        loaded = build.add(op, *(TileType(word.dtype) for word in self._words))
+        loaded = build.add(op, *(TileType(word.dtype) for word in self._form.words))
         values = [
             build.value(ops.Assume(value, word.divisible_by, word.minimum), word.dtype)
-            for word, value in zip(self._words, loaded, strict=True)
+            for word, value in zip(self._form.words, loaded, strict=True)
         ]
-        return _assemble(self._element, self._words, values)
+        return _assemble(self._form, values)
 
     def __repr__(self) -> str:
-        return f"<list of array[{self._element.dtype}, rank {self._element.ndim}]>"
+        pointer, *numbers = self._form.words
+        return f"<list of array[{pointer.dtype.pointee}, rank {len(numbers) // 2}]>"

@@ -105,8 +105,8 @@ class Array(KernelObject):
         shape = checks.shape(tile_shape)
         steps = self._strided.tile_shape(shape)
         if traversal_steps is not None and (given := checks.integers(traversal_steps, "`traversal_steps`")) != shape:
-            if len(given) != len(shape) or min(given) < 1:
-                raise TypeCheckingError(f"`traversal_steps` must be {len(shape)} positive integers, not {given}")
+            if len(given) != len(steps) or min(given) < 1:
+                raise TypeCheckingError(f"`traversal_steps` must be {len(steps)} positive integers, not {given}")
             steps = given
         return TiledView(self._strided, shape, steps, access.padding_mode_for(padding_mode, self.dtype))
 

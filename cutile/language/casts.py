@@ -11,7 +11,7 @@ import math
 from cutile.base import dtypes
 from cutile.base.dtypes import DType, bool_, uint8
 from cutile.base.enums import RoundingMode
-from cutile.base.errors import InvalidValueError, TypeCheckingError
+from cutile.base.errors import TypeCheckingError
 from cutile.ir import ops
 from cutile.language import checks
 from cutile.language.context import builder, host_operation, in_kernel, operation
@@ -90,7 +90,7 @@ def convert_scalar(dtype: DType, x: object = 0, /) -> Tile:
         try:
             x = float(x) if dtype.is_float else int(x)
         except ValueError:
-            raise InvalidValueError(f"{x!r} does not spell a number of the dtype {dtype}") from None
+            raise TypeCheckingError(f"{x!r} does not spell a number of the dtype {dtype}") from None
     operand = numeric(x, f"The argument of {dtype}()")
     if isinstance(operand, Tile) and operand.shape:
         raise TypeCheckingError(f"{dtype}() converts scalars, not {describe(operand)}; use `.astype(ct.{dtype})`")

@@ -26,6 +26,7 @@ from cutile.language.operands import constant_of, describe, dtype_of, from_host,
 from cutile.language.structure import (
     Structure,
     can_become,
+    common_structure,
     flatten,
     is_constant,
     materialize,
@@ -40,7 +41,7 @@ from cutile.language.tile import KernelObject, Tile
 __all__ = [  # noqa: RUF022
     "KernelObject", "Tile", "is_numeric", "is_constant", "constant_of", "describe", "from_host", "build_arguments",
     "NUMERIC_OPERATORS", "as_operation", "get_attribute", "length", "condition",
-    "Structure", "flatten", "rebuild", "type_of", "shared_leaf", "can_become", "materialize",
+    "Structure", "common_structure", "flatten", "rebuild", "type_of", "shared_leaf", "can_become", "materialize",
     "Text", "concatenate", "format_field", "to_text",
 ]  # fmt: skip
 

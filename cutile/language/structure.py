@@ -1,14 +1,15 @@
 """Takes objects apart into their numeric leaves and puts them together again, to pass them through control flow.
 
-Two objects can meet where paths join if their structures are equal, and so are the types of their leaves.
+Two objects can meet where paths join if they have a `common_structure`, and the types of their leaves are equal.
 """
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import enum
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from cutile.base.dtypes import DType
 from cutile.ir import TileType, Value
@@ -17,6 +18,14 @@ from cutile.language.tile import KernelObject, Tile, TileLike, content_of
 
 STATIC = {"static": True}
 """The metadata of a dataclass field that is part of the structure, even if it holds numbers."""
+
+
+class Promises(abc.ABC):
+    """A `STATIC` field's value that only helps the compiler, and so may be weakened where paths join."""
+
+    @abc.abstractmethod
+    def shared_with(self, other: Self) -> Self | None:
+        """What both promise, or None if they differ in more than that."""
 
 
 class Structure(NamedTuple):
@@ -55,6 +64,19 @@ def _flatten(target: Any, leaves: list[TileLike]) -> Structure:
         )
         return Structure(kind, tuple(f.name for f in fields), tuple(children))
     return Structure(kind, target)
+
+
+def common_structure(first: Structure, second: Structure) -> Structure | None:
+    """The structure that describes either object, if they differ only in their `Promises`."""
+    if first == second:
+        return first
+    if isinstance(first.static, Promises) and type(second.static) is type(first.static):
+        shared = first.static.shared_with(second.static)
+        return shared and first._replace(static=shared)
+    if first[:2] != second[:2] or not first.children or len(first.children) != len(second.children or ()):
+        return None
+    children = tuple(filter(None, map(common_structure, first.children, second.children or ())))
+    return first._replace(children=children) if len(children) == len(first.children) else None
 
 
 def rebuild(structure: Structure, leaves: Iterable[TileLike | Value]) -> Any:

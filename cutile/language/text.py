@@ -64,6 +64,9 @@ def field(x: TileLike, modifiers: str = "", letter: str = "") -> Text:
 
 def format_field(x: object, spec: str = "") -> str | Text:
     """One field of an f-string. Even a constant takes the format of a run-time number."""
+    method = type(x).__format__
+    if isinstance(method, types.FunctionType) and method is not enum.Enum.__format__:
+        return format(x, spec) if isinstance(x, enum.Enum) else concatenate([current_trace().call(method, x, spec)])
     if not is_numeric(x) or (isinstance(x, enum.Enum) and not spec):
         if spec:
             raise TypeCheckingError(f"The format spec '{spec}' applies only to numbers, not to {describe(x)}")
@@ -83,7 +86,7 @@ def to_text(x: Any, as_repr: bool = False) -> str | Text:
     if isinstance(x, Tile):
         return field(x) if (known := constant_of(x)) is None else str(known)
     if isinstance(x, Text):
-        return concatenate(("'", x, "'")) if as_repr else x
+        return _quoted(x) if as_repr else x
     if isinstance(x, tuple):
         items = concatenate((to_text(item, as_repr=True) for item in x), ", ")
         return concatenate(("(", items, ",)" if len(x) == 1 else ")"))
@@ -95,12 +98,24 @@ def to_text(x: Any, as_repr: bool = False) -> str | Text:
     return repr(x) if as_repr else str(x)
 
 
+def _quoted(text: Text) -> str | Text:
+    """A field holds nothing that `repr` escapes, so all the literal parts decide the quotes together."""
+    parts = list(parts_of(text))
+    quote = repr("".join(parts[::2]))[0]
+    escaped = ("".join("\\" + c if c == quote else repr(c)[1:-1] for c in literal) for literal in parts[::2])
+    parts[::2] = escaped
+    return concatenate((quote, Text(tuple(parts)), quote))
+
+
 def _dataclass_text(instance: Any, as_repr: bool) -> str | Text:
     kind = type(instance)
     for method in (kind.__repr__,) if as_repr else (kind.__str__, kind.__repr__):
         if isinstance(method, types.FunctionType) and not is_generated(method):
             return concatenate([current_trace().call(method, instance)])
-    shown = [f.name for f in dataclasses.fields(instance) if f.repr]
+    owner = next(base for base in kind.__mro__ if "__repr__" in vars(base))  # with `repr=False`, it is inherited
+    if not dataclasses.is_dataclass(owner):
+        return f"<{kind.__qualname__} object>"
+    shown = [f.name for f in dataclasses.fields(owner) if f.repr]
     entries = (concatenate((f"{name}=", to_text(getattr(instance, name), as_repr=True))) for name in shown)
     return concatenate((f"{kind.__qualname__}(", concatenate(entries, ", "), ")"))
 

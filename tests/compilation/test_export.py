@@ -91,7 +91,11 @@ def test_bytecode_keeps_mangled_names_and_binary_parameters():
         ({"gpu_code": "hopper"}, ValueError, "expected sm_"),
         ({"gpu_code": "sm_50"}, ct.TileUnsupportedFeatureError, "sm_50"),
         ({"bytecode_version": "12.0"}, ValueError, r"13\.1"),
-        ({"output_format": "tileir_bytecode", "gpu_code": None, "bytecode_version": "13.2"}, ValueError, "gpu_code"),
+        (
+            {"output_format": "tileir_bytecode", "gpu_code": None, "bytecode_version": "13.2"},
+            ct.TileUnsupportedFeatureError,
+            "gpu_code",
+        ),
     ],
 )
 def test_a_refused_export_leaves_the_file_as_it_was(tmp_path, changes, error, message):

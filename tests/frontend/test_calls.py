@@ -10,7 +10,7 @@ import pytest
 
 import cutile as ct
 from cutile.base.errors import UnsupportedCallError
-from tests.frontend.support import compiles, like_python, refused, results_of
+from tests.frontend.support import assert_like_python, compile_call, compiles, like_python, refused, results_of
 
 
 def weigh(a, /, b=2, *more, scale=1, **named):
@@ -331,3 +331,58 @@ def test_callbacks_are_inlined():
         return ct.reduce(ct.arange(4) * base, 0, lambda a, b: max(a, b), -100)
 
     assert results_of((digits,), [0, 1]) == [[6, 9]]
+
+
+def affine(slope, offset=0):
+    def line(x=None, shift=offset):
+        return line(0) if x is None else slope * x + shift
+
+    return line
+
+
+def composed(outer, inner):
+    def both(x):
+        return outer(helper(x))
+
+    def helper(x):
+        return inner(x)
+
+    return both
+
+
+def test_a_branch_or_loop_chooses_between_closures_that_differ_in_their_numbers():
+    def chosen(n):
+        inner = affine(5, 1) if n > 0 else affine(2, n)
+        return (composed(composed(inner, affine(3)), inner) if n > 2 else composed(composed(inner, inner), inner))(10)
+
+    def carried(n):
+        step = affine(1)
+        for k in range(n):
+            step = affine(step(2), k)
+        return step(1) + step()
+
+    assert_like_python(chosen, carried)
+
+
+def test_keyword_only_parameters_of_a_kernel_are_filled_in_order():
+    @ct.kernel
+    def line(out, *, slope: ct.Constant[int], offset=7):
+        ct.store(out, 0, ct.arange(4) * slope + offset)
+
+    out = np.zeros(4, np.int32)
+    ct.launch(None, 1, line, (out, 2))
+    assert out.tolist() == [7, 9, 11, 13]
+
+
+@contextlib.contextmanager
+def hollow():
+    pass
+
+
+def test_a_context_manager_that_never_yields_is_a_type_error():
+    def enter(n):
+        with hollow():
+            pass
+
+    with pytest.raises(ct.TileTypeError, match="never yields"):
+        compile_call(enter)

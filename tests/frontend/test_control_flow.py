@@ -12,9 +12,9 @@ from tests.frontend.support import (
     compile_call,
     compiles,
     ir_of,
+    like_python,
     ops_of,
     refused,
-    results_of,
 )
 
 
@@ -244,8 +244,50 @@ def test_arrays_are_selected_and_carried(run):
         assert (a[3], b[3]) == expected
 
 
-def test_and_or_always_give_a_bool():
-    assert results_of((lambda n: n and 5, lambda n: 0 or n, lambda n: 3 and 5), [0, 3]) == [[0, 1], [0, 1], [1, 1]]
+def test_and_and_or_give_an_operand():
+    assert_like_python(
+        lambda n: n or 8,
+        lambda n: n and 5,
+        lambda n: (0 or n) + (3 and 5) + (None or 7),  # noqa: SIM222
+        lambda n: n > 2 and n or -0.5,  # noqa: RUF021
+        lambda n: n > 6 or n - 1 or n < 0 or 2**40,
+        lambda n: (() or (n, 1))[0],  # noqa: SIM222
+        lambda n: 2 if n and (n, n) else 3 + (not (n or "words")),  # noqa: SIM222
+    )
+
+
+@compiles
+def test_a_number_and_a_flag_give_a_bool(n):
+    assert (n and n > 2).dtype == (n > 2 or n < 0).dtype == ct.bool_
+    assert (ct.int64(n) or 8).dtype == ct.int64
+
+
+@like_python
+def test_a_constant_that_every_break_agrees_on_stays_constant(n):
+    pair = 2, n
+    while True:
+        if pair[1] > 4:
+            pair = 1, pair[1]
+            break
+        if pair[1] < 0:
+            pair = 1, 0
+            break
+        pair = pair[0] * 2, pair[1] + 1
+    return (7, 8, 9)[pair[0]] + pair[1]
+
+
+def test_lists_whose_arrays_differ_in_extent_are_chosen_and_carried(run):
+    @ct.kernel
+    def alternate(front, back, out):
+        side = back if ct.bid(0) else front
+        ct.store(out, (ct.bid(0), 0), ct.load(side[0], 0, 16, padding_mode=ct.PaddingMode.ZERO).sum())
+        for step in range(1, 4):
+            ct.store(out, (ct.bid(0), step), ct.load(front[0], 0, 16, padding_mode=ct.PaddingMode.ZERO).sum())
+            front, back = back, front
+
+    out = np.zeros((2, 4), np.int32)
+    run(alternate, (2,), [np.ones(16, np.int32)], [np.full(16, 2, np.int32)[1:10:2]], out)
+    assert out.tolist() == [[16, 16, 10, 16], [10, 16, 10, 16]]
 
 
 # The shape of the IR

@@ -1,6 +1,7 @@
 """Large and deep kernels compile in linear time, or are refused cleanly."""
 
 import cProfile
+import dataclasses
 import inspect
 import pstats
 import sys
@@ -94,3 +95,29 @@ def test_the_work_is_linear_in_the_unrolled_size():
         return pstats.Stats(profile).total_calls
 
     assert calls(300) < 11 * calls(30)
+
+
+@dataclasses.dataclass(frozen=True)
+class Twins:
+    first: object
+    second: object
+
+
+@pytest.mark.parametrize(
+    ("start", "double"),
+    [
+        ((1,), lambda x: x + x),
+        ((), lambda x: (x, x)),
+        ((1,), lambda x: (*x, *x)),
+        ("text", lambda x: f"{x}{x}"),
+        (0, lambda x: Twins(x, x)),
+    ],
+)
+def test_a_value_that_keeps_doubling_is_refused(start, double):
+    def grow(n):
+        value = start
+        for _ in ct.static_iter(range(40)):
+            value = double(value)
+
+    with pytest.raises(ct.TileValueError, match="at most 1,000,000 items"):
+        compile_call(grow)

@@ -123,3 +123,15 @@ def test_lists_and_arrays_pass_through_control_flow(run):
     out = np.zeros((2, 8), np.float32)
     run(kernel, (2,), [X[0, :3].copy(), X[:, 1].copy(), X[1, :4].copy()], X[5, :1].copy(), out)
     assert_array_equal(out, [[50] + [0] * 7, PADDED[:8, 1]])
+
+
+def test_a_view_of_single_elements_takes_a_step_for_each_axis(run):
+    @ct.kernel
+    def pick(table):
+        view = table.tiled_view((), traversal_steps=(3, 2))
+        view.store((0, 1), view.load((1, 2)) + view.num_tiles(0))
+        view.atomic_store_add((2, 1), 100)
+
+    table = np.arange(64, dtype=np.int32).reshape(8, 8)
+    run(pick, (1,), table)
+    assert (table[0, 2], table[6, 2]) == (28 + 3, 150)

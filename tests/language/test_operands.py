@@ -106,7 +106,6 @@ def test_constants_fold(function, expected):
         (lambda: ct.int8(1) << 8, "shift count"),
         (lambda: ct.int32(NAN), "out of the range"),
         (lambda: ct.int8(1000.0), "out of the range"),
-        (lambda: ct.int32("ten"), "does not spell"),
         (lambda: ct.float8_e8m0fnu(-1), "cannot represent"),
         (lambda: ct.zeros(4, ct.uint32) == -1, "out of the range of uint32"),
         (lambda: ct.zeros(4, ct.int32) & 0xFFFFFFFF, r"ct.int32\(4294967295\)"),
@@ -115,3 +114,8 @@ def test_constants_fold(function, expected):
 def test_bad_constants_are_value_errors(function, message):
     with pytest.raises(ct.TileValueError, match=message):
         constant(function)
+
+
+def test_a_word_that_spells_no_number_is_a_type_error():
+    with pytest.raises(ct.TileTypeError, match="does not spell"):
+        constant(lambda: ct.int32("ten"))

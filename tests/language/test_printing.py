@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 
 import cutile as ct
-from tests.language.support import printed
+from tests.language.support import printed, trace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,3 +52,34 @@ def test_names_and_strings_stay_text(run, capfd):
 
     run(größe, 1, np.int32([1]), 2)
     assert printed(capfd).splitlines() == ['"a\\ % ??/ */ ', " é 9", '100% "q" \\n {x} %d %s 变 9']
+
+
+@dataclasses.dataclass(frozen=True)
+class Distance:
+    length: int
+
+    def __format__(self, spec):
+        return f"{self.length} {spec or 'm'}"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Opaque:
+    hidden: int
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Marked(Distance):
+    mark: int
+
+
+def test_format_methods_missing_reprs_and_quotes_are_as_in_python(capfd):
+    def show():
+        n = ct.bid(0)
+        print(f"{Distance(n)} {Distance(3):ft}", Opaque(3), Marked(n, 2))
+        print((f"block {n}'s", f"\"{n}'\n", f"{n}\\"))
+
+    trace(show)
+    assert printed(capfd).splitlines() == [
+        "0 m 3 ft <Opaque object> Marked(length=0)",
+        repr(("block 0's", "\"0'\n", "0\\")),
+    ]

@@ -43,7 +43,9 @@ class Target:
 
     def __post_init__(self) -> None:
         if self.capability is None and self.version < BytecodeVersion.V_13_3:
-            raise ValueError(f"Bytecode version {self.version} needs a `gpu_code`; it is optional from 13.3")
+            raise UnsupportedFeatureError(
+                f"Bytecode version {self.version} needs a `gpu_code`; it is optional from 13.3"
+            )
 
     @property
     def hint_key(self) -> str:

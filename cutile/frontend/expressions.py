@@ -17,8 +17,8 @@ from cutile.frontend.statements import assign
 from cutile.frontend.syntax import assigned_names
 from cutile.frontend.values import UNSET, Poison
 from cutile.language.casts import astype
-from cutile.language.operands import dtype_of, promote, shape_of
-from cutile.language.protocol import Tile, concatenate, describe, format_field, is_numeric
+from cutile.language.operands import check_range, dtype_of, promote, shape_of
+from cutile.language.protocol import Tile, concatenate, describe, format_field, is_numeric, to_text
 
 
 @rule(ast.Constant)
@@ -55,7 +55,10 @@ def _f_string(frame: Frame, node: ast.JoinedStr) -> Any:
 
 @rule(ast.FormattedValue)
 def _field(frame: Frame, node: ast.FormattedValue) -> Any:
-    return format_field(frame.evaluate(node.value), frame.evaluate(node.format_spec) if node.format_spec else "")
+    value = frame.evaluate(node.value)
+    if node.conversion != -1:
+        value = to_text(value, as_repr=node.conversion == ord("r"))
+    return format_field(value, frame.evaluate(node.format_spec) if node.format_spec else "")
 
 
 # Operators
@@ -118,6 +121,7 @@ def _kept_or_next(frame: Frame, left: Any, right: ast.expr, kept_if: bool) -> An
     if isinstance(left, Tile) and is_numeric(values[1]) and not shape_of(values[1]):
         # A false scalar is zero in any dtype, so `n and flag` can be a bool.
         dtype = bool_ if not kept_if and dtype_of(values[1]) is bool_ else promote(*values)
+        check_range(values[1], dtype)
         values[0] = kept_if if dtype is bool_ else left
         for i, arm in enumerate(branch.blocks if kept_if else branch.blocks[::-1]):
             with builder.inside(arm):

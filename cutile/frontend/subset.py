@@ -158,8 +158,8 @@ class _Checker:
                 raise self._refusal(node, "Values are immutable; to change a field, use dataclasses.replace()")
             case ast.Starred(ctx=ast.Store()):
                 raise self._refusal(node, "Starred assignment is not supported in kernels; slice the tuple")
-            case ast.FormattedValue() if node.conversion != -1:
-                raise self._refusal(node, "f-strings in kernels support neither '!r', '!s', '!a' nor '='; use repr()")
+            case ast.FormattedValue() if node.conversion == ord("a"):
+                raise self._refusal(node, "f-strings in kernels do not support '!a'; use '!r'")
             case ast.FormattedValue(format_spec=ast.JoinedStr(values=parts)) if not all(
                 isinstance(part, ast.Constant) for part in parts
             ):

@@ -250,7 +250,7 @@ def test_and_and_or_give_an_operand():
         lambda n: n and 5,
         lambda n: (0 or n) + (3 and 5) + (None or 7),  # noqa: SIM222
         lambda n: n > 2 and n or -0.5,  # noqa: RUF021
-        lambda n: n > 6 or n - 1 or n < 0 or 2**40,
+        lambda n: n > 6 or n - 1 or n < 0 or 2**20,
         lambda n: (() or (n, 1))[0],  # noqa: SIM222
         lambda n: 2 if n and (n, n) else 3 + (not (n or "words")),  # noqa: SIM222
     )

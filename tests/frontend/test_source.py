@@ -41,7 +41,7 @@ def function_from(tmp_path, body):
         ("max(i for i in (1,))", "only comprehension"),
         ("@ct.function\ndef g(): pass", "Decorators"),
         ("yield", "contextmanager"),
-        ("f'{n!r}'", "use repr"),
+        ("f'{n!a}'", "use '!r'"),
         ("f'{n:{n}}'", "literal text"),
         ("raise ValueError()", "ct.static_exception"),
         ("ct.static_exception(ValueError())", "after 'raise'"),

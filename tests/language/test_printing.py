@@ -76,10 +76,12 @@ def test_format_methods_missing_reprs_and_quotes_are_as_in_python(capfd):
     def show():
         n = ct.bid(0)
         print(f"{Distance(n)} {Distance(3):ft}", Opaque(3), Marked(n, 2))
+        print(f"{n=} {'a'!r} {'b'!s}")
         print((f"block {n}'s", f"\"{n}'\n", f"{n}\\"))
 
     trace(show)
     assert printed(capfd).splitlines() == [
         "0 m 3 ft <Opaque object> Marked(length=0)",
+        "n=0 'a' b",
         repr(("block 0's", "\"0'\n", "0\\")),
     ]

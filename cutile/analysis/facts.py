@@ -98,6 +98,11 @@ class Facts:
     def __getitem__(self, value: Value) -> Fact:
         return self._known.get(value) or Fact()
 
+    def learn(self, op: Op) -> None:
+        """Takes in an op without blocks that a pass has just built."""
+        self.ranges.learn(op)
+        self._record(op)
+
     def product(self, fact: Fact, factor: Value, size: int) -> Fact:
         """The fact of a tile of `size` elements, times a scalar or a tile."""
         if isinstance(constant := ops.constant_of(factor), int):
@@ -116,8 +121,12 @@ class Facts:
                 self._visit(op.otherwise)
                 for result, first, second in zip(op.results, op.then.yields, op.otherwise.yields, strict=True):
                     self._known[result] = self[first].either(self[second])
-            elif len(op.results) == 1 and not op.result.dtype.is_float:
-                self._known[op.result] = self._derive(op)
+            else:
+                self._record(op)
+
+    def _record(self, op: Op) -> None:
+        if len(op.results) == 1 and not op.result.dtype.is_float:
+            self._known[op.result] = self._derive(op)
 
     def _visit_loop(self, loop: ops.For | ops.Loop) -> None:
         if isinstance(loop, ops.For):

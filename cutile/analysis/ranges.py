@@ -88,8 +88,10 @@ class Ranges:
     def _visit_loop(self, loop: ops.For | ops.Loop) -> None:
         """A bound that the body does not keep is given up, so few rounds reach the fixed point."""
         if isinstance(loop, ops.For):
-            first = self[loop.start].low
-            self._known[loop.counter] = Range(first, max(first, self[loop.stop].high - 1))
+            start, last, step = self[loop.start], self[loop.stop].high - 1, self[loop.step].only
+            if step and start.only is not None:
+                last -= (last - start.low) % step
+            self._known[loop.counter] = Range(start.low, max(start.low, last))
         all_slots = zip(loop.carried, loop.initial, loop.next_values, loop.results, strict=True)
         slots = [slot for slot in all_slots if has_range(slot[0])]
         assumed, found = None, {carried: self[initial] for carried, initial, _, _ in slots}

@@ -1,0 +1,51 @@
+"""Index arithmetic gets cheaper, and gives the same numbers."""
+
+import random
+
+import numpy as np
+
+import cutile as ct
+from cutile.backends.interpreter import compile_kernel
+from cutile.base.dtypes import uint32
+from cutile.ir import Fn, ops
+from cutile.ir.verifier import verify
+from cutile.passes import optimize
+from cutile.passes.dead_code import remove_dead_code
+from cutile.passes.narrowing import narrow_indices
+from tests.analysis.indices import ARGUMENTS, IndexExpressions
+
+
+def test_narrowing_changes_no_result(capsys):
+    def output(kernel):
+        compile_kernel(kernel).run((1, 1, 1), ARGUMENTS)
+        return capsys.readouterr().out
+
+    for seed in range(120):
+        expressions = IndexExpressions(random.Random(seed))
+        for value in expressions.tiles:
+            expressions.builder.add(ops.Print(("", "\n"), (value,), ("%d",)))
+        expected = output(expressions.kernel)
+        narrow_indices(expressions.kernel)
+        verify(expressions.kernel)
+        assert output(expressions.kernel) == expected, seed
+
+
+def test_only_scalars_of_a_flat_index_are_divided_in_64_bits():
+    @ct.kernel
+    def coordinates(out, first):
+        at = (ct.bid(0).astype(ct.int64) + first) * 64 + ct.arange(64, dtype=ct.int64)
+        ct.store(out, (0,), at // 24 // 7 * 1000 + at // 24 % 7 * 100 + at % 24)
+
+    def narrowed(constraints):
+        ir = coordinates.build_ir(constraints)
+        optimize(ir)
+        narrow_indices(ir)
+        remove_dead_code(ir.body)
+        divisions = [op for op in ir.body.walk() if isinstance(op, ops.Elementwise) and op.fn in (Fn.FLOORDIV, Fn.MOD)]
+        assert {op.result.dtype for op in divisions if op.result.shape} == {uint32}
+        return ir
+
+    for first in 0, -(2**31), 2**31 - 1:
+        out, at = np.zeros(64, np.int64), first * 64 + np.arange(64)
+        ct.launch(None, 1, coordinates.derive("narrowed", narrowed), (out, first))
+        assert (out == at // 24 // 7 * 1000 + at // 24 % 7 * 100 + at % 24).all()

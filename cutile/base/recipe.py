@@ -37,6 +37,8 @@ class LaunchRecipe:
     A persistent kernel loops over the logical blocks. It is launched on a one-dimensional grid: the
     logical block count rounded up to whole clusters, or as many clusters as the GPU holds at once
     if that is fewer. The binary itself records the cluster size.
+
+    The last three fields only make a launch faster, and a launcher may ignore them.
     """
 
     symbol: str
@@ -45,3 +47,6 @@ class LaunchRecipe:
     tensor_maps: tuple[TensorMapRecipe, ...] = ()
     persistent: bool = False
     cluster_blocks: int = 1  # above 1 only if persistent
+    packed_blocks: int = 1  # the logical blocks that one thread block of a persistent kernel runs at once
+    split_blocks: int = 1  # the thread blocks that a persistent kernel cuts each logical block into
+    max_spread: int = 1  # each logical block may be launched as a cluster of up to this many thread blocks

@@ -14,7 +14,8 @@ from cutile.runtime import driver
 from cutile.runtime.driver import call
 from cutile.runtime.native.warm import Context, Function, TensorMapEncoder
 
-_PORTABLE_CLUSTER_BLOCKS = 8
+_MAX_GRID_BLOCKS = 2**31 - 1
+_BUSY_BLOCKS_PER_SM = 8  # more would keep memory no busier, and take time to start
 
 
 @functools.cache
@@ -26,29 +27,53 @@ def load(cubin: bytes, recipe: LaunchRecipe, context: Context) -> Function:
         if recipe.shared_bytes:
             limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call(cu.cuFuncSetAttribute, function, limit, recipe.shared_bytes)
-        if recipe.cluster_blocks > _PORTABLE_CLUSTER_BLOCKS:
-            call(cu.cuFuncSetAttribute, function, attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
-        resident_blocks = _resident_blocks(function, recipe, context) if recipe.persistent else 0
-    return Function(int(function), recipe, resident_blocks, map(_encoder, recipe.tensor_maps))
+        most_blocks = _most_blocks(function, recipe, context) if recipe.persistent else 0
+        most_clusters = {
+            size: _most_clusters(function, recipe, context, size) for size in range(2, recipe.max_spread + 1)
+        }
+    return Function(int(function), recipe, most_blocks, most_clusters, map(_encoder, recipe.tensor_maps))
 
 
-def _resident_blocks(function: Any, recipe: LaunchRecipe, context: Context) -> int:
-    """How many blocks the GPU holds at once."""
+def _most_blocks(function: Any, recipe: LaunchRecipe, context: Context) -> int:
+    """How many thread blocks a persistent kernel is started with, at most.
+
+    Packed blocks gain nothing by staying resident, and the hardware balances them better than their loop does.
+    """
+    if recipe.packed_blocks > 1:
+        return _MAX_GRID_BLOCKS
     if recipe.cluster_blocks == 1:
         each = call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, function, recipe.threads, recipe.shared_bytes)
         blocks = each * driver.device_attribute(context.ordinal, "MULTIPROCESSOR_COUNT")
     else:
-        config = cu.CUlaunchConfig()  # the cluster's size is in the binary
-        config.gridDimX, config.gridDimY, config.gridDimZ = recipe.cluster_blocks, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = recipe.threads, 1, 1
-        config.sharedMemBytes = recipe.shared_bytes
+        config = _config(
+            recipe.cluster_blocks, recipe.threads, recipe.shared_bytes
+        )  # the binary has the cluster's size
         blocks = call(cu.cuOccupancyMaxActiveClusters, function, config) * recipe.cluster_blocks
     if not blocks:
         raise UnsupportedFeatureError(
             f"GPU {context.ordinal} has no room for {recipe.cluster_blocks} blocks of {recipe.threads} threads and "
-            f"{recipe.shared_bytes} bytes of shared memory each. Use smaller tiles, or a lower num_ctas"
+            f"{recipe.shared_bytes} bytes of shared memory each. Use smaller tiles"
         )
     return int(blocks)
+
+
+def _most_clusters(function: Any, recipe: LaunchRecipe, context: Context, size: int) -> int:
+    """The largest grid whose blocks are spread over clusters of this size: all of them must run at once."""
+    config = _config(size, recipe.threads // recipe.packed_blocks, recipe.shared_bytes // recipe.packed_blocks)
+    attribute = cu.CUlaunchAttribute()
+    attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z = size, 1, 1
+    config.attrs, config.numAttrs = [attribute], 1
+    enough_blocks = _BUSY_BLOCKS_PER_SM * driver.device_attribute(context.ordinal, "MULTIPROCESSOR_COUNT")
+    return min(int(call(cu.cuOccupancyMaxActiveClusters, function, config)), enough_blocks // size)
+
+
+def _config(blocks: int, threads: int, shared_bytes: int) -> Any:
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+    config.sharedMemBytes = shared_bytes
+    return config
 
 
 def _encoder(recipe: TensorMapRecipe) -> TensorMapEncoder:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,7 +19,7 @@ from cutile.runtime import driver, loading
 if TYPE_CHECKING:
     from cutile.compiler.backend import CpuKernel, GpuKernel
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2  # version 1 lacks the fields of a recipe that have been added with defaults
 _DIGEST_BYTES = 32
 
 NO_BUFFER = -1
@@ -50,6 +49,7 @@ class Loaded(NamedTuple):
     grid: tuple[int, int, int]
     threads: int
     shared_bytes: int
+    spread: int
     binding: Binding
     tensor_maps: list[TensorMap]
 
@@ -95,13 +95,9 @@ def _resolve(recipe: TensorMapRecipe, words: Sequence[int]) -> TensorMap:
 def load(plan: bytes, context_handle: int) -> Loaded:
     line, _, cubin = plan[_DIGEST_BYTES:].partition(b"\n")
     facts = json.loads(line)
-    if facts["cutile_plan"] != _FORMAT_VERSION:
+    if facts["cutile_plan"] not in (1, _FORMAT_VERSION):
         raise ValueError("This executable was compiled by another version of cutile; compile it again")
     recipe, binding = LaunchRecipe(**facts["recipe"] | {"tensor_maps": ()}), Binding(*facts["binding"])
     function = loading.load(cubin, recipe, driver.context_with_handle(context_handle))
-    grid = binding.grid
-    if recipe.persistent:
-        whole_clusters = -(-math.prod(grid) // recipe.cluster_blocks) * recipe.cluster_blocks
-        grid = min(whole_clusters, function.resident_blocks), 1, 1
     tensor_maps = [TensorMap(*fields) for fields in facts["tensor_maps"]]
-    return Loaded(function.handle, grid, recipe.threads, recipe.shared_bytes, binding, tensor_maps)
+    return Loaded(function.handle, *function.geometry(binding.grid), binding, tensor_maps)

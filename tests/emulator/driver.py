@@ -13,6 +13,7 @@ import ctypes
 import functools
 import inspect
 import itertools
+import math
 import threading
 from ctypes import POINTER, c_char_p, c_float, c_int, c_uint, c_uint8, c_uint64
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ Words = POINTER(c_uint64)  # handles and addresses too
 Uints = POINTER(c_uint)
 
 MULTIPROCESSORS = 4
+_CLUSTER_DIMENSION = 4
 DRIVER_VERSION = 13000
 DEFAULT_STREAMS = (0, 1, 2)
 _KIB = 1024
@@ -88,8 +90,20 @@ class Refusal(Exception):
         self.code = getattr(CUresult, f"CUDA_ERROR_{code}")
 
 
+class LaunchAttribute(ctypes.Structure):
+    _fields_ = (("id", c_int), ("padding", c_int), ("value", c_uint * 16))
+
+
 class LaunchConfig(ctypes.Structure):
-    _fields_ = (("grid", c_uint * 3), ("block", c_uint * 3), ("shared_bytes", c_uint), ("stream", c_uint64))
+    _fields_ = (
+        *(("grid", c_uint * 3), ("block", c_uint * 3), ("shared_bytes", c_uint), ("stream", c_uint64)),
+        *(("attributes", POINTER(LaunchAttribute)), ("attribute_count", c_uint)),
+    )
+
+    def cluster_blocks(self, function):
+        """An attribute gives the cluster's size, or else the binary does."""
+        sizes = [each.value[0] for each in self.attributes[: self.attribute_count] if each.id == _CLUSTER_DIMENSION]
+        return sizes[0] if sizes else function.cluster_blocks
 
 
 class _Contexts(threading.local):
@@ -370,21 +384,28 @@ class Driver:
         count[0] = shared_bytes <= self._object(kernel, Kernel).shared_limit
 
     def cuOccupancyMaxActiveClusters(self, count: IntOut, kernel: c_uint64, config: POINTER(LaunchConfig)):
-        count[0] = MULTIPROCESSORS // self._object(kernel, Kernel).function.cluster_blocks
+        function = self._object(kernel, Kernel).function
+        blocks_per_sm = 1 if function.cluster_blocks > 1 else 2
+        count[0] = MULTIPROCESSORS * blocks_per_sm // config[0].cluster_blocks(function)
 
     def cuLaunchKernel(
         self, kernel: c_uint64, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: c_uint64, parameters: Words, extra: c_uint64,
     ):  # fmt: skip
-        loaded, grid, block = self._object(kernel, Kernel), (grid_x, grid_y, grid_z), (block_x, block_y, block_z)
-        function = loaded.function
+        how = LaunchConfig((grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared_bytes, stream)
+        self.cuLaunchKernelEx([how], kernel, parameters, extra)
+
+    def cuLaunchKernelEx(self, config: POINTER(LaunchConfig), kernel: c_uint64, parameters: Words, extra: c_uint64):
+        how, loaded = config[0], self._object(kernel, Kernel)
+        grid, block, shared_bytes, stream = tuple(how.grid), tuple(how.block), how.shared_bytes, how.stream
+        function, cluster_blocks = loaded.function, how.cluster_blocks(loaded.function)
         if loaded.device != self._stream(stream).device or loaded.device != self._device():
             raise Refusal("INVALID_HANDLE", "the kernel, the stream and the current context are of different devices")
-        if not (all(grid) and grid_x < 2**31 and max(grid_y, grid_z) < 2**16):
+        if not (all(grid) and grid[0] < 2**31 and max(grid[1:]) < 2**16):
             raise Refusal("INVALID_VALUE", f"the grid {grid} is empty or too large")
-        if not 0 < block_x * block_y * block_z <= function.most_threads or shared_bytes > loaded.shared_limit:
+        if not 0 < math.prod(block) <= function.most_threads or shared_bytes > loaded.shared_limit:
             raise Refusal("INVALID_VALUE", f"the kernel cannot have {block} threads and {shared_bytes} shared bytes")
-        if grid_x % function.cluster_blocks:
+        if grid[0] % cluster_blocks or cluster_blocks > (8 if DEVICES[loaded.device].capability >= (9, 0) else 1):
             raise Refusal("INVALID_CLUSTER_SIZE")
         values = [ctypes.string_at(parameters[i], size) for i, size in enumerate(function.parameter_sizes)]
 
@@ -393,16 +414,20 @@ class Driver:
                 each for each in self.allocations.copy() if each.device == loaded.device or each.kind != "device"
             )
             spans = [(each.start, each.end) for each in reachable]
-            traffic = function.launch(grid, block, shared_bytes, values, spans, count_traffic=self.traffic is not None)
+            traffic = function.launch(
+                grid,
+                block,
+                shared_bytes,
+                values,
+                spans,
+                cluster_blocks=cluster_blocks,
+                count_traffic=self.traffic is not None,
+            )
             if traffic:
                 self.traffic.append(traffic)
 
-        self._time_us += grid_x * grid_y * grid_z
+        self._time_us += math.prod(grid)
         self._enqueue(stream, run)
-
-    def cuLaunchKernelEx(self, config: POINTER(LaunchConfig), kernel: c_uint64, parameters: Words, extra: c_uint64):
-        how = config[0]
-        self.cuLaunchKernel(kernel, *how.grid, *how.block, how.shared_bytes, how.stream, parameters, extra)
 
 
 @functools.cache

@@ -95,7 +95,9 @@ class Function:
         sizes = ctypes.cast(module.library[f"parameter_sizes_{entry.name}"], ctypes.POINTER(ctypes.c_int))
         self.parameter_sizes = list(itertools.takewhile(bool, (sizes[i] for i in itertools.count())))
 
-    def launch(self, grid, block, shared_bytes, parameters, spans, *, seed=None, count_traffic=False):
+    def launch(
+        self, grid, block, shared_bytes, parameters, spans, *, cluster_blocks=None, seed=None, count_traffic=False
+    ):
         """`parameters` are bytes, and `spans` the global memory that the kernel may touch."""
         slot = translation.PARAMETER_SLOT_BYTES
         packed = b"".join(value.ljust(slot, b"\0") for value in parameters)
@@ -111,7 +113,7 @@ class Function:
             allocation_count=len(allocations),
             grid=tuple(grid),
             block=tuple(block),
-            cluster_blocks=self.cluster_blocks,
+            cluster_blocks=cluster_blocks or self.cluster_blocks,
             shared_bytes=shared_bytes,
             registers_per_thread=min(REGISTERS_PER_SM // (self.most_threads * self.fewest_blocks) // 8 * 8, 256),
             seed=int(os.environ.get("CUTILE_EMULATOR_SEED", "0")) if seed is None else seed,

@@ -132,6 +132,6 @@ def test_failures_reach_xla_as_errors(on_xla):
     plan = on_xla.plan(lambda x: kernels.scaled(x, 2.5), x[:20])
     with pytest.raises(RuntimeError, match="not aligned to 16 bytes"):
         on_xla.call(EXECUTE, plan, [x[1:]], [x.copy()])
-    newer = bytes(32) + plan[32:].replace(b'"cutile_plan": 1', b'"cutile_plan": 2')
+    newer = bytes(32) + plan[32:].replace(b'"cutile_plan": 2', b'"cutile_plan": 3')
     with pytest.raises(RuntimeError, match="another version of cutile"):
         on_xla.call(INITIALIZE, newer, [x], [x])

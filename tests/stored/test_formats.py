@@ -18,6 +18,7 @@ from cutile.compiler import disk_cache, launch_facts
 from cutile.compiler.backend import GpuKernel
 from cutile.conformance import command
 from cutile.runtime import xla_plans
+from cutile.runtime.native.warm import Function
 from cutile.tune.records import Record
 from tests.frameworks.kernels import scale
 from tests.runtime.support import fill, floats
@@ -72,13 +73,14 @@ def test_the_launch_facts_of_an_exported_cubin():
 
 def test_the_plan_in_a_jax_executable_is_written():
     binding = xla_plans.Binding((3, 1, 1), [0, 192, 1, 7], [0, *[xla_plans.NO_BUFFER] * 3])
-    assert xla_plans.for_gpu(GpuKernel((), BINARY, RECIPE), binding) == stored("xla-plan-1").read_bytes()
+    assert xla_plans.for_gpu(GpuKernel((), BINARY, RECIPE), binding) == stored("xla-plan-2").read_bytes()
 
 
-def test_the_plan_in_a_jax_executable_is_read():
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_plan_in_a_jax_executable_is_read(version):
     with mock.patch.object(xla_plans, "driver"), mock.patch.object(xla_plans.loading, "load") as load:
-        load.return_value.resident_blocks = 132
-        loaded = xla_plans.load(stored("xla-plan-1").read_bytes(), 0)
+        load.side_effect = lambda cubin, recipe, context: Function(1, recipe, 132 * recipe.persistent, {}, ())
+        loaded = xla_plans.load(stored(f"xla-plan-{version}").read_bytes(), 0)
     assert load.call_args.args[0] == BINARY
     assert (loaded.grid, loaded.threads, loaded.shared_bytes) == ((4, 1, 1), 384, 1024)
     assert [(each.extents, each.strides_bytes) for each in loaded.tensor_maps] == [([192, 1], [128])]

@@ -10,22 +10,8 @@ cdef enum:  # from cuda.h
     POINTER_DEVICE_ORDINAL = 9
     MEMORY_HOST = 1
     MEMORY_DEVICE = 2
-    PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
-
-cdef struct LaunchAttribute:
-    int id
-    int padding
-    int value[16]
-
-
-cdef struct LaunchConfig:
-    unsigned grid[3]
-    unsigned block[3]
-    unsigned shared_bytes
-    uint64_t stream
-    LaunchAttribute* attributes
-    unsigned attribute_count
+include "launch_config.pxi"
 
 
 cdef struct Driver:  # handles are 64-bit integers here

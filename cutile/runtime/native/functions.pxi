@@ -79,44 +79,74 @@ cdef inline uint64_t _value(Operand operand, uint64_t* parameters) noexcept:
     return operand.constant if operand.position < 0 else parameters[operand.position]
 
 
+cdef enum:
+    MAX_SPREAD = 8
+
+
 @cython.final
 cdef class Function:
     """An entry point that is loaded in one context."""
 
     cdef readonly uint64_t handle
     cdef readonly object recipe
-    cdef readonly uint64_t resident_blocks  # the size of a persistent kernel's largest grid; otherwise 0
-    cdef unsigned threads, shared_bytes, cluster_blocks
+    cdef uint64_t most_blocks  # that a persistent kernel is started with; 0 for any other
+    cdef uint64_t[MAX_SPREAD + 1] most_clusters  # for each size, the largest grid whose blocks are spread that far
+    cdef unsigned threads, shared_bytes, cluster_blocks, packed_blocks, split_blocks, max_spread
     cdef tuple encoders
 
-    def __init__(self, handle, recipe, resident_blocks, encoders):
-        self.handle, self.recipe, self.resident_blocks = handle, recipe, resident_blocks
+    def __init__(self, handle, recipe, most_blocks, most_clusters, encoders):
+        self.handle, self.recipe, self.most_blocks = handle, recipe, most_blocks
         self.threads, self.shared_bytes, self.cluster_blocks = recipe.threads, recipe.shared_bytes, recipe.cluster_blocks
+        self.packed_blocks, self.split_blocks = recipe.packed_blocks, recipe.split_blocks
+        self.max_spread = max(most_clusters, default=1)
+        for size, count in most_clusters.items():
+            self.most_clusters[size] = count
         self.encoders = tuple(encoders)
+
+    def geometry(self, grid):
+        """The hardware's grid, threads, shared bytes and spread, for a logical grid."""
+        cdef LaunchConfig config
+        cdef unsigned[3] extents = grid
+        spread = self._configure(&config, extents)
+        return tuple(config.grid), config.block[0], config.shared_bytes, spread
+
+    cdef unsigned _configure(self, LaunchConfig* config, unsigned* grid) noexcept:
+        """Gives the size of the cluster that each logical block is spread over."""
+        cdef uint64_t blocks = <uint64_t>grid[0] * grid[1] * grid[2]
+        cdef unsigned spread = self.max_spread
+        while spread > 1 and blocks > self.most_clusters[spread]:
+            spread -= 1
+        config.grid[0], config.grid[1], config.grid[2] = grid[0] * spread, grid[1], grid[2]
+        config.block[0], config.block[1], config.block[2] = self.threads, 1, 1
+        config.shared_bytes = self.shared_bytes
+        if spread > 1:  # a cluster works on one logical block
+            config.block[0] //= self.packed_blocks
+            config.shared_bytes //= self.packed_blocks
+            blocks *= spread
+        elif self.most_blocks:
+            blocks = (blocks * self.split_blocks + self.packed_blocks - 1) // self.packed_blocks
+            blocks = min((blocks + self.cluster_blocks - 1) // self.cluster_blocks * self.cluster_blocks, self.most_blocks)
+        if self.most_blocks:
+            config.grid[0], config.grid[1], config.grid[2] = blocks, 1, 1
+        return spread
 
     cdef int enqueue(self, Arguments arguments, unsigned* grid, bint is_dependent) except -1:
         cdef int status
-        cdef uint64_t blocks
-        cdef LaunchAttribute attribute
+        cdef LaunchAttribute[2] attributes
         cdef LaunchConfig config
         cdef void** pointers = self._point_at_parameters(arguments, grid)
-        config.grid[0], config.grid[1], config.grid[2] = grid[0], grid[1], grid[2]
-        config.block[0], config.block[1], config.block[2] = self.threads, 1, 1
-        config.shared_bytes, config.stream = self.shared_bytes, arguments.stream
-        if self.resident_blocks:
-            blocks = <uint64_t>grid[0] * grid[1] * grid[2]
-            blocks = (blocks + self.cluster_blocks - 1) // self.cluster_blocks * self.cluster_blocks
-            config.grid[0], config.grid[1], config.grid[2] = min(blocks, self.resident_blocks), 1, 1
+        cdef unsigned spread = self._configure(&config, grid)
+        config.stream, config.attributes, config.attribute_count = arguments.stream, attributes, 0
+        if spread > 1:
+            add_attribute(&config, CLUSTER_DIMENSION, spread)
         if is_dependent:
-            memset(&attribute, 0, sizeof(attribute))
-            attribute.id, attribute.value[0] = PROGRAMMATIC_STREAM_SERIALIZATION, 1
-            config.attributes, config.attribute_count = &attribute, 1
+            add_attribute(&config, PROGRAMMATIC_STREAM_SERIALIZATION, 1)
         with nogil:  # a full queue blocks, and what it waits for may be a Python callback
-            if is_dependent:
+            if config.attribute_count:
                 status = cu.cuLaunchKernelEx(&config, self.handle, pointers, NULL)
             else:
                 status = cu.cuLaunchKernel(
-                    self.handle, config.grid[0], config.grid[1], config.grid[2], self.threads, 1, 1,
+                    self.handle, config.grid[0], config.grid[1], config.grid[2], config.block[0], 1, 1,
                     config.shared_bytes, config.stream, pointers, NULL,
                 )
         return check(status, "cuLaunchKernel")

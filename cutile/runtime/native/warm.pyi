@@ -20,10 +20,15 @@ class TensorMapEncoder:
 class Function:
     handle: int
     recipe: LaunchRecipe
-    resident_blocks: int
     def __init__(
-        self, handle: int, recipe: LaunchRecipe, resident_blocks: int, encoders: Iterable[TensorMapEncoder]
+        self,
+        handle: int,
+        recipe: LaunchRecipe,
+        most_blocks: int,
+        most_clusters: dict[int, int],
+        encoders: Iterable[TensorMapEncoder],
     ) -> None: ...
+    def geometry(self, grid: Sequence[int]) -> tuple[tuple[int, int, int], int, int, int]: ...
 
 class Dispatcher:
     def __init__(self, annotations: tuple[Annotation, ...]) -> None: ...

@@ -8,7 +8,7 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 cdef extern from *:
     void* on_stack "__builtin_alloca"(size_t size_bytes) nogil
@@ -19,6 +19,7 @@ cdef extern from *:
 
 from cutile.runtime import driver, xla_plans
 
+include "launch_config.pxi"
 include "xla_abi.pxi"
 
 cdef enum:
@@ -40,6 +41,7 @@ cdef struct Driver:
         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
         uint64_t stream, void** parameters, void** extra,
     ) noexcept nogil
+    int (*cuLaunchKernelEx)(LaunchConfig* config, uint64_t function, void** parameters, void** extra) noexcept nogil
     int (*cuTensorMapEncodeTiled)(
         void* tensor_map, int dtype, uint32_t rank, uint64_t address, uint64_t* extents, uint64_t* strides_bytes,
         uint32_t* box, uint32_t* element_strides, int interleave, int swizzle, int l2_promotion, int fill,
@@ -47,7 +49,8 @@ cdef struct Driver:
 
 
 _DRIVER_FUNCTIONS = (  # in the order of the struct
-    "cuStreamGetCtx", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernel", "cuTensorMapEncodeTiled",
+    "cuStreamGetCtx", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernel", "cuLaunchKernelEx",
+    "cuTensorMapEncodeTiled",
 )
 
 
@@ -62,9 +65,9 @@ cdef struct Launch:  # a plan, loaded in one context; it never changes and is ne
     Launch* next
     char digest[DIGEST_BYTES]
     uint64_t context, function
-    unsigned grid[3]
+    LaunchConfig config  # without a stream or attributes
     unsigned logical_grid[3]
-    unsigned threads, shared_bytes
+    unsigned spread
     size_t word_count, map_count
     uint64_t* words
     int* buffers  # for each word, the buffer whose address it is, or -1
@@ -114,7 +117,9 @@ cdef Error* _enqueue(CallFrame* frame, Launch* launch, uint64_t stream) noexcept
     cdef int status
     cdef TensorMap* wanted
     cdef uint32_t[TMA_MAX_RANK] element_strides = [1, 1, 1, 1, 1]
-    if not (launch.grid[0] and launch.grid[1] and launch.grid[2]):
+    cdef LaunchAttribute attribute
+    cdef LaunchConfig config = launch.config
+    if not (config.grid[0] and config.grid[1] and config.grid[2]):
         return NULL
     cdef uint64_t* words = <uint64_t*>on_stack(launch.word_count * sizeof(uint64_t))
     cdef void** parameters = <void**>on_stack((launch.word_count + launch.map_count + 3) * sizeof(void*))
@@ -137,10 +142,15 @@ cdef Error* _enqueue(CallFrame* frame, Launch* launch, uint64_t stream) noexcept
             return _check(frame, status, "cuTensorMapEncodeTiled")
     for i in range(3):
         parameters[launch.word_count + launch.map_count + i] = &launch.logical_grid[i]  # for a persistent kernel
-    status = cu.cuLaunchKernel(
-        launch.function, launch.grid[0], launch.grid[1], launch.grid[2], launch.threads, 1, 1,
-        launch.shared_bytes, stream, parameters, NULL,
-    )
+    if launch.spread > 1:
+        config.stream, config.attributes = stream, &attribute
+        add_attribute(&config, CLUSTER_DIMENSION, launch.spread)
+        status = cu.cuLaunchKernelEx(&config, launch.function, parameters, NULL)
+    else:
+        status = cu.cuLaunchKernel(
+            launch.function, config.grid[0], config.grid[1], config.grid[2], config.block[0], 1, 1,
+            config.shared_bytes, stream, parameters, NULL,
+        )
     return _check(frame, status, "cuLaunchKernel")
 
 
@@ -186,8 +196,10 @@ cdef Launch* _as_struct(loaded) except NULL:
     cdef size_t i
     cdef int axis
     cdef Launch* launch = <Launch*>_allocate(1, sizeof(Launch))
-    launch.function, launch.threads, launch.shared_bytes = loaded.function, loaded.threads, loaded.shared_bytes
-    launch.grid, launch.logical_grid = loaded.grid, loaded.binding.grid
+    launch.function, launch.logical_grid, launch.spread = loaded.function, loaded.binding.grid, loaded.spread
+    launch.config.grid = loaded.grid
+    launch.config.block = [loaded.threads, 1, 1]
+    launch.config.shared_bytes = loaded.shared_bytes
     launch.word_count, launch.map_count = len(loaded.binding.words), len(loaded.tensor_maps)
     launch.words = <uint64_t*>_allocate(launch.word_count, sizeof(uint64_t))
     launch.buffers = <int*>_allocate(launch.word_count, sizeof(int))

@@ -7,9 +7,11 @@ import inspect
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from cutile import ir
+from cutile.base import forks, source_text
 from cutile.base.constraints import ParameterConstraint
 from cutile.base.errors import faults_reported_as_ours
 from cutile.language.annotations import Annotation, parameter_annotations
@@ -43,7 +45,8 @@ class KernelDefinition:
     """The Python function, unless the kernel is derived."""
 
     @staticmethod
-    def of_function(function: Callable[..., Any]) -> KernelDefinition:
+    def of_function(function: FunctionType) -> KernelDefinition:
+        source_text.remember(function)
         declared = inspect.signature(function).parameters.values()
         parameters = tuple(
             KernelParameter(each.name, annotation, each.default, each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
@@ -65,6 +68,7 @@ def binary_parameters(parameters: Sequence[KernelParameter], constraints: Constr
 
 
 def _from_source(function: Callable[..., Any], constraints: Constraints) -> ir.Kernel:
-    from cutile import frontend
+    with forks.importing:
+        from cutile import frontend
 
     return frontend.build_ir(function, constraints)

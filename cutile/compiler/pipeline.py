@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from cutile import ir
+from cutile.base import forks
 from cutile.base.errors import faults_reported_as_ours
 from cutile.base.options import CompilerOptions
 from cutile.base.signature import KernelSignature
@@ -63,19 +64,21 @@ def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Ke
 
 
 def cpu_backend() -> CpuBackend:
-    from cutile.compiler import cpu
+    with forks.importing:
+        from cutile.compiler import cpu
 
     return cpu
 
 
 def gpu_backend(options: CompilerOptions, settings: Settings) -> GpuBackend:
-    if (options.backend or settings.backend) == "tileir":
-        from cutile.compiler import tileir
+    with forks.importing:
+        if (options.backend or settings.backend) == "tileir":
+            from cutile.compiler import tileir
 
-        return tileir
-    from cutile.compiler import cuda
+            return tileir
+        from cutile.compiler import cuda
 
-    return cuda
+        return cuda
 
 
 def array_uses(kernel: ir.Kernel) -> tuple[ArrayUse, ...]:

@@ -3,7 +3,9 @@
 What is known at compile time is an ordinary Python value; what is not is a `Tile`, whose operations emit IR.
 Calls are inlined, and so are loops over tuples and `static_iter`.
 
-    source, syntax, subset      a function's text: finding it, reading it, checking it
+    source, bytecode            a function's text: finding it, and proving that it is what Python compiled
+    syntax, subset              reading that text, and checking it
+    reachable                   guards for what compile-time evaluation can read
     values, scopes, records     what variables hold, and where names are found
     frame, stack, sizes         the state of one inlined call, and the limits on all of them
     paths, joins, choices       single-exit IR from branches, `break`, `continue` and `return`

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
+from cutile.base import guards
 from cutile.base.errors import TileRecursionError, TileSyntaxError, TileTypeError, UnsupportedCallError
 from cutile.frontend import builtins, records, static
 from cutile.frontend.frame import Compilation, Frame
@@ -55,7 +56,7 @@ def call(frame: Frame, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     if isinstance(callee, enum.EnumType):
         return records.enum_member(callee, args, kwargs)  # type: ignore[arg-type]
     if is_record(callee) and callable(callee):
-        return call(frame, type(callee).__call__, (callee, *args), kwargs)
+        return call(frame, guards.read_attribute(type(callee), "__call__"), (callee, *args), kwargs)
     if builtin := builtins.find(callee):
         return builtin(frame, args, kwargs)
     if not isinstance(callee, FunctionType):
@@ -90,7 +91,8 @@ def closure_of(compilation: Compilation, function: FunctionType, *, is_manager: 
     function = _undecorated(function)
     if (function, is_manager) not in compilation.closures:
         definition = definition_of(function)
-        host = HostScope(function, compilation.captured_by(function))
+        guards.watch_function(function)
+        host = HostScope(function)
         own = Scope(dict.fromkeys(definition.variables, UNSET), host)
         check_subset(definition, compilation.call_site, lambda node: static.keyword(own, node), is_manager=is_manager)
         defaults = definition.name_defaults(function.__defaults__ or ()) | (function.__kwdefaults__ or {})

@@ -18,7 +18,7 @@ from cutile.base.errors import (
 from cutile.base.location import UNKNOWN_LOCATION, Location
 from cutile.frontend import paths, stack
 from cutile.frontend.paths import Exit, Path, State
-from cutile.frontend.scopes import Closure, Scope, Variables
+from cutile.frontend.scopes import Closure, Scope
 from cutile.frontend.sizes import Sizes
 from cutile.frontend.syntax import Definition, Node
 from cutile.frontend.values import Poison
@@ -62,7 +62,6 @@ class Compilation:
     builder: Builder
     body: Block  # the kernel's
     call: Callable[[Frame, Any, tuple[Any, ...], dict[str, Any]], Any]  # nearly every rule may end up in a call
-    captured_by: Callable[[FunctionType], Variables]  # the host's names that a function has read so far
     frames: list[Frame] = field(default_factory=list)
     closures: dict[tuple[FunctionType, bool], Closure] = field(default_factory=dict)
     used_managers: set[object] = field(default_factory=set)

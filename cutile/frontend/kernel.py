@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, cast
@@ -14,29 +12,18 @@ from cutile.base.errors import TileError, TileInternalError, TileRecursionError
 from cutile.base.location import UNKNOWN_LOCATION
 from cutile.frontend import calls
 from cutile.frontend.frame import Compilation
-from cutile.frontend.scopes import Variables
 from cutile.language.context import Trace, tracing
 from cutile.language.protocol import build_arguments
 
 MAX_NESTING = 128
 """Run-time branches and loops inside one another. Passes and back ends recurse on blocks."""
 
-_Captures = defaultdict[FunctionType | None, Variables]
-
-_captures: weakref.WeakKeyDictionary[FunctionType, _Captures] = weakref.WeakKeyDictionary()
-"""The globals and closure cells that each kernel and its helpers have read, so that all its variants agree.
-
-The kernel's own are under None, since its function as a key would keep the entry alive.
-"""
-
 
 def build_ir(pyfunc: Callable[..., Any], parameters: Sequence[ParameterConstraint]) -> ir.Kernel:
     """Compiles one variant of a kernel, with one constraint for each of its parameters. No pass has run on it."""
     function = cast(FunctionType, pyfunc)
-    # A copy, so that after a failure the user can correct a global and try again.
-    captures: _Captures = defaultdict(dict, {f: dict(names) for f, names in _captures.get(function, {}).items()})
     body = ir.Block()
-    compilation = Compilation(ir.Builder(body), body, calls.call, lambda f: captures[None if f is function else f])
+    compilation = Compilation(ir.Builder(body), body, calls.call)
     try:
         kernel = _interpret(compilation, function, parameters)
     except TileError as error:
@@ -45,7 +32,6 @@ def build_ir(pyfunc: Callable[..., Any], parameters: Sequence[ParameterConstrain
         if isinstance(error, TileInternalError):
             raise
         raise error.with_traceback(None) from error.__cause__  # its text has the frames that matter: the user's
-    _captures[function] = captures
     return kernel
 
 

@@ -8,6 +8,7 @@ import inspect
 import types
 from typing import Any
 
+from cutile.base import guards
 from cutile.base.dtypes import DType
 from cutile.base.errors import TileTypeError
 from cutile.frontend.frame import Frame
@@ -37,13 +38,15 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
 
 
 def _host_attribute(owner: object, name: str) -> Any:
-    try:
+    if isinstance(owner, enum.Enum) and name in ("name", "value"):
         member = getattr(owner, name)
-    except AttributeError:
+    else:
+        member = guards.read_attribute(type(owner) if is_record(owner) else owner, name)
+    if member is guards.ABSENT:
         is_module = isinstance(owner, types.ModuleType)
         label = f"{'module' if is_module else 'class'} '{getattr(owner, '__name__', type(owner).__name__)}'"
         advise = advice_on_operation if is_module and hasattr(owner, "mma") else did_you_mean
-        raise _no_such_attribute(name, label, advise(name, dir(owner))) from None
+        raise _no_such_attribute(name, label, advise(name, dir(owner)))
     return admit(member, f"Attribute '{name}'")
 
 
@@ -52,6 +55,8 @@ def _instance_attribute(frame: Frame, owner: Any, name: str) -> Any:
     if is_record(owner) and name in (fields := fields_of(owner)):
         return fields[name]
     member = inspect.getattr_static(type(owner), name, None)
+    if isinstance(member, property | functools.cached_property | types.FunctionType):
+        guards.read_attribute(type(owner), name)
     if isinstance(member, property):
         return frame.call(member.fget, owner)
     if isinstance(member, functools.cached_property):
@@ -67,7 +72,7 @@ def _no_such_attribute(name: str, owner: str, advice: str) -> TileTypeError:
 
 def special_method(owner: object, name: str) -> BoundMethod | None:
     """A method such as `__len__`, if the user has written one for this dataclass."""
-    method = getattr(type(owner), name, None) if is_record(owner) else None
+    method = guards.read_attribute(type(owner), name) if is_record(owner) else None
     return BoundMethod(method, owner) if isinstance(method, types.FunctionType) and not is_generated(method) else None
 
 

@@ -7,6 +7,7 @@ import enum
 import inspect
 from typing import Any
 
+from cutile.base import guards
 from cutile.base.errors import TileTypeError, TileValueError
 from cutile.frontend.frame import Frame
 from cutile.frontend.values import admit, check_record_class
@@ -26,8 +27,8 @@ def make_record(frame: Frame, cls: Any, args: tuple[object, ...], kwargs: dict[s
         for name, parameter in signature.parameters.items()
     }
     record = instantiate(cls, {field.name: arguments.pop(field.name) for field in dataclasses.fields(cls)})
-    if hasattr(cls, "__post_init__"):
-        frame.call(cls.__post_init__, record, *arguments.values())  # those that remain are `InitVar`s
+    if (post_init := guards.read_attribute(cls, "__post_init__")) is not guards.ABSENT:
+        frame.call(post_init, record, *arguments.values())  # those that remain are `InitVar`s
     return record
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
-import contextlib
 import difflib
 import itertools
 from collections.abc import Callable, Iterator
@@ -11,6 +9,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, TypeAlias
 
+from cutile.base import guards
 from cutile.base.errors import TileSyntaxError
 from cutile.frontend.syntax import Definition
 from cutile.frontend.values import FrontEndObject, Poison, admit
@@ -20,30 +19,20 @@ from cutile.language.structure import STATIC
 Variables: TypeAlias = dict[str, Any]
 Environment: TypeAlias = "Scope | FrozenScope | HostScope"
 
-NOT_FOUND = object()
+NOT_FOUND = guards.ABSENT
 
 
 class HostScope:
     """The closure cells, globals and builtins of a Python function."""
 
-    def __init__(self, function: FunctionType, captured: Variables) -> None:
+    def __init__(self, function: FunctionType) -> None:
         self._function = function
-        self._captured = captured  # a name keeps the value that it first had
+        self._values: Variables = {}  # a name has one value throughout a compilation
 
     def get(self, name: str) -> Any:
-        if name not in self._captured:
-            if (value := self._current_value(name)) is NOT_FOUND:
-                return value
-            self._captured[name] = value
-        return self._captured[name]
-
-    def _current_value(self, name: str) -> object:
-        function = self._function
-        if name in function.__code__.co_freevars and function.__closure__:
-            with contextlib.suppress(ValueError):  # the cell is still empty
-                return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
-            return NOT_FOUND
-        return function.__globals__.get(name, vars(builtins).get(name, NOT_FOUND))
+        if name not in self._values:
+            self._values[name] = guards.read_name(self._function, name)
+        return self._values[name]
 
     @property
     def variables(self) -> Variables:

@@ -5,41 +5,70 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-import linecache
+import re
 import tokenize
+from dataclasses import dataclass
 from types import CodeType, FunctionType
 
+from cutile.base import source_text
 from cutile.base.errors import TileSyntaxError
+from cutile.frontend.bytecode import was_compiled_from
 from cutile.frontend.syntax import Definition, FunctionNode, read_definition
+
+_NAME_FIELDS = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.FunctionDef: "name"}
+
+
+@dataclass
+class _Known:
+    definition: Definition | None = None
 
 
 def definition_of(function: FunctionType) -> Definition:
+    """The text that Python compiled the function from. Text that was edited since is never taken for it."""
     code = function.__code__
-    linecache.lazycache(code.co_filename, function.__globals__)  # for modules imported from an archive
-    return _definition(code, code.co_filename)
+    known = _known(code, code.co_filename, code.co_qualname)
+    if known.definition is None:
+        known.definition = read_definition(_find(function), code.co_filename)
+    return known.definition
 
 
 @functools.lru_cache(maxsize=4096)
-def _definition(code: CodeType, filename: str) -> Definition:
-    """The file's name is part of the key because equal code objects can come from different files."""
-    linecache.checkcache(filename)
-    # IPython and doctest have no files, but serve their cells through `linecache` too.
-    lines = linecache.getlines(filename)
-    if not lines:
+def _known(code: CodeType, filename: str, qualified_name: str) -> _Known:
+    """The cache's entry. Equal code objects can come from different files, and the key must not hold the function."""
+    return _Known()
+
+
+def _find(function: FunctionType) -> FunctionNode:
+    code, has_text = function.__code__, False
+    for lines in filter(None, source_text.versions(function)):
+        has_text = True
+        try:
+            node = _find_lambda(code, lines) if code.co_name == "<lambda>" else _find_def(code, lines)
+            if node and was_compiled_from(code, _with_private_names_mangled(node, code.co_qualname)):
+                return node
+        except (SyntaxError, tokenize.TokenError):
+            continue
+    if not has_text:
         raise TileSyntaxError(
-            f"Cannot find the source of '{code.co_name}', which was defined in {filename}. Kernels are compiled from "
-            "their source text: define it in a file, an IPython or Jupyter cell, or a doctest"
+            f"Cannot find the source of '{code.co_name}', which was defined in {code.co_filename}. Kernels are "
+            "compiled from their source text: define it in a file, an IPython or Jupyter cell, or a doctest"
         )
-    try:
-        node = _find_lambda(code, lines) if code.co_name == "<lambda>" else _find_def(code, lines)
-    except (SyntaxError, tokenize.TokenError):
-        node = None
-    if node is None:
-        raise TileSyntaxError(
-            f"Cannot find the source of '{code.co_name}' at line {code.co_firstlineno} of {filename}. "
-            "If the file has changed since it was imported, reload the module or restart Python"
-        )
-    return read_definition(node, filename)
+    raise TileSyntaxError(
+        f"Cannot find the source of '{code.co_name}' at line {code.co_firstlineno} of {code.co_filename}. "
+        "If the file has changed since it was imported, reload the module or restart Python"
+    )
+
+
+def _with_private_names_mangled(function: FunctionNode, qualified_name: str) -> FunctionNode:
+    """Within class `A`, Python reads `__x` as `_A__x`."""
+    classes = re.findall(r"(\w+)\.(?!<locals>)", qualified_name)
+    if prefix := classes[-1].lstrip("_") if classes else "":
+        for node in ast.walk(function):
+            if node is not function and (field_name := _NAME_FIELDS.get(type(node))):
+                name = getattr(node, field_name)
+                if name.startswith("__") and not name.endswith("__"):
+                    setattr(node, field_name, f"_{prefix}{name}")
+    return function
 
 
 def _find_def(code: CodeType, lines: list[str]) -> FunctionNode | None:
@@ -48,7 +77,8 @@ def _find_def(code: CodeType, lines: list[str]) -> FunctionNode | None:
     if skipped >= len(lines):
         return None
     text = "".join(inspect.getblock(lines[skipped:]))
-    header = "if True:" if text[:1].isspace() else ""  # dedenting would move the columns
+    is_indented = re.match(r"([ \t]*\f)*+[ \t]", text)  # a form feed starts the count again
+    header = "if True:" if is_indented else ""  # dedenting would move the columns
     for node in ast.walk(ast.parse(header + "\n" * skipped + text)):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             return node if node.name == code.co_name else None

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from cutile.base import guards
 from cutile.base.errors import (
     StaticAssertionError,
     StaticEvalError,
@@ -19,6 +20,7 @@ from cutile.base.errors import (
     TileSyntaxError,
     TileTypeError,
 )
+from cutile.frontend import reachable
 from cutile.frontend.frame import Frame, rule
 from cutile.frontend.scopes import NOT_FOUND, Environment, find
 from cutile.frontend.syntax import mentioned_names
@@ -53,7 +55,7 @@ def _host_object(environment: Environment, node: ast.expr) -> object:
         value, is_from_host = find(environment, node.id)
         return value if is_from_host else None
     if isinstance(node, ast.Attribute) and isinstance(owner := _host_object(environment, node.value), ModuleType):
-        return vars(owner).get(node.attr)
+        return guards.read_attribute(owner, node.attr) if node.attr in vars(owner) else None
     return None
 
 
@@ -136,7 +138,8 @@ def _real_python(frame: Frame, form: Callable[..., Any], expression: ast.expr) -
     trace = current_trace()
     trace.static_form = form.__name__
     try:
-        yield eval(code, namespace | {"__builtins__": builtins})
+        with reachable.guarding(code, namespace):
+            yield eval(code, namespace | {"__builtins__": builtins})
     except TileError:
         raise
     except Exception as exception:

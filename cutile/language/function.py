@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
+from cutile.base import source_text
 from cutile.language.context import HOST_CALL_MESSAGE
 
 P = ParamSpec("P")
@@ -30,6 +32,9 @@ def function(func: Callable[..., Any] | None = None, /, *, host: bool = False, t
         return functools.partial(function, host=host, tile=tile)
     if not callable(func):
         raise TypeError(f"ct.function decorates a function, not {func!r}; give its options as keywords")
+
+    if inspect.isfunction(func):
+        source_text.remember(func)
 
     @functools.wraps(func)
     def wrapper(*args: object, **kwargs: object) -> Any:

@@ -6,10 +6,11 @@ import functools
 import importlib
 import inspect
 import sys
-import threading
+import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from cutile.base import forks
 from cutile.base.constraints import ParameterConstraint
 from cutile.base.errors import UnsupportedSyntaxError
 from cutile.base.options import ByTarget, CompilerOptions
@@ -17,8 +18,9 @@ from cutile.base.signature import CallingConvention, KernelSignature
 from cutile.base.target import CPU, GpuTarget, Target, target_of
 from cutile.compiler import settings
 from cutile.compiler.definition import REQUIRED, Constraints, KernelDefinition, KernelParameter
-from cutile.runtime import decorated, signatures
+from cutile.runtime import decorated, recompiles, signatures
 from cutile.runtime.native import warm
+from cutile.runtime.revisions import Revisions
 
 if TYPE_CHECKING:
     from cutile import ir
@@ -27,12 +29,22 @@ if TYPE_CHECKING:
 
 _TUNED_TARGET = GpuTarget((9, 0))
 
+_REVISIONS: weakref.WeakValueDictionary[int, Revisions] = weakref.WeakValueDictionary()
+"""By the `id` of a definition, which lives as long as they do."""
+
+
+class _Variant(NamedTuple):
+    signature: KernelSignature
+    target: Target
+    revision: int
+
 
 class kernel(warm.Dispatcher):
     """Makes a function a kernel, for `launch`. Use it as `@ct.kernel`, `@ct.kernel(...)` or `ct.kernel(f, ...)`.
 
-    The body is compiled at the first launch, and again for each new signature and architecture. The first four
-    options are hints, which never change a result. Each may be a `ByTarget`.
+    The body is compiled at the first launch, and again for each new signature and architecture, and when a global,
+    a helper or an attribute that it read has changed. The first four options are hints, which never change a result.
+    Each may be a `ByTarget`.
 
     Args:
         num_ctas: The thread blocks that cooperate on one logical block.
@@ -69,14 +81,16 @@ class kernel(warm.Dispatcher):
             function = KernelDefinition.of_function(function)
         if not isinstance(function, KernelDefinition):
             raise TypeError(f"ct.kernel must be applied to a Python function, got {function!r}")
-        super().__init__(tuple(parameter.annotation for parameter in function.parameters))
+        self._revisions = _REVISIONS.setdefault(id(function), Revisions())
+        super().__init__(tuple(parameter.annotation for parameter in function.parameters), self._revisions)
         self.definition = function
         self.parameter_names = tuple(parameter.name for parameter in function.parameters)
         self.__name__ = self.__qualname__ = function.name
         decorated.stand_for(function.function, self)
         self._defaults = tuple(parameter.default for parameter in function.parameters)
-        self._compiled: dict[tuple[KernelSignature, Target], CompiledKernel] = {}
-        self._compile_locks: dict[tuple[KernelSignature, Target], threading.RLock] = {}
+        self._compiled: dict[_Variant, CompiledKernel] = {}
+        self._compile_locks: dict[_Variant, forks.Lock] = {}
+        self._compilations = recompiles.History(function.name, self.parameter_names)
 
     def replace_hints(self, **hints: Any) -> kernel:
         """A new kernel with these options changed, and nothing compiled."""
@@ -119,7 +133,7 @@ class kernel(warm.Dispatcher):
             return _unpickle, (self.__module__, self.__qualname__, self.options)
         return functools.partial(kernel, **vars(self.options)), (function or self.definition,)
 
-    # The rest of cutile uses these, and `definition`, `options`, `parameter_names`, `words_for` and `survey`.
+    # The rest of cutile uses these, and `definition`, `options`, `parameter_names`, `revision`, `words_for`, `survey`.
 
     def derive(
         self,
@@ -151,20 +165,29 @@ class kernel(warm.Dispatcher):
 
     def build_ir(self, constraints: Constraints) -> ir.Kernel:
         """The IR of one variant. No pass has run on it, and the caller may change it."""
-        return self.definition.build_ir(constraints)
+        with self._revisions.recording(self.revision()):
+            return self.definition.build_ir(constraints)
 
     def compiled_for(self, constraints: Constraints, target: Target) -> CompiledKernel:
         """Compiles at most once, however many threads ask. Different variants compile side by side."""
-        from cutile.runtime import recompiles
-
-        key = _signature_of(constraints), target
-        with self._compile_locks.setdefault(key, threading.RLock()):
-            if key not in self._compiled:
-                earlier = [signature.parameters for signature, other in list(self._compiled) if other == target]
-                recompiles.explain(self.__name__, self.parameter_names, key[0].parameters, earlier)
+        variant = _Variant(_signature_of(constraints), target, self.revision())
+        with self._compile_locks.setdefault(variant, forks.Lock()):
+            if (compiled := self._compiled.get(variant)) is None:
+                self._forget_past_revisions()
+                self._compilations.explain(variant.signature.parameters, target, self._revisions.last_change)
                 capability = target.capability if isinstance(target, GpuTarget) else None
-                self._compiled[key] = self._compile(key[0], settings.current(), capability)
-            return self._compiled[key]
+                with self._revisions.recording(variant.revision):
+                    compiled = self._compiled[variant] = self._compile(
+                        variant.signature, settings.current(), capability
+                    )
+            return compiled
+
+    def _forget_past_revisions(self) -> None:
+        for variant in list(self._compile_locks):
+            if variant.revision not in self._revisions:
+                self._compiled.pop(variant, None)
+                self._compile_locks.pop(variant, None)
+                self._forget_variants()
 
     # Code that was written for cuda.tile uses these two; see `cutile.compat`.
 
@@ -175,7 +198,8 @@ class kernel(warm.Dispatcher):
     def _compile(
         self, signature: KernelSignature, context: settings.Settings, compute_capability: tuple[int, int] | None
     ) -> CompiledKernel:
-        from cutile.compiler import pipeline
+        with forks.importing:
+            from cutile.compiler import pipeline
 
         return pipeline.compile_tile(self.definition, signature, self.options, context, target_of(compute_capability))
 
@@ -186,8 +210,9 @@ class kernel(warm.Dispatcher):
     ) -> tuple[CompiledKernel, warm.Function | None]:
         if context is None:
             return self.compiled_for(constraints, CPU), None
-        from cutile.compiler.backend import GpuKernel
-        from cutile.runtime import loading
+        with forks.importing:
+            from cutile.compiler.backend import GpuKernel
+            from cutile.runtime import loading
 
         compiled = self.compiled_for(constraints, GpuTarget(context.capability))
         assert isinstance(compiled, GpuKernel)
@@ -197,7 +222,8 @@ class kernel(warm.Dispatcher):
         self, constraints: Constraints, overlapping: Iterable[tuple[int, int]]
     ) -> tuple[int | None, ...]:
         """Only the front end runs here, so arguments that overlap still cost one compilation."""
-        from cutile.compiler.pipeline import array_uses
+        with forks.importing:
+            from cutile.compiler.pipeline import array_uses
 
         uses = array_uses(self.build_ir(constraints))
         return signatures.alias_groups(overlapping, [use.write is not None for use in uses])

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 
 from cutile.base.constraints import ConstantConstraint, ListConstraint, ParameterConstraint
+from cutile.base.target import Target
 from cutile.runtime.signatures import leaves
 
 SUSPICIOUS_VARIANT_COUNT = 64
@@ -16,23 +18,37 @@ _log = logging.getLogger("cutile")
 _Parameters = Sequence[ParameterConstraint]
 
 
-def explain(kernel_name: str, names: Sequence[str], parameters: _Parameters, earlier: Sequence[_Parameters]) -> None:
-    """`earlier` holds the variants that are already compiled for the same architecture."""
-    is_suspicious = len(earlier) + 1 == SUSPICIOUS_VARIANT_COUNT
-    if not earlier:
-        _log.debug("Compiling kernel '%s'", kernel_name)
-    elif is_suspicious or _log.isEnabledFor(logging.INFO):
-        new = _facts(names, parameters)
-        fewest = min((_changes(_facts(names, old), new) for old in reversed(earlier)), key=len)
-        changes = "; ".join(fewest)
-        _log.info("Compiling variant %d of kernel '%s': %s", len(earlier) + 1, kernel_name, changes)
-        if is_suspicious:
-            warnings.warn(
-                f"Kernel '{kernel_name}' has compiled {SUSPICIOUS_VARIANT_COUNT} variants, the last because {changes}. "
-                "A value that changes often should not be a ct.Constant. The logger 'cutile' explains each at INFO.",
-                RuntimeWarning,
-                stacklevel=4,
-            )
+class History:
+    """The variants that one kernel has compiled."""
+
+    def __init__(self, kernel_name: str, parameter_names: Sequence[str]) -> None:
+        self._kernel_name, self._names = kernel_name, parameter_names
+        self._variants: dict[Target, dict[tuple[ParameterConstraint, ...], None]] = {}
+        self._counts: Counter[Target] = Counter()
+
+    def explain(self, parameters: tuple[ParameterConstraint, ...], target: Target, last_change: str) -> None:
+        """Notes a compilation. `last_change` is the latest thing that the kernel had read and that has changed."""
+        earlier = self._variants.setdefault(target, {})
+        self._counts[target] += 1
+        name, count = self._kernel_name, self._counts[target]
+        is_suspicious = count == SUSPICIOUS_VARIANT_COUNT
+        if not earlier:
+            _log.debug("Compiling kernel '%s'", name)
+        elif is_suspicious or _log.isEnabledFor(logging.INFO):
+            if parameters in earlier:
+                cause = f"{last_change} changed" if last_change else "it failed to compile before"
+            else:
+                new = _facts(self._names, parameters)
+                cause = "; ".join(min((_changes(_facts(self._names, old), new) for old in [*earlier][::-1]), key=len))
+            _log.info("Compiling variant %d of kernel '%s': %s", count, name, cause)
+            if is_suspicious:
+                warnings.warn(
+                    f"Kernel '{name}' has compiled {count} variants, the last because {cause}. A value that changes "
+                    "often should be an argument, and not a ct.Constant. The logger 'cutile' explains each at INFO.",
+                    RuntimeWarning,
+                    stacklevel=4,
+                )
+        earlier[parameters] = None
 
 
 def _facts(names: Sequence[str], parameters: _Parameters) -> dict[str, str]:

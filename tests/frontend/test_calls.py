@@ -90,21 +90,7 @@ def test_returned_closures_are_frozen(n):
     return cube(3) + (lambda a: lambda b: lambda: a - b)(n)(2)() + adders[0](adders[1](0))
 
 
-def test_globals_are_captured_by_the_first_compilation():
-    offset = 1
-
-    @ct.kernel
-    def kernel(out):
-        ct.scatter(out, 0, offset)
-
-    first, second = np.zeros(1, np.int32), np.zeros(1, np.int64)
-    ct.launch(None, (1,), kernel, (first,))
-    offset = 2
-    ct.launch(None, (1,), kernel, (second,))
-    assert (first[0], second[0]) == (1, 1)
-
-
-def test_a_failed_compilation_captures_nothing():
+def test_a_global_can_be_corrected_after_a_failed_compilation():
     offset = [1]
 
     @ct.kernel

@@ -1,11 +1,13 @@
 """Finding a function's text, refusing syntax, and saying where an error is."""
 
+import ast
 import doctest
 import linecache
 import runpy
 import textwrap
 import traceback
 
+import numpy as np
 import pytest
 
 import cutile as ct
@@ -120,11 +122,82 @@ def test_a_function_without_source():
         ir_of(namespace["f"], INT)
 
 
-def test_a_file_that_changed_after_it_was_imported(tmp_path):
-    function = function_from(tmp_path, "return n")
-    (tmp_path / "module.py").write_text("x = (\n")
+@pytest.mark.parametrize(
+    ("imported", "edited"),
+    [
+        ("return n + 1", "return n * 1"),
+        ("return n + 1", "return n + 2"),
+        ("return n + 1", "return n + 1 + 1"),
+        ("return n + 1", "return n"),
+        ("return n + 1", "return (n +"),
+        ("return 10", "return 1."),
+        ("return -n", "return  n"),
+        ("return n < 1", "return n > 1"),
+        ("return n and 1", "return n or  1"),
+        ("return ct.sin(n)", "return ct.cos(n)"),
+        ("n += 1\nreturn n", "pass\nreturn n"),
+        ("n += 1\nn += 2", "n += 1"),
+        ("if n:\n    n = 1\n    n += 1\nreturn n", "if n:\n    n = 1\nn += 1\nreturn n"),
+        ("return (lambda a, b: a)(n, 1)", "return (lambda b, a: a)(n, 1)"),
+        ("return ct.sum(n, a=0)", "return ct.sum(n, b=0)"),
+    ],
+)
+def test_text_that_was_edited_after_import_is_refused(tmp_path, imported, edited):
+    function = function_from(tmp_path, imported)
+    (tmp_path / "module.py").write_text("import cutile as ct\ndef f(n):\n" + textwrap.indent(edited, "    "))
     with pytest.raises(ct.TileSyntaxError, match="reload the module"):
         compile_call(function)
+
+
+def stored_by(kernel):
+    out = np.zeros(1, np.int32)
+    ct.launch(None, 1, kernel, (out,))
+    return out[0]
+
+
+def module_from(tmp_path, text):
+    (tmp_path / "module.py").write_text("import cutile as ct\n" + textwrap.dedent(text))
+    return runpy.run_path(str(tmp_path / "module.py"))
+
+
+def test_a_kernel_and_its_helpers_keep_the_text_that_was_imported(tmp_path):
+    text = "def one(): return 1\n@ct.kernel\ndef fill(out): ct.store(out, 0, one() + 10)\n"
+    old = module_from(tmp_path, text)["fill"]
+    new = module_from(tmp_path, text.replace("1", "2"))["fill"]
+    (tmp_path / "module.py").unlink()
+    assert (stored_by(old), stored_by(new)) == (11, 22)
+
+
+def test_a_function_that_an_import_hook_has_instrumented(tmp_path):
+    (path := tmp_path / "module.py").write_text("def f(n):\n    return n + 1\n")
+    tree, namespace = ast.parse(path.read_text()), {"log": print}
+    (statement,) = tree.body[0].body
+    tree.body[0].body.insert(0, ast.copy_location(ast.Expr(ast.Call(ast.Name("log", ast.Load()), [], [])), statement))
+    exec(compile(ast.fix_missing_locations(tree), str(path), "exec"), namespace)
+    assert results_of((namespace["f"],), [1]) == [[2]]
+
+
+def test_private_names_resolve_as_in_python(tmp_path):
+    text = """
+        __s, _A__s, _B__s = 100, 1, 2
+        class _A:
+            __t = 10
+            @ct.kernel
+            def fill(out):
+                def __twice(__n): return 2 * __n
+                ct.store(out, 0, __twice(__s) + _A.__t)
+            class B:
+                def make(self):
+                    return ct.kernel(lambda out: ct.store(out, 0, __s))
+    """
+    cls = module_from(tmp_path, text)["_A"]
+    assert (stored_by(cls.fill), stored_by(cls.B().make())) == (12, 2)
+
+
+@pytest.mark.parametrize("start", ["\f", "  \f", "if True:\n\f  "])
+def test_a_form_feed_may_start_a_line(tmp_path, start):
+    function = module_from(tmp_path, f"\n{start}def fill(out): ct.store(out, 0, 3)\n")["fill"]
+    assert stored_by(ct.kernel(function)) == 3
 
 
 def test_long_sums_and_long_elif_chains(tmp_path):

@@ -23,6 +23,7 @@ cdef int FLOAT32_DTYPE = DTYPES.index(dtypes.float32)
 @cython.final
 cdef class Arguments:
     cdef Dispatcher kernel
+    cdef Py_ssize_t revision  # of the kernel
     cdef uint64_t stream
     cdef bint will_launch  # otherwise producers are asked to order nothing
     cdef Words key
@@ -73,6 +74,8 @@ cdef class Arguments:
         except Exception as error:
             path = [self.path[i] for i in range(self.depth)]
             raise refusals.bad_argument(kernel, values, path, error)
+        self.revision = kernel._revisions._current()
+        push(&self.key, self.revision)
         self._find_aliases()
         return 0
 

@@ -11,6 +11,7 @@ from cpython.float cimport PyFloat_AsDouble
 from cpython.long cimport PyLong_AsLong, PyLong_AsLongLongAndOverflow, PyLong_AsUnsignedLong
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.number cimport PyNumber_Index
+from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from libc.stdint cimport (
     INT32_MAX, INT32_MIN, INT64_MIN, UINT32_MAX, UINT64_MAX,
@@ -31,7 +32,7 @@ import importlib
 
 import numpy
 
-from cutile.base import dtypes
+from cutile.base import dtypes, guards
 from cutile.base.constraints import (
     ConstantConstraint, DataclassConstraint, ListConstraint, ScalarConstraint, TupleConstraint,
 )
@@ -62,6 +63,7 @@ cdef inline int empty_out(list items) except -1:
 
 
 include "words.pxi"
+include "guards.pxi"
 include "driver.pxi"
 include "views.pxi"
 include "dlpack.pxi"
@@ -125,6 +127,7 @@ cdef class Dispatcher:
     """The part of a kernel that a warm launch reads. `kernel` supplies the methods that run on a miss."""
 
     cdef readonly tuple _annotations
+    cdef RevisionCheck _revisions
     cdef dict _variants
     cdef Variant _latest  # comparing with its key is quicker than hashing
     cdef dict _alias_groups
@@ -133,9 +136,19 @@ cdef class Dispatcher:
 
     def __cinit__(self, *arguments, **options):
         self._annotations, self._variants, self._alias_groups, self._numbers, self._numbered = (), {}, {}, {}, []
+        self._revisions = RevisionCheck()
 
-    def __init__(self, tuple annotations):
+    def __init__(self, tuple annotations, RevisionCheck revisions=None):
         self._annotations = annotations
+        if revisions is not None:
+            self._revisions = revisions
+
+    def revision(self):
+        """A number that changes when a global, a helper or an attribute that the kernel's IR was made from does."""
+        return self._revisions._current()
+
+    def _forget_variants(self):
+        self._variants, self._alias_groups, self._latest = {}, {}, None
 
     def _constraints_for(self, kernel_args):
         cdef Arguments arguments = Arguments()
@@ -177,7 +190,11 @@ cdef class Dispatcher:
             variant = self._variants.get(key)
             if variant is None:
                 compiled, function = self._specialize(arguments.constraints(), context)
-                variant = self._variants[key] = Variant(key, compiled, function)
+                variant = Variant(key, compiled, function)
+                if self._revisions._current() != arguments.revision:  # another thread has changed a global
+                    variant.check_writes(arguments)
+                    return variant
+                self._variants[key] = variant
             self._latest = variant
         variant.check_writes(arguments)
         return variant

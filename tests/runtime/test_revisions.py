@@ -1,0 +1,295 @@
+"""A launch computes what Python would now, and compiles again only when that may differ."""
+
+import collections
+import dataclasses
+import functools
+import gc
+import logging
+import os
+import signal
+import threading
+import types
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import cutile as ct
+from cutile.compiler import pipeline
+
+SCALE = 2
+
+
+def stored(kernel, *more, length=1):
+    out = np.zeros(length)
+    ct.launch(None, 1, kernel, (out, *more))
+    return out[0]
+
+
+def evaluating(function):
+    """A kernel that stores what real Python makes of `function()`."""
+    return ct.kernel(lambda out: ct.store(out, 0, ct.static_eval(function())))
+
+
+@pytest.fixture
+def compilations():
+    with mock.patch.object(pipeline, "compile_tile", wraps=pipeline.compile_tile) as spy:
+        yield spy
+
+
+def test_every_variant_sees_a_changed_global(run, monkeypatch):
+    kernel, even, ragged = ct.kernel(lambda out: ct.store(out, 0, SCALE)), np.zeros(16), np.zeros(17)
+    run(kernel, 1, even)
+    monkeypatch.setitem(globals(), "SCALE", 3)
+    run(kernel, 1, ragged)
+    run(kernel, 1, even)
+    assert even[0] == ragged[0] == 3
+
+
+def test_a_builtin_that_becomes_shadowed(monkeypatch):
+    kernel = ct.kernel(lambda out: ct.store(out, 0, min(1, 2)))
+    assert stored(kernel) == 1
+    monkeypatch.setitem(globals(), "min", max)
+    assert stored(kernel) == 2
+
+
+def test_a_deleted_global_is_undefined(monkeypatch):
+    kernel = ct.kernel(lambda out: ct.store(out, 0, SCALE))
+    stored(kernel)
+    monkeypatch.delitem(globals(), "SCALE")
+    with pytest.raises(ct.TileSyntaxError, match="Undefined name 'SCALE'"):
+        stored(kernel)
+
+
+def test_a_helper_its_code_and_its_defaults():
+    def helper(a=1, *, b=10):
+        return a + b
+
+    def other(a, *, b):
+        return a - b
+
+    kernel = ct.kernel(lambda out: ct.store(out, 0, helper()))
+    found = [stored(kernel)]
+    helper.__defaults__ = (2,)
+    found.append(stored(kernel))
+    helper.__kwdefaults__["b"] = 20
+    found.append(stored(kernel))
+    helper.__code__ = other.__code__
+    found.append(stored(kernel))
+    helper = lambda: 7  # noqa: E731
+    assert [*found, stored(kernel)] == [11, 12, 22, -18, 7]
+
+
+def test_attributes_of_modules_and_classes():
+    class Base:
+        width = 1
+
+    class Derived(Base):
+        pass
+
+    config = types.ModuleType("config")
+    config.cls = Derived
+    kernel = ct.kernel(lambda out: ct.store(out, 0, config.cls.width))
+    found = [stored(kernel)]
+    for owner, name, value in (Base, "width", 2), (Derived, "width", 3), (config, "cls", Base):
+        setattr(owner, name, value)
+        found.append(stored(kernel))
+    assert found == [1, 2, 3, 2]
+
+
+@pytest.mark.parametrize("name", ["method", "attribute", "__call__", "__neg__"])
+def test_the_class_of_a_dataclass_argument(name):
+    @dataclasses.dataclass(frozen=True)
+    class Record:
+        attribute = 1
+        method = __call__ = __neg__ = lambda self: 1
+
+    kernel = ct.kernel(lambda out, r: ct.store(out, 0, r.method() + r.attribute + r() + -r))
+    assert stored(kernel, Record()) == 4
+    setattr(Record, name, 2 if name == "attribute" else lambda self: 2)
+    assert stored(kernel, Record()) == 5
+
+
+def test_equal_constants_compile_once_and_others_do_not(compilations):
+    @dataclasses.dataclass(frozen=True)
+    class Config:
+        sizes: tuple
+
+    kernel, counts = ct.kernel(lambda out: ct.store(out, 0, config.sizes[0])), []
+    for text in "0.0", "0.0", "-0.0", "nan", "nan", "0.0":
+        config = Config((float(text),))
+        assert repr(float(stored(kernel))) == text
+        counts.append(compilations.call_count)
+    assert counts == [1, 1, 2, 3, 3, 3]
+
+
+def test_a_change_that_makes_an_argument_written():
+    @ct.kernel
+    def maybe_store(out):
+        if stores:
+            ct.store(out, 0, 1)
+
+    stores, out = False, np.broadcast_to(np.zeros(1), 1)
+    ct.launch(None, 1, maybe_store, (out,))
+    stores = True
+    with pytest.raises(ValueError, match="read-only"):
+        ct.launch(None, 1, maybe_store, (out,))
+
+
+def test_derived_and_hinted_kernels_share_what_was_read(caplog):
+    kernel = ct.kernel(lambda out: ct.store(out, 0, value))
+    hinted, derived, value = kernel.replace_hints(occupancy=2), kernel.derive("twin", kernel.build_ir), 1
+    assert stored(hinted) == 1
+    before = kernel.revision()
+    value = 2
+    assert kernel.revision() != before
+    assert stored(derived) == 2
+    value = 3
+    with caplog.at_level(logging.INFO, "cutile"):
+        assert stored(derived) == stored(hinted) == 3
+    assert "kernel 'twin': variable 'value' changed" in caplog.text
+
+
+class Model:
+    __slots__ = ("__dict__", "__weakref__", "slot")
+    shared = 1
+
+    def __init__(self):
+        self.width, self.slot, self.step = 1, 1, 0
+        self.options, self.sizes, self.table = {"tile": 1, "step": 0}, [1, [1]], np.ones(2)
+        self.chained, self.inner = collections.ChainMap({"a": 1}), types.SimpleNamespace(depth=1)
+
+    @property
+    def double(self):
+        return 2 * self.width
+
+    def triple(self):
+        return 3 * self.inner.depth
+
+    def __getitem__(self, index):
+        return self.sizes[index]
+
+
+@pytest.mark.parametrize(
+    ("read", "change"),
+    [
+        (lambda m: lambda: m.width, "m.width = 2"),
+        (lambda m: lambda: m.slot, "m.slot = 2"),
+        (lambda m: lambda: m.shared, "m.shared = 2"),
+        (lambda m: lambda: m.double, "m.width = 2"),
+        (lambda m: lambda: m.triple(), "m.inner.depth = 2"),
+        (lambda m: lambda: m.triple(), "m.triple = lambda: 0"),
+        (lambda m: m.triple, "m.inner.depth = 2"),
+        (lambda m: lambda: m[0], "m.sizes[0] = 2"),
+        (lambda m: lambda: m.sizes[1][0], "m.sizes[1][0] = 2"),
+        (lambda m: lambda: len(m.sizes), "m.sizes.append(2)"),
+        (lambda m: lambda: m.options["tile"], "m.options['tile'] = 2"),
+        (lambda m: lambda: m.options.get("other", 1), "m.options['other'] = 2"),
+        (lambda m: lambda: len(m.options.keys()), "m.options['other'] = 2"),
+        (lambda m: lambda: (m.options if m.width else {})["tile"], "m.options['tile'] = 2"),
+        (lambda m: lambda: m.chained["a"], "m.chained['a'] = 2"),
+        (lambda m: lambda: float(m.table[1]), "m.table[1] = 2"),
+        (lambda m: lambda: float(m.table.sum()), "m.table[1] = 2"),
+        (lambda m: lambda: getattr(m.inner, "other", 1), "m.inner.other = 2"),
+        (lambda m: lambda: sum(each.width for each in (m, m)), "m.width = 2"),
+        (lambda m: functools.partial(lambda a: a.width, m), "m.width = 2"),
+        (lambda m: lambda: SCALE * m.width, "patch.setitem(scope, 'SCALE', 5)"),
+        (lambda m: lambda: int(os.environ.get("A_TILE", "1")), "patch.setenv('A_TILE', '2')"),
+        (lambda m: lambda: int(os.getenv("A_TILE", "1")), "patch.setenv('A_TILE', '2')"),
+    ],
+)
+def test_what_static_eval_reads(read, change, compilations, monkeypatch):
+    model = Model()
+    kernel = evaluating(function := read(model))
+    before = stored(kernel)
+    model.step += 1
+    assert (stored(kernel), compilations.call_count) == (before, 1)
+    exec(change, {"m": model, "patch": monkeypatch, "scope": globals()})
+    assert stored(kernel) == function() != before
+
+
+def test_another_item_of_a_dict_may_change_freely(compilations):
+    options = {"tile": 4, "step": 0}
+    kernel = ct.kernel(lambda out: ct.store(out, 0, ct.static_eval(options["tile"] + options.get("more", 0))))
+    for options["step"] in range(3):
+        assert stored(kernel) == 4
+    assert compilations.call_count == 1
+
+
+def test_static_iter_sees_a_list_grow():
+    @ct.kernel
+    def total(out):
+        ct.store(out, 0, 0)
+        for weight in ct.static_iter(weights):
+            ct.atomic_add(out, 0, weight)
+
+    weights = [1.0]
+    stored(total)
+    weights.append(2.0)
+    assert stored(total) == 3
+
+
+def test_what_static_eval_changes_is_no_input():
+    log = []
+    kernel = evaluating(lambda: log.append(1) or 1)
+    for length in 1, 16, 1, 16:
+        stored(kernel, length=length)
+    assert len(log) == 2
+
+
+def test_a_module_of_pytorch(compilations):
+    torch = pytest.importorskip("torch")
+    model = torch.nn.Sequential(collections.OrderedDict(first=torch.nn.Linear(2, 3)))
+    kernel = evaluating(lambda: model.first.weight.size(0) + model.first.bias.shape[0] + model.training)
+    assert stored(kernel) == 7
+    model.first.weight.detach().zero_()
+    assert (stored(kernel), compilations.call_count) == (7, 1)
+    model.eval()
+    assert stored(kernel) == 6
+    model.first = torch.nn.Linear(2, 4)
+    assert stored(kernel) == 8
+    scale = torch.ones(())
+    assert stored(kernel := evaluating(lambda: scale.item())) == 1
+    scale += 1
+    assert stored(kernel) == 2
+
+
+def test_a_kernel_that_closes_over_its_owner_is_freed():
+    def make():
+        model = Model()
+        model.kernel = ct.kernel(lambda out: ct.store(out, 0, ct.static_eval(model.sizes[0] + model.triple())))
+        stored(model.kernel)
+        return weakref.ref(model)
+
+    reference = make()
+    gc.collect()
+    assert reference() is None
+
+
+def test_a_kernel_does_not_keep_an_object_that_it_once_read():
+    model = Model()
+    kernel, reference = ct.kernel(lambda out: ct.store(out, 0, ct.static_eval(model.double))), weakref.ref(model)
+    stored(kernel)
+    model = None
+    gc.collect()
+    assert reference() is None
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:os.fork")
+def test_a_child_forked_while_a_thread_compiles_can_launch():
+    parent, compiling, forked = os.getpid(), threading.Event(), threading.Event()
+    kernel = evaluating(lambda: compiling.set() or os.getpid() != parent or forked.wait(20))
+    thread = threading.Thread(target=stored, args=(kernel,))
+    thread.start()
+    compiling.wait(20)
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(20)
+            os._exit(0 if stored(kernel) == 1 else 1)
+        finally:
+            os._exit(1)
+    forked.set()
+    thread.join()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0

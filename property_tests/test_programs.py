@@ -6,7 +6,7 @@ from cutile.conformance.suite import PROPERTIES
 from property_tests.support import check, check_examples, target_of
 
 _PER_TEST = 10
-_BATCHES = [("accesses", range(2)), ("products", range(3)), ("programs", range(6))]
+_BATCHES = [("accesses", range(2)), ("products", range(3)), ("programs", range(6)), ("extents", range(1))]
 
 
 @pytest.mark.parametrize(("name", "batch"), [(name, batch) for name, batches in _BATCHES for batch in batches])

@@ -16,6 +16,7 @@ from cutile.compiler.settings import Settings
 
 if TYPE_CHECKING:
     from cutile.backends.tileir import BytecodeVersion
+    from cutile.passes import Extents
 
 T = TypeVar("T", CpuTarget, GpuTarget)
 
@@ -65,6 +66,7 @@ class Backend(Protocol):
 
     LOWERS_SCALED_MMA: bool
     """Otherwise a shared pass expands scaled products."""
+    EXTENTS: Extents
 
 
 class CpuBackend(Backend, Protocol):

@@ -8,8 +8,10 @@ from cutile.backends import cpu
 from cutile.base.dtypes import DType, bool_, float32, float64
 from cutile.base.target import CpuTarget
 from cutile.compiler.backend import CpuKernel, Job
+from cutile.passes import Extents
 
 LOWERS_SCALED_MMA = False
+EXTENTS = Extents.ANY
 
 
 def compile(job: Job[CpuTarget]) -> CpuKernel:

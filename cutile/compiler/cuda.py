@@ -14,8 +14,10 @@ from cutile.compiler import toolchain
 from cutile.compiler.backend import Export, GpuKernel, Job
 from cutile.compiler.launch_facts import define_launch_facts
 from cutile.compiler.settings import Settings
+from cutile.passes import Extents
 
 LOWERS_SCALED_MMA = False
+EXTENTS = Extents.PIECES
 
 
 def compile(job: Job[GpuTarget]) -> GpuKernel:

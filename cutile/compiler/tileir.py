@@ -13,8 +13,10 @@ from cutile.base.target import GpuTarget
 from cutile.compiler import toolchain
 from cutile.compiler.backend import Export, GpuKernel, Job
 from cutile.compiler.settings import Settings
+from cutile.passes import Extents
 
 LOWERS_SCALED_MMA = True
+EXTENTS = Extents.PADDED
 
 
 def compile(job: Job[GpuTarget]) -> GpuKernel:

@@ -62,6 +62,7 @@ PROPERTIES = {
         Property("caching", caching.walk, caching.sweep, needs_cutile=True),
         Property("accesses", programs.of_accesses, weight=2),
         Property("products", programs.of_products, weight=3),
+        Property("extents", programs.of_any_extents, weight=4, needs_cutile=True),
         Property("programs", programs.mixed, weight=8),
     )
 }

@@ -63,6 +63,10 @@ class Builder:
         """To a dtype of the same width."""
         return source if source.dtype is dtype else self.value(ops.Bitcast(source), dtype, source.shape)
 
+    def wrap(self, source: Value, extent: int) -> Value:
+        """Integers modulo a positive constant."""
+        return self.apply(Fn.AND, source, extent - 1) if extent.bit_count() == 1 else self.apply(Fn.MOD, source, extent)
+
     def reshape(self, source: Value, shape: Shape) -> Value:
         return source if source.shape == shape else self.value(ops.Reshape(source), source.dtype, shape)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from cutile.language.operands import (
     broadcast_shapes,
     cast_implicitly,
     check_broadcasts_to,
+    constant_of,
     describe,
     dtype_of,
     numeric,
@@ -119,16 +121,34 @@ def tile_position(array: Strided, index: object) -> tuple[Value, ...]:
     return tuple(to_value(item, array.shape[0].dtype) for item in checks.position(index, array.rank))
 
 
-def load_tile(array: Strided, index: object, shape: Shape, steps: Shape, **attributes: Any) -> Tile:
-    op = ops.Load(array=array.ref(), index=tile_position(array, index), steps=steps, **attributes)
+def _placement(array: Strided, index: object, steps: Shape, offset: object) -> dict[str, Any]:
+    """The attributes of an access that starts at element `index * steps + offset`."""
+    positions, new_steps, build = list(tile_position(array, index)), list(steps), builder()
+    offsets = () if offset is None else checks.one_for_each_axis(offset, array.rank, "`offset`")
+    for axis, item in enumerate(offsets):
+        distance = checks.signed_scalar(item, "An offset")
+        if (known := constant_of(distance)) == 0:
+            continue
+        # The largest steps that reach the start, since back ends prove alignment from them.
+        new_steps[axis] = 1 if known is None else math.gcd(steps[axis], int(known))
+        extra = distance if known is None else int(known) // new_steps[axis]
+        scaled = build.apply(Fn.MUL, positions[axis], steps[axis] // new_steps[axis])
+        positions[axis] = build.apply(Fn.ADD, scaled, to_value(extra, scaled.dtype))
+    return {"index": tuple(positions), "steps": tuple(new_steps), "may_start_outside": offset is not None}
+
+
+def load_tile(
+    array: Strided, index: object, shape: Shape, steps: Shape, offset: object = None, **attributes: Any
+) -> Tile:
+    op = ops.Load(array=array.ref(), **_placement(array, index, steps, offset), **attributes)
     return Tile(builder().reshape(builder().value(op, array.dtype, array.tile_shape(shape)), shape))
 
 
-def store_tile(array: Strided, index: object, tile: object, shape: Shape, steps: Shape, **attributes: Any) -> None:
+def store_tile(
+    array: Strided, index: object, tile: object, shape: Shape, steps: Shape, offset: object = None, **attributes: Any
+) -> None:
     value = builder().reshape(cast_implicitly(tile, array.dtype, shape, "The stored tile"), array.tile_shape(shape))
-    builder().add(
-        ops.Store(array=array.ref(), index=tile_position(array, index), steps=steps, value=value, **attributes)
-    )
+    builder().add(ops.Store(array=array.ref(), value=value, **_placement(array, index, steps, offset), **attributes))
 
 
 def run_of_indices(start: Value, shape: Shape, axis: int) -> Value:

@@ -86,18 +86,10 @@ def permutation(x: object, rank: int) -> tuple[int, ...]:
     return axes
 
 
-def is_power_of_two(number: int) -> bool:
-    return number > 0 and number.bit_count() == 1
-
-
 def shape(x: object) -> Shape:
     extents = integers(x, "a tile's shape")
-    for extent in extents:
-        if not is_power_of_two(extent):
-            raise TypeCheckingError(
-                f"Every extent of a tile must be a power of two, but the shape is {extents}; "
-                f"round {extent} up with `ct.next_power_of_2`, and pad or mask the excess"
-            )
+    if any(extent < 1 for extent in extents):
+        raise TypeCheckingError(f"Every extent of a tile must be positive, but the shape is {extents}")
     return check_size(extents)
 
 

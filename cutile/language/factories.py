@@ -1,6 +1,6 @@
 """Making tiles.
 
-A shape is a constant tuple of powers of two; a bare integer does for rank 1. Values are converted as by `astype`.
+A shape is a constant tuple of positive integers; a bare integer does for rank 1. Values are converted as by `astype`.
 """
 
 from __future__ import annotations
@@ -82,10 +82,11 @@ def astile(value: Scalar | tuple[object, ...], /, *, dtype: DTypeLike) -> Tile:
     # Each bit of an element's index picks one of two candidates. Unlike concatenation, this moves no data.
     candidates: list[Value] = [to_value(item, target, flat) for item in items]
     index = build.iota(flat)
-    for bit in range(len(items).bit_length() - 1):
+    for bit in range((len(items) - 1).bit_length()):
         is_even = build.apply(Fn.EQ, build.apply(Fn.AND, index, 1 << bit), 0)
-        pairs = zip(candidates[::2], candidates[1::2], strict=True)
-        candidates = [build.apply(Fn.SELECT, is_even, *pair) for pair in pairs]
+        pairs = zip(candidates[::2], candidates[1::2], strict=False)
+        chosen = [build.apply(Fn.SELECT, is_even, *pair) for pair in pairs]
+        candidates = chosen + candidates[2 * len(chosen) :]
     return Tile(build.reshape(candidates[0], shape))
 
 

@@ -74,7 +74,7 @@ def scatter(
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class Slice(KernelObject):
-    """`length` consecutive elements from `start`, for advanced indexing. `length` is a constant power of two.
+    """`length` consecutive elements from `start`, for advanced indexing. `length` is a constant.
 
     >>> ct.load_advanced_indexing(matrix, (ct.Slice(1, 2), ct.arange(1)))
     [[4], [8]]

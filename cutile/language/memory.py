@@ -5,6 +5,9 @@ tile element `e` is array element `index * shape + e`, so `index` counts tiles. 
 loads pad and stores drop the excess; a tile wholly outside it is undefined, and so is any excess with
 `check_bounds=False`. `latency` (1 to 10) and `allow_tma` are hints that change no result.
 
+`offset` moves the tile by a number of elements along each axis, for halos and windows. It may be negative and may vary
+at run time. Such a tile may reach past either end of the array, or lie wholly outside it.
+
 A stored value is cast implicitly, which is allowed where promotion would give the array's dtype. `memory_order` other
 than `WEAK` needs a `memory_scope` of `BLOCK`, `DEVICE` or `SYS`.
 """
@@ -27,6 +30,7 @@ def load(
     index: Integers,
     shape: int | Shape,
     *,
+    offset: Integers | None = None,
     order: str | tuple[int, ...] = "C",
     padding_mode: PaddingMode | str = PaddingMode.UNDETERMINED,
     check_bounds: bool = True,
@@ -41,6 +45,8 @@ def load(
     [[2, 3], [6, 7]]
     >>> ct.load(matrix, (0, 1), (2, 2), order="F")
     [[8, 12], [9, 13]]
+    >>> ct.load(vector, 0, 3, offset=4)
+    [4, 5, 6]
     """
     source, extents = strided_of(array).permuted(order), checks.shape(shape)
     return access.load_tile(
@@ -48,6 +54,7 @@ def load(
         index,
         extents,
         source.tile_shape(extents),
+        offset,
         padding=access.padding_mode_for(padding_mode, source.dtype),
         allow_tma=access.tma_hint(allow_tma),
         **access.options(check_bounds, latency),
@@ -62,6 +69,7 @@ def store(
     index: Integers,
     tile: TileLike,
     *,
+    offset: Integers | None = None,
     order: str | tuple[int, ...] = "C",
     check_bounds: bool = True,
     latency: int | None = None,
@@ -82,6 +90,7 @@ def store(
         tile,
         extents,
         target.tile_shape(extents),
+        offset,
         allow_tma=access.tma_hint(allow_tma),
         **access.options(check_bounds, latency),
         **access.ordering(memory_order, memory_scope, access.STORE_ORDERS, "stores"),

@@ -61,7 +61,7 @@ def insert(x: Tile, /, index: Integers, value: TileLike) -> Tile:
 
 def _locate_piece(whole: Shape, index: object, shape: Shape) -> tuple[tuple[TileLike, ...], Shape]:
     piece = shape or (1,) * len(whole)
-    if len(piece) != len(whole) or any(part > extent for part, extent in zip(piece, whole, strict=True)):
+    if len(piece) != len(whole) or any(extent % part for part, extent in zip(piece, whole, strict=True)):
         raise TypeCheckingError(f"A tile of shape {whole} cannot be cut into pieces of shape {shape}")
     position = checks.position(index, len(whole))
     for axis, known in enumerate(map(constant_of, position)):
@@ -83,10 +83,6 @@ def pick_along(source: Value, axis: int, index: TileLike, extent: int) -> Value:
     """One of the pieces that cutting a single axis into lengths of `extent` gives."""
     position = [index if i == axis else 0 for i in range(len(source.shape))]
     return pick_piece(source, position, with_extent(source.shape, axis, extent))
-
-
-def _take(source: Value, indices: Value, axis: int) -> Value:
-    return builder().value(ops.Take(source, indices, axis), source.dtype, indices.shape)
 
 
 def subscript(x: Tile, key: object) -> Tile:
@@ -120,7 +116,7 @@ def _element_index(item: object, extent: int) -> TileLike:
     index = checks.signed_scalar(item, "A tile's subscript")
     if (known := constant_of(index)) is not None and not -extent <= known < extent:
         raise TypeCheckingError(f"Index {known} is out of range for an axis of extent {extent}")
-    return Tile(to_value(index, int32)) & (extent - 1) if known is None else known % extent
+    return Tile(builder().wrap(to_value(index, int32), extent)) if known is None else known % extent
 
 
 def _slice_along(source: Value, axis: int, bounds: slice) -> Value:
@@ -132,18 +128,25 @@ def _slice_along(source: Value, axis: int, bounds: slice) -> Value:
         raise TypeCheckingError("A slice's step cannot be zero")
     extent, build = source.shape[axis], builder()
     chosen = range(extent)[slice(*parts)]
-    if not checks.is_power_of_two(count := len(chosen)):
-        raise TypeCheckingError(
-            f"The length of a tile's slice must be a power of two, but this one has {count} elements"
-        )
+    if not (count := len(chosen)):
+        raise TypeCheckingError(f"This slice of an axis of extent {extent} is empty, but a tile cannot be")
     shape = with_extent(source.shape, axis, count)
-    if (chosen.step == 1 or count == 1) and chosen.start % count == 0:
-        return pick_along(source, axis, chosen.start // count, count)
+    if chosen.step == 1 or count == 1:
+        return build.slice(source, axis, chosen.start, count)
     if chosen.step * count == extent:
         rows = build.reshape(source, with_extent(source.shape, axis, count, chosen.step))
         return build.reshape(pick_along(rows, axis + 1, chosen.start, 1), shape)
     indices = build.apply(Fn.ADD, build.apply(Fn.MUL, build.iota(shape, axis), chosen.step), chosen.start)
-    return _take(source, indices, axis)
+    return build.take(source, indices, axis)
+
+
+def _as_positions(x: TileLike, shape: Shape, extent: int) -> Value:
+    """Integers as int32, unchanged modulo `extent`. Merely dropping their high bits keeps only powers of two."""
+    if extent.bit_count() == 1:
+        return to_value(x, int32, shape)
+    build, value = builder(), to_value(x)
+    wide = value if value.dtype.bitwidth >= 32 else build.cast(value, int32)
+    return build.broadcast(build.cast(build.wrap(wide, extent), int32), shape)
 
 
 @operation
@@ -160,7 +163,7 @@ def take_along_axis(x: Tile, indices: Tile, /, axis: int = -1) -> Tile:
     along = checks.axis(axis, len(have))
     others = broadcast_shapes(with_extent(have, along, 1), with_extent(want, along, 1))
     have, want = (check_size(with_extent(others, along, shape[along])) for shape in (have, want))
-    return Tile(_take(to_value(source, shape=have), to_value(picks, int32, want), along))
+    return Tile(builder().take(to_value(source, shape=have), _as_positions(picks, want, have[along]), along))
 
 
 @operation
@@ -187,5 +190,5 @@ def roll(x: Tile, /, shift: Scalar, axis: int | None = None) -> Tile:
     source, build = to_value(numeric(x)), builder()
     distance = checks.integer_operand(checks.scalar(shift, "The shift"), "The shift")
     shape, along = ((source.type.size,), 0) if axis is None else (source.shape, checks.axis(axis, len(source.shape)))
-    indices = build.apply(Fn.SUB, build.iota(shape, along), to_value(distance, int32, shape))
-    return Tile(build.reshape(_take(build.reshape(source, shape), indices, along), source.shape))
+    indices = build.apply(Fn.SUB, build.iota(shape, along), _as_positions(distance, shape, shape[along]))
+    return Tile(build.reshape(build.take(build.reshape(source, shape), indices, along), source.shape))

@@ -110,7 +110,7 @@ def mma_scaled(x: Tile, x_scale: Tile, y: Tile, y_scale: Tile, /, acc: Tile) -> 
     _check_accumulator_shape(a, b, total)
     depth = a.shape[-1]
     valid = [((*a.shape[:-1], depth // run), (*b.shape[:-2], depth // run, b.shape[-1])) for run in runs]
-    if (a_scale.shape, b_scale.shape) not in valid:
+    if (a_scale.shape, b_scale.shape) not in (pair for pair, run in zip(valid, runs, strict=True) if depth % run == 0):
         raise TypeCheckingError(
             f"Scales must have the shapes {a.shape} and {b.shape} with K divided by {' or '.join(map(str, runs))}, "
             f"not {a_scale.shape} and {b_scale.shape}"

@@ -135,8 +135,9 @@ def _reduce(function: Function, x: object, axis: object, keepdims: object) -> Ti
     shape, dtype = value.shape, value.dtype
     function.resolve(dtype)  # refuses bad options even if no axis is long enough to reduce
     axes = range(len(shape)) if axis is None else checks.distinct_axes(axis, len(shape))
-    # Neighbouring axes merge, so that one pass reduces them all.
-    runs = [list(run) for _, run in itertools.groupby(range(len(shape)), key=axes.__contains__)]
+    # Neighbouring axes merge, so that one pass reduces them all. Other extents than powers of two would have to move.
+    merges = [axis in axes and extent.bit_count() == 1 for axis, extent in enumerate(shape)]
+    runs = [list(run) for _, run in itertools.groupby(range(len(shape)), key=lambda i: merges[i] or -1 - i)]
     for run in reversed(runs):
         if run[0] in axes and (extent := math.prod(shape[i] for i in run)) > 1:
             before, after = value.shape[: run[0]], value.shape[run[-1] + 1 :]
@@ -184,7 +185,7 @@ def _index_of(extremum: Callable[..., Tile], x: object, axis: int | None, keepdi
         wins |= tile != tile
     first = min(Tile(build.apply(Fn.SELECT, to_value(wins), indices, count)), axis, keepdims=keepdims)
     # Nothing wins where all is NaN, and the answer is then 0.
-    return first & (count - 1) if tile.dtype.is_float else first
+    return Tile(build.wrap(to_value(first), count)) if tile.dtype.is_float else first
 
 
 @operation

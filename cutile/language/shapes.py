@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from cutile.base.errors import TypeCheckingError
-from cutile.ir import Shape, ops, with_extent
+from cutile.ir import Shape, TileType, with_extent
 from cutile.language import checks
 from cutile.language.context import builder, operation, static_operation
 from cutile.language.operands import check_broadcasts_to, check_size, describe, numeric, shape_of, to_value
@@ -89,21 +89,27 @@ def transpose(x: TileLike, /, axis0: int | None = None, axis1: int | None = None
 
 @operation
 def cat(tiles: tuple[Tile, ...], /, axis: int) -> Tile:
-    """Joins a power-of-two count of tiles, all of one dtype and shape, along an axis.
+    """Joins tiles along an axis. They share their dtype and all other extents.
 
     >>> t = ct.arange(2)
-    >>> ct.cat((t, t + 10, t + 20, t + 30), 0)
-    [0, 1, 10, 11, 20, 21, 30, 31]
+    >>> ct.cat((t, t + 10, ct.zeros(1, ct.int32)), 0)
+    [0, 1, 10, 11, 0]
     """
-    if not isinstance(tiles, tuple) or not checks.is_power_of_two(len(tiles)):
-        raise TypeCheckingError(f"cat() takes a tuple of 1, 2, 4, ... tiles, not {describe(tiles)}")
+    if not isinstance(tiles, tuple) or not tiles:
+        raise TypeCheckingError(f"cat() takes a tuple of one or more tiles, not {describe(tiles)}")
     values = [to_value(numeric(tile)) for tile in tiles]
-    if odd := next((value for value in values if value.type != values[0].type), None):
-        raise TypeCheckingError(f"cat() joins tiles of one dtype and shape, not {values[0].type} and {odd.type}")
-    while len(values) > 1:
-        dtype, shape = values[0].dtype, values[0].shape
-        along = checks.axis(axis, len(shape))
-        joined = check_size(with_extent(shape, along, 2 * shape[along]))
-        pairs = zip(values[::2], values[1::2], strict=True)
-        values = [builder().value(ops.Concat(*pair, along), dtype, joined) for pair in pairs]
+    if len(values) == 1:
+        return Tile(values[0])
+    first = values[0]
+    along = checks.axis(axis, len(first.shape))
+    for value in values:
+        same_rank = len(value.shape) == len(first.shape)
+        if not same_rank or TileType(value.dtype, with_extent(value.shape, along, first.shape[along])) != first.type:
+            raise TypeCheckingError(
+                f"cat() joins tiles of one dtype that differ only along axis {along}, not {first.type} and {value.type}"
+            )
+    check_size(with_extent(first.shape, along, sum(value.shape[along] for value in values)))
+    while len(values) > 1:  # in pairs, so that equal tiles make equal halves
+        joined = [builder().concat(*pair, along) for pair in zip(values[::2], values[1::2], strict=False)]
+        values = joined + values[2 * len(joined) :]
     return Tile(values[0])

@@ -41,7 +41,7 @@ def argsort(x: Tile, /, axis: int = -1, *, descending: bool = False) -> Tile:
 
 @operation
 def topk(x: Tile, /, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tile, Tile]:
-    """The `k` largest (or smallest) elements along one axis, best first, and their indices. `k` is a power of two.
+    """The `k` largest (or smallest) elements along one axis, best first, and their indices.
 
     >>> ct.topk(ct.astile((3, 1, 4, 1), dtype=ct.int32), 2)
     ([4, 3], [2, 0])
@@ -61,8 +61,22 @@ def _first_in_order(x: object, axis: object, descending: bool, count: int = 0, w
     columns = [build.apply(Fn.NOT, keys) if descending else keys]
     if with_indices:
         columns.append(build.iota(source.shape, along))
-    keys, *indices = _Network(columns, along).smallest(count or source.shape[along])
+    count = count or source.shape[along]
+    network = _Network([_padded_to_power_of_two(column, along) for column in columns], along)
+    keys, *indices = (build.slice(column, along, 0, count) for column in network.smallest(_rounded_up(count)))
     return [Tile(_from_keys(build.apply(Fn.NOT, keys) if descending else keys, source.dtype)), *map(Tile, indices)]
+
+
+def _rounded_up(extent: int) -> int:
+    return 1 << (extent - 1).bit_length()
+
+
+def _padded_to_power_of_two(column: Value, axis: int) -> Value:
+    """With the greatest integer, which sorts last."""
+    if not (excess := _rounded_up(column.shape[axis]) - column.shape[axis]):
+        return column
+    build, greatest = builder(), dtypes.integer_range(column.dtype)[-1]
+    return build.concat(column, build.constant(greatest, column.dtype, with_extent(column.shape, axis, excess)), axis)
 
 
 def _to_keys(x: Value) -> Value:

@@ -57,12 +57,12 @@ def _both_ways(path: str) -> tuple[_Binary, _Binary]:
 
 
 class Tile(KernelObject):
-    """An immutable block of elements, with a constant dtype and shape. Every extent is a power of two.
+    """An immutable block of elements, with a constant dtype and shape.
 
     A run-time scalar is a tile of rank 0. Python's arithmetic, bitwise and comparison operators and `@` stand for
     the operations of this page, and so does each method for the function of the same name.
 
-    A subscript takes `None` for a new axis, `:`, one `...`, integers, and constant slices of power-of-two length.
+    A subscript takes `None` for a new axis, `:`, one `...`, integers, and constant slices.
 
     >>> t = ct.arange(8).reshape((2, 4))
     >>> (t * 10 + 1)[1]

@@ -51,11 +51,17 @@ class TiledView(KernelObject):
 
     @operation
     def load(
-        self, index: Integers, *, check_bounds: bool = True, latency: int | None = None, allow_tma: bool | None = None
+        self,
+        index: Integers,
+        *,
+        offset: Integers | None = None,
+        check_bounds: bool = True,
+        latency: int | None = None,
+        allow_tma: bool | None = None,
     ) -> Tile:
-        """One tile, padded by the view's mode."""
+        """One tile, padded by the view's mode. `offset` is as for `ct.load`."""
         options = access.options(check_bounds, latency) | {"allow_tma": access.tma_hint(allow_tma)}
-        return access.load_tile(self._array, index, self._shape, self._steps, padding=self._padding, **options)
+        return access.load_tile(self._array, index, self._shape, self._steps, offset, padding=self._padding, **options)
 
     @operation
     def store(
@@ -63,13 +69,14 @@ class TiledView(KernelObject):
         index: Integers,
         tile: TileLike,
         *,
+        offset: Integers | None = None,
         check_bounds: bool = True,
         latency: int | None = None,
         allow_tma: bool | None = None,
     ) -> None:
         """Writes one tile. Unlike `ct.store`, it broadcasts to `tile_shape`."""
         options = access.options(check_bounds, latency) | {"allow_tma": access.tma_hint(allow_tma)}
-        access.store_tile(self._array, index, tile, self._shape, self._steps, **options)
+        access.store_tile(self._array, index, tile, self._shape, self._steps, offset, **options)
 
     @operation
     def atomic_store_add(self, index: Integers, update: TileLike, /) -> None:

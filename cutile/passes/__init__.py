@@ -1,21 +1,31 @@
 """The passes that every back end shares. Only the forming of fused multiply-adds changes a result."""
 
-from cutile.ir.core import Kernel
+import enum
+from collections.abc import Callable
+
+from cutile.ir.core import Block, Kernel
 from cutile.ir.verifier import verify_if_asked
 from cutile.passes.common_subexpressions import merge_common_subexpressions
 from cutile.passes.dead_code import remove_dead_code
 from cutile.passes.forwarding import forward_unchanged_values
 from cutile.passes.fusion import fuse_multiply_adds
 from cutile.passes.hoisting import hoist_invariant_scalars
+from cutile.passes.pieces import has_other_extents, pad_tiles, split_tiles
 from cutile.passes.scaled_mma import expand_scaled_mma
 from cutile.passes.simplification import simplify
 
-__all__ = ["optimize"]
+__all__ = ["Extents", "optimize"]
 
-_PIPELINE = (
-    remove_dead_code,  # a dead use must not keep a product from being fused
-    fuse_multiply_adds,  # early, so that the source decides what is fused, and not what later passes find
-    expand_scaled_mma,
+
+class Extents(enum.Enum):
+    """What a back end needs of a tile whose extents are not all powers of two."""
+
+    ANY = enum.auto()  # nothing
+    PIECES = enum.auto()  # a few pieces whose extents are
+    PADDED = enum.auto()  # one such piece
+
+
+_CLEAN_UP = (
     forward_unchanged_values,  # shows the constants and invariants that loops merely carry
     simplify,
     hoist_invariant_scalars,
@@ -24,9 +34,18 @@ _PIPELINE = (
 )
 
 
-def optimize(kernel: Kernel, *, keep_scaled_mma: bool = False) -> None:
-    verify_if_asked(kernel, "the front end")
-    for run_pass in _PIPELINE:
-        if not (keep_scaled_mma and run_pass is expand_scaled_mma):
+def optimize(kernel: Kernel, *, keep_scaled_mma: bool = False, extents: Extents = Extents.ANY) -> None:
+    def run(*passes: Callable[[Block], None]) -> None:
+        for run_pass in passes:
             run_pass(kernel.body)
             verify_if_asked(kernel, run_pass.__name__)
+
+    verify_if_asked(kernel, "the front end")
+    run(remove_dead_code)  # a dead use must not keep a product from being fused
+    run(fuse_multiply_adds)  # early, so that the source decides what is fused, and not what later passes find
+    splits = extents is not Extents.ANY and has_other_extents(kernel.body)
+    if splits or not keep_scaled_mma:
+        run(expand_scaled_mma)
+    run(*_CLEAN_UP)
+    if splits:
+        run(split_tiles if extents is Extents.PIECES else pad_tiles, *_CLEAN_UP)

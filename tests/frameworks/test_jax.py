@@ -202,7 +202,7 @@ def test_a_kernel_with_no_outputs_is_kept():
         (lambda x: (x, like(x), 2**40), OverflowError, "'factor'.*does not fit"),
         (lambda x: (x, like(x), 2.0, jnp.int32(8)), TypeError, "'tile'.*its value is traced.*static_argnums"),
         (lambda x: (x, like(x), 2.0, x), TypeError, "'tile'.*a constant must be"),
-        (lambda x: (x, like(x), jnp.float32(2), 3), ct.TileTypeError, "power of two"),
+        (lambda x: (x, like(x), jnp.float32(2), -3), ct.TileTypeError, "must be positive"),
         (lambda x: (x, OutputPlaceholder((8,), jnp.float64), 2.0), TypeError, "jax_enable_x64"),
         (lambda x: (x, OutputPlaceholder((-1,), x.dtype), 2.0), ValueError, "cannot be negative"),
         (lambda x: (x, OutputPlaceholder((8,), "text"), 2.0), TypeError, "needs a dtype"),

@@ -175,8 +175,8 @@ def test_an_eager_launch_does_not_use_the_operator():
 
 
 def test_errors_are_raised_while_tracing():
-    with pytest.raises(Exception, match="power of two"):
-        compiled(lambda x: ct.launch(None, 1, scale, (x, x, 2.0, 3)))(numbers(8))
+    with pytest.raises(Exception, match="must be positive"):
+        compiled(lambda x: ct.launch(None, 1, scale, (x, x, 2.0, -3)))(numbers(8))
     with pytest.raises(Exception, match=r"must be decorated with @ct.kernel"):
         compiled(lambda x: ct.launch(None, 1, double, (x,)))(numbers(8))
 

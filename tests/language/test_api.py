@@ -19,6 +19,7 @@ API = table("api")
 # Keywords that we add to NVIDIA's signatures, and defaults that we give to its required ones.
 ADDITIONS = {
     r"atomic_\w+": ["mask=None, "],
+    r"(TiledView\.)?(load|store)": ["offset=None, "],
     "arange": ["=int32"],
     "kernel": [", backend=None"],
     "compilation.KernelSignature.from_kernel_args": [", all_facts=False"],

@@ -92,7 +92,9 @@ def reduce(x: Any, axis: int, func: Function, identity: Any, *, keepdims: bool =
     tiles = list(as_tuple(x))
     _operand(tiles[0], axis)
     while (extent := tiles[0].shape[axis]) > 1:
-        tiles = _combine(func, _take(tiles, range(0, extent, 2), axis), _take(tiles, range(1, extent, 2), axis))
+        pairs = _combine(func, _take(tiles, range(0, extent - 1, 2), axis), _take(tiles, range(1, extent, 2), axis))
+        last = _take(tiles, range(extent - 1, extent), axis)
+        tiles = [cat(both, axis) for both in zip(pairs, last, strict=True)] if extent % 2 else pairs
     results = tuple(tile if keepdims else tile.rearranged(np.squeeze, axis) for tile in tiles)
     return results if isinstance(x, tuple) else results[0]
 
@@ -102,7 +104,7 @@ def scan(x: Any, axis: int, func: Function, identity: Any, *, reverse: bool = Fa
     _operand(as_tuple(x)[0], axis)
     tiles = [tile.rearranged(np.flip, (axis,) * reverse) for tile in as_tuple(x)]
     extent = tiles[0].shape[axis]
-    for step in range(extent.bit_length() - 1):
+    for step in range((extent - 1).bit_length()):
         padded = [
             cat((full(tile.shape, neutral, tile.dtype), tile), axis)
             for tile, neutral in zip(tiles, as_tuple(identity), strict=True)

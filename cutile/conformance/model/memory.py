@@ -67,15 +67,15 @@ class TiledView:
     steps: Shape
     padding_mode: str = "UNDETERMINED"
 
-    def load(self, index: Any, *, check_bounds: bool = True, **hints: Any) -> Tile:
-        region, part = self._overlap(index, check_bounds)
-        tile = np.full(self.tile_shape or region.shape, PADDING[self.padding_mode]).astype(region.dtype)
+    def load(self, index: Any, *, offset: Any = None, check_bounds: bool = True, **hints: Any) -> Tile:
+        region, part = self._overlap(index, check_bounds, offset)
+        tile = np.full(self.tile_shape or (1,) * self.data.ndim, PADDING[self.padding_mode]).astype(region.dtype)
         tile[part] = region
         return Tile(tile.reshape(self.tile_shape), dtype_of(tile))
 
-    def store(self, index: Any, tile: Operand, *, check_bounds: bool = True, **hints: Any) -> None:
+    def store(self, index: Any, tile: Operand, *, offset: Any = None, check_bounds: bool = True, **hints: Any) -> None:
         data = broadcast_to(cast(tile, dtype_of(self.data)), self.tile_shape or (1,) * self.data.ndim).data
-        region, part = self._overlap(index, check_bounds)
+        region, part = self._overlap(index, check_bounds, offset)
         region[...] = data[part]
 
     def atomic_store_add(self, index: Any, update: Operand) -> None:
@@ -83,17 +83,22 @@ class TiledView:
         region, part = self._overlap(index, True)
         region += data[part]
 
-    def _overlap(self, index: Any, check_bounds: bool) -> tuple[Array, tuple[slice, ...]]:
+    def _overlap(self, index: Any, check_bounds: bool, offset: Any = None) -> tuple[Array, tuple[slice, ...]]:
         """The elements of the array that a tile covers, and the part of the tile that they fill."""
         ones = (1,) * self.data.ndim
         shape, index = self.tile_shape or ones, as_tuple(index)
         if not len(index) == len(shape) == self.data.ndim:
             raise Refused("the index and the tile must have the rank of the array")
         starts = [int(i) * step for i, step in zip(index, self.steps or ones, strict=True)]
-        region = self.data[tuple(slice(start, start + extent) for start, extent in zip(starts, shape, strict=True))]
-        if min(starts) < 0 or region.size == 0 or (not check_bounds and region.shape != shape):
+        if offset is not None:
+            starts = [start + int(distance) for start, distance in zip(starts, as_tuple(offset), strict=True)]
+        spans = [slice(max(start, 0), max(start + extent, 0)) for start, extent in zip(starts, shape, strict=True)]
+        region = self.data[tuple(spans)]
+        starts_outside = min(starts) < 0 or region.size == 0
+        if (starts_outside and offset is None) or (not check_bounds and region.shape != shape):
             raise Undefined("the tile is out of range")
-        return region, tuple(map(slice, region.shape))
+        skipped = [max(-start, 0) for start in starts]
+        return region, tuple(slice(first, first + count) for first, count in zip(skipped, region.shape, strict=True))
 
 
 def _tiled(array: GlobalArray, shape: Any, order: Any, padding_mode: str = "UNDETERMINED") -> TiledView:

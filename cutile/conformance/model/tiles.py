@@ -26,8 +26,8 @@ class Tile:
 
     def __post_init__(self) -> None:
         self.data = np.asarray(self.data, self.dtype.storage)
-        if self.data.size.bit_count() != 1:
-            raise Refused(f"the extents {self.shape} are not powers of two")
+        if not self.data.size:
+            raise Refused(f"the extents {self.shape} are not all positive")
 
     @property
     def shape(self) -> Shape:
@@ -114,7 +114,7 @@ def pack_to_bytes(x: Tile) -> Tile:
 
 
 def unpack_from_bytes(x: Tile, dtype: DType) -> Tile:
-    if x.dtype.name != "uint8" or len(x.shape) != 1 or x.data.size < dtype.storage.itemsize:
+    if x.dtype.name != "uint8" or len(x.shape) != 1 or x.data.size % dtype.storage.itemsize:
         raise Refused(f"these are not the bytes of {dtype}")
     return Tile(x.data.copy().view(dtype.storage), dtype)
 
@@ -167,8 +167,8 @@ def take_along_axis(x: Tile, indices: Tile, axis: int) -> Tile:
 
 def cat(tiles: tuple[Tile, Tile], axis: int) -> Tile:
     x, y = tiles
-    if (x.dtype, x.shape) != (y.dtype, y.shape):
-        raise Refused("cat needs tiles of one type")
+    if x.dtype != y.dtype:
+        raise Refused("cat needs tiles of one dtype")
     joined = x.rearranged(lambda data: np.concatenate((data, y.data), axis))
     joined.holds_rounded_product |= y.holds_rounded_product
     return joined
@@ -191,6 +191,8 @@ def _piece(x: Tile, index: tuple[Any, ...], shape: Shape) -> tuple[slice, ...]:
     shape = shape or (1,) * len(x.shape)
     if not len(index) == len(shape) == len(x.shape):
         raise Refused("a piece must have the rank of its tile")
+    if any(whole % extent for whole, extent in zip(x.shape, shape, strict=True)):
+        raise Refused("the pieces must make up the tile")
     piece = tuple(slice(int(i) * extent, (int(i) + 1) * extent) for i, extent in zip(index, shape, strict=True))
     if min(map(int, index), default=0) < 0 or x.data[piece].size != math.prod(shape):
         raise Undefined("the piece is outside its tile")

@@ -58,6 +58,15 @@ def of_products(random: Random, target: Target) -> Case:
     )
 
 
+def of_any_extents(random: Random, target: Target) -> Case:
+    """With extents from 1 to 200, and the slices, joins and offsets that go with them."""
+    weights = _swarm(random, target) | {computing.slices: 3, computing.unequal_cat: 2, accessing.at_offset: 2}
+    moves: list[Move | None] = [None] * random.randint(2, 5)
+    if random.random() < 0.25:
+        moves = [random.choice((products.product, products.product_loop)), None]
+    return _program(random, target, random.choice((16, 256, 1024, 2048, 4096)), weights, moves, has_any_extents=True)
+
+
 def _swarm(random: Random, target: Target) -> dict[Move, float]:
     weights = {move: weight for move, weight in (_ACCESSES | _OTHERS).items() if random.random() < 0.5}
     if not target.is_cutile:
@@ -66,11 +75,17 @@ def _swarm(random: Random, target: Target) -> dict[Move, float]:
 
 
 def _program(
-    random: Random, target: Target, most_elements: int, weights: Mapping[Move, float], moves: Sequence[Move | None]
+    random: Random,
+    target: Target,
+    most_elements: int,
+    weights: Mapping[Move, float],
+    moves: Sequence[Move | None],
+    *,
+    has_any_extents: bool = False,
 ) -> Case:
     """A move of None is left to chance."""
     w = Writer(random, target, grid := random.choice(_GRIDS), most_elements, weights)
-    w.is_tidy = w.chance(0.4)
+    w.is_tidy, w.has_any_extents = w.chance(0.4), has_any_extents
     strides = (1, grid[0], w.blocks // grid[-1])
     w.do("b = " + " + ".join(f"ct.bid({axis})" + f" * {strides[axis]}" * (axis > 0) for axis in range(len(grid))))
     w.counters += [*(Counter(f"ct.bid({axis})", extent) for axis, extent in enumerate(grid)), Counter("b", w.blocks)]

@@ -48,6 +48,11 @@ def _region(w: Writer, *, writing: bool, dtype: DType | None = None) -> Region:
 
 def _tile_for(w: Writer, extents: Shape, most_elements: int | None = None) -> Shape:
     shape = [max(1 << (extent - 1).bit_length() >> w.random.choice((0, 0, 0, 1, 2)), 1) for extent in extents]
+    if w.has_any_extents:
+        shape = [
+            w.random.choice((extent, size, w.random.randint(1, size)))
+            for extent, size in zip(extents, shape, strict=True)
+        ]
     while math.prod(shape) > min(w.most_elements, most_elements or w.most_elements):
         shape[shape.index(max(shape))] //= 2
     return tuple(shape)
@@ -116,6 +121,20 @@ def through_view(w: Writer) -> None:
         w.do(call(f"{view}.store", index, _stored(w, region, broadcastable(w, shape))))
     else:
         _offer(w, region, f"{call(f'{view}.load', index)}.reshape({shape})")
+
+
+def at_offset(w: Writer) -> None:
+    """A tile that is moved by some elements, and may hang over either end of its array."""
+    writing = w.chance(0.4)
+    region = _region(w, writing=writing)
+    index, shape, axes = _place(w, region)
+    offset = tuple(w.random.choice((0, 0, -1, 1, -4, 8, -16, scalar(w), scalar(w))) for _ in shape)
+    if writing:
+        w.do(arrays.store(w, region, index, _stored(w, region, shape), axes, offset=offset))
+    else:
+        _offer(
+            w, region, arrays.load(w, region, index, shape, axes, zero_padded=region.dtype.is_restricted, offset=offset)
+        )
 
 
 def indices_into(w: Writer, region: Region, shape: Shape, *, distinct: bool) -> tuple[str, ...]:

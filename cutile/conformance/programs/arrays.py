@@ -17,6 +17,9 @@ from cutile.testing.values import Fill
 SMALL = range(-3, 4)
 """Sums and products of these are exact in any order."""
 
+Offset = tuple[int | str, ...]
+"""For each axis, a number of elements or its source."""
+
 _MOST_ARRAY_ELEMENTS = 1 << 16
 _ONLY = Counter("0", 1)
 
@@ -90,26 +93,35 @@ def load_new(w: Writer, dtype: DType, shape: Shape, fill: Fill | None = None, *,
 
 
 def load(
-    w: Writer, region: Region, index: Sequence[str], shape: Shape, axes: Shape, *, zero_padded: bool = False
+    w: Writer,
+    region: Region,
+    index: Sequence[str],
+    shape: Shape,
+    axes: Shape,
+    *,
+    zero_padded: bool = False,
+    offset: Offset = (),
 ) -> str:
     modes = ("NEG_ZERO", "NAN", "POS_INF", "NEG_INF") if region.dtype.is_float and not zero_padded else ("ZERO",)
     padding = f"ct.PaddingMode.{w.random.choice(modes) if w.chance(0.15) else 'ZERO'}"
     lead = region.has_block_axis
-    options = _options(w, region, shape, axes, "ACQUIRE")
+    options = _options(w, region, shape, axes, "ACQUIRE", offset)
     loaded = call(
         "ct.load", region.source, ("b",) * lead + tuple(index), (1,) * lead + shape, padding_mode=padding, **options
     )
     return f"{loaded}.reshape({shape})" if lead else loaded
 
 
-def store(w: Writer, region: Region, index: Sequence[str], tile: Variable, axes: Shape) -> str:
+def store(w: Writer, region: Region, index: Sequence[str], tile: Variable, axes: Shape, offset: Offset = ()) -> str:
     lead = region.has_block_axis
-    options = _options(w, region, tile.shape, axes, "RELEASE")
+    options = _options(w, region, tile.shape, axes, "RELEASE", offset)
     return call("ct.store", region.source, ("b",) * lead + tuple(index), f"{tile}{'[None]' * lead}", **options)
 
 
-def _options(w: Writer, region: Region, shape: Shape, axes: Shape, strong_order: str) -> dict[str, object]:
-    options: dict[str, object] = {}
+def _options(
+    w: Writer, region: Region, shape: Shape, axes: Shape, strong_order: str, offset: Offset
+) -> dict[str, object]:
+    options: dict[str, object] = {"offset": (0,) * region.has_block_axis + offset} if offset else {}
     if axes != tuple(sorted(axes)):
         options["order"] = (0, *(axis + 1 for axis in axes)) if region.has_block_axis else axes
     if w.chance(0.15) and all(region.shape[axis] % extent == 0 for axis, extent in zip(axes, shape, strict=True)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from cutile.conformance.case import call
 from cutile.conformance.model.dtypes import DTYPES, INT32
 from cutile.conformance.programs.operands import (
+    any_extent,
     broadcastable,
     cast,
     condition,
@@ -100,6 +101,8 @@ def _with_axis(w: Writer, x: Variable) -> tuple[Variable, int]:
 def pieces(w: Writer) -> None:
     x, axis = _with_axis(w, pick(w))
     shape = tuple(max(extent >> w.random.choice((0, 0, 1, 2, 5)), 1) for extent in x.shape)
+    if w.has_any_extents:
+        shape = tuple(split(w, extent, 2)[0] if w.chance(0.6) else extent for extent in x.shape)
     index = tuple(index_below(w, whole // part) for whole, part in zip(x.shape, shape, strict=True))
     if x.size <= w.most_elements and w.chance(0.35):
         w.let(call("ct.cat", (x, operand(w, x.shape, x.dtype)), axis))
@@ -107,6 +110,27 @@ def pieces(w: Writer) -> None:
         w.let(call("ct.extract", x, index, shape))
     else:
         w.let(call("ct.insert", x, index, operand(w, shape, x.dtype)))
+
+
+def slices(w: Writer) -> None:
+    x, _ = _with_axis(w, pick(w))
+    bounds = []
+    for extent in x.shape:
+        start = w.random.choice((0, 1, 2, 16, w.random.randrange(extent))) % extent
+        stop = w.random.choice((extent, max(extent - 1, start + 1), w.random.randint(start + 1, extent)))
+        bounds.append(
+            w.random.choice((":", f"{start}:{stop}", f"{start}:{stop}", f"{start}::{w.random.randint(2, 3)}"))
+        )
+    if w.chance(0.2):
+        bounds[0] = index_below(w, x.shape[0])
+    w.let(f"{x}[{', '.join(bounds)}]")
+
+
+def unequal_cat(w: Writer) -> None:
+    x, axis = _with_axis(w, pick(w))
+    length = any_extent(w, max(w.most_elements * x.shape[axis] // x.size, 1))
+    y = operand(w, (*x.shape[:axis], length, *x.shape[axis + 1 :]), x.dtype)
+    w.let(call("ct.cat", tuple(w.random.sample((x, y), 2)), axis))
 
 
 def rearrange(w: Writer) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from cutile.conformance.model.dtypes import BOOL, DTYPES, INT32, DType
 from cutile.conformance.model.tiles import Shape
@@ -11,20 +11,46 @@ from cutile.conformance.programs.arrays import load_new
 from cutile.conformance.programs.writer import Variable, Writer
 from cutile.testing import values
 
+_LONGEST_DRAWN_EXTENT = 200
+
 
 def random_dtype(w: Writer, among: Sequence[str] = ("int32", "int32", "float32", *values.ARITHMETIC)) -> DType:
     return DTYPES[w.random.choice(w.target.having(tuple(among)))]
 
 
 def split(w: Writer, size: int, rank: int) -> Shape:
+    if w.has_any_extents:
+        extents = [1] * rank
+        for factor in _prime_factors(size):
+            extents[w.random.randrange(rank)] *= factor
+        return tuple(extents)
     bits = size.bit_length() - 1
     cuts = [0, *sorted(w.random.randint(0, bits) for _ in range(rank - 1)), bits]
     return tuple(1 << cuts[axis + 1] - cuts[axis] for axis in range(rank))
 
 
+def _prime_factors(number: int) -> Iterator[int]:
+    for factor in range(2, number + 1):
+        while number % factor == 0:
+            yield factor
+            number //= factor
+
+
+def any_extent(w: Writer, most: int = _LONGEST_DRAWN_EXTENT) -> int:
+    """Often a multiple of 8 or 16, as the extents of real models are, since those split without padding."""
+    extent = w.random.randint(1, min(most, w.random.choice((8, 40, _LONGEST_DRAWN_EXTENT, _LONGEST_DRAWN_EXTENT))))
+    return extent - extent % w.random.choice((1, 1, 1, 8, 16)) or extent
+
+
 def random_shape(w: Writer, rank: int | None = None, most_elements: int | None = None) -> Shape:
     size = min(w.most_elements, most_elements or w.most_elements) >> w.random.choice((0, 0, 0, 1, 1, 2, 3, 6))
-    return split(w, max(size, 1), rank or w.random.choice((1, 2, 2, 2, 3, 3, 4)))
+    shape = split(w, max(size, 1), rank or w.random.choice((1, 2, 2, 2, 3, 3, 4)))
+    if not w.has_any_extents:
+        return shape
+    extents: list[int] = []
+    for _ in shape:
+        extents.append(any_extent(w, max(size // math.prod(extents), 3)))
+    return tuple(w.random.sample(extents, len(extents)))
 
 
 def pick(w: Writer) -> Variable:
@@ -77,6 +103,10 @@ def fit(w: Writer, x: Variable, shape: Shape) -> Variable:
     ratio = max(x.size // size, size // x.size)
     if x.size == size:
         source = f"ct.transpose({x})" if len(shape) == 2 and x.shape[::-1] == shape else x.name
+    elif max(x.size, size) % min(x.size, size):
+        repeats = -(-size // x.size)
+        start = w.random.randint(0, repeats * x.size - size)
+        source = f"ct.broadcast_to({x}.reshape((-1,)), ({repeats}, {x.size})).reshape((-1,))[{start}:{start + size}]"
     elif x.size < size:
         outer, inner = split(w, x.size, 2)
         source = f"ct.broadcast_to({x}.reshape(({outer}, 1, {inner})), ({outer}, {ratio}, {inner}))"

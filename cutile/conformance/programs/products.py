@@ -9,7 +9,7 @@ from cutile.conformance.model.tiles import Shape
 from cutile.conformance.programs import arrays
 from cutile.conformance.programs.accessing import indices_into
 from cutile.conformance.programs.control import MOST_DEPTH, keep_unread, trip_count
-from cutile.conformance.programs.operands import condition, fit, operand, pick, small
+from cutile.conformance.programs.operands import any_extent, condition, fit, operand, pick, small
 from cutile.conformance.programs.writer import Counter, Variable, Writer
 
 _LIKELIEST = ("float16", "float16", "float16", "bfloat16", "bfloat16", "tfloat32", "int8")
@@ -29,7 +29,9 @@ def _problem(w: Writer) -> tuple[DType, DType, Shape, int]:
         rows, columns, depth = map(
             w.random.choice, ((32, 64, 64, 64, 128), (8, 16, 32, 64, 64, 128), (16, 32, 32, 64, 128))
         )
-    batch = (2,) * (rows * columns <= 2048 and w.chance(0.15))
+    if w.has_any_extents:
+        rows, columns, depth = (any_extent(w, 2 * n) if w.chance(0.6) else n for n in (rows, columns, depth))
+    batch = (2 + (w.has_any_extents and w.chance(0.5)),) * (rows * columns <= 2048 and w.chance(0.15))
     return DTYPES[name], accumulator, (*batch, rows, columns), depth
 
 

@@ -79,6 +79,7 @@ class Writer(_Progress):
         self.random, self.target, self.grid, self.most_elements = random, target, grid, most_elements
         self.blocks, self.depth = math.prod(grid), 0
         self.is_tidy = False  # then arrays are dense and aligned, as a compiler's fastest paths want them
+        self.has_any_extents = False  # otherwise they are powers of two, as NVIDIA's compiler wants them
         self._weights = weights
         self._numbers = itertools.count()
         self._names = [model.environment(grid, block) for block in np.ndindex(grid)]

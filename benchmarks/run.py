@@ -33,10 +33,11 @@ SUITES = {
 }
 
 
-def parser_for(description, suites):
-    def listed(text):
-        return tuple(text.split(","))
+def listed(text):
+    return tuple(text.split(","))
 
+
+def parser_for(description, suites):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("--suite", type=listed, default=("",), help=f"prefixes of {', '.join(suites)} (default: all)")
@@ -44,7 +45,6 @@ def parser_for(description, suites):
     add("--impl", type=listed, help="implementations, separated by commas")
     add("--quick", action="store_true", help="only cutile unless --impl is given, with its best-known tile sizes")
     add("--rounds", type=int, help=f"of timing (default: {Settings.rounds}, or 3 with --quick)")
-    add("--rates", action="store_true", help="show TB/s or TFLOP/s in place of microseconds")
     add("--json", type=Path, metavar="FILE", help="write every configuration's figures here, as they come")
     add("--jobs", type=int, default=min(os.cpu_count(), 16), help="worker processes (default: %(default)s)")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for one step of a case (default: %(default)s)")
@@ -95,6 +95,7 @@ def exit_status(results):
 
 def main(argv=None, suites=SUITES):
     parser = parser_for(__doc__, suites)
+    parser.add_argument("--rates", action="store_true", help="show TB/s or TFLOP/s in place of microseconds")
     options = parser.parse_args(argv)
     settings, jobs = settings_from(parser, options, ("cutile", "triton", "torch")), jobs_from(parser, options, suites)
     results = measure(jobs, settings, options, report.Table(jobs, settings.implementations, options.rates).add)

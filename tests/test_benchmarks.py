@@ -73,6 +73,11 @@ def test_cases_of_the_field(tmp_path):
     assert status == 0 and [list(case["us"]) for case in cases.values()] == [["cutile"]] * 4
 
 
+def test_every_family_of_the_cliff_finder_is_right(tmp_path):
+    status, cases = report_of(tmp_path, "-m", "benchmarks.cliffs", "--variants", "1", "--shrink", "2048", "--jobs", "1")
+    assert status == 0 and len({name.partition(":")[0] for name, case in cases.items() if case["us"]}) == 17
+
+
 def test_a_sweep_has_every_combination():
     assert implementations.expanded("cutile+stages=2/3+portable") == [f"cutile+stages={n}+portable" for n in (2, 3)]
     with pytest.raises(TypeError, match="stage"):

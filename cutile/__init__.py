@@ -28,6 +28,7 @@ from cutile.base.dtypes import (
 )
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
 from cutile.base.errors import (
+    NotDifferentiableError,
     StaticException,
     TileCompilerExecutionError,
     TileCompilerTimeoutError,
@@ -180,6 +181,7 @@ __all__ = [
     "MemoryOrder",
     "MemoryScope",
     "MulticastArray",
+    "NotDifferentiableError",
     "Output",
     "PaddingMode",
     "RoundingMode",

@@ -43,6 +43,10 @@ class UnsupportedCallError(TileError):
     """Kernels cannot call this function or class."""
 
 
+class NotDifferentiableError(TileError):
+    """A derivative was asked for, and the kernel does something that has none."""
+
+
 class StaticAssertionError(TileError):
     """A compile-time assertion is false."""
 

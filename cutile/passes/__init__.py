@@ -13,6 +13,7 @@ from cutile.passes.hoisting import hoist_invariant_scalars
 from cutile.passes.pieces import has_other_extents, pad_tiles, split_tiles
 from cutile.passes.scaled_mma import expand_scaled_mma
 from cutile.passes.simplification import simplify
+from cutile.passes.surrogates import remove_surrogates
 
 __all__ = ["Extents", "optimize"]
 
@@ -41,6 +42,7 @@ def optimize(kernel: Kernel, *, keep_scaled_mma: bool = False, extents: Extents 
             verify_if_asked(kernel, run_pass.__name__)
 
     verify_if_asked(kernel, "the front end")
+    run(remove_surrogates)
     run(remove_dead_code)  # a dead use must not keep a product from being fused
     run(fuse_multiply_adds)  # early, so that the source decides what is fused, and not what later passes find
     splits = extents is not Extents.ANY and has_other_extents(kernel.body)

@@ -1,0 +1,101 @@
+"""Makes a launchable kernel of a block.
+
+The block was derived with no facts about its arrays, so one serves every layout. Each launch adds those of its own
+arguments, such as alignment and strides of 1, as the front end does for a kernel from source.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cutile import ir
+from cutile.autodiff.arrays import Array, Dimension, accesses, view_of, written_arrays
+from cutile.autodiff.dataflow import free_values, tidy
+from cutile.base.constraints import ArrayConstraint
+from cutile.base.dtypes import int64
+from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.location import Location
+from cutile.compiler.definition import Constraints, KernelDefinition, KernelParameter, binary_parameters
+from cutile.ir.rewriting import Substitution, clone_block, substitute
+from cutile.language.annotations import Annotation, ArrayAnnotation, ScalarAnnotation
+from cutile.runtime.kernel import kernel as Kernel
+
+
+@dataclass(frozen=True)
+class Derived:
+    kernel: Kernel
+    arguments: tuple[ir.Value, ...]
+    """The arrays and scalars that the kernel takes, in order."""
+    written: frozenset[Array]
+
+
+def derive(name: str, block: ir.Block, location: Location, backend: str | None = None) -> Derived:
+    """`block` is used up."""
+    _prefer_arrays_in_use(block)
+    tidy(block)
+    used = (value.array if isinstance(value, Dimension) else value for value in free_values(block))
+    arguments = tuple(dict.fromkeys(used))
+    parameters = tuple(map(KernelParameter, _distinct_names(arguments), map(_annotation, arguments)))
+    ir_builder = functools.partial(_specialized, ir.Kernel(name, (), block, location), arguments, parameters)
+    kernel = Kernel(KernelDefinition(name, parameters, ir_builder), backend=backend)
+    return Derived(kernel, arguments, frozenset(written_arrays(block)))
+
+
+def _prefer_arrays_in_use(block: ir.Block) -> None:
+    """An array that is wanted only for its shape need not be passed if another has that shape."""
+    free = free_values(block)
+    in_use = {value.origin: value for value in free if isinstance(value, Array)}
+    extents = (value for value in free if isinstance(value, Dimension) and not value.is_stride)
+    replaceable = (each for each in extents if each.array not in free and each.array.origin in in_use)
+    substitute(block, {each: in_use[each.array.origin].extents[each.axis] for each in replaceable})
+
+
+def _distinct_names(arguments: Sequence[ir.Value]) -> list[str]:
+    names: list[str] = []
+    seen: Counter[str] = Counter()
+    for argument in arguments:
+        name = stem = re.sub(r"\W+", "_", argument.name).rstrip("_") or "unnamed"
+        while name in names:
+            seen[stem] += 1
+            name = f"{stem}_{seen[stem]}"
+        names.append(name)
+    return names
+
+
+def _annotation(argument: ir.Value) -> Annotation:
+    if isinstance(argument, Array):
+        return ArrayAnnotation(index_dtype=argument.index_dtype)
+    return ScalarAnnotation(argument.dtype) if argument.dtype.bitwidth == 64 else None
+
+
+def _specialized(
+    template: ir.Kernel, arguments: Sequence[ir.Value], parameters: Sequence[KernelParameter], constraints: Constraints
+) -> ir.Kernel:
+    binary, prologue = binary_parameters(parameters, constraints), ir.Builder(ir.Block(), template.location)
+    words, known = (parameter.value for parameter in binary), Substitution()
+    small: set[ir.Value] = set()
+    for argument, constraint in zip(arguments, constraints, strict=True):
+        known[argument] = prologue.cast(next(words), argument.dtype)
+        if not isinstance(argument, Array):
+            continue
+        assert isinstance(constraint, ArrayConstraint)
+        if argument.extents and constraint.index_dtype is int64 and argument.index_dtype is not int64:
+            raise UnsupportedFeatureError(
+                f"'{argument.name}' has a stride beyond int32, and the array that it belongs to has none; copy it",
+                template.location,
+            )
+        small |= {argument} if constraint.offsets_fit_int32 else set()
+        constants = constraint.shape_constant + constraint.stride_constant
+        for dimension, constant in zip(argument.extents + argument.strides, constants, strict=True):
+            word = prologue.cast(next(words), dimension.dtype)
+            known[dimension] = word if constant is None else prologue.constant(constant, dimension.dtype)
+    body = clone_block(template.body, known)
+    for original, twin in zip(accesses(template.body), accesses(body), strict=True):
+        view = view_of(original)
+        twin.array = replace(twin.array, offsets_fit_int32=view is not None and view.array in small)
+    body.ops[:0] = prologue.block.ops
+    return replace(template, parameters=binary, body=body)

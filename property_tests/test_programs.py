@@ -23,3 +23,7 @@ def test_random_programs(name, target):
 
 def test_the_gpu_fuses_and_rounds_as_the_cpu_does(run_cuda):
     check_examples("agreement", target_of(run_cuda), on_cpu=0, compiled=8)
+
+
+def test_derivatives_of_random_programs(target):
+    check_examples("derivatives", target, on_cpu=12, compiled=2)

@@ -43,10 +43,10 @@ class Case:
     hints: Mapping[str, int] = field(default_factory=dict)
     judge: SameAsModel | SomeSerialOrder = field(default_factory=SameAsModel)
 
-    @staticmethod
-    def of(kernel: Callable[..., None], *fields: Any) -> Case:
+    @classmethod
+    def of(cls, kernel: Callable[..., None], *fields: Any) -> Case:
         """Takes the source from a plain function."""
-        return Case(textwrap.dedent(inspect.getsource(kernel)), *fields)
+        return cls(textwrap.dedent(inspect.getsource(kernel)), *fields)
 
     def check(self, target: Target) -> None:
         """Raises unless the target does as the model does: leaves the same values, or refuses with the same error."""

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from cutile.conformance import programs
 from cutile.conformance.case import Case
-from cutile.conformance.properties import agreement, atomics, caching, scalars, special_values
+from cutile.conformance.properties import agreement, atomics, caching, derivatives, scalars, special_values
 from cutile.conformance.target import Target
 
 AnyCase = Case | caching.Launches
@@ -60,6 +60,7 @@ PROPERTIES = {
         Property("atomics", atomics.collision, atomics.sweep),
         Property("synchronisation", atomics.synchronisation),
         Property("caching", caching.walk, caching.sweep, needs_cutile=True),
+        Property("derivatives", derivatives.program, weight=2, needs_cutile=True),
         Property("accesses", programs.of_accesses, weight=2),
         Property("products", programs.of_products, weight=3),
         Property("extents", programs.of_any_extents, weight=4, needs_cutile=True),

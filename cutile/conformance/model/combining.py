@@ -10,7 +10,7 @@ import numpy as np
 from cutile.conformance.model.dtypes import BOOL, DTYPES, INT32, DType, convert, promote, widened
 from cutile.conformance.model.elementwise import Function, maximum, minimum
 from cutile.conformance.model.tiles import Tile, as_tuple, astype, cat, full, implicit_cast, zeros
-from cutile.conformance.model.verdicts import Refused, Undefined
+from cutile.conformance.model.verdicts import Refused, Undefined, inexact
 from cutile.testing import values
 from cutile.testing.values import Array
 
@@ -25,12 +25,12 @@ ACCUMULATORS = {
 def _require_exact(terms: list[Array], bound: Any, precision_bits: int) -> None:
     """`bound` is the largest magnitude that a partial result can have."""
     if not (all(np.array_equal(term, np.trunc(term)) for term in terms) and np.all(bound <= 2.0**precision_bits)):
-        raise Undefined("the result depends on the order of roundings")
+        inexact("the result depends on the order of roundings")
 
 
 def _require_no_negative_zero(terms: Array) -> None:
     if np.any(np.signbit(terms) & (terms == 0)):
-        raise Undefined("the sign of a zero sum depends on whether it starts from zero")
+        inexact("the sign of a zero sum depends on whether it starts from zero")
 
 
 def _operand(x: Tile, axis: Any) -> Tile:
@@ -45,7 +45,7 @@ def _terms(ufunc: np.ufunc, x: Tile, axis: Any) -> Array:
     data = widened(x.data)
     if x.dtype.is_float:
         if x.holds_rounded_product:
-            raise Undefined("the result depends on whether a product is fused")
+            inexact("the result depends on whether a product is fused")
         if ufunc is np.add:
             _require_no_negative_zero(data)
         _require_exact([data], ufunc.reduce(np.maximum(np.abs(data), ufunc.identity), axis), x.dtype.precision_bits)

@@ -10,7 +10,7 @@ import numpy as np
 
 from cutile.conformance.model.dtypes import BOOL, FLOAT32, INT32, DType, convert, default_dtype, promote, widened
 from cutile.conformance.model.tiles import Operand, Tile, as_tile, astype, common_shape, implicit_cast
-from cutile.conformance.model.verdicts import Refused, Undefined
+from cutile.conformance.model.verdicts import Refused, Undefined, inexact
 from cutile.testing.values import Array
 
 Function = Callable[..., Any]
@@ -45,7 +45,7 @@ def _apply(function: Function, *tiles: Tile) -> Tile:
 def _additive(function: Function, x: Operand, y: Operand) -> Tile:
     x, y = _numbers(x, y)
     if x.holds_rounded_product or y.holds_rounded_product:
-        raise Undefined("the result depends on whether a product is fused")
+        inexact("the result depends on whether a product is fused")
     return _apply(function, x, y)
 
 

@@ -28,7 +28,7 @@ _OTHERS: dict[Move, float] = {
     **dict.fromkeys((accessing.atomic_own, accessing.atomic_shared, control.branch, control.for_loop), 2),
     **dict.fromkeys((control.while_loop, products.product, products.product_loop), 1),
 }
-_GRIDS = ((1,), (1,), (2,), (2,), (3,), (5,), (2, 2), (2, 1, 3))
+GRIDS = ((1,), (1,), (2,), (2,), (3,), (5,), (2, 2), (2, 1, 3))
 
 
 def mixed(random: Random, target: Target) -> Case:
@@ -83,8 +83,12 @@ def _program(
     *,
     has_any_extents: bool = False,
 ) -> Case:
+    return written(Writer(random, target, random.choice(GRIDS), most_elements, weights), moves, has_any_extents)
+
+
+def written(w: Writer, moves: Sequence[Move | None], has_any_extents: bool) -> Case:
     """A move of None is left to chance."""
-    w = Writer(random, target, grid := random.choice(_GRIDS), most_elements, weights)
+    random, grid = w.random, w.grid
     w.is_tidy, w.has_any_extents = w.chance(0.4), has_any_extents
     strides = (1, grid[0], w.blocks // grid[-1])
     w.do("b = " + " + ".join(f"ct.bid({axis})" + f" * {strides[axis]}" * (axis > 0) for axis in range(len(grid))))

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 
 import pytest
 
+from cutile.backends.tileir import assembler
 from tests import executors
 from tests.device_arrays import span_of
 from tests.emulator.driver import emulated_gpus
@@ -36,6 +38,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("run", names, indirect=True)
     if "run_cuda" in metafunc.fixturenames:
         metafunc.parametrize("run_cuda", [name for name in names if name not in ("cpu", "tileir")], indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """NVIDIA's assembler is optional, so a test that fails for want of it is skipped."""
+    report = yield
+    missing = re.search(r"(tileir\w+) was not found in the nvidia-cuda-tileiras", report.longreprtext)
+    if report.failed and missing and not assembler.is_installed(missing[1]):
+        report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1], f"needs {missing[1]}")
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -41,6 +41,7 @@ from cutile.base.errors import (
     TileTypeError,
     TileUnsupportedFeatureError,
     TileValueError,
+    UnsupportedCallError,
 )
 from cutile.base.execution import KernelFault, checked_execution
 from cutile.base.options import ByTarget
@@ -204,6 +205,7 @@ __all__ = [
     "TileUnsupportedFeatureError",
     "TileValueError",
     "TiledView",
+    "UnsupportedCallError",
     "abs",
     "add",
     "arange",

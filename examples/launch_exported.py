@@ -80,8 +80,6 @@ class ExportedKernel:
         self.function = call(cu.cuModuleGetFunction, call(cu.cuModuleLoadData, cubin), symbol.encode())
         if self.facts["shared_bytes"]:
             self._set_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES", self.facts["shared_bytes"])
-        if self.facts["cluster_blocks"] > 8:
-            self._set_attribute("NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
 
     def launch(self, stream, grid, parameters):
         """`grid` has three extents. `parameters` are the binary parameters, as ctypes scalars."""

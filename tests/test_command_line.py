@@ -8,7 +8,7 @@ import pytest
 import cutile as ct
 from cutile.__main__ import main
 from cutile.backends.cuda import nvrtc
-from cutile.runtime import driver
+from cutile.runtime import doctor, driver
 from tests.runtime.support import python
 
 SCRIPT = """\
@@ -75,12 +75,17 @@ def test_the_doctor_lists_the_gpus(stand_in_driver, capsys):
     ("driver_version", "nvrtc_version", "advice"),
     [
         (13000, ct.TileCompilerExecutionError("absent"), "not found; to compile for a GPU, pip install 'cutile[cu13]'"),
-        (12080, [(13, 0)], "13.0 is too new for the driver; pip install 'cutile[cu12]'"),
+        (
+            12080,
+            [(13, 0)],
+            "13.0 is too new for the driver; pip uninstall nvidia-cuda-nvrtc && pip install 'cutile[cu12]'",
+        ),
     ],
 )
 def test_the_doctor_says_what_to_install(stand_in_driver, monkeypatch, capsys, driver_version, nvrtc_version, advice):
     driver.start()
     monkeypatch.setattr(driver, "start", lambda: driver_version)
+    monkeypatch.setattr(doctor, "_version", {"nvidia-cuda-nvrtc": "13.0"}.get)
     monkeypatch.setattr(nvrtc, "version", mock.Mock(side_effect=nvrtc_version))
     assert main(["doctor"]) == 1
     assert f"PROBLEM: {advice}" in capsys.readouterr().out

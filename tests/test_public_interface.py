@@ -41,3 +41,10 @@ def test_the_manual_lists_exactly_the_environment_variables_that_are_read():
 def test_the_readme_lists_every_page():
     rows = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert sorted(rows) == sorted(file.name for file in ROOT.glob("docs/*.md"))
+
+
+def test_a_traceback_shows_each_error_under_its_name_in_the_manual():
+    cutile = importlib.import_module("cutile")
+    names = [name for name in cutile.__all__ if name.endswith("Error")]
+    assert [getattr(cutile, name).__name__ for name in names] == names
+    assert cutile.float32.__name__ == "float32"

@@ -27,6 +27,11 @@ class DType:
     pointee: DType | None = None
 
     @property
+    def __name__(self) -> str:
+        """As NumPy's scalar types have."""
+        return self.name
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in (Kind.SIGNED, Kind.UNSIGNED)
 

@@ -1,4 +1,4 @@
-"""The errors that compiling a kernel can raise. `cutile` exports them under their `Tile...Error` aliases."""
+"""The errors that compiling a kernel can raise."""
 
 import contextlib
 import traceback
@@ -19,23 +19,23 @@ class TileError(Exception):
         return f"{self.message}\n{self.loc}"
 
 
-class UnsupportedSyntaxError(TileError):
+class TileSyntaxError(TileError):
     """The source is outside the Python subset, or names something undefined."""
 
 
-class TypeCheckingError(TileError):
+class TileTypeError(TileError):
     """A dtype, shape, axis, attribute or call does not fit, or a constant was needed."""
 
 
-class InvalidValueError(TileError):
+class TileValueError(TileError):
     """A constant has a value that the operation cannot take."""
 
 
-class RecursionLimitError(TileError):
+class TileRecursionError(TileError):
     """Inlined calls nest too deeply."""
 
 
-class UnsupportedFeatureError(TileError):
+class TileUnsupportedFeatureError(TileError):
     """The GPU or the back end lacks something that the kernel needs."""
 
 
@@ -47,15 +47,15 @@ class NotDifferentiableError(TileError):
     """A derivative was asked for, and the kernel does something that has none."""
 
 
-class StaticAssertionError(TileError):
+class TileStaticAssertionError(TileError):
     """A compile-time assertion is false."""
 
 
-class StaticEvalError(TileError):
+class TileStaticEvalError(TileError):
     """Compile-time evaluation was misused."""
 
 
-class StaticException(StaticEvalError):
+class StaticException(TileStaticEvalError):
     """Python code that ran at compile time raised an exception. Its frames follow those of the kernel."""
 
     def __str__(self) -> str:
@@ -63,11 +63,11 @@ class StaticException(StaticEvalError):
         return "".join([super().__str__(), "  (evaluated at compile time)\n" * bool(frames), *frames])
 
 
-class InternalError(TileError):
+class TileInternalError(TileError):
     """A fault of the compiler, not of the kernel."""
 
 
-class InternalCompilerError(InternalError):
+class InternalCompilerError(TileInternalError):
     """The external compiler gave no binary."""
 
     def __init__(
@@ -82,32 +82,35 @@ class InternalCompilerError(InternalError):
         self.compiler_version = compiler_version
 
 
-class CompilerExecutionError(InternalCompilerError):
+class TileCompilerExecutionError(InternalCompilerError):
     """The external compiler is missing, or rejected the generated code."""
 
 
-class CompilerTimeoutError(InternalCompilerError):
+class TileCompilerTimeoutError(InternalCompilerError):
     """The external compiler ran past its time limit."""
 
 
 @contextlib.contextmanager
 def faults_reported_as_ours() -> Iterator[None]:
-    """Turns an exception that the compiler did not mean to raise into an `InternalError`."""
+    """Turns an exception that the compiler did not mean to raise into a `TileInternalError`."""
     try:
         yield
     except (TileError, Warning, OSError, MemoryError):
         raise
     except Exception as fault:
-        raise InternalError(f"This is a fault of cutile, so please report it, with the kernel: {fault!r}") from fault
+        raise TileInternalError(
+            f"This is a fault of cutile, so please report it, with the kernel: {fault!r}"
+        ) from fault
 
 
-TileSyntaxError = UnsupportedSyntaxError
-TileTypeError = TypeCheckingError
-TileValueError = InvalidValueError
-TileRecursionError = RecursionLimitError
-TileUnsupportedFeatureError = UnsupportedFeatureError
-TileStaticAssertionError = StaticAssertionError
-TileStaticEvalError = StaticEvalError
-TileInternalError = InternalError
-TileCompilerExecutionError = CompilerExecutionError
-TileCompilerTimeoutError = CompilerTimeoutError
+# The names that these classes have in cuda.tile's `_exception`.
+UnsupportedSyntaxError = TileSyntaxError
+TypeCheckingError = TileTypeError
+InvalidValueError = TileValueError
+RecursionLimitError = TileRecursionError
+UnsupportedFeatureError = TileUnsupportedFeatureError
+StaticAssertionError = TileStaticAssertionError
+StaticEvalError = TileStaticEvalError
+InternalError = TileInternalError
+CompilerExecutionError = TileCompilerExecutionError
+CompilerTimeoutError = TileCompilerTimeoutError

@@ -43,8 +43,10 @@ def export(kernels: Mapping[str, ir.Kernel], request: Export) -> bytes:
 
 
 def generate(kernel: ir.Kernel, target: GpuTarget, settings: Settings, symbol: str | None = None) -> cuda.CudaProgram:
+    toolchain.require_parameters_to_fit(kernel)  # again below, with those that the back end adds
     with faults_reported_as_ours():
         program = cuda.generate(kernel, target.capability, symbol)
+    toolchain.require_parameters_to_fit(kernel, program.recipe)
     if "CUDA" in settings.logs:
         toolchain.log("CUDA", kernel.name, program.source)
     return program

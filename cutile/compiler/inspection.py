@@ -6,12 +6,15 @@ import itertools
 from dataclasses import dataclass, field
 
 from cutile.backends.cuda.options import Decision
+from cutile.base.options import CompilerOptions
 from cutile.base.signature import KernelSignature
 from cutile.base.target import GpuTarget
 from cutile.compiler import cuda, pipeline
 from cutile.compiler.definition import KernelDefinition
 from cutile.compiler.settings import Settings
 from cutile.ir.printer import format_kernel
+
+_OTHER_BACKEND = "this is the code of the CUDA back end, but the kernel is launched through Tile IR"
 
 
 @dataclass(frozen=True)
@@ -25,10 +28,12 @@ class Inspection:
     """Of each thread."""
     spill_bytes: int
     """That each thread stores because it ran out of registers."""
+    local_bytes: int
+    """Of each thread, in slow memory: the spills, and tiles that are too large for registers or indexed at run time."""
     shared_bytes: int
     """Of each block."""
     warnings: tuple[str, ...]
-    """What ptxas said about lost performance."""
+    """What ptxas said about lost performance, and whether a launch would use another back end."""
     decisions: tuple[Decision, ...] = field(repr=False)
     signature: KernelSignature = field(repr=False)
     ir: str = field(repr=False)
@@ -38,6 +43,10 @@ class Inspection:
 
     def __str__(self) -> str:
         spills = f"{self.spill_bytes} bytes of spills" if self.spill_bytes else "no spills"
+        if self.local_bytes:
+            spills = f"{self.local_bytes} bytes of local memory for each thread" + f", {spills}" * bool(
+                self.spill_bytes
+            )
         lines = [
             f"{self.name} for {self.arch}: {self.threads} threads, {self.registers} registers, "
             f"{self.shared_bytes} bytes of shared memory, {spills}",
@@ -52,19 +61,27 @@ class Inspection:
 
 
 def inspect(
-    definition: KernelDefinition, signature: KernelSignature, settings: Settings, target: GpuTarget
+    definition: KernelDefinition,
+    signature: KernelSignature,
+    options: CompilerOptions,
+    settings: Settings,
+    target: GpuTarget,
 ) -> Inspection:
     kernel = pipeline.run_passes(definition.build_ir(signature.parameters), cuda, settings)
     program = cuda.generate(kernel, target, settings)
     binary = cuda.run_nvrtc(program.source, program.gpu_name, settings)
+    warnings = binary.performance_warnings
+    if (options.backend or settings.backend) == "tileir":
+        warnings.append(_OTHER_BACKEND)
     return Inspection(
         name=kernel.name,
         arch=target.name,
         threads=program.recipe.threads,
         registers=binary.registers,
         spill_bytes=binary.spill_bytes,
+        local_bytes=binary.stack_bytes,
         shared_bytes=program.recipe.shared_bytes,
-        warnings=tuple(binary.performance_warnings),
+        warnings=tuple(warnings),
         decisions=tuple(program.decisions),
         signature=signature,
         ir=format_kernel(kernel),

@@ -20,6 +20,7 @@ EXTENTS = Extents.PADDED
 
 
 def compile(job: Job[GpuTarget]) -> GpuKernel:
+    toolchain.require_parameters_to_fit(job.kernel)
     settings, hints = job.settings, job.options.hints_for_target(job.target.name)
     program = tileir.generate(job.kernel, job.target.capability, hints)
     _show(job.kernel.name, program.bytecode, settings)
@@ -35,6 +36,8 @@ def compile(job: Job[GpuTarget]) -> GpuKernel:
 
 def export(kernels: Mapping[str, ir.Kernel], request: Export) -> bytes:
     assert request.target
+    for kernel in kernels.values():
+        toolchain.require_parameters_to_fit(kernel)
     opt_level = request.options.hints_for_target(request.target.name).opt_level
     bytecode = export_bytecode(kernels, request)
     return _assemble(bytecode, request.target.name, opt_level, request.debug_info, request.settings)

@@ -11,16 +11,38 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from cutile import ir
-from cutile.base.errors import CompilerTimeoutError, InternalCompilerError
+from cutile.base.errors import CompilerTimeoutError, InternalCompilerError, UnsupportedFeatureError
+from cutile.base.recipe import LaunchRecipe
 from cutile.compiler import disk_cache
 from cutile.compiler.settings import Settings
 from cutile.ir.printer import format_kernel
 
 T = TypeVar("T")
 
+_MAX_PARAMETER_BYTES = 32764  # CUDA C++ Programming Guide, "__global__ Function Argument Processing"
+_TENSOR_MAP_BYTES = 128
+_TENSOR_MAP_ALIGNMENT_BYTES = 64
+
 
 def log(language: str, kernel_name: str, text: str) -> None:
     print(f"==== {language} of {kernel_name} ====\n{text}", file=sys.stderr)
+
+
+def require_parameters_to_fit(kernel: ir.Kernel, recipe: LaunchRecipe | None = None) -> None:
+    """Otherwise the external compiler would fail, as if the generated code were at fault."""
+    size_bytes = 0
+    for each_bytes in (parameter.value.dtype.size_bytes for parameter in kernel.parameters):
+        size_bytes += -size_bytes % each_bytes + each_bytes
+    if recipe and recipe.tensor_maps:
+        size_bytes += -size_bytes % _TENSOR_MAP_ALIGNMENT_BYTES + len(recipe.tensor_maps) * _TENSOR_MAP_BYTES
+    if recipe and recipe.persistent:
+        size_bytes += -size_bytes % 4 + 3 * 4  # the logical grid
+    if size_bytes > _MAX_PARAMETER_BYTES:
+        raise UnsupportedFeatureError(
+            f"The kernel's arguments take {size_bytes:,} bytes, but a launch on a GPU can pass "
+            f"{_MAX_PARAMETER_BYTES:,}. Pass many arrays as a list, which has no limit, and not as a tuple",
+            kernel.location,
+        )
 
 
 def cached_build(

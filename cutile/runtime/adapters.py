@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from cutile.base import forks
+
 
 class ArrayView(NamedTuple):
     """Strided memory, as an adapter describes it. It is also an array argument itself, which keeps nothing alive."""
@@ -26,6 +28,12 @@ class ArrayView(NamedTuple):
     """The stream that owns the memory, against which a launch is ordered both ways. None means no ordering."""
 
 
+class OnDefaultStream(NamedTuple):
+    """A capsule from `__dlpack__(stream=None)`, which orders a GPU's work only before the legacy default stream."""
+
+    capsule: object
+
+
 @dataclass(frozen=True, kw_only=True)
 class Adapter:
     """The way to read one type of array. It has one of `exchange_api`, `describe` and `export`."""
@@ -35,12 +43,14 @@ class Adapter:
     describe: Callable[[Any], object] | None = None
     """As for `register_adapter`. A plain tuple of an `ArrayView`'s fields is quicker to make, and will do."""
     export: Callable[[Any, Callable[[], int]], tuple[object, bool]] | None = None
-    """Gives a DLPack capsule or an `ArrayView`, and whether the array is immutable whatever that says.
+    """Gives a DLPack capsule, an `OnDefaultStream` or an `ArrayView`, and whether the array is immutable anyway.
 
     Its second argument gives the `stream` that `__dlpack__` takes for a device array.
     """
     current_stream: Callable[[int], object] | None = None
     mark_written: Callable[[list[Any]], object] | None = None
+    uses_gpu: Callable[[], bool] | None = None
+    """Whether the library has started CUDA, so that its host arrays may be pinned and in a GPU's hands."""
     is_suspect: Callable[[Any], bool] | None = None
     """Spots an array that could be read, but wrongly."""
     explain: Callable[[Any], None] = lambda array: None
@@ -124,4 +134,5 @@ def frameworks_of(cls: type) -> list[str]:
 
 def _load_frameworks(cls: type) -> None:
     for name in frameworks_of(cls):
-        importlib.import_module(f"cutile_adapters.{name}")
+        with forks.importing:
+            importlib.import_module(f"cutile_adapters.{name}")

@@ -16,6 +16,8 @@ from cutile.runtime import driver
 
 _OLDEST_CAPABILITY = (7, 5)
 
+_NEWEST_NVRTC = "nvidia-cuda-nvrtc"  # that of CUDA 12 is another distribution
+
 _DISTRIBUTIONS = {  # by extra
     "cupy": ("cupy-cuda13x", "cupy-cuda12x", "cupy"),
     "jax": ("jax",),
@@ -69,6 +71,8 @@ def _nvrtc(driver_major: int) -> Finding:
     except TileError:
         return Finding("NVRTC", f"not found; to compile for a GPU, {advice}", is_fault=driver_major > 0)
     if 0 < driver_major < major:
+        if _version(_NEWEST_NVRTC):  # it would still be found first
+            advice = f"pip uninstall {_NEWEST_NVRTC} && {advice}"
         return Finding("NVRTC", f"{major}.{minor} is too new for the driver; {advice}", is_fault=True)
     return Finding("NVRTC", f"{major}.{minor}")
 

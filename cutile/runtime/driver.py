@@ -89,6 +89,18 @@ def primary_context(ordinal: int) -> Context:
     return context_with_handle(int(call(cu.cuDevicePrimaryCtxRetain, call(cu.cuDeviceGet, ordinal))))
 
 
+def active_contexts() -> list[Context]:
+    """The current context, and the primary one of each GPU that is in use. No other is made."""
+    devices = {ordinal: call(cu.cuDeviceGet, ordinal) for ordinal in range(device_count())}
+    active = [primary_context(ordinal) for ordinal, each in devices.items() if cu.cuDevicePrimaryCtxGetState(each)[2]]
+    current = int(call(cu.cuCtxGetCurrent))
+    return list(dict.fromkeys([*active, *([context_with_handle(current)] if current else [])]))
+
+
+def synchronize(stream: int) -> None:
+    call(cu.cuStreamSynchronize, stream)
+
+
 def context_of_stream(stream: int) -> Context:
     return context_with_handle(int(call(cu.cuStreamGetCtx, stream)))
 

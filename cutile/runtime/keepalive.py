@@ -12,12 +12,13 @@ from collections import defaultdict, deque
 
 from cuda.bindings import driver as cu
 
+from cutile.base import forks
 from cutile.runtime import driver
 from cutile.runtime.native.warm import Context
 
 _POLL_SEC = 0.002
 
-_lock = threading.Lock()
+_lock = forks.Lock()
 _in_flight: dict[tuple[Context, int], deque[tuple[int, object]]] = {}  # for each stream: events and their capsules
 _spare_events: dict[Context, list[int]] = defaultdict(list)
 

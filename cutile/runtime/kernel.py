@@ -114,7 +114,7 @@ class kernel(warm.Dispatcher):
             target = GpuTarget.named(arch)
         else:
             target = GpuTarget(driver.capability(0)) if driver.has_gpu() else _TUNED_TARGET
-        return inspection.inspect(self.definition, kernel_args, settings.current(), target)
+        return inspection.inspect(self.definition, kernel_args, self.options, settings.current(), target)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"Tile kernels cannot be called directly; use ct.launch(stream, grid, {self.__name__}, args)")

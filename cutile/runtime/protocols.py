@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from cutile.runtime import array_dtypes
-from cutile.runtime.adapters import Adapter, ArrayView
+from cutile.runtime.adapters import Adapter, ArrayView, OnDefaultStream
 
 _DLPACK_VERSION = (1, 3)
 _DLPACK_GPU_DEVICES = (2, 13)  # CUDA and managed
+_DLPACK_PINNED = 3
 _INTERFACE_VERSION = 3
 
 
@@ -31,7 +33,16 @@ def _export(array: Any, dlpack_stream: Callable[[], int]) -> tuple[object, bool]
 
 def _capsule_of(array: Any, dlpack_stream: Callable[[], int]) -> object:
     device_type, _ = array.__dlpack_device__()
-    stream = dlpack_stream() if device_type in _DLPACK_GPU_DEVICES else None
+    if device_type not in _DLPACK_GPU_DEVICES:
+        capsule = _call_dlpack(array, None)
+        return OnDefaultStream(capsule) if device_type == _DLPACK_PINNED else capsule
+    stream = dlpack_stream()
+    with contextlib.suppress(Exception):  # TensorFlow takes no stream; any other fault comes again below
+        return _call_dlpack(array, stream)
+    return OnDefaultStream(_call_dlpack(array, None))
+
+
+def _call_dlpack(array: Any, stream: int | None) -> object:
     try:
         return array.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
     except TypeError:  # from before DLPack 1.0

@@ -67,6 +67,13 @@ def grid_extent(axis: int, extent: int, limit: int, outer_limit: int) -> Excepti
     return ValueError(f"Grid[{axis}] is too big: max={outer_limit}, got={extent}. Put the long axis first.")
 
 
+def too_many_blocks(kernel_name: str, blocks: int) -> ValueError:
+    return ValueError(
+        f"Kernel '{kernel_name}' loops over its blocks with a 32-bit counter, which {blocks:,} of them would overflow. "
+        "Use larger tiles, or several launches"
+    )
+
+
 def read_only(kernel: Kernel, name: str, array: object, use: ArrayUse) -> ValueError:
     is_jax = type(array).__module__.startswith("jax")
     fix = "JAX arrays are immutable; let cutile.jax allocate the output" if is_jax else "Pass a writable array"

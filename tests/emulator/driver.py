@@ -239,6 +239,9 @@ class Driver:
     def cuDevicePrimaryCtxRetain(self, context: Words, device: c_int):
         context[0] = self._primary_contexts[device]
 
+    def cuDevicePrimaryCtxGetState(self, device: c_int, flags: Uints, is_active: IntOut):
+        flags[0], is_active[0] = 0, True
+
     def cuCtxGetCurrent(self, context: Words):
         context[0] = self._contexts.stack[-1] if self._contexts.stack else 0
 
@@ -259,6 +262,8 @@ class Driver:
 
     def cuCtxSynchronize(self):
         self._device()
+        if any(isinstance(each, Stream) and each.captured is not None for each in self._objects.values()):
+            raise Refusal("STREAM_CAPTURE_UNSUPPORTED")
 
     # Memory
 

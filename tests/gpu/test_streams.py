@@ -122,3 +122,49 @@ def test_a_chain_of_dependent_launches(torch):
     for _ in range(200):
         ct.launch(None, 64, increment, (x,), programmatic_dependent_launch=True)
     assert (x == 200).all()
+
+
+def test_the_cpu_waits_for_a_pending_jax_result_in_pinned_memory(jax):
+    def slowly(m, value):
+        m = jax.lax.fori_loop(0, 30, lambda _, m: jax.numpy.tanh(m @ m), m)
+        return jax.numpy.minimum(abs(m[0, :8]), 0) + value
+
+    pinned = jax.sharding.SingleDeviceSharding(jax.devices()[0], memory_kind="pinned_host")
+    compute, m, out = jax.jit(slowly, out_shardings=pinned), jax.numpy.ones((4096, 4096)), floats(8)
+    for value in range(ROUNDS):
+        launch_copy(compute(m, float(value)), out)
+        assert out.tolist() == [value] * 8
+
+
+@pytest.mark.parametrize("through", ["torch", "numpy"])
+def test_the_cpu_waits_for_a_copy_into_pinned_memory(torch, through):
+    pinned, out, stream = torch.zeros(8, pin_memory=True), floats(8), torch.cuda.Stream()
+    for value in range(ROUNDS):
+        with torch.cuda.stream(stream):
+            on_device = torch.full((8,), float(value), device="cuda")
+            stall(stream)
+            pinned.copy_(on_device, non_blocking=True)
+            launch_copy(pinned, out) if through == "torch" else launch_copy(pinned.numpy(), out, stream)
+        assert out.tolist() == [value] * 8
+
+
+def test_many_lists_leave_another_streams_capture_alone(cupy):
+    x, total = cupy.arange(1 << 14, dtype=np.float32), cupy.zeros(8, np.float32)
+    captured, other = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+    cupy.cuda.Device().synchronize()
+    with other:
+        ct.launch(other, 1, add_up, ([x[:8]], total))
+        captured.begin_capture(cupy.cuda.runtime.streamCaptureModeRelaxed)
+        try:
+            for start in range(0, 12_000, 4):
+                ct.launch(other, 1, add_up, ([x[start : start + 8]], total))
+        finally:
+            captured.end_capture()
+        assert total[0] == start
+
+
+def test_pytorchs_accelerator_stream(torch):
+    x, stream = torch.zeros(8, device="cuda"), torch.Stream("cuda")
+    for value, each in enumerate([torch.accelerator.current_stream(), stream], start=1):
+        ct.launch(each, 1, fill, (x, value))
+        assert x.tolist() == [value] * 8

@@ -15,7 +15,18 @@ import cutile as ct
 from cutile.runtime import list_tables, loading
 from tests.device_arrays import DeviceArray, checked
 from tests.emulator.driver import Refusal
-from tests.runtime.support import Interface, add_up, copy, fill, floats, fresh, launch_copy, output_of, variants
+from tests.runtime.support import (
+    Interface,
+    add_up,
+    aligned,
+    copy,
+    fill,
+    floats,
+    fresh,
+    launch_copy,
+    output_of,
+    variants,
+)
 
 SECOND_SM_90, SM_80 = 3, 1  # ordinals of the emulated GPUs
 
@@ -144,6 +155,76 @@ def test_the_table_of_a_captured_list_outlives_the_others(stand_in_driver, on_gp
     for work in graph:
         work()
     assert_array_equal(total.like, 2 * x.like)
+
+
+def test_many_lists_leave_another_streams_capture_alone(stand_in_driver, on_gpu, monkeypatch):
+    monkeypatch.setattr(list_tables, "MAX_TABLES", 4)
+    captured, stream = stand_in_driver.new_stream(), stand_in_driver.new_stream()
+    x, total = on_gpu(floats(8)), on_gpu(zeros())
+    stand_in_driver.calls = []
+    with stand_in_driver.capture(captured):
+        for length in range(1, 12):
+            ct.launch(stream, 1, add_up, ([x] * length, total))
+            assert_array_equal(total.like, length * x.like)
+    calls = stand_in_driver.calls
+    assert not [name for name, _ in calls if name in ("cuCtxSynchronize", "cuMemFree")]
+    recorded = [words[0] for name, words in calls if name == "cuEventRecord" and words[1] == stream]
+    assert [words[0] for name, words in calls if name == "cuEventSynchronize"][-5:] == recorded[-9:-4]
+
+
+@pytest.mark.parametrize("kind", ["managed", "pinned"])
+def test_a_producers_stream_may_be_another_gpus(stand_in_driver, on_gpu, kind):
+    producer = stand_in_driver.new_stream(SECOND_SM_90)
+    x, out = on_gpu(floats(8), SECOND_SM_90, kind, stream=producer), on_gpu(zeros())
+    assert stream_calls(stand_in_driver, lambda: launch_copy(x, out))[-5:] == both_ways(producer, 0)
+    assert_array_equal(out.like, x.like)
+
+
+def test_a_dlpack_producer_that_takes_no_stream_is_on_the_default_one(stand_in_driver, on_gpu):
+    class Tensor(DeviceArray):
+        def __dlpack__(self, *, stream=None, **options):
+            if stream is not None:
+                raise RuntimeError("no export with a stream")
+            return super().__dlpack__()
+
+    host, out, side = on_gpu(floats(8)).like, on_gpu(zeros()), stand_in_driver.new_stream()
+    calls = stream_calls(stand_in_driver, lambda: launch_copy(Tensor(host, host.ctypes.data), out, side))
+    assert calls[:5] == both_ways(0, side)
+    assert_array_equal(out.like, host)
+
+
+def awaited_streams(driver, *arguments):
+    driver.calls = []
+    launch_copy(*arguments)
+    return {words[0] for name, words in driver.calls if name == "cuStreamSynchronize"}
+
+
+def test_the_cpu_waits_for_the_streams_of_a_pinned_array(stand_in_driver, on_gpu):
+    class Own:
+        shape = (8,)
+
+    producer, current, given = (stand_in_driver.new_stream(device) for device in (SECOND_SM_90, 0, 0))
+    pinned = on_gpu(floats(8), kind="pinned", stream=producer)
+    view = ct.ArrayView(pinned.like.ctypes.data, (8,), None, np.float32, "cpu")
+    ct.register_adapter(Own, lambda _: view, current_stream=lambda ordinal: current)
+    assert awaited_streams(stand_in_driver, pinned, zeros()) == {0, producer}
+    assert awaited_streams(stand_in_driver, Own(), zeros()) == {0, current}
+    assert awaited_streams(stand_in_driver, zeros(), pinned.like, given) == {given}
+    assert awaited_streams(stand_in_driver, floats(8), zeros(), given) == set()
+    with stand_in_driver.capture(producer):
+        assert awaited_streams(stand_in_driver, pinned, zeros()) == {0}
+
+
+def test_a_persistent_kernel_refuses_more_blocks_than_it_can_count(emulator):
+    @ct.kernel
+    def product(a, c):
+        total = ct.zeros((64, 64), ct.float32)
+        for k in range(a.shape[1] // 32):
+            total = ct.mma(ct.load(a, (ct.bid(0), k), (64, 32)), ct.load(a, (k, ct.bid(1)), (32, 64)), total)
+        ct.store(c, (ct.bid(0), ct.bid(1)), total)
+
+    with pytest.raises(ValueError, match="2,147,483,648 of them would overflow"):
+        emulator(product, (65536, 256, 128), aligned(np.ones((64, 64), np.float16)), floats(64, 64))
 
 
 def current_context():

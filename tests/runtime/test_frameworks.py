@@ -191,3 +191,33 @@ def test_an_adapter_that_unwraps_another_array():
             launch_copy(Wrapper(inner), out)
     with pytest.raises(TypeError, match="takes a class and a function"):
         ct.register_adapter(out, print)
+
+
+@pytest.mark.parametrize("stream", [torch.Stream(device="cpu"), torch.cpu.current_stream()], ids=["generic", "cpu"])
+def test_pytorchs_other_streams(stream):
+    x = torch.zeros(8)
+    ct.launch(stream, 1, fill, (x, 1))
+    assert x.tolist() == [1] * 8
+
+
+def test_a_pytorch_without_the_exchange_api():
+    code = """
+        import torch
+        del torch.Tensor.__dlpack_c_exchange_api__
+        from tests.runtime.support import launch_copy
+        x, out = torch.arange(32.0).bfloat16()[4::4], torch.zeros(7, dtype=torch.bfloat16, requires_grad=True)
+        with torch.no_grad():
+            launch_copy(x, out)
+        print(out.tolist() == x.tolist(), out._version)
+    """
+    assert output_of(code) == "True 1\n"
+
+
+def test_a_tensor_far_into_a_storage_that_has_no_memory():
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.ones(100_000)[50_000:]
+    freed = torch.ones(100_000)[50_000:]
+    freed.untyped_storage().resize_(0)
+    for tensor in fake, freed:
+        with pytest.raises(ValueError, match="no memory"):
+            ct.launch(None, 1, fill, (tensor, 1))

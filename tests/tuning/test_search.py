@@ -103,7 +103,7 @@ def test_what_is_recorded_and_what_propagates(clock):
         search([8], x, x, hints_fn=lambda _: {"occupancy": 0})
     with pytest.raises(ValueError, match="is empty"):
         search([], x, x)
-    with pytest.raises(ValueError, match=r"(?s)No configuration succeeded.*3: TypeCheckingError.*5: "):
+    with pytest.raises(ValueError, match=r"(?s)No configuration succeeded.*3: TileTypeError.*5: "):
         search([3, 5], x, x)
     with pytest.raises(TypeError, match="must be decorated"):
         search([8], x, x, kernel=None)

@@ -47,7 +47,8 @@ def options(gpu_name: str, *, line_info: bool = False) -> list[str]:
     # Fusing is left to a shared pass, so that every back end fuses the same pairs.
     flags = [f"--gpu-architecture={gpu_name}", "--std=c++17", "--fmad=false", "--ptxas-options=-v"]
     flags.append("--diag-suppress=177")  # "never referenced": the prelude emits overloads together
-    flags.append("--minimal")  # declares no textures and no device runtime, which saves a few milliseconds
+    if version() >= (12, 4):
+        flags.append("--minimal")  # declares no textures and no device runtime, which saves a few milliseconds
     if version() >= (12, 9):
         flags.append("--no-cache")  # NVRTC's own cache starts the driver, and a hit has no report from ptxas
     return [*flags, "--generate-line-info"] if line_info else flags

@@ -22,6 +22,10 @@ _INSTALL = "pip install 'cutile[tileir]'"
 _DEBUG_FLAGS = {"none": [], "line": ["--lineinfo"], "full": ["--device-debug"]}
 
 
+def is_installed(program: str = "tileiras") -> bool:
+    return _find(program) is not None
+
+
 def assembler_version() -> str:
     """Such as "13.5.37"."""
     return _version_of(_require("tileiras"))
@@ -29,7 +33,7 @@ def assembler_version() -> str:
 
 def newest_bytecode_version() -> BytecodeVersion:
     """The newest that the assembler reads. Writing bytecode needs no assembler: with none, the newest that we write."""
-    if _find("tileiras") is None:
+    if not is_installed():
         return max(BytecodeVersion)
     major, minor = map(int, assembler_version().split(".")[:2])
     return max((v for v in BytecodeVersion if v <= 100 * major + minor), default=min(BytecodeVersion))

@@ -231,6 +231,8 @@ cdef class Arguments:
         if route.exchange != NULL:
             route.exchange.tensor_from_object(<void*>array, &tensor)
             view_from_tensor(view, &tensor, 0)
+            if view.address >> LOW_ADDRESS_BITS == 0:  # it may be only an offset into a storage that has no memory
+                route.adapter.explain(array)
         elif route.describe is not None:
             described = route.describe(array)
             if not isinstance(described, tuple):
@@ -243,6 +245,8 @@ cdef class Arguments:
             if type(exported) is ArrayView:
                 view_from_fields(view, <tuple>exported)
             else:
+                if type(exported) is OnDefaultStream:
+                    exported, view.flags, view.stream = exported.capsule, view.flags | HAS_STREAM, 0
                 view_from_capsule(view, exported)
                 self.capsules.append(exported)
             if immutable:

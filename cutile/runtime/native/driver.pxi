@@ -1,6 +1,7 @@
 # The few driver functions that a warm launch calls. Everything else goes through `cuda.bindings`, in `driver.py`.
 
 cdef enum:  # from cuda.h
+    ERROR_INVALID_HANDLE = 400
     STREAM_LEGACY = 1
     STREAM_PER_THREAD = 2
     NOT_CAPTURING = 0
@@ -41,13 +42,22 @@ _DRIVER_FUNCTIONS = (  # in the order of the struct
 
 cdef Driver cu
 cdef object driver = None  # the Python module, once the driver has started
+cdef dict _cold_modules = {}
+
+
+cdef object _cold(str name):
+    """A module that needs the driver, and so is not imported with this one."""
+    if name not in _cold_modules:
+        with forks.importing:
+            _cold_modules[name] = importlib.import_module("cutile.runtime." + name)
+    return _cold_modules[name]
 
 
 cdef inline int load_driver() except -1:
     global driver
     cdef size_t i
     if driver is None:
-        module = importlib.import_module("cutile.runtime.driver")
+        module = _cold("driver")
         for i, name in enumerate(_DRIVER_FUNCTIONS):
             (<void**>&cu)[i] = <void*><uint64_t>module.function_address(name)
         driver = module
@@ -95,8 +105,13 @@ cdef class Context:
 
     cdef int order(self, uint64_t earlier, uint64_t later) except -1:
         """One event serves all threads: a wait copies its state, and the GIL is held between the two calls."""
-        check(cu.cuEventRecord(self.event, earlier), "cuEventRecord")
-        return check(cu.cuStreamWaitEvent(later, self.event, 0), "cuStreamWaitEvent")
+        cdef uint64_t event = self.event
+        cdef int status = cu.cuEventRecord(event, earlier)
+        if status == ERROR_INVALID_HANDLE:  # managed or pinned memory may come from a stream of another GPU
+            event = (<Context>driver.context_of_stream(earlier)).event
+            status = cu.cuEventRecord(event, earlier)
+        check(status, "cuEventRecord")
+        return check(cu.cuStreamWaitEvent(later, event, 0), "cuStreamWaitEvent")
 
 
 cdef Context _last_context = None

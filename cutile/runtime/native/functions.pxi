@@ -110,9 +110,10 @@ cdef class Function:
         spread = self._configure(&config, extents)
         return tuple(config.grid), config.block[0], config.shared_bytes, spread
 
-    cdef unsigned _configure(self, LaunchConfig* config, unsigned* grid) noexcept:
+    cdef unsigned _configure(self, LaunchConfig* config, unsigned* grid) except 0:
         """Gives the size of the cluster that each logical block is spread over."""
         cdef uint64_t blocks = <uint64_t>grid[0] * grid[1] * grid[2]
+        cdef uint64_t count = blocks * self.split_blocks
         cdef unsigned spread = self.max_spread
         while spread > 1 and blocks > self.most_clusters[spread]:
             spread -= 1
@@ -124,9 +125,11 @@ cdef class Function:
             config.shared_bytes //= self.packed_blocks
             blocks *= spread
         elif self.most_blocks:
-            blocks = (blocks * self.split_blocks + self.packed_blocks - 1) // self.packed_blocks
+            blocks = (count + self.packed_blocks - 1) // self.packed_blocks
             blocks = min((blocks + self.cluster_blocks - 1) // self.cluster_blocks * self.cluster_blocks, self.most_blocks)
         if self.most_blocks:
+            if count + blocks * self.packed_blocks > INT32_MAX:  # its counter steps past the end once
+                raise refusals.too_many_blocks(self.recipe.symbol, count // self.split_blocks)
             config.grid[0], config.grid[1], config.grid[2] = blocks, 1, 1
         return spread
 

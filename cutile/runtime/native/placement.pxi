@@ -7,7 +7,7 @@ cdef int choose_device(Arguments arguments, bint has_stream) except? -1:
     cdef View* on_gpu = NULL
     cdef bint some_on_host = False
     if arguments.view_count == 0:
-        return ANY_GPU if has_stream and importlib.import_module("cutile.runtime.driver").has_gpu() else HOST
+        return ANY_GPU if has_stream and _cold("driver").has_gpu() else HOST
     for i in range(arguments.view_count):
         view = &arguments.views[i]
         if view.device == UNLOCATED:
@@ -39,7 +39,46 @@ cdef int _require_reachable(Arguments arguments, View* on_gpu) except -1:
     return 0
 
 
-cdef list producer_streams(Arguments arguments, int ordinal):
+cdef int wait_for_pinned_arrays(Arguments arguments) except -1:
+    """A GPU may be at work on pinned memory. The CPU then waits for the streams that a launch on a GPU would."""
+    if not _has_pinned_array(arguments):
+        return 0
+    for context in driver.active_contexts():
+        with driver.entered(context.handle):
+            for stream in [arguments.stream] + (producer_streams(arguments, context.ordinal, True) or []):
+                if capture_status(stream) == NOT_CAPTURING:
+                    driver.synchronize(stream)
+    return 0
+
+
+cdef bint _lacks_gpu = False  # looking for a driver that is not there is slow
+
+
+cdef bint _has_pinned_array(Arguments arguments) except -1:
+    """Only the driver knows. It is not started for a program that shows no sign of using a GPU."""
+    global _lacks_gpu
+    cdef size_t i
+    cdef Route route
+    cdef bint uses_gpu = driver is not None or arguments.stream != 0
+    for i in range(arguments.view_count):
+        uses_gpu |= (arguments.views[i].flags & HAS_STREAM) != 0
+    for route in arguments.routes:
+        uses_gpu = uses_gpu or route.uses_gpu is not None and route.uses_gpu()
+    if not uses_gpu or driver is None and _lacks_gpu:
+        return False
+    if driver is None and not _cold("driver").has_gpu():
+        _lacks_gpu = True
+        return False
+    for i in range(arguments.view_count):
+        try:
+            if not arguments.views[i].flags & EMPTY and locate(arguments.views[i].address) == HOST:
+                return True
+        except RuntimeError:  # a forked child has no GPU
+            return False
+    return False
+
+
+cdef list producer_streams(Arguments arguments, int ordinal, bint is_on_cpu=False):
     """The other streams on which the arguments are made, used and freed, or None if there are none."""
     cdef size_t i
     cdef void* current
@@ -50,6 +89,8 @@ cdef list producer_streams(Arguments arguments, int ordinal):
         if arguments.views[i].flags & HAS_STREAM and arguments.views[i].stream != arguments.stream:
             streams = _with_producer(streams, arguments.views[i].stream, arguments.stream)
     for route in arguments.routes:
+        if is_on_cpu and route.uses_gpu is not None and not route.uses_gpu():
+            continue
         if route.exchange != NULL:
             current = NULL
             route.exchange.current_stream(DL_CUDA, ordinal, &current)

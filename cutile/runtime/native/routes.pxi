@@ -16,7 +16,7 @@ cdef class Route:
     cdef Kind kind
     cdef tuple field_names
     cdef DLPackExchangeAPI* exchange
-    cdef object adapter, describe, export, is_suspect, current_stream, mark_written
+    cdef object adapter, describe, export, is_suspect, uses_gpu, current_stream, mark_written
 
     def __init__(self, cls):
         self.adapter = adapters.adapter_for(cls)
@@ -25,7 +25,7 @@ cdef class Route:
             self.field_names = signatures.field_names(cls)
         self.adapter = self.adapter or protocols.ADAPTER
         self.describe, self.export = self.adapter.describe, self.adapter.export
-        self.is_suspect = self.adapter.is_suspect
+        self.is_suspect, self.uses_gpu = self.adapter.is_suspect, self.adapter.uses_gpu
         self.current_stream, self.mark_written = self.adapter.current_stream, self.adapter.mark_written
         if self.adapter.exchange_api is not None:
             self.exchange = exchange_api(self.adapter.exchange_api)

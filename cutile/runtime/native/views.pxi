@@ -3,7 +3,8 @@
 cdef enum:
     MAX_RANK = 32  # so that a set of axes is a 32-bit mask
     VECTOR_BYTES = 16  # the widest access, and the alignment that TMA needs
-    NULL_PAGE_BYTES = 4096  # a view of a tensor with no storage has a small offset for an address
+    NULL_PAGE_BYTES = 4096
+    LOW_ADDRESS_BITS = 33  # the GPU's memory lies above 8 GiB, and nearly all the host's
 
     # A view's device is a GPU's ordinal, or:
     HOST = -1

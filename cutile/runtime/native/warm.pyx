@@ -32,7 +32,7 @@ import importlib
 
 import numpy
 
-from cutile.base import dtypes, guards
+from cutile.base import dtypes, forks, guards
 from cutile.base.constraints import (
     ConstantConstraint, DataclassConstraint, ListConstraint, ScalarConstraint, TupleConstraint,
 )
@@ -40,7 +40,7 @@ from cutile.language.annotations import (
     ArrayAnnotation, ConstantAnnotation, ListAnnotation, ScalarAnnotation, TupleAnnotation,
 )
 from cutile.runtime import adapters, array_dtypes, protocols, refusals, signatures
-from cutile.runtime.adapters import ArrayView
+from cutile.runtime.adapters import ArrayView, OnDefaultStream
 
 
 cdef inline int64_t as_int64(value) except? -1:
@@ -298,6 +298,7 @@ cdef int _run_on_cpu(Arguments arguments, unsigned* grid) except -1:
     if _has_blocks(grid):
         for position, table in arguments.tables:
             arguments.parameters.data[<size_t>position] = <uint64_t>PyBytes_AS_STRING(table)
+        wait_for_pinned_arrays(arguments)
         variant.mark_writes(arguments)
         variant.compiled.run((grid[0], grid[1], grid[2]), bytes_of(&arguments.parameters))
     return 0
@@ -323,12 +324,14 @@ cdef int _run_in(Context context, Arguments arguments, unsigned* grid, bint is_d
         return 0
     cdef list producers = producer_streams(arguments, context.ordinal)
     cdef bint is_captured = (arguments.tables or arguments.capsules) and capture_status(arguments.stream) == CAPTURING
-    for position, table in arguments.tables:
-        arguments.parameters.data[<size_t>position] = _cold("list_tables").address_of(table, context, is_captured)
+    cdef list table_events = _place_tables(context, arguments, is_captured) if arguments.tables else None
     if producers is not None:
         for producer in producers:
             context.order(producer, arguments.stream)
     variant.function.enqueue(arguments, grid, is_dependent and context.has_dependent_launch)
+    if table_events is not None:
+        for event in table_events:
+            check(cu.cuEventRecord(event, arguments.stream), "cuEventRecord")
     if producers is not None:
         for producer in producers:  # its allocator may hand the memory out again at any time
             context.order(arguments.stream, producer)
@@ -337,6 +340,12 @@ cdef int _run_in(Context context, Arguments arguments, unsigned* grid, bint is_d
     return variant.mark_writes(arguments)
 
 
-cdef object _cold(str name):
-    """A module that needs the driver, and so is not imported with this one."""
-    return importlib.import_module("cutile.runtime." + name)
+cdef list _place_tables(Context context, Arguments arguments, bint is_captured):
+    """Puts the lists' tables on the GPU. Gives the events that tell when the kernel has finished with them."""
+    cdef list events = []
+    for position, table in arguments.tables:
+        address, event = _cold("list_tables").lease(table, context, arguments.stream, is_captured)
+        arguments.parameters.data[<size_t>position] = address
+        if event:
+            events.append(event)
+    return events

@@ -58,3 +58,10 @@ def test_missing_nvrtc_says_what_to_install():
     missing = mock.patch.object(nvrtc.nvrtc, "nvrtcVersion", side_effect=DynamicLibNotFoundError("nvrtc"))
     with missing, pytest.raises(CompilerExecutionError, match=r"pip install 'cutile\[cu13\]'"):
         nvrtc.compile_source(PRODUCT_AND_SUM, "sm_80")
+
+
+@pytest.mark.parametrize(("option", "since"), [("--minimal", (12, 4)), ("--no-cache", (12, 9))])
+def test_an_older_nvrtc_gets_no_option_that_it_lacks(monkeypatch, option, since):
+    for version in (12, 1), since:
+        monkeypatch.setattr(nvrtc, "version", lambda version=version: version)
+        assert (option in nvrtc.options("sm_80")) == (version == since)

@@ -61,6 +61,7 @@ class Case:
     hints: Mapping[str, int] = field(default_factory=dict)  # that the kernel is written with
     tileiras_hints: Sequence[Mapping[str, int]] = ()  # further ones to try where NVIDIA's compiler is used
     checks_torch: bool = True
+    by_hand: Sequence[tuple | list[tuple]] = ()  # where `tile` is derived: hand-written launches that do the same
 
 
 def moving(*tensors):

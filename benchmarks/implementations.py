@@ -12,7 +12,7 @@ from unittest import mock
 from cutile.backends.cuda import options
 
 PEERS = ("cuda.tile", "triton", "torch")
-NAMES = ("cutile", "tileir", *PEERS)
+NAMES = ("cutile", "by-hand", "tileir", *PEERS)
 
 
 def load_kernels(module_name, language="cutile"):
@@ -52,12 +52,13 @@ def configurations(case, implementation, stream, quick=False):
     language = importlib.import_module("cuda.tile" if implementation == "cuda.tile" else "cutile")
     backend = {"backend": "tileir"} if implementation == "tileir" else {}
     further_hints = [{}, *(() if quick or implementation.startswith("cutile") else case.tileiras_hints)]
-    calls = {}
-    for launches, hints in itertools.product(map(_listed, case.tile[: 1 if quick else None]), further_hints):
+    calls, choices = {}, case.by_hand if implementation == "by-hand" else case.tile
+    for launches, hints in itertools.product(map(_listed, choices[: 1 if quick else None]), further_hints):
         kernels = [_in_language(kernel, language) for kernel, _, _ in launches]
         if None not in kernels:
             _, first_grid, first_args = launches[0]
-            calls[f"{integers_among(first_args)} on {first_grid} {hints or ''}".strip()] = _in_turn(
+            label = f"{integers_among(first_args)} on {first_grid} {hints or ''}".strip()
+            calls[f"{label} #{len(calls)}" if label in calls else label] = _in_turn(
                 [
                     functools.partial(
                         language.launch, stream, grid, kernel.replace_hints(**case.hints, **hints, **backend), args

@@ -4,6 +4,7 @@ Each implementation gets the best of a case's configurations. The implementation
 
     cutile              also with choices of its planner: cutile+portable, cutile+stages=3+persistent=False,
                         or a sweep such as cutile+threads=128/256/512
+    by-hand             in the suite of gradients, hand-written kernels in place of the derived ones
     tileir              cutile's Tile IR back end
     cuda.tile, triton   NVIDIA's compiler and Triton
     torch               the vendor's library (cuBLAS, cuDNN, ATen), or torch.compile
@@ -28,6 +29,7 @@ from benchmarks.workers import Pool
 SUITES = {
     "yardstick": ["benchmarks.yardstick.cases"],
     "gallery": ["benchmarks.gallery.row_cases", "benchmarks.gallery.product_cases"],
+    "gradients": ["benchmarks.gradients.cases"],
     "field-rows": ["benchmarks.field.row_cases"],
     "field-products": ["benchmarks.field.product_cases"],
 }

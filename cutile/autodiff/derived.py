@@ -35,8 +35,9 @@ class Derived:
 
 def derive(name: str, block: ir.Block, location: Location, backend: str | None = None) -> Derived:
     """`block` is used up."""
-    _prefer_arrays_in_use(block)
+    name = _identifier(name)
     tidy(block)
+    _prefer_arrays_in_use(block)
     used = (value.array if isinstance(value, Dimension) else value for value in free_values(block))
     arguments = tuple(dict.fromkeys(used))
     parameters = tuple(map(KernelParameter, _distinct_names(arguments), map(_annotation, arguments)))
@@ -46,19 +47,22 @@ def derive(name: str, block: ir.Block, location: Location, backend: str | None =
 
 
 def _prefer_arrays_in_use(block: ir.Block) -> None:
-    """An array that is wanted only for its shape need not be passed if another has that shape."""
+    """An array that is wanted only for its shape need not be passed: another has that shape, if only an argument."""
     free = free_values(block)
     in_use = {value.origin: value for value in free if isinstance(value, Array)}
-    extents = (value for value in free if isinstance(value, Dimension) and not value.is_stride)
-    replaceable = (each for each in extents if each.array not in free and each.array.origin in in_use)
-    substitute(block, {each: in_use[each.array.origin].extents[each.axis] for each in replaceable})
+    extents = [each for each in free if isinstance(each, Dimension) and not each.is_stride and each.array not in free]
+    substitute(block, {each: in_use.get(each.array.origin, each.array.origin).extents[each.axis] for each in extents})
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"\W+", "_", name).rstrip("_") or "unnamed"
 
 
 def _distinct_names(arguments: Sequence[ir.Value]) -> list[str]:
     names: list[str] = []
     seen: Counter[str] = Counter()
     for argument in arguments:
-        name = stem = re.sub(r"\W+", "_", argument.name).rstrip("_") or "unnamed"
+        name = stem = _identifier(argument.name)
         while name in names:
             seen[stem] += 1
             name = f"{stem}_{seen[stem]}"

@@ -46,8 +46,13 @@ class Footprint:
         self._counts = [self._summed(boxes, 1) for boxes in self._boxes] if self._is_known else []
 
     @property
+    def most_touches(self) -> int | None:
+        """Of any one element."""
+        return int(np.max(sum(self._counts), initial=0)) if self._is_known else None
+
+    @property
     def is_at_most_once(self) -> bool:
-        return self._is_known and bool(np.all(sum(self._counts) <= 1))
+        return self.most_touches in (0, 1)
 
     @property
     def is_complete(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -14,7 +15,7 @@ from cutile.autodiff.scratch import Scratch
 from cutile.base.dtypes import DType, int32, int64, integer_range
 from cutile.base.enums import PaddingMode
 from cutile.base.location import UNKNOWN_LOCATION
-from cutile.ir import Block, Builder, Fn, Shape, Value, ops
+from cutile.ir import Block, Builder, Fn, Shape, TileType, Value, ops
 from cutile.portable.call import Output
 from cutile.runtime import signatures
 
@@ -24,6 +25,9 @@ Launcher: TypeAlias = Callable[[Any, Any, Sequence[Any], frozenset[int]], Sequen
 `values` holds arrays, `Output`s and scalars. `updated` has the positions of the arrays that the kernel writes in place.
 They are results of earlier calls, and nothing else refers to them.
 """
+
+CALL_GRID = tuple(Value(TileType(int32), f"grid_{axis}") for axis in "xyz")
+"""Parameters that hold the grid of the call, for kernels that have another."""
 
 _COPIED_ELEMENTS = 2048
 """By each block of a copy."""
@@ -38,6 +42,13 @@ class Run:
     values: dict[Value, Any]
     shapes: Mapping[Array, Sequence[Any]]
 
+    def __post_init__(self) -> None:
+        self.values.update(zip(CALL_GRID, self.grid, strict=True))
+
+
+Grid: TypeAlias = Callable[[Run], Sequence[Any]]
+CALLS_OWN: Grid = operator.attrgetter("grid")
+
 
 @dataclass(frozen=True)
 class Allocate:
@@ -46,11 +57,12 @@ class Allocate:
     array: Array
     is_zeroed: bool = False
     slots: Shape = ()
-    """Of a `Scratch`."""
+    grid: Grid = CALLS_OWN
+    """A `Scratch` has `slots` for each block of `grid`."""
 
     def run(self, run: Run) -> None:
         if isinstance(self.array, Scratch):
-            shape = (math.prod(run.grid), *self.slots, *self.array.tile.shape)
+            shape = (math.prod(self.grid(run)), *self.slots, *self.array.stored_shape)
         else:
             shape = tuple(run.shapes[self.array.origin])
         run.values[self.array] = Output(shape, self.array.element, 0 if self.is_zeroed else None)
@@ -70,15 +82,14 @@ class Copy:
 @dataclass(frozen=True)
 class Launch:
     derived: Derived
-    grid: tuple[int, ...] | None = None
-    """None is that of the call."""
+    grid: Grid = CALLS_OWN
 
     def run(self, run: Run) -> None:
         arguments = self.derived.arguments
         values = [run.values[argument] for argument in arguments]
         new = {i for i, value in enumerate(values) if isinstance(value, Output)}
         updated = frozenset(i for i, argument in enumerate(arguments) if argument in self.derived.written) - new
-        results = run.launch(self.grid or tuple(run.grid), self.derived.kernel, values, updated)
+        results = run.launch(tuple(self.grid(run)), self.derived.kernel, values, updated)
         run.values.update(zip((arguments[i] for i in sorted(new | updated)), results, strict=True))
 
 

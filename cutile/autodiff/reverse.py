@@ -4,68 +4,91 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 
 from cutile.autodiff import replay, scratch
-from cutile.autodiff.accumulation import Strategy, additions, choose_strategy, lower_additions
+from cutile.autodiff.accumulation import Strategy, lower_additions
 from cutile.autodiff.arrays import Array, retarget, written_arrays
+from cutile.autodiff.coarsening import coarsen
 from cutile.autodiff.dataflow import drop_writes, free_values, keep_only, tidy
 from cutile.autodiff.derived import derive
 from cutile.autodiff.hazards import Hazards
-from cutile.autodiff.inspector import Inspector, Sizes
+from cutile.autodiff.inspector import Sizes
+from cutile.autodiff.interchange import Interchange, interchange, interchangeable
 from cutile.autodiff.linear_ops import expand_linear_ops
-from cutile.autodiff.plans import Allocate, Launch, Plan, Step
+from cutile.autodiff.motion import hoist_invariant_tiles
+from cutile.autodiff.plans import CALLS_OWN, Allocate, Grid, Launch, Plan, Step
 from cutile.autodiff.primal import Primal
+from cutile.autodiff.regrouping import fold_points, regroup
+from cutile.autodiff.schedule import Schedule, choose_schedule
 from cutile.autodiff.scratch import Scratch
 from cutile.autodiff.tangents import linearized
 from cutile.autodiff.transposition import transpose
-from cutile.ir import Block
+from cutile.ir import Block, Value
 from cutile.ir.rewriting import clone_block
 
 
 class Backward:
-    """The transposed kernel. How it adds up gradients, and how much scratch memory it gets, depend on the sizes."""
+    """The transposed kernel. How it sums its gradients, and how much scratch memory it gets, depend on the sizes."""
 
     def __init__(self, primal: Primal, hazards: Hazards, varied: frozenset[Array], given: frozenset[Array]) -> None:
-        self._primal, self._linear = primal, linearized(primal, hazards, varied, given)
-        linear = self._linear
+        self._primal = primal
+        linear = self._linear = linearized(primal, hazards, varied, given)
         shadows = {*linear.before.values(), *linear.after.values(), *linear.in_place}
         self._recording = clone_block(linear.body, {})
 
         replay.read_logs(linear.body)
         drop_writes(linear.body, linear.read_back)
         self._body = transpose(linear.body, shadows, linear.in_place)
-        expand_linear_ops(self._body)
-        tidy(self._body)
+        for run_pass in (expand_linear_ops, tidy, hoist_invariant_tiles, tidy, regroup):
+            run_pass(self._body)
+        self._interchangeable = interchangeable(self._body)
 
         logs = {value for value in free_values(self._body) if isinstance(value, Scratch)}
         replay.write_logs(self._recording, logs)
         drop_writes(self._recording, shadows)
         keep_only(self._recording, logs)
-        self._plan_for = functools.cache(self._plan)
+        self._kernels_for = functools.cache(self._kernels)
 
     def plan(self, sizes: Sizes) -> Plan:
-        inspector = Inspector(self._body, sizes)
-        strategies = {array: choose_strategy(inspector, its) for array, its in additions(self._body).items()}
+        schedule, extents = choose_schedule(self._body, sizes, self._interchangeable)
+        plan, main, interchanges = self._kernels_for(schedule)
         slots = scratch.granted_slots(self._recording, sizes) | scratch.granted_slots(self._body, sizes)
-        plan = self._plan_for(tuple(strategies.items()))
-        allocations: list[Step] = [Allocate(array, slots=counts) for array, counts in slots.items()]
-        return Plan(plan.given, plan.found, allocations + plan.steps)
+        steps: list[Step] = [Allocate(array, slots=counts) for array, counts in slots.items()]
+        for each, most in zip(interchanges, extents.most_members, strict=True):
+            steps += [Allocate(each.members, slots=(most,), grid=each.grid), Allocate(each.counts, grid=each.grid)]
+        coarse = replace(main, grid=lambda run: grid) if main and (grid := extents.grid) else main
+        steps += (coarse if coarse and step is main else step for step in plan.steps)
+        return replace(plan, steps=steps)
 
-    def _plan(self, chosen: tuple[tuple[Array, Strategy], ...]) -> Plan:
-        plan, strategies, body = Plan(), dict(chosen), clone_block(self._body, {})
-        if self._recording.ops:
-            recording = clone_block(self._recording, {})
-            copies = self._linear.read_back & written_arrays(recording)
-            retarget(recording, {array: plan.copy(array, array.element) for array in copies})
-            self._launch(plan, "record", recording)
-        lower_additions(body, strategies)
+    def _kernels(self, schedule: Schedule) -> tuple[Plan, Launch | None, list[Interchange]]:
+        plan, strategies, body = Plan(), dict(schedule.strategies), clone_block(self._body, {})
+        recording = clone_block(self._recording, {})
+        copies = self._linear.read_back & written_arrays(recording)
+        retarget(recording, {array: plan.copy(array, array.element) for array in copies})
+        self._launch(plan, "record", recording)
+
+        for array in schedule.folded:
+            fold_points(body, array)
+        stashes: dict[Value, Scratch] = {}
+        interchanges = [interchange(body, group, stashes) for group in schedule.interchanged]
+        if schedule.coarsened_axis is not None:
+            coarsen(body, schedule.coarsened_axis, schedule.contended)
+        plan.steps += map(Allocate, stashes.values())
         actual = self._allocate(plan, strategies, written_arrays(body))
-        retarget(body, actual)
-        self._launch(plan, "vjp", body)
+        for block in (body, *(each.owner for each in interchanges), *(each.lister for each in interchanges)):
+            lower_additions(block, strategies)
+            retarget(block, actual)
+
+        main = self._launch(plan, "vjp", body)
+        for each in interchanges:
+            self._launch(plan, f"list_{each.array.origin.name}", each.lister, each.grid)
+        for each in interchanges:
+            self._launch(plan, f"vjp_{each.array.origin.name}", each.owner, each.grid)
         for array, shadow in self._linear.before.items():
             if shadow in actual:
                 plan.finish(array, actual[shadow])
-        return plan
+        return plan, main, interchanges
 
     def _allocate(self, plan: Plan, strategies: Mapping[Array, Strategy], written: set[Array]) -> dict[Array, Array]:
         """The array that stands for each one of cotangents."""
@@ -84,8 +107,11 @@ class Backward:
             plan.steps.append(Allocate(actual[shadow], is_zeroed=strategy is not Strategy.OVERWRITE))
         return actual
 
-    def _launch(self, plan: Plan, role: str, body: Block) -> None:
+    def _launch(self, plan: Plan, role: str, body: Block, grid: Grid = CALLS_OWN) -> Launch | None:
         primal = self._primal
         scratch.check_reservations(body)
-        if written_arrays(body):
-            plan.steps.append(Launch(derive(f"{primal.name}_{role}", body, primal.location, primal.backend)))
+        if not written_arrays(body):
+            return None
+        launch = Launch(derive(f"{primal.name}_{role}", body, primal.location, primal.backend), grid)
+        plan.steps.append(launch)
+        return launch

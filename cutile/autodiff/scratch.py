@@ -23,16 +23,20 @@ _FEWEST_SLOTS = 8
 
 @dataclass(eq=False)
 class Scratch(Array):
-    """An array of shape `(blocks, *slots, *tile.shape)`. A `Reserve` op says how many slots are wanted."""
+    """An array of shape `(blocks, *slots, *stored_shape)`. A `Reserve` op says how many slots are wanted."""
 
     tile: TileType = field(init=False)
 
     @staticmethod
     def of(name: str, tile: TileType, slot_axes: int = 0) -> Scratch:
         element = float32 if tile.dtype.kind is Kind.RESTRICTED_FLOAT else tile.dtype
-        scratch = Scratch.declare(name, element, 1 + slot_axes + len(tile.shape))
+        scratch = Scratch.declare(name, element, 1 + slot_axes + sum(n > 1 for n in tile.shape))
         scratch.tile = tile
         return scratch
+
+    @property
+    def stored_shape(self) -> Shape:
+        return tuple(extent for extent in self.tile.shape if extent > 1)
 
     def save(self, builder: Builder, index: Sequence[Value], value: Value) -> None:
         position, shape = self._place(builder, index)
@@ -45,8 +49,8 @@ class Scratch(Array):
         return builder.cast(builder.reshape(builder.value(load, self.element, shape), self.tile.shape), self.tile.dtype)
 
     def _place(self, builder: Builder, index: Sequence[Value]) -> tuple[tuple[Value, ...], Shape]:
-        origin = [builder.constant(0, int32)] * len(self.tile.shape)
-        return (*(builder.cast(each, int32) for each in index), *origin), (1,) * len(index) + self.tile.shape
+        origin = [builder.constant(0, int32)] * len(self.stored_shape)
+        return (*(builder.cast(each, int32) for each in index), *origin), (1,) * len(index) + self.stored_shape
 
 
 @dataclass(eq=False)

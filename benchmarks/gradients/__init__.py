@@ -1,0 +1,1 @@
+"""Derived backward passes, beside hand-written ones."""

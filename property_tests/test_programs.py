@@ -21,6 +21,11 @@ def test_random_programs(name, target):
     check_examples(name, target, on_cpu=40, compiled=10)
 
 
+@pytest.mark.parametrize("name", ["spelled-products", "small-blocks", "streams"])
+def test_programs_that_compilers_rearrange_for_speed(name, target):
+    check_examples(name, target, on_cpu=8, compiled=5)
+
+
 def test_the_gpu_fuses_and_rounds_as_the_cpu_does(run_cuda):
     check_examples("agreement", target_of(run_cuda), on_cpu=0, compiled=8)
 

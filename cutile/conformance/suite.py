@@ -63,6 +63,9 @@ PROPERTIES = {
         Property("derivatives", derivatives.program, weight=2, needs_cutile=True),
         Property("accesses", programs.of_accesses, weight=2),
         Property("products", programs.of_products, weight=3),
+        Property("spelled-products", programs.of_spelled_products, weight=3),
+        Property("small-blocks", programs.of_small_blocks, weight=3),
+        Property("streams", programs.of_streams, weight=3),
         Property("extents", programs.of_any_extents, weight=4, needs_cutile=True),
         Property("programs", programs.mixed, weight=8),
     )

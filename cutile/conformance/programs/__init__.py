@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 
 from cutile.conformance.case import Case, kernel_source, random_hints
-from cutile.conformance.programs import accessing, computing, control, operands, products
+from cutile.conformance.programs import accessing, computing, control, operands, products, spelled_products, streaming
 from cutile.conformance.programs.writer import Counter, Move, Writer
 from cutile.conformance.target import Target
 from cutile.conformance.views import View
@@ -28,6 +28,13 @@ _OTHERS: dict[Move, float] = {
     **dict.fromkeys((accessing.atomic_own, accessing.atomic_shared, control.branch, control.for_loop), 2),
     **dict.fromkeys((control.while_loop, products.product, products.product_loop), 1),
 }
+_STREAMS: dict[Move, float] = {
+    streaming.accumulating_loop: 4,
+    streaming.flat_indices: 3,
+    streaming.persistent_loop: 2,
+    streaming.reduced_tile: 1,
+}
+_LARGE_GRIDS = ((17,), (32,), (67,), (130,), (8, 5), (3, 22), (24, 3), (2, 4, 9), (16, 2, 3))
 GRIDS = ((1,), (1,), (2,), (2,), (3,), (5,), (2, 2), (2, 1, 3))
 
 
@@ -56,6 +63,33 @@ def of_products(random: Random, target: Target) -> Case:
         _swarm(random, target),
         moves,
     )
+
+
+def of_spelled_products(random: Random, target: Target) -> Case:
+    most_elements = random.choice((4096,) * 9 + (16384,))
+    return _program(random, target, most_elements, _swarm(random, target), [spelled_products.spelled_loop])
+
+
+def of_small_blocks(random: Random, target: Target) -> Case:
+    """So many, and so small, that a compiler runs several in one thread block. The last of those is seldom full."""
+    weights = _swarm(random, target) | {streaming.own_row: 3, streaming.flat_indices: 2, streaming.accumulating_loop: 2}
+    for move in (products.product, products.product_loop):
+        weights.pop(move, None)
+    w = Writer(random, target, random.choice(_LARGE_GRIDS), random.choice((1, 8, 32, 64, 128, 256)), weights)
+    first = random.choice((streaming.own_row, streaming.own_row, accessing.copy, None))
+    return written(w, [first, *[None] * random.randint(1, 3)], has_any_extents=target.is_cutile and w.chance(0.15))
+
+
+def of_streams(random: Random, target: Target) -> Case:
+    """Loops over tiles, tiles beyond the registers of one thread block, and flat indices."""
+    moves: list[Move | None] = [*random.choices(list(_STREAMS), list(_STREAMS.values()), k=random.randint(1, 3))]
+    most_elements = random.choice((64, 256, 1024, 1024, 4096, 4096, 16384))
+    if random.random() < 0.15:
+        moves, most_elements = [random.choice((streaming.reduced_tile, streaming.accumulating_loop))], 1 << 17
+    elif random.random() < 0.5:
+        moves.append(None)
+    has_any_extents = target.is_cutile and random.random() < 0.15
+    return _program(random, target, most_elements, _swarm(random, target), moves, has_any_extents=has_any_extents)
 
 
 def of_any_extents(random: Random, target: Target) -> Case:

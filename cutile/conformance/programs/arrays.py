@@ -30,7 +30,7 @@ def new_view(w: Writer, dtype: DType, shape: Shape, fill: Fill | None, *, writab
         integers: list[Fill] = [SMALL, range(100), "bits", "edges"]
         fill = w.random.choice(floats if dtype.is_float else integers if dtype.is_integer else ["bits"])
     if isinstance(fill, range) and dtype.storage.kind == "u":
-        fill = range(fill.stop)
+        fill = range(max(fill.start, 0), fill.stop)
     seed = 100 * w.random.randrange(1000) + len(w.arguments)
     if w.chance(0.95 if w.is_tidy else 0.2):
         return dense_view(dtype.name, shape, fill, seed, writable=writable)

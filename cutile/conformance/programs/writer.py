@@ -109,6 +109,11 @@ class Writer(_Progress):
         self._run(statement)
         self.write(statement)
 
+    def require(self, condition: str) -> None:
+        """Takes the move back unless the condition holds in every block. It writes nothing."""
+        if not all(eval(condition, names) for names in self._names):
+            raise Undefined(f"{condition} is false")
+
     def write(self, line: str) -> None:
         """Without running it, for now."""
         self.lines.append("    " * self.depth + line)

@@ -1,0 +1,155 @@
+"""Loops of matrix products in the spellings of inference code, all of which a compiler wants to pipeline alike."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cutile.conformance.case import call
+from cutile.conformance.model.dtypes import DTYPES, FLOAT32, INT32, DType
+from cutile.conformance.model.tiles import Shape
+from cutile.conformance.programs import arrays
+from cutile.conformance.programs.control import keep_unread, trip_count
+from cutile.conformance.programs.operands import condition, index_below
+from cutile.conformance.programs.writer import Counter, Variable, Writer
+
+_DTYPES = ("float16", "float16", "bfloat16", "bfloat16", "float8_e4m3fn", "int8", "float32")
+_SCALES = range(1, 3)  # positive, since the sign of a zero would depend on the spelling
+_LARGEST_TOTAL = 1 << 20  # so that float32 holds every partial sum, however a compiler regroups them
+_ZERO = "ct.PaddingMode.ZERO"
+
+
+def _loaded(w: Writer, dtype: DType, shape: Shape) -> str:
+    if w.chance(0.25):
+        return f"ct.transpose({arrays.load_new(w, dtype, shape[::-1], arrays.SMALL, zero_padded=True)})"
+    return arrays.load_new(w, dtype, shape, arrays.SMALL, zero_padded=True)
+
+
+def _from_bits(w: Writer, dtype: DType, shape: Shape) -> str:
+    """The argument holds integers. As bits of the dtype, they are the first three numbers a whole step apart."""
+    if not dtype.is_float or dtype == FLOAT32:
+        return _loaded(w, dtype, shape)
+    first = int(np.array(2 ** (dtype.precision_bits - 1), dtype.storage).view(f"u{dtype.bits // 8}"))
+    bits = arrays.load_new(w, DTYPES[f"uint{dtype.bits}"], shape, range(first, first + 3), zero_padded=True)
+    return call("ct.bitcast", bits, dtype)
+
+
+def _unpacked(w: Writer, dtype: DType, shape: Shape) -> str:
+    """Eight 4-bit weights share a word, along either axis."""
+    (rows, columns), down = shape, w.chance(0.6)
+    words = arrays.load_new(w, INT32, (rows // 8, columns) if down else (rows, columns // 8), "bits", zero_padded=True)
+    shifts = "(4 * ct.arange(8, dtype=ct.int32))"
+    nibbles = f"{words}[:, None, :] >> {shifts}[None, :, None]" if down else f"{words}[:, :, None] >> {shifts}"
+    weights = f"(({nibbles}) & 15).reshape({shape})"
+    if dtype.is_restricted or w.chance(0.3):
+        return f"({weights} - 8).astype({dtype})"
+    centred = f"({weights}.astype({dtype}) - 8)"
+    return f"{centred} * {_scales(w, dtype, (1, columns))}" if w.chance(0.6) else centred
+
+
+def _computed(w: Writer, dtype: DType, shape: Shape) -> str:
+    stored = DTYPES[w.random.choice(w.target.having(("int8", "float16", "float32", dtype.name)))]
+    wide = w.let(f"{_loaded(w, stored, shape)}.astype(ct.float32)", offered=False)
+    if w.chance(0.4):  # it has a second user
+        w.let(f"ct.sum(abs({wide}), 1, keepdims=True)")
+    factor = -2 if w.chance(0.4) else _scales(w, FLOAT32, w.random.choice(((shape[0], 1), (1, shape[1]))))
+    return f"({wide} * {factor}).astype({dtype})"
+
+
+def _sliced(w: Writer, dtype: DType, shape: Shape) -> str:
+    """From a window whose ends are known only at run time. What lies beyond its end must read as zero."""
+    counter, axis, moving = w.counters[-1], w.random.randrange(2), w.random.randrange(2)
+    extents = [extent * (counter.count if each == moving else 1) for each, extent in enumerate(shape)]
+    step = w.random.choice((1, 1, 8, 16))
+    start = w.parameter("n", step) if w.chance(0.4) else f"{index_below(w, 3)} * {step}"
+    length = w.parameter("n", arrays.ragged(w, shape[axis], extents[axis] // shape[axis]))
+    extents[axis] += 32
+    window = (
+        f"{arrays.new_input(w, dtype, tuple(extents), arrays.SMALL).source}.slice({axis}, {start}, {start} + {length})"
+    )
+    return call(
+        "ct.load",
+        window,
+        tuple(counter.source if each == moving else 0 for each in range(2)),
+        shape,
+        padding_mode=_ZERO,
+    )
+
+
+def _scales(w: Writer, dtype: DType, shape: Shape) -> str:
+    """An array with no padding, whose zeros would be scales too."""
+    counter = w.counters[-1]
+    table = arrays.new_input(w, dtype, (shape[0] * counter.count, shape[1]), _SCALES)
+    return call("ct.load", table.source, (counter.source, 0), shape)
+
+
+def _operand(w: Writer, dtype: DType, shape: Shape) -> Variable:
+    spelling = w.random.choice((_loaded, _loaded, _loaded, _from_bits, _unpacked, _computed, _sliced))
+    return w.let(spelling(w, dtype, shape), offered=False)
+
+
+def _accumulate(w: Writer, total: Variable, dtype: DType, depth: int) -> None:
+    rows, columns = total.shape
+    x, y = _operand(w, dtype, (rows, depth)), _operand(w, dtype, (depth, columns))
+    alone = call("ct.mma", x, y, call("ct.zeros", total.shape, total.dtype))
+    match w.random.randrange(7):
+        case 0 | 1:
+            w.do(f"{total} = {' + '.join(w.random.sample((total.name, alone), 2))}")
+        case 2:
+            w.do(f"{total} = {total} * {_scales(w, total.dtype, (rows, 1))} + {alone}")
+        case 3:
+            w.do(f"{total} = {call('ct.mma', x, y, f'{total} * {_scales(w, total.dtype, (rows, 1))}')}")
+        case 4:
+            scales = f"{_scales(w, total.dtype, (rows, 1))} * {_scales(w, total.dtype, (1, 1))}"
+            w.do(f"{total} = {total} + {alone} * ({scales})")
+        case _:
+            w.do(f"{total} = {call('ct.mma', x, y, total)}")
+
+
+def _iteration(w: Writer, total: Variable, dtype: DType, depth: int, first: int) -> None:
+    if w.chance(0.2):
+        with w.statement(), w.clause(f"if {condition(w)}:") as first_inside:
+            _accumulate(w, total, dtype, depth)
+            keep_unread(w, first_inside)
+    else:
+        for _ in range(w.random.choice((1, 1, 1, 2))):
+            _accumulate(w, total, dtype, depth)
+    keep_unread(w, first)
+
+
+def spelled_loop(w: Writer) -> None:
+    """Its iterations number from none to more than a ring has stages."""
+    dtype, is_large = DTYPES[w.random.choice(w.target.having(_DTYPES))], w.most_elements > 8192
+    choices = (
+        ((128, 256), (128, 256), (64, 128, 512)) if is_large else ((16, 64, 64, 128), (16, 32, 64, 128), (32, 64, 128))
+    )
+    rows, columns, depth = (
+        w.random.choice((16, 32)) if dtype == FLOAT32 else w.random.choice(each) for each in choices
+    )
+    total = w.let(call("ct.zeros", (rows, columns), FLOAT32 if dtype.is_float else INT32), offered=False)
+    counter = Counter(w.fresh("i"), w.random.choice((1, 2, 3, 4, 5, 7)))
+    count = trip_count(w, counter.count)
+    if w.chance(0.15):  # as when a block finds its group among several
+        count = f"ct.max({arrays.load_new(w, INT32, (8,), range(counter.count + 1), zero_padded=True)})"
+    if w.chance(0.2):
+        w.do(f"{counter.source} = b * 0")
+        with w.statement(), w.clause(f"while {counter.source} < {count}:", [counter]) as first:
+            _iteration(w, total, dtype, depth, first)
+            w.do(f"{counter.source} = {counter.source} + 1")
+    else:
+        header = f"for {counter.source} in range({count}):"
+        with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b * 0") as first:
+            _iteration(w, total, dtype, depth, first)
+    w.require(f"ct.max(abs({total})) < {_LARGEST_TOTAL}")
+    if w.chance(0.25):
+        _add_to_output(w, total)
+    else:
+        w.let(total)
+
+
+def _add_to_output(w: Writer, total: Variable) -> None:
+    """`C += A @ B`."""
+    extents = arrays.ragged(w, total.shape[0], w.blocks), arrays.ragged(w, total.shape[1], 1)
+    out = w.parameter("out", arrays.new_view(w, total.dtype, extents, arrays.SMALL, writable=True))
+    w.do(
+        call("ct.store", out, ("b", 0), f"{total} + {call('ct.load', out, ('b', 0), total.shape, padding_mode=_ZERO)}")
+    )

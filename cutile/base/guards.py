@@ -154,7 +154,7 @@ def is_same(a: Any, b: Any) -> bool:
 
 
 def is_frozen_dataclass(value: object) -> bool:
-    return getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
+    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
 
 
 def _parts(value: Any) -> tuple[Any, ...] | None:

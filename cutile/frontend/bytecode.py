@@ -66,7 +66,7 @@ def _compile(node: FunctionNode, like: CodeType) -> CodeType:
         is_global = node.name not in like.co_freevars  # or a recursive call would find it in a cell
         enclosing.body = [*[ast.copy_location(ast.Global([node.name]), node)] * is_global, node]
     flags = like.co_flags & __future__.annotations.compiler_flag
-    code = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
+    code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     while code.co_name != like.co_name or code.co_firstlineno != like.co_firstlineno:
         code = [constant for constant in code.co_consts if isinstance(constant, CodeType)][-1]  # after its defaults
     return code

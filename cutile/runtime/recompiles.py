@@ -39,7 +39,8 @@ class History:
                 cause = f"{last_change} changed" if last_change else "it failed to compile before"
             else:
                 new = _facts(self._names, parameters)
-                cause = "; ".join(min((_changes(_facts(self._names, old), new) for old in [*earlier][::-1]), key=len))
+                fewest = min((_changes(_facts(self._names, old), new) for old in [*earlier][::-1]), key=len)
+                cause = "; ".join(fewest)
             _log.info("Compiling variant %d of kernel '%s': %s", count, name, cause)
             if is_suspicious:
                 warnings.warn(

@@ -17,13 +17,17 @@ _TESTS = [f"property_tests/test_{name}.py" for name in ("programs", "atomics", "
 
 # The file under cutile/, the text in it, and what takes its place.
 FAULTS = {
-    "no-barrier-after-a-store": ("backends/cuda/emit/hazards.py", "return races or ", "return "),
-    "no-barrier-between-iterations": ("backends/cuda/emit/hazards.py", "for later in exposed)", "for later in ())"),
-    "no-barrier-after-a-branch": ("backends/cuda/emit/hazards.py", "merged |= self._state", "merged = self._state"),
+    "no-barrier-after-a-store": ("backends/cuda/memory/barriers.py", "return races or ", "return "),
+    "no-barrier-between-iterations": ("backends/cuda/memory/barriers.py", "(self._exposed[op]):", "(set()):"),
+    "no-barrier-after-a-branch": (
+        "backends/cuda/memory/barriers.py",
+        "op.then, state) | self",
+        "op.then, state) and self",
+    ),
     "replicated-atomic": (
-        "backends/cuda/emit/atomics.py",
-        "conditions = [*leads(layout), *places.conditions(index)]",
-        "conditions = places.conditions(index)",
+        "backends/cuda/printer/atomics.py",
+        "conditions = [*is_leader(layout), *addressing.conditions(index)]",
+        "conditions = addressing.conditions(index)",
     ),
     "truncating-division": ("backends/cuda/prelude/integer_division.cuh", "? ~quotient", "? 0 - quotient"),
     "every-array-aligned": ("runtime/signatures.py", 'if facts["aligned"] else 1', ""),
@@ -40,19 +44,19 @@ FAULTS = {
     "mask-off-by-one": ("analysis/facts.py", "case Fn.LT | Fn.GE |", "case Fn.LT | Fn.LE | Fn.GE |"),
     "signed-promotes-with-unsigned": ("language/operands.py", "a.kind is not b.kind or a.bitwidth ==", "a.bitwidth =="),
     "aliases-ignored": ("runtime/signatures.py", "if written[first] or written[second]:", "if False:"),
-    "carried-values-not-swapped": ("backends/cuda/emit/control_flow.py", " and held not in variables", ""),
+    "carried-values-not-swapped": ("backends/cuda/printer/control_flow.py", " and elements not in variables", ""),
     "scan-taken-to-commute": (
-        "backends/cuda/emit/combining.py",
+        "backends/cuda/printer/combining.py",
         "(own, other) if self.commutes else",
         "(own, other) if True else",
     ),
     "float-padding-copied-as-zero": (
-        "backends/cuda/products/operands.py",
+        "backends/cuda/pipelining/rings.py",
         "if not _pads_with_zero(load):",
         "if False:",
     ),
     "load-runs-ahead-of-its-store": (
-        "backends/cuda/products/lookahead.py",
+        "backends/cuda/pipelining/lookahead.py",
         "if not self._aliasing.is_read_only(op):",
         "if False:",
     ),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass, field
 
-from cutile.backends.cuda.options import Decision
+from cutile.backends.cuda.decisions import Decision
 from cutile.base.options import CompilerOptions
 from cutile.base.signature import KernelSignature
 from cutile.base.target import GpuTarget

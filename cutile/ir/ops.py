@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
 from cutile.ir.core import ArrayRef, Block, Effect, Op, Shape, Value
-from cutile.ir.functions import AtomicFn, Fn
+from cutile.ir.functions import COMMUTATIVE, AtomicFn, Fn
 from cutile.ir.traits import ControlFlow, LoopLike, Pointwise, Positional, View
 
 # Sources
@@ -181,6 +181,11 @@ class Combine(Op):
             case [Elementwise() as op] if op.inputs == self.body.arguments and op.results == self.body.yields:
                 return op
         return None
+
+    @property
+    def commutes(self) -> bool:
+        """Whether the body is known to give the same result with its two sides swapped."""
+        return self.sole_function is not None and self.sole_function.fn in COMMUTATIVE
 
 
 @dataclass(eq=False)

@@ -14,14 +14,15 @@ import dataclasses
 import enum
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cutile.ir import ops
 from cutile.ir.core import ArrayRef, Block, Kernel, Op, Parameter, Value
 
 
-def format_kernel(kernel: Kernel) -> str:
-    printer = _Printer()
+def format_kernel(kernel: Kernel, annotate: Callable[[Value], str] | None = None) -> str:
+    """`annotate` gives text to follow the type of a value."""
+    printer = _Printer(annotate)
     parameters = ", ".join(map(printer.parameter, kernel.parameters))
     return "\n".join([f"kernel {kernel.name}({parameters}) {{", *printer.body(kernel.body), "}"])
 
@@ -39,7 +40,8 @@ def op_name(op: Op) -> str:
 class _Printer:
     """Names values in order of appearance, so that equal programs print alike."""
 
-    def __init__(self) -> None:
+    def __init__(self, annotate: Callable[[Value], str] | None = None) -> None:
+        self._annotate = annotate or (lambda value: "")
         self._names: dict[Value, str] = {}
         self._uses_of_name: Counter[str] = Counter()
 
@@ -74,7 +76,7 @@ class _Printer:
         yield line
 
     def _declare(self, values: Iterable[Value]) -> str:
-        return ", ".join(f"{self._name(value)}: {value.type}" for value in values)
+        return ", ".join(f"{self._name(value)}: {value.type}{self._annotate(value)}" for value in values)
 
     def _name(self, value: Value, fallback: str = "") -> str:
         if value not in self._names:

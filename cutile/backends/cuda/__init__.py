@@ -1,70 +1,36 @@
-"""The CUDA back end: from optimised tile IR to header-free CUDA C++, and the recipe for launching it."""
+"""The CUDA back end: from optimised tile IR to header-free CUDA C++, and the recipe for launching it.
+
+`passes.py` lists the passes, `planner.py` chooses the plan that steers them, and `printer/` writes the result down.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Any
-
-from cutile.backends.cuda import options, prelude
-from cutile.backends.cuda.cuda_ops import Stage
-from cutile.backends.cuda.emit import CudaProgram, emit_entry, source_of
-from cutile.backends.cuda.emit.code import identifier
-from cutile.backends.cuda.options import Overrides
-from cutile.backends.cuda.plan import OutOfSharedMemory, make_plan
-from cutile.backends.cuda.products.deferring import defer_store
-from cutile.backends.cuda.products.legalize import legalize_products
-from cutile.backends.cuda.products.operands import feed_products
-from cutile.backends.cuda.products.persistence import consider_persistence
-from cutile.backends.cuda.products.roles import split_off_producer
-from cutile.backends.cuda.products.schedule import schedule_products
+from cutile.backends.cuda import options, passes, planner, prelude
+from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.printer import CudaProgram, print_program, source_of
+from cutile.backends.cuda.printer.code import identifier
 from cutile.backends.cuda.target import Target
-from cutile.base.errors import UnsupportedFeatureError
-from cutile.ir import Kernel, ops
-from cutile.ir.rewriting import clone_block
+from cutile.base.hints import Hints
+from cutile.ir import Kernel
 
 __all__ = ["CudaProgram", "generate", "is_reserved", "source_of"]
 
-# What to give up, in turn, while the kernel does not fit in shared memory.
-_ECONOMIES: tuple[dict[str, Any], ...] = (
-    {},
-    {"blocks_per_sm": 1},
-    {"tma_store": False},
-    {"stages": 2},
-    {"pipeline": False},
-    {"hoist": False},
-)
 
-
-def generate(kernel: Kernel, capability: tuple[int, int], symbol: str | None = None) -> CudaProgram:
-    """Leaves `kernel` as it is. It takes no hints: the planner decides from the kernel alone."""
-    target, overrides = Target(capability), options.overrides()
-    for economy in _ECONOMIES:
-        overrides = dataclasses.replace(overrides, **economy)
-        copy = dataclasses.replace(kernel, body=clone_block(kernel.body, {}))
-        try:
-            return _attempt(copy, target, overrides, symbol or _symbol_for(kernel.name))
-        except OutOfSharedMemory:
-            continue
-    message = (
-        f"The operands of the kernel's products do not fit in the shared memory of {target.name}: use smaller tiles"
-    )
-    raise UnsupportedFeatureError(message, kernel.location)
-
-
-def _attempt(kernel: Kernel, target: Target, overrides: Overrides, symbol: str) -> CudaProgram:
-    if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
-        return emit_entry(kernel, None, make_plan(kernel.body, target, overrides), symbol)
-    legalize_products(kernel.body, target)
-    plan = make_plan(kernel.body, target, overrides)
-    producer = None
-    if rings := feed_products(kernel, plan):
-        plan.size_rings(rings, sum(op.layout.size_bytes for op in kernel.body.walk() if isinstance(op, Stage)))
-        consider_persistence(kernel, plan)
-        producer = split_off_producer(kernel.body)
-    schedule_products(kernel.body, plan)
-    if plan.persistent and overrides.defer_store:
-        defer_store(kernel, plan)
-    return emit_entry(kernel, producer, plan, symbol)
+def generate(
+    kernel: Kernel,
+    capability: tuple[int, int],
+    symbol: str | None = None,
+    *,
+    hints: Hints | None = None,
+    dump: passes.Dump | None = None,
+) -> CudaProgram:
+    """Leaves `kernel` as it is."""
+    overrides, report = options.overrides(), Report()
+    target = Target(capability, overrides.portable)
+    prepared = passes.prepare(kernel, target, report, dump)
+    first = planner.first_plan(prepared, target, overrides)
+    lowered = planner.choose_plan(prepared, first, lambda plan: passes.lower(prepared, plan, dump), report)
+    return print_program(lowered, symbol or _symbol_for(kernel.name), (*report.decisions, *lowered.decisions))
 
 
 def _symbol_for(name: str) -> str:

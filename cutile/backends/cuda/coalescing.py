@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass
 
 from cutile.analysis.facts import Fact, Facts, uniform
-from cutile.backends.cuda.layouts.bits import Bits, axis_bits, numbering
+from cutile.analysis.flat_bits import Bits, axis_bits, numbering
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, VECTOR_BYTES, SharedLayout, contiguous_run
 from cutile.base.enums import MemoryOrder
@@ -49,8 +49,8 @@ class Footprint:
 
     def best_layout(self, thread_count: int, *, whole_runs: bool) -> Layout:
         """With `whole_runs`, a small tile leaves threads idle rather than give them narrower vectors."""
-        layout = Layout.dealt(self.size, thread_count, self.contiguous, len(self.vector))
-        return layout.gathering(self.vector) if whole_runs else layout
+        layout = Layout.blocked(self.size, thread_count, self.contiguous, len(self.vector))
+        return layout.all_gathered(self.vector) if whole_runs else layout
 
     def transposing_layout(self, thread_count: int, shared: SharedLayout, shared_element_bytes: int) -> Layout:
         """For a copy to shared memory in which another axis is contiguous. Threads load words and store vectors.
@@ -67,16 +67,23 @@ class Footprint:
                 lanes.append(bit)
                 banks |= {bank ^ other for other in banks}
         order = tuple(dict.fromkeys((*kept, *lanes, *others)))
-        return Layout.dealt(self.size, thread_count, order, len(kept))
+        return Layout.blocked(self.size, thread_count, order, len(kept))
 
     def layout_near(self, layout: Layout) -> Layout | None:
         """Where four lanes share each vector, as in an accumulator, they need only trade among themselves."""
-        traded = layout.trading(self.vector)
+        traded = layout.with_registers(self.vector)
         return traded if set(layout.lanes[:2]) <= set(self.vector) and self.suits(traded) else None
 
     def run_in(self, layout: Layout) -> Bits:
         """The register bits that one instruction covers."""
         return tuple(itertools.takewhile(layout.registers.__contains__, self.vector))
+
+    def run_into(self, shared: SharedLayout) -> Bits:
+        """The bits along which elements are neighbours in both memories, and are copied or padded together."""
+        pairs = zip(self.vector, shared.bits_by_offset, strict=False)
+        return tuple(
+            bit for bit, _ in itertools.takewhile(lambda pair: pair[0] == pair[1] in self.equally_active, pairs)
+        )
 
     def suits(self, layout: Layout) -> bool:
         """Whether using this layout as it is costs less than converting from the best one."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from cutile.backends.cuda.layouts.shared import SharedLayout
@@ -23,60 +23,96 @@ def defined(op: _Op, location: Location, *results: Value) -> _Op:
     return op
 
 
+# Threads and blocks
+
+
+@dataclass(eq=False)
+class HardwareBlock(Op):
+    """This thread block's number and the number of them, in the one-dimensional grid of a persistent kernel."""
+
+
+@dataclass(eq=False)
+class Barrier(Op):
+    """Waits for all threads of the role."""
+
+    EFFECT = Effect.OBSERVABLE
+
+
+@dataclass(eq=False)
+class ProxyFence(Op):
+    """Orders this thread's ordinary accesses to shared memory against those of TMA and `wgmma`."""
+
+    EFFECT = Effect.OBSERVABLE
+
+
+# Registers
+
+
+@dataclass(eq=False)
+class ConvertLayout(Op):
+    """The same tile in another layout. Of the threads that would hold an element, only the leader needs to."""
+
+    source: Value
+
+
+@dataclass(eq=False)
+class Repack(ops.Bitcast):
+    """Packs neighbours along the last axis into uint32 words, the first in the low bits, or unpacks such words."""
+
+
+# Buffers of shared memory
+
+
+@dataclass(eq=False)
+class WriteShared(Op):
+    """Writes a tile from registers to a new buffer."""
+
+    source: Value
+    layout: SharedLayout
+
+
+@dataclass(eq=False)
+class ReadShared(Op):
+    """Reads the tile in a ring's stage into registers, in whatever layout its users want."""
+
+    buffer: Value
+    layout: SharedLayout
+
+
+@dataclass(eq=False)
+class FreeShared(Op):
+    """Ends the life of a `WriteShared`'s buffer."""
+
+    EFFECT = Effect.OBSERVABLE
+
+    buffer: Value
+
+
+# Rings
+
+
 class Copy(enum.Enum):
     TMA = "TMA"
     ASYNC = "cp.async"
     THROUGH_REGISTERS = "through the producer's registers"
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Ring:
-    """Buffers that the producer fills with a load's tiles, ahead of the consumers that multiply them.
+    """Stages of shared memory that the producer fills with a load's tiles, ahead of the consumers that read them.
 
     Loads of like tiles in loops that follow one another share a ring.
     """
 
     name: str
-    dtype: DType
-    layout: SharedLayout
-    copy: Copy
-    in_loop: bool
-    read_by_threads: bool = False  # and not only by wgmma
-    read_by_wgmma: bool = False
-    stages: int = 1
-    multicast: bool = False
-
-    @property
-    def is_released_by_each_thread(self) -> bool:
-        """One lane could speak for its warp, but compute-sanitizer would then report a race with plain stores."""
-        return self.read_by_threads and self.copy is Copy.THROUGH_REGISTERS
+    dtype: DType = field(repr=False)
+    layout: SharedLayout = field(repr=False)
+    copy: Copy = field(repr=False)
+    in_loop: bool = field(repr=False)
 
     @property
     def stage_bytes(self) -> int:
         return max(self.layout.size_bytes, self.layout.alignment_bytes)
-
-
-@dataclass(eq=False)
-class ConvertLayout(Op):
-    source: Value
-
-
-@dataclass(eq=False)
-class Stage(Op):
-    """Writes a tile from registers to a new buffer of shared memory."""
-
-    source: Value
-    layout: SharedLayout
-    for_wgmma: bool = False
-
-
-@dataclass(eq=False)
-class Discard(Op):
-    """Frees the buffer of a `Stage`."""
-
-    EFFECT = Effect.OBSERVABLE
-
-    address: Value
 
 
 @dataclass(eq=False, kw_only=True)
@@ -85,7 +121,7 @@ class Fill(ops.Access):
 
     ring: Ring
     boxes: Boxes | None  # for TMA
-    same_in_peer: Value | None = None  # whether the other block of the cluster loads the same tile
+    same_in_peer: Value | None = None  # for multicast: whether the other block of the cluster loads the same tile
 
     @property
     def effect(self) -> Effect:
@@ -103,18 +139,19 @@ class GatherFill(Fill, ops.Gather):
 
 
 @dataclass(eq=False)
-class Acquire(Op):
-    """Waits until a ring's next stage is full."""
+class RingWait(Op):
+    """Waits until a ring's next stage is full, and gives its address."""
 
     EFFECT = Effect.OBSERVABLE
 
     ring: Ring
     peer_rank: Value | None = None  # for the release of a multicast ring
+    outlives_iteration: bool = False  # the stage is still in use while the next is filled, so the ring needs two
 
 
 @dataclass(eq=False)
-class Release(Op):
-    """Hands back the stage that was acquired last, or `age` times before that."""
+class RingRelease(Op):
+    """Hands back the stage that was waited for last, or `age` times before that."""
 
     EFFECT = Effect.OBSERVABLE
 
@@ -123,12 +160,19 @@ class Release(Op):
     age: int = 0
 
 
+def release_of(wait: RingWait, age: int = 0) -> RingRelease:
+    return defined(RingRelease(wait.ring, wait.peer_rank, age), wait.location)
+
+
+# Products
+
+
 @dataclass(eq=False)
 class Product(Op):
     """An `Mma` on operands in shared memory. With no `a_layout`, `a` is in registers, as words along K.
 
-    The result of an asynchronous product may only go to `Await`, perhaps by way of an `If`'s result, or to the same
-    product in the next iteration.
+    An operand that is a piece of a larger tile lies at an offset, an int32 count of bytes, in that tile's buffer.
+    The result of an asynchronous product is *in flight* until a `WgmmaWait` takes it.
     """
 
     a: Value
@@ -137,6 +181,12 @@ class Product(Op):
     form: ProductForm
     a_layout: SharedLayout | None
     b_layout: SharedLayout
+    a_offset: Value | None = None
+    b_offset: Value | None = None
+
+    @property
+    def buffers(self) -> tuple[Value, ...]:
+        return (self.a, self.b) if self.a_layout else (self.b,)
 
 
 def is_in_flight(value: Value) -> bool:
@@ -144,7 +194,7 @@ def is_in_flight(value: Value) -> bool:
 
 
 @dataclass(eq=False)
-class Await(Op):
+class WgmmaWait(Op):
     """Gives `accumulators` once all but the newest `pending` products have finished reading `buffers`."""
 
     EFFECT = Effect.OBSERVABLE
@@ -154,14 +204,12 @@ class Await(Op):
     pending: int = 0
 
 
+# Stores
+
+
 @dataclass(eq=False, kw_only=True)
 class DeferredStore(ops.Store):
-    """One of the equal parts of the previous logical block's store. Nothing is ordered against it."""
+    """One of the equal parts of the previous tile's store."""
 
     part: int
     parts: int
-
-
-@dataclass(eq=False)
-class HardwareBlock(Op):
-    """This block's number and the number of blocks, in the one-dimensional grid of a persistent kernel."""

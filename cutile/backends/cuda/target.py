@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from cutile.base.errors import UnsupportedFeatureError
 
 REGISTERS_PER_SM = 65536
+MAX_THREAD_REGISTERS = 255
+SCALAR_REGISTERS = 24  # that ptxas wants for addresses and counters, beside those of tiles
 MAX_BLOCK_THREADS = 1024
 WARPGROUP_THREADS = 128
 
@@ -17,6 +19,7 @@ _SHARED_KIB_ELSEWHERE = 99
 @dataclass(frozen=True)
 class Target:
     capability: tuple[int, int]
+    portable: bool = False  # makes Hopper use only what Ampere has
 
     def __post_init__(self) -> None:
         if self.capability < (7, 5):
@@ -31,9 +34,9 @@ class Target:
         """The most that one block can have."""
         return 1024 * _SHARED_KIB.get(self.capability, _SHARED_KIB_ELSEWHERE)
 
-    @property
-    def has_fp8_tensor_cores(self) -> bool:
-        return self.capability >= (8, 9)
+    def multiplies_fp8(self, *, precisely: bool) -> bool:
+        """An fp8 instruction may keep only 13 bits of its sum. Hopper's `mma.sync` and our use of `wgmma` keep all."""
+        return self.capability == (9, 0) if precisely else self.capability >= (8, 9)
 
     @property
     def has_async_copy(self) -> bool:
@@ -43,4 +46,4 @@ class Target:
     @property
     def is_hopper(self) -> bool:
         """Only Hopper has `wgmma`, and only there are TMA, `stmatrix` and `setmaxnreg` put to use."""
-        return self.capability == (9, 0)
+        return self.capability == (9, 0) and not self.portable

@@ -1,12 +1,22 @@
-"""When TMA may copy a tile, and in which boxes (CUDA Driver API, `cuTensorMapEncodeTiled`)."""
+"""When TMA may copy a tile, and in which boxes (CUDA Driver API, `cuTensorMapEncodeTiled`).
+
+The launcher encodes a map from the kernel's parameters. An array whose start or extents the kernel computes, such as
+a slice, is reached through a *window*: a map of the whole argument with two more axes, of strides 16 and 2 ** 34
+bytes. Their coordinates add any offset, also a negative one, since addresses wrap at 2 ** 64. An axis with a computed
+extent is as long in the map as in the tile. To copy only its first n elements, the copy starts n before its end, and
+the offset makes up for that.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from dataclasses import dataclass
 
+from cutile.analysis.facts import Facts
+from cutile.analysis.flat_bits import Bits, axis_bits, union
 from cutile.backends.cuda.coalescing import tile_of
-from cutile.backends.cuda.layouts.bits import Bits, axis_bits, union
+from cutile.backends.cuda.decisions import Declined
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, SharedLayout
 from cutile.base.dtypes import DType, int32
@@ -18,10 +28,16 @@ _MAX_RANK = 5
 _MAX_BOX_BITS = 8
 _STORE_ROW_BITS = 4  # the rows of a product that one warp holds
 STORE_BOX_BYTES = BANK_ROW_BYTES << _STORE_ROW_BITS
+STAGING_BYTES_PER_WARP = 2 * STORE_BOX_BYTES
+_WINDOW_EXTENTS, _WINDOW_STRIDE_BYTES = (1 << 30, 1 << 30), (16, 1 << 34)  # as `Window` in prelude/tma.cuh has them
 
 
-class Declined(Exception):
-    """A fast path does not apply. The text says why, to the kernel's author."""
+@dataclass(frozen=True)
+class Window:
+    """The axes of an access whose bounds the kernel checks, because the map cannot."""
+
+    clipped: tuple[int, ...]  # these are in the map, with the tile's extent
+    folded: tuple[int, ...]  # these are not: the tile has one element along each, which the offset reaches
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,7 @@ class Boxes:
     recipe: TensorMapRecipe
     axes: tuple[int, ...]  # the tile's, in the order of the map
     bits: Bits  # the flat bits inside one box
+    window: Window | None
 
 
 @dataclass(frozen=True)
@@ -50,50 +67,30 @@ class MappedArray:
     axes: tuple[int, ...]  # the unit-stride axis first
     extents: tuple[int | FromParameter, ...]
     strides: tuple[int | FromParameter, ...]
-
-    @staticmethod
-    def of(access: ops.Access, kernel: Kernel) -> MappedArray:
-        if not isinstance(access, ops.TileAccess):
-            raise Declined("its elements are gathered")
-        if access.allow_tma is False:
-            raise Declined("allow_tma is False")
-        array, size = access.array, access.array.dtype.size_bytes
-        if len(array.shape) > _MAX_RANK or array.dtype.bitwidth < 8 or any(e.dtype is not int32 for e in array.shape):
-            raise Declined("the array's rank, dtype or size is beyond a tensor map")
-        shape = tile_of(access).shape
-        unit_axes = [axis for axis, stride in enumerate(array.strides) if ops.constant_of(stride) == 1]
-        if not unit_axes:
-            raise Declined("no axis of the array has stride 1")
-        inner = max(unit_axes, key=shape.__getitem__)
-        if access.steps[inner] * size % _ALIGNMENT_BYTES:
-            raise Declined("tiles do not start at multiples of 16 bytes")
-        axes = (inner, *(axis for axis in reversed(range(len(shape))) if axis != inner))
-        multiple = _ALIGNMENT_BYTES // size
-        row_multiple = multiple if isinstance(access, ops.Store) else 1  # a store overruns to the next 16 bytes
-
-        address = _at_launch(array.pointer, kernel, _ALIGNMENT_BYTES, "the address")
-        assert isinstance(address, FromParameter)
-        extents = [_at_launch(array.shape[a], kernel, row_multiple if a == inner else 1, "an extent") for a in axes]
-        strides = [_at_launch(array.strides[axis], kernel, multiple, "a stride") for axis in axes[1:]]
-        return MappedArray(access, address, axes, tuple(extents), tuple(strides))
+    window: Window | None
 
     def boxes(self, layout: SharedLayout, dtype: DType, *, in_halves: bool = False) -> Boxes:
         """The largest boxes that fill `layout`. With `in_halves`, there are at least two."""
-        shape = tile_of(self.access).shape
-        order = layout.bits_by_offset
-        columns = order[: (layout.width_bytes // dtype.size_bytes).bit_length() - 1]
-        if layout.width_bytes < _ALIGNMENT_BYTES or columns != axis_bits(shape, self.axes[0])[: len(columns)]:
-            raise Declined("the product needs the other axis to be contiguous")
+        shape, order = tile_of(self.access).shape, layout.bits_by_offset
+        is_swizzled = layout.width_bytes > _ALIGNMENT_BYTES
+        columns = _common_start(order, axis_bits(shape, self.axes[0]))[:_MAX_BOX_BITS]
+        if dtype.size_bytes << len(columns) < max(layout.width_bytes, _ALIGNMENT_BYTES):
+            raise Declined("the tile does not have 16 bytes side by side along the axis that the product needs")
+        if is_swizzled:
+            columns = columns[: (layout.width_bytes // dtype.size_bytes).bit_length() - 1]
         later = order[len(columns) :]
-        rows, row_axis = max((_common_start(later, axis_bits(shape, axis)), axis) for axis in self.axes)
+        runs = ((_common_start(later, axis_bits(shape, axis)), axis) for axis in self.axes[1:])
+        rows, row_axis = max(runs, default=((), None))
         rows = rows[: min(_MAX_BOX_BITS, len(later) - in_halves)]
-        if row_axis == self.axes[0] or len(rows) < 3:
+        is_whole = len(rows) == len(later) and not in_halves
+        if not is_whole and (not later or dtype.size_bytes << len(columns + rows) < layout.alignment_bytes):
             raise Declined("the tile has fewer than 8 rows for each box")
         box = {self.axes[0]: 1 << len(columns), row_axis: 1 << len(rows)}
-        swizzle_bytes = layout.width_bytes if layout.width_bytes > _ALIGNMENT_BYTES else 0
-        extents = tuple(box.get(axis, 1) for axis in self.axes)
-        recipe = TensorMapRecipe(dtype, self.address, self.extents, self.strides, extents, swizzle_bytes)
-        return Boxes(recipe, self.axes, columns + rows)
+        extents = (*(box.get(axis, 1) for axis in self.axes), *[1] * (len(self.extents) - len(self.axes)))
+        recipe = TensorMapRecipe(
+            dtype, self.address, self.extents, self.strides, extents, layout.width_bytes * is_swizzled
+        )
+        return Boxes(recipe, self.axes, columns + rows, self.window)
 
     def warp_staging(self, layout: Layout) -> SharedLayout:
         """One box that a single warp holds whole, so that it can store with no barrier."""
@@ -109,20 +106,84 @@ class MappedArray:
         raise Declined("no warp holds 16 whole rows")
 
 
-def _at_launch(value: Value, kernel: Kernel, multiple: int, role: str) -> int | FromParameter:
-    position = next((i for i, parameter in enumerate(kernel.parameters) if parameter.value is value), None)
-    if position is not None:
-        parameter = kernel.parameters[position]
-        divisor, positive = parameter.divisible_by, bool(value.dtype.pointee) or (parameter.minimum or 0) > 0
-    elif (constant := ops.constant_of(value)) is not None and not value.dtype.pointee:
-        divisor, positive = int(constant), constant > 0
-    else:
-        raise Declined(f"{role} of the array is computed in the kernel")
-    if not positive:
-        raise Declined(f"{role} of the array may be zero or negative")
-    if divisor % multiple:
-        raise Declined(f"{role} of the array is not a multiple of 16 bytes")
-    return divisor if position is None else FromParameter(position)
+class TensorMaps:
+    """Describes the arrays of one kernel's accesses."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._positions = {parameter.value: position for position, parameter in enumerate(kernel.parameters)}
+
+    @functools.cached_property
+    def facts(self) -> Facts:
+        return Facts(self._kernel)
+
+    def array_of(self, access: ops.Access) -> MappedArray:
+        if not isinstance(access, ops.TileAccess):
+            raise Declined("its elements are gathered")
+        if access.allow_tma is False:
+            raise Declined("allow_tma is False")
+        array, shape, size = access.array, tile_of(access).shape, access.array.dtype.size_bytes
+        if array.dtype.bitwidth < 8 or any(extent.dtype is not int32 for extent in array.shape):
+            raise Declined("the array's dtype or size is beyond a tensor map")
+        unit_axes = [axis for axis, stride in enumerate(array.strides) if ops.constant_of(stride) == 1]
+        if not unit_axes:
+            raise Declined("no axis of the array has stride 1")
+        inner, multiple = max(unit_axes, key=shape.__getitem__), _ALIGNMENT_BYTES // size
+        if access.steps[inner] * self.facts[access.index[inner]].divisor % multiple:
+            raise Declined("tiles do not start at multiples of 16 bytes")
+        address = self._argument_of(array.pointer)
+        others = [axis for axis in reversed(range(len(shape))) if axis != inner]
+        strides = {axis: self._at_launch(array.strides[axis], multiple, "a stride") for axis in others}
+        window = self._window(access, inner)
+        axes = (inner, *(axis for axis in others if not window or axis not in window.folded))
+        # A store overruns to the next 16 bytes, and a clipped copy starts as far in as the array is short.
+        whole_rows = isinstance(access, ops.Store) or (window and inner in window.clipped)
+        if whole_rows and self.facts[array.shape[inner]].divisor % multiple:
+            raise Declined("an extent of the array is not a multiple of 16 bytes")
+        extents = [
+            shape[axis] if window and axis in window.clipped else self._at_launch(array.shape[axis], 1, "an extent")
+            for axis in axes
+        ]
+        mapped_strides = [strides[axis] for axis in axes[1:]]
+        if window:
+            extents += _WINDOW_EXTENTS
+            mapped_strides += (stride_bytes // size for stride_bytes in _WINDOW_STRIDE_BYTES)
+        if len(extents) > _MAX_RANK:
+            raise Declined("the array has too many axes for a tensor map")
+        return MappedArray(access, address, axes, tuple(extents), tuple(mapped_strides), window)
+
+    def _window(self, access: ops.TileAccess, inner: int) -> Window | None:
+        array, shape = access.array, tile_of(access).shape
+        computed = [axis for axis, extent in enumerate(array.shape) if not self._is_known_at_launch(extent)]
+        if not computed and array.pointer in self._positions and len(shape) <= _MAX_RANK:
+            return None
+        folded = tuple(axis for axis, extent in enumerate(shape) if extent == 1 and axis != inner)
+        clipped = tuple(axis for axis in computed if axis not in folded)
+        if clipped and access.may_start_outside:
+            raise Declined("the tile may start before a slice")
+        return Window(clipped, folded)
+
+    def _argument_of(self, pointer: Value) -> FromParameter:
+        start = pointer
+        while isinstance(start.producer, ops.OffsetPointer | ops.Assume | ops.Bitcast):
+            start = start.producer.operands()[0]
+        if start not in self._positions or not start.dtype.pointee:
+            raise Declined("the array comes from a list or a branch")
+        if min(self.facts[start].divisor, self.facts[pointer].divisor) % _ALIGNMENT_BYTES:
+            raise Declined("the address of the array is not a multiple of 16 bytes")
+        return FromParameter(self._positions[start])
+
+    def _is_known_at_launch(self, value: Value) -> bool:
+        return value in self._positions or ops.constant_of(value) is not None
+
+    def _at_launch(self, value: Value, multiple: int, role: str) -> int | FromParameter:
+        if not self._is_known_at_launch(value):
+            raise Declined(f"{role} of the array is computed in the kernel")
+        if self.facts.ranges[value].low <= 0:
+            raise Declined(f"{role} of the array may be zero or negative")
+        if self.facts[value].divisor % multiple:
+            raise Declined(f"{role} of the array is not a multiple of 16 bytes")
+        return FromParameter(self._positions[value]) if value in self._positions else int(ops.constant_of(value) or 0)
 
 
 def _common_start(first: Bits, second: Bits) -> Bits:

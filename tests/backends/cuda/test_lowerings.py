@@ -1,4 +1,4 @@
-from cutile.backends.cuda.emit.emitter import lower
+from cutile.backends.cuda.printer.printer import lower
 from cutile.ir import Op, ops
 
 

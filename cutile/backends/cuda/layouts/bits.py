@@ -1,43 +1,20 @@
-"""Linear maps over the bits of an index.
+"""Linear maps over the bits of an index, and indices that depend on C++ variables.
 
-Tile extents are powers of two, so each bit of a row-major flat index belongs to one axis. A bit is written
-as its mask: in a 4 x 8 tile, the columns are bits 1, 2 and 4, and the rows are bits 8 and 16. Permuting,
-broadcasting, dealing elements to threads and swizzling are all maps that send each bit to an XOR of bits.
+Permuting, broadcasting, distributing elements over threads and swizzling all send each flat bit to an XOR of bits.
 """
 
 from __future__ import annotations
 
-import functools
-import math
-import operator
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cutile.ir import Shape
-
-Bits = tuple[int, ...]
-
-BitMap = Mapping[int, int]
-"""The image of each bit. A bit that is missing maps to zero."""
-
-
-def bits_of(mask: int) -> Bits:
-    return tuple(1 << position for position in range(mask.bit_length()) if mask >> position & 1)
+from cutile.analysis.flat_bits import BitMap, Bits, bits_of
 
 
 def padded(bits: Bits, count: int) -> Bits:
     """The first `count` bits, with zeros for any that are missing."""
     return (*bits, *[0] * count)[:count]
-
-
-def union(masks: Iterable[int]) -> int:
-    return functools.reduce(operator.or_, masks, 0)
-
-
-def axis_bits(shape: Shape, axis: int) -> Bits:
-    """The flat bits of one axis, lowest first."""
-    return bits_of((shape[axis] - 1) * math.prod(shape[axis:][1:]))
 
 
 def image(bit_map: BitMap, mask: int) -> int:
@@ -49,27 +26,8 @@ def image(bit_map: BitMap, mask: int) -> int:
     return result
 
 
-def numbering(bits: Sequence[int], unit: int = 1) -> dict[int, int]:
-    """Maps these bits, in order, to `unit`, twice `unit`, and so on."""
-    return {bit: unit << position for position, bit in enumerate(bits) if bit}
-
-
-def inverse(bit_map: BitMap) -> dict[int, int]:
-    """For a map that sends single bits to single bits."""
-    return {target: source for source, target in bit_map.items() if target}
-
-
 def compose(first: BitMap, second: BitMap) -> dict[int, int]:
     return {bit: image(second, middle) for bit, middle in first.items()}
-
-
-def matching_bits(source: Shape, target: Shape, axes: Sequence[int] | None = None) -> dict[int, int]:
-    """Maps the bits of each target axis `i` from those of source axis `axes[i]`, as far as both have them."""
-    return {
-        source_bit: target_bit
-        for target_axis, source_axis in enumerate(axes or range(len(target)))
-        for source_bit, target_bit in zip(axis_bits(source, source_axis), axis_bits(target, target_axis), strict=False)
-    }
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
-"""How a tile is dealt to the threads of a block."""
+"""How a tile is distributed over the threads of a block."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from cutile.backends.cuda.layouts.bits import BitMap, Bits, Index, bits_of, image, padded, union
+from cutile.analysis.flat_bits import BitMap, Bits, bits_of, union
+from cutile.backends.cuda.layouts.bits import Index, image, padded
 
 LANE_BITS = 5
 WARP_THREADS = 1 << LANE_BITS
@@ -29,7 +30,7 @@ class Layout:
     leader: Index = field(default_factory=Index)  # its number's bits among `replicas`, if they are not all clear
 
     @staticmethod
-    def dealt(size: int, thread_count: int, order: Sequence[int] = (), run_bits: int = 0) -> Layout:
+    def blocked(size: int, thread_count: int, order: Sequence[int] = (), run_bits: int = 0) -> Layout:
         """Keeps the first `run_bits` of `order` in registers, and gives the next bits to the threads."""
         bits = [*order, *(bit for bit in bits_of(size - 1) if bit not in order)]
         width = thread_count.bit_length() - 1
@@ -59,7 +60,7 @@ class Layout:
         return Index.of(THREAD, self.threads)
 
     def map(self, bit_map: BitMap, size: int) -> Layout:
-        """For a tile of `size` elements whose bits correspond to these. Its other bits select registers."""
+        """The layout of a tile of `size` elements whose bits correspond to these. Any others select registers."""
         return Layout(size - 1, tuple(image(bit_map, bit) for bit in self.threads))
 
     def without(self, bits: Sequence[int]) -> Layout:
@@ -67,12 +68,12 @@ class Layout:
         threads = tuple(0 if bit in bits else bit for bit in self.threads)
         return Layout(self.extent & ~union(bits), threads, self.leader)
 
-    def trading(self, bits: Sequence[int]) -> Layout:
-        """With as many registers, which the first of these bits select. Threads take the bits that they displace."""
+    def with_registers(self, bits: Sequence[int]) -> Layout:
+        """The layout with as many registers, which the first of these bits select. Threads take the displaced bits."""
         kept = bits[: len(self.registers)]
         displaced = (bit for bit in self.registers if bit not in kept)
         return Layout(self.extent, tuple(next(displaced) if bit in kept else bit for bit in self.threads))
 
-    def gathering(self, bits: Sequence[int]) -> Layout:
+    def all_gathered(self, bits: Sequence[int]) -> Layout:
         """The same, except that these bits select registers."""
         return Layout(self.extent | union(bits), self.without(bits).threads)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cutile.backends.cuda.layouts.bits import BitMap, Bits, bits_of, compose, inverse, numbering, union
+from cutile.analysis.flat_bits import BitMap, Bits, bits_of, inverse, numbering, union
+from cutile.backends.cuda.layouts.bits import compose
 from cutile.backends.cuda.layouts.registers import Layout
 
 VECTOR_BYTES = 16  # the widest access of one thread
@@ -29,6 +30,10 @@ class SharedLayout:
         order = (*columns[:inside], *rows, *columns[inside:], *outer)
         return SharedLayout(numbering(order, element_bytes), width_bytes, element_bytes << len(order))
 
+    @staticmethod
+    def unswizzled(order: Bits, element_bytes: int) -> SharedLayout:
+        return SharedLayout(numbering(order, element_bytes), VECTOR_BYTES, element_bytes << len(order))
+
     @property
     def offsets(self) -> dict[int, int]:
         chunks = max(self.width_bytes // VECTOR_BYTES, 1)
@@ -47,6 +52,11 @@ class SharedLayout:
     def viewed(self, to_own_bits: BitMap) -> SharedLayout:
         """The same bytes, as the layout of a tile whose bits map to these."""
         return SharedLayout(compose(to_own_bits, self.plain), self.width_bytes, self.size_bytes)
+
+    def repeated(self, outer: Bits) -> SharedLayout:
+        """The layout of a larger tile, whose further bits select copies of this one, laid end to end."""
+        plain = {**self.plain, **numbering(outer, self.size_bytes)}
+        return SharedLayout(plain, self.width_bytes, self.size_bytes << len(outer))
 
 
 def exchange_offsets(writer: Layout, reader: Layout, element_bytes: int) -> dict[int, int]:

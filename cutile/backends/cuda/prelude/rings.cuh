@@ -1,7 +1,5 @@
 // The rings of shared-memory stages between the producer and the consumers, and the copies that fill them.
 
-struct alignas(128) TensorMap { u64 opaque[16]; };
-
 // Orders this thread's ordinary accesses to shared memory against those of TMA and wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -67,24 +65,3 @@ template <int STAGES, int STAGE_BYTES> struct StageRing {
     return barriers + 8 * (stage - 1 - age + (stage > age ? STAGES : 2 * STAGES));
   }
 };
-
-// A tile whose index is negative or huge goes to the end of the int32 range, which is outside the array.
-DEVICE i32 tile_start(i32 index, i32 step, i32 extent) {
-  const u32 last = (0x80000000u - extent) / step;
-  return (u32(index) > last ? last : index) * step;
-}
-
-// The same for a tile that may start before the array.
-DEVICE i32 signed_tile_start(i32 index, i32 step, i32 extent) {
-  const i64 start = i64(index) * step;
-  return start < -extent || start > 0x80000000ll - extent ? -extent : i32(start);
-}
-
-DEVICE void tma_commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
-
-// Until all but the newest PENDING groups of stores have read their shared memory.
-template <int PENDING> DEVICE void tma_wait_for_reads() {
-  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
-}
-
-DEVICE void tma_wait_for_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }

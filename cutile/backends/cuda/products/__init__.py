@@ -1,1 +1,1 @@
-"""Matrix products: which instruction computes each, how its operands reach shared memory, and what overlaps."""
+"""Brings products into the forms that the hardware computes, and chooses their instructions."""

@@ -12,11 +12,12 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
-from cutile.backends.cuda.layouts.bits import Bits, axis_bits, bits_of, matching_bits, padded
+from cutile.analysis.flat_bits import Bits, axis_bits, bits_of, matching_bits
+from cutile.backends.cuda.layouts.bits import padded
 from cutile.backends.cuda.layouts.registers import LANE_BITS, Layout
-from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
+from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.target import SCALAR_REGISTERS, WARPGROUP_THREADS, Target
 from cutile.base import dtypes
-from cutile.base.dtypes import DType
 from cutile.ir import TileType, ops
 
 MAX_ACCUMULATOR_REGISTERS = 128
@@ -64,11 +65,12 @@ class ProductForm:
     acc_layout: Layout
     m_bits: int = 0  # one instruction covers 2 ** m_bits rows in each warp
     k_bits: int = 0
-    in_short_sums: bool = False  # the sums inside an fp8 wgmma keep few bits, so they are added up outside it
+    acc_bits: int = 0  # and at most 2 ** acc_bits registers of the accumulator, for wgmma
+    promotes_partial_sums: bool = False  # the sums inside an fp8 wgmma keep few bits, so they are added up outside it
 
     @property
     def is_asynchronous(self) -> bool:
-        return self.unit is Unit.WGMMA and not self.in_short_sums
+        return self.unit is Unit.WGMMA and not self.promotes_partial_sums
 
     @property
     def word_bits(self) -> int:
@@ -108,11 +110,11 @@ class ProductForm:
         return self.a_fragments.map(to_words, self.a.size >> self.word_bits)
 
 
-def choose_form(op: ops.Mma, threads: int, target: Target, *, wgmma: bool, chained: bool) -> tuple[ProductForm, str]:
-    """The fastest form, and why faster ones declined. `chained` products keep each row within one warp."""
-    types = op.a.type, op.b.type, op.acc.type
+def choose_form(op: ops.Mma, plan: Plan, *, by_rows: bool) -> tuple[ProductForm, str]:
+    """The fastest form, and why faster ones declined. With `by_rows`, warps split the rows before the columns."""
+    types, threads, target = (op.a.type, op.b.type, op.acc.type), plan.threads, plan.target
     acc = Matrix.of(op.acc.type)
-    shape = _mma_sync_shape(op.a.dtype, target)
+    shape = _mma_sync_shape(op, target)
     if shape is None:
         return ProductForm(Unit.FMA, *types, _fma_layout(op.acc.type, threads)), f"no tensor cores for {op.a.dtype}"
     m_bits, k_bits = shape
@@ -122,24 +124,25 @@ def choose_form(op: ops.Mma, threads: int, target: Target, *, wgmma: bool, chain
 
     lanes = (*padded(acc.columns[1:], 2), *padded(acc.rows, 3))
     warp_bits = threads.bit_length() - 1 - LANE_BITS
-    reason = _why_not_wgmma(op, threads) if wgmma else "wgmma is not in use"
+    reason = _why_not_wgmma(op, threads) if target.is_hopper else "wgmma is not in use"
     if not reason:
         # A warpgroup that splits N must start at a whole panel of an N-major operand.
         warps = (*acc.rows[4:6], *acc.batch, *acc.rows[6:][::-1], *acc.columns[6:][::-1])[:warp_bits]
         layout = Layout(op.acc.type.size - 1, lanes + warps)
         if len(warps) == warp_bits and 1 << len(layout.registers) <= MAX_ACCUMULATOR_REGISTERS:
             is_precise_fp8 = op.a.dtype in FP8 and not op.fast_accumulate
-            return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits, is_precise_fp8), ""
+            acc_bits = (plan.launch_registers - SCALAR_REGISTERS).bit_length() - 1
+            return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits, acc_bits, is_precise_fp8), ""
         reason = f"the accumulator is too {'small' if len(warps) < warp_bits else 'large'} for {threads} threads"
     rows, columns = acc.rows[m_bits:], acc.columns[3:]
-    spread = (*rows[::-1], *columns[::-1]) if chained else _squarest_split(rows, columns[1:]) + columns[:1]
+    spread = (*rows[::-1], *columns[::-1]) if by_rows else _squarest_split(rows, columns[1:]) + columns[:1]
     layout = Layout(op.acc.type.size - 1, (*lanes, *padded((*acc.batch, *spread), warp_bits)))
     return ProductForm(Unit.MMA_SYNC, *types, layout, m_bits, k_bits), reason
 
 
 def computed_size(op: ops.Mma, target: Target) -> int:
-    """Of the accumulator, with the rows or columns that `mma.sync` adds to a short one."""
-    shape, (rows, columns) = _mma_sync_shape(op.a.dtype, target), op.acc.shape[-2:]
+    """The size of the accumulator, with the rows or columns that `mma.sync` adds to a short one."""
+    shape, (rows, columns) = _mma_sync_shape(op, target), op.acc.shape[-2:]
     if shape is None or not _suits_tensor_cores(op, *shape):
         return op.acc.type.size
     return op.acc.type.size * max((1 << shape[0]) // rows, 8 // columns, 1)
@@ -165,13 +168,16 @@ def _why_not_wgmma(op: ops.Mma, threads: int) -> str:
     return ""
 
 
-def _mma_sync_shape(dtype: DType, target: Target) -> tuple[int, int] | None:
+def _mma_sync_shape(op: ops.Mma, target: Target) -> tuple[int, int] | None:
     """The bits of M and of K that the largest `mma.sync` covers."""
+    dtype = op.a.dtype
     if target.capability < (8, 0):
         return {dtypes.float16: (4, 3), dtypes.int8: (3, 4), dtypes.uint8: (3, 4)}.get(dtype)
     if dtype is dtypes.float32:
         return None
-    return (3, 2) if dtype is dtypes.float64 else (4, (32 // dtype.size_bytes).bit_length() - 1)
+    if dtype is dtypes.float64:
+        return (4, 3) if target.is_hopper and op.a.shape[-2] >= 16 and op.a.shape[-1] >= 8 else (3, 2)
+    return 4, (32 // dtype.size_bytes).bit_length() - 1
 
 
 def _squarest_split(rows: Bits, columns: Bits) -> Bits:
@@ -185,4 +191,4 @@ def _fma_layout(tile: TileType, threads: int) -> Layout:
     acc = Matrix.of(tile)
     run = acc.columns[:2]
     order = (*run, *acc.columns[2:5], *acc.rows[:2], *acc.batch, *_squarest_split(acc.rows[2:], acc.columns[3:]))
-    return Layout.dealt(tile.size, threads, tuple(dict.fromkeys(order)), len(run))
+    return Layout.blocked(tile.size, threads, tuple(dict.fromkeys(order)), len(run))

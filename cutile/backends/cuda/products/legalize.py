@@ -1,7 +1,8 @@
 """Rewrites products into those that the hardware computes. No rewrite loses precision.
 
 Assumes optimised IR. Guarantees that no accumulator is float16, that fp8 operands are widened where tensor cores
-lack them, and that both operands of each product fit in shared memory together unless they are a single column and row.
+lack them or would sum them coarsely, and that both operands of each product fit in shared memory together unless they
+are a single column and row.
 """
 
 from __future__ import annotations
@@ -9,16 +10,16 @@ from __future__ import annotations
 from cutile.backends.cuda.products.instructions import FP8
 from cutile.backends.cuda.target import Target
 from cutile.base.dtypes import float16, float32, int32
-from cutile.ir import Block, Builder, Op, Value, ops
+from cutile.ir import Builder, Kernel, Op, Value, ops
 from cutile.ir.rewriting import rewrite
 
 
-def legalize_products(body: Block, target: Target) -> None:
+def legalize_products(kernel: Kernel, target: Target) -> None:
     def rule(builder: Builder, op: Op) -> Value | None:
         if not isinstance(op, ops.Mma):
             return None
         acc = builder.cast(op.acc, float32) if op.acc.dtype is float16 else op.acc
-        dtype = float16 if op.a.dtype in FP8 and not target.has_fp8_tensor_cores else None
+        dtype = float16 if op.a.dtype in FP8 and not target.multiplies_fp8(precisely=not op.fast_accumulate) else None
         left, right = (builder.cast(operand, dtype or operand.dtype) for operand in (op.a, op.b))
         depth = op.a.shape[-1]
         while depth > 1 and _operand_bytes(left, right, depth) > target.shared_bytes * 2 // 3:
@@ -28,7 +29,7 @@ def legalize_products(body: Block, target: Target) -> None:
             acc = builder.value(ops.Mma(a, b, acc, op.fast_accumulate), acc.dtype, acc.shape)
         return builder.cast(acc, op.acc.dtype)
 
-    rewrite(body, rule)
+    rewrite(kernel.body, rule)
 
 
 def _operand_bytes(a: Value, b: Value, depth: int) -> int:

@@ -1,0 +1,117 @@
+"""Chooses a layout for every tile.
+
+Products choose first, then memory accesses from the busiest down, then reads of shared memory. Each choice spreads as
+far as it can through the ops that keep elements in their threads. An access takes the layout that has reached it if
+that coalesces well enough.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+
+from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.assignment.rematerialization import find_rematerialized
+from cutile.backends.cuda.assignment.rules import Transfer, rule_of
+from cutile.backends.cuda.coalescing import Footprint, tile_of
+from cutile.backends.cuda.cuda_ops import Copy
+from cutile.backends.cuda.layouts.assigned import Layouts
+from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
+from cutile.backends.cuda.structure import Structure
+from cutile.ir import Block, Value, ops
+from cutile.ir.rewriting import control_flow_edges
+
+_ASSUMED_ITERATIONS = 8
+
+
+def choose_layouts(
+    body: Block,
+    threads: int,
+    footprints: Mapping[ops.Access, Footprint],
+    accepts: Callable[[ops.Access, Layout], bool],
+) -> Layouts:
+    anchors = _Anchors(body, threads)
+    anchors.anchor_products()
+    of_access = anchors.anchor_accesses(footprints, accepts)
+    anchors.anchor_the_rest()
+    return Layouts(threads, anchors.of_value, of_access, anchors.rematerialized)
+
+
+class _Anchors:
+    def __init__(self, body: Block, threads: int) -> None:
+        self.of_value: dict[Value, Layout] = {}
+        self._threads, self._ops, self._structure = threads, list(body.walk()), Structure(body)
+        copied = {op.result for op in self._ops if isinstance(op, cuda_ops.Fill) and op.ring.copy is Copy.TMA}
+        self.rematerialized = find_rematerialized(body) | copied
+        self._links: dict[Value, list[tuple[Value, Transfer]]] = defaultdict(list)
+        for op in self._ops:
+            for source, target, transfer in rule_of(op).links():
+                self._links[source].append((target, transfer))
+
+    def anchor_products(self) -> None:
+        products = [op for op in self._ops if isinstance(op, cuda_ops.Product)]
+        anchors = {op.result: op.form.acc_layout for op in products}
+        for op in reversed(self._ops):  # an accumulator that is in flight when its block ends must stay put
+            for value, target in control_flow_edges(op):
+                if value in anchors and any(value in block.yields for block in op.blocks):
+                    anchors.setdefault(target, anchors[value])
+        self.of_value.update(anchors)
+        for value, layout in anchors.items():
+            del self.of_value[value]
+            self._spread(value, layout)
+            self.of_value[value] = layout
+        for op in products:
+            if op.a_layout is None:
+                self._spread(op.a, op.form.a_words)
+
+    def anchor_accesses(
+        self, footprints: Mapping[ops.Access, Footprint], accepts: Callable[[ops.Access, Layout], bool]
+    ) -> dict[ops.Access, Layout]:
+        def traffic(op: ops.Access) -> int:
+            repeats: int = _ASSUMED_ITERATIONS ** len(self._structure.loops_around(op))
+            return footprints[op].size * footprints[op].element_bytes * repeats
+
+        of_access = {}
+        for op in sorted(footprints, key=traffic, reverse=True):
+            if isinstance(op, cuda_ops.Fill) and op.ring.copy is Copy.TMA:
+                continue
+            footprint = footprints[op]
+            tiles = [value for value in (*op.results, tile_of(op), *op.operands()) if value.type.size > 1]
+            layout = next(filter(None, map(self.of_value.get, tiles)), None)
+            # Threads that hold the same element would all have to read it after a conversion, too.
+            rereads = layout and layout.replicas and isinstance(op, ops.Load | ops.Gather)
+            if isinstance(op, cuda_ops.Fill):
+                layout = _filling_layout(op.ring, footprint, self._threads)
+            elif not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
+                nearby = layout and footprint.layout_near(layout)
+                layout = nearby or footprint.best_layout(self._threads, whole_runs=False)
+            of_access[op] = layout
+            for tile in tiles:
+                self._spread(tile, layout)
+        return of_access
+
+    def anchor_the_rest(self) -> None:
+        reads = [op for op in self._ops if isinstance(op, cuda_ops.ReadShared)]
+        for op in sorted(reads, key=lambda op: -op.result.type.size):
+            tile, order = op.result.type, op.layout.bits_by_offset
+            vector_bits = (VECTOR_BYTES // tile.dtype.size_bytes).bit_length() - 1
+            self._spread(op.result, Layout.blocked(tile.size, self._threads, order, vector_bits))
+        values = [v for op in self._ops for v in (*op.results, *(a for block in op.blocks for a in block.arguments))]
+        for value in sorted(values, key=lambda value: -value.type.size):
+            self._spread(value, Layout.blocked(value.type.size, self._threads))
+
+    def _spread(self, start: Value, layout: Layout) -> None:
+        pending = deque([(start, layout)])
+        while pending:
+            value, layout = pending.popleft()
+            if value not in self.of_value and value.type.size > 1 and value not in self.rematerialized:
+                self.of_value[value] = layout
+                pending += ((target, new) for target, transfer in self._links[value] if (new := transfer(layout)))
+
+
+def _filling_layout(ring: cuda_ops.Ring, footprint: Footprint, threads: int) -> Layout:
+    transposes = footprint.contiguous and footprint.contiguous[:1] != ring.layout.bits_by_offset[:1]
+    if transposes and ring.copy is Copy.THROUGH_REGISTERS:
+        return footprint.transposing_layout(threads, ring.layout, ring.dtype.size_bytes)
+    return footprint.best_layout(threads, whole_runs=True)

@@ -1,0 +1,29 @@
+"""Which tiles are cheaper to compute again, wherever they are used, than to keep or convert."""
+
+from __future__ import annotations
+
+from cutile.ir import Block, Fn, Op, Positional, Value, View, ops
+from cutile.ir.functions import COMPARISONS
+
+_MAX_COST = 24
+_CHEAP = {Fn.ADD, Fn.SUB, Fn.MUL, Fn.FMA, Fn.AND, Fn.OR, Fn.XOR, Fn.NOT, Fn.SHL, Fn.SHR, Fn.SELECT, *COMPARISONS}
+
+
+def find_rematerialized(body: Block) -> set[Value]:
+    """The tiles whose elements are short expressions of their index and of scalars."""
+    costs: dict[Value, int] = {}
+    for op in body.walk():
+        if isinstance(op, Positional) and op.result.type.size > 1:
+            tiles = [operand for operand in op.operands() if operand.type.size > 1]
+            if (
+                all(tile in costs for tile in tiles)
+                and (cost := _cost(op, sum(map(costs.__getitem__, tiles)))) <= _MAX_COST
+            ):
+                costs[op.result] = cost
+    return set(costs)
+
+
+def _cost(op: Op, of_operands: int) -> int:
+    if isinstance(op, ops.Elementwise) and op.fn not in _CHEAP:
+        return 2 * of_operands + 4  # its C++ may repeat an operand
+    return of_operands + (not isinstance(op, View | ops.Constant))

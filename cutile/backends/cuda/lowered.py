@@ -1,0 +1,27 @@
+"""A kernel about which everything is decided. The planner prices it, and the printer writes it down."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cutile.backends.cuda.cuda_ops import Ring
+from cutile.backends.cuda.decisions import Decision
+from cutile.backends.cuda.memory.allocation import SharedMemory
+from cutile.backends.cuda.memory.handshakes import Handshake
+from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.resources import RegisterBudget
+from cutile.backends.cuda.role import Role
+
+
+@dataclass(frozen=True)
+class Lowered:
+    plan: Plan
+    consumers: Role  # all threads, if there is no producer
+    producer: Role | None
+    registers: RegisterBudget
+    memory: SharedMemory
+    handshakes: Mapping[Ring, Handshake]
+    is_persistent: bool
+    cluster_blocks: int
+    decisions: tuple[Decision, ...]

@@ -1,0 +1,95 @@
+"""Makes each resident thread block loop over logical blocks, so that the rings keep running from one to the next.
+
+    body(block_index)    =>    for block in range(hardware_block, grid_x * grid_y * grid_z, resident_blocks):
+                                   body(block % grid_x, ...)
+
+Blocks run in no promised order, so this is legal unless one may wait for another, which could be queued behind it.
+It pays when all do the same amount of work.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.decisions import Declined, Report
+from cutile.backends.cuda.plan import Plan
+from cutile.base.dtypes import int32, uint32
+from cutile.base.enums import MemoryOrder
+from cutile.ir import Block, Builder, ControlFlow, Fn, Kernel, Op, Parameter, TileType, Value, ops
+from cutile.ir.aliasing import Aliasing
+from cutile.ir.dependencies import Dependencies
+from cutile.ir.rewriting import rewrite
+
+
+@dataclass(frozen=True)
+class BlockLoop:
+    """The loop of a persistent kernel."""
+
+    op: ops.For = field(repr=False)
+    neighbours_keep_step: bool  # blocks 2n and 2n + 1 fill their rings equally often
+
+
+def make_persistent(kernel: Kernel, plan: Plan, report: Report) -> BlockLoop | None:
+    """Adds the extents of the logical grid as the last three parameters."""
+    if not plan.pipeline:
+        return None
+    equal_work = _blocks_do_equal_work(kernel.body)
+    try:
+        require_independent_blocks(kernel)
+        if plan.persistent is False:
+            raise Declined("that is tuned for Hopper alone" * (not plan.target.is_hopper))
+        if plan.persistent is None and not equal_work:
+            raise Declined("its blocks do unequal work")
+    except Declined as declined:
+        report.add(kernel, "blocks", "not persistent", declined)
+        return None
+    report.add(kernel, "blocks", "persistent")
+    return BlockLoop(_loop_over_blocks(kernel), equal_work)
+
+
+def require_independent_blocks(kernel: Kernel) -> None:
+    dependencies, aliasing = Dependencies(kernel.body), Aliasing(kernel)
+    for op in kernel.body.walk():
+        if isinstance(op, ops.LaunchNextGrid):
+            raise Declined("every block must start before the next grid does")
+        sources = dependencies.needed_by(op.steering) if isinstance(op, ops.Loop) else ()
+        reads = (source for source in sources if isinstance(source, ops.Access))
+        if any(read.order is not MemoryOrder.WEAK or not aliasing.is_read_only(read) for read in reads):
+            raise Declined("a block may wait for another")
+
+
+def _blocks_do_equal_work(body: Block) -> bool:
+    """Whether every block fills its rings equally often."""
+    around_fills = [
+        op
+        for op in body.walk()
+        if isinstance(op, ControlFlow) and any(isinstance(x, cuda_ops.Fill) for each in op.blocks for x in each.walk())
+    ]
+    return not any(isinstance(node, ops.BlockIndex) for node in Dependencies(body).needed_by(around_fills))
+
+
+def _loop_over_blocks(kernel: Kernel) -> ops.For:
+    extents = [Value(TileType(int32), f"grid_{axis}") for axis in "xyz"]
+    kernel.parameters += tuple(Parameter(extent, extent.name, minimum=1) for extent in extents)
+    work, kernel.body = kernel.body, Block()
+    outer = Builder(kernel.body)
+    first, stride = outer.add(cuda_ops.HardwareBlock(), TileType(int32), TileType(int32))
+    count = outer.apply(Fn.MUL, outer.apply(Fn.MUL, extents[0], extents[1]), extents[2])
+    block = Value(TileType(int32), "block")
+    first.name, stride.name, count.name = "first_block", "resident_blocks", "blocks"
+
+    def in_logical_grid(builder: Builder, op: Op) -> Value | None:
+        if isinstance(op, ops.GridExtent):
+            return extents[op.axis]
+        if not isinstance(op, ops.BlockIndex):
+            return None
+        index = builder.bitcast(block, uint32)
+        for extent in extents[: op.axis]:
+            index = builder.apply(Fn.FLOORDIV, index, builder.bitcast(extent, uint32))
+        return builder.bitcast(builder.apply(Fn.MOD, index, builder.bitcast(extents[op.axis], uint32)), int32)
+
+    rewrite(work, in_logical_grid)
+    work.arguments = (block,)
+    outer.add(loop := ops.For(first, count, stride, (), work))
+    return loop

@@ -1,0 +1,67 @@
+"""Chooses how many threads work on one logical block.
+
+No hint has a say, since the number of threads shapes the order of a floating-point sum.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from cutile.backends.cuda.layouts.registers import WARP_THREADS
+from cutile.backends.cuda.products.instructions import MAX_ACCUMULATOR_REGISTERS, computed_size, may_use_wgmma
+from cutile.backends.cuda.resources import USABLE_REGISTERS
+from cutile.backends.cuda.target import MAX_BLOCK_THREADS, WARPGROUP_THREADS, Target
+from cutile.base.dtypes import float32
+from cutile.base.errors import UnsupportedFeatureError
+from cutile.ir import Block, ops
+from cutile.ir.rewriting import all_blocks
+
+MAX_TILE_ELEMENTS = 1 << 22
+
+
+def choose_threads(body: Block, target: Target) -> int:
+    largest = _largest_tile(body)
+    if not any(isinstance(op, ops.Mma) for op in body.walk()):
+        return _threads_for_tile(largest)
+    # Half of a block, which leaves room for a producer.
+    return min(max(_threads_for_products(body, target), largest // 512), MAX_BLOCK_THREADS // 2)
+
+
+def _largest_tile(body: Block) -> int:
+    size, location = max(
+        ((result.type.size, op.location) for op in body.walk() for result in op.results),
+        key=lambda pair: pair[0],
+        default=(1, None),
+    )
+    if location and size > MAX_TILE_ELEMENTS:
+        message = f"A tile on the GPU has at most {MAX_TILE_ELEMENTS} elements, not {size}: loop over smaller tiles"
+        raise UnsupportedFeatureError(message, location)
+    return size
+
+
+def _threads_for_tile(size: int) -> int:
+    """Few enough that each thread has several 16-byte loads in flight, and enough that it keeps them in registers."""
+    if size < 2048:
+        return max(WARP_THREADS, min(size // 4, 128))
+    return min(max(size // 32, 256), MAX_BLOCK_THREADS)
+
+
+def _threads_for_products(body: Block, target: Target) -> int:
+    """A warpgroup for each 64 rows, up to two, and more where the accumulators would not fit in its registers."""
+    words_in: Counter[Block] = Counter()
+    threads, budget = WARP_THREADS, MAX_ACCUMULATOR_REGISTERS
+    for block in all_blocks(body):
+        for op in block.ops:
+            if not isinstance(op, ops.Mma):
+                continue
+            size = computed_size(op, target)
+            words = size * (2 if op.a.dtype is float32 or op.a.dtype.size_bytes == 8 else 1)
+            words_in[block] += 0 if isinstance(op.acc.producer, ops.Mma) else words
+            threads = max(threads, min(size // 8, WARPGROUP_THREADS), words // MAX_ACCUMULATOR_REGISTERS)
+            if target.is_hopper and may_use_wgmma(op):
+                warpgroups = min(size // op.acc.shape[-1] // 64, 2)
+                threads = max(threads, warpgroups * WARPGROUP_THREADS)
+                if warpgroups == 1 and op.acc.shape[-1] <= 64:  # a second one would find nothing to do
+                    budget = USABLE_REGISTERS
+    needs_two = max(words_in.values()) > WARPGROUP_THREADS * budget
+    return max(threads, 2 * WARPGROUP_THREADS if needs_two else 0)

@@ -1,0 +1,113 @@
+"""The passes of the CUDA back end, in order. Each leaves valid IR, gives a frozen result, or both."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ParamSpec, TypeVar
+
+from cutile.backends.cuda.accesses import choose_access_forms
+from cutile.backends.cuda.assignment import assign_layouts
+from cutile.backends.cuda.assignment.conversions import verify_layouts
+from cutile.backends.cuda.coalescing import Footprint
+from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.dumps import describe
+from cutile.backends.cuda.lowered import Lowered
+from cutile.backends.cuda.mapping.multicast import share_loads
+from cutile.backends.cuda.mapping.persistence import make_persistent
+from cutile.backends.cuda.memory.allocation import allocate_shared_memory
+from cutile.backends.cuda.memory.barriers import place_barriers
+from cutile.backends.cuda.memory.handshakes import choose_handshakes
+from cutile.backends.cuda.pipelining.operands import feed_products
+from cutile.backends.cuda.pipelining.roles import producer_threads, split_off_producer
+from cutile.backends.cuda.pipelining.schedule import schedule_products
+from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.products.legalize import legalize_products
+from cutile.backends.cuda.products.selection import choose_forms
+from cutile.backends.cuda.resources import budget_registers
+from cutile.backends.cuda.role import Role
+from cutile.backends.cuda.stores.deferral import defer_store
+from cutile.backends.cuda.stores.tma_stores import TmaStores
+from cutile.backends.cuda.target import Target
+from cutile.backends.cuda.tensor_maps import TensorMaps
+from cutile.backends.cuda.verifier import verify_schedule
+from cutile.base.switches import is_on
+from cutile.ir import Kernel, ops
+from cutile.ir.rewriting import clone_block
+from cutile.ir.verifier import verify
+
+_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+
+Dump = Callable[[str, str], None]
+"""Takes the name of a pass, and what it made as text."""
+
+
+def prepare(source: Kernel, target: Target, report: Report, dump: Dump | None) -> Kernel:
+    """The passes that no plan steers, on a copy of `source`."""
+    kernel = _copy(source)
+    run = _Runner(kernel, dump)
+    run(legalize_products, kernel, target)
+    return kernel
+
+
+def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
+    """Decides all that the printer needs, under one plan, on a copy of `prepared`."""
+    kernel, report = _copy(prepared), Report()
+    run = _Runner(kernel, dump)
+    block_loop, cluster_blocks, producer_kernel = None, 1, None
+    if forms := run(choose_forms, kernel, plan, report):
+        run(feed_products, kernel, forms, plan, report)
+        block_loop = run(make_persistent, kernel, plan, report)
+        cluster_blocks = run(share_loads, kernel, block_loop, plan, report)
+        producer_kernel = run(split_off_producer, kernel)
+        run(schedule_products, kernel, plan, report)
+        run(defer_store, kernel, plan, report)
+
+    consumers = _role(kernel, plan.threads, plan, report, dump)
+    producer = producer_kernel and _role(producer_kernel, producer_threads(producer_kernel), plan, report, dump)
+    registers = run(budget_registers, kernel.body, consumers.layouts, consumers.rings, plan)
+    memory = run(allocate_shared_memory, consumers, producer, plan)
+    handshakes = run(choose_handshakes, consumers)
+    for role in filter(None, (consumers, producer)):
+        _Runner(role.kernel, dump)(place_barriers, role, memory)
+    is_persistent, decisions = block_loop is not None, tuple(report.decisions)
+    return Lowered(plan, consumers, producer, registers, memory, handshakes, is_persistent, cluster_blocks, decisions)
+
+
+def _role(kernel: Kernel, threads: int, plan: Plan, report: Report, dump: Dump | None) -> Role:
+    run, maps = _Runner(kernel, dump), TensorMaps(kernel)
+    footprints = {op: Footprint.of(op, maps.facts) for op in kernel.body.walk() if isinstance(op, ops.Access)}
+    tma_stores = TmaStores(kernel, maps, plan)
+    layouts = run(assign_layouts, kernel, threads, footprints, tma_stores.accepts)
+    accesses = run(choose_access_forms, kernel, layouts, footprints, tma_stores, plan, report)
+    if run.verifies:
+        verify_layouts(kernel.body, layouts)
+        verify_schedule(kernel)
+    return Role(kernel, layouts, accesses)
+
+
+def _copy(kernel: Kernel) -> Kernel:
+    return dataclasses.replace(kernel, body=clone_block(kernel.body, {}))
+
+
+@dataclass(frozen=True)
+class _Runner:
+    """Calls a pass, and then verifies and dumps the kernel if that is asked for."""
+
+    kernel: Kernel
+    dump: Dump | None
+
+    @property
+    def verifies(self) -> bool:
+        return is_on("CUTILE_VERIFY_IR")
+
+    def __call__(
+        self, run_pass: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> _Result:
+        result = run_pass(*args, **kwargs)
+        if self.verifies:
+            verify(self.kernel, run_pass.__name__)
+        if self.dump:
+            self.dump(run_pass.__name__, describe(self.kernel, result))
+        return result

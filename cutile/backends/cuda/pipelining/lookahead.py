@@ -1,0 +1,77 @@
+"""Which loads the producer may run ahead of the rest of the kernel, and which of them it should."""
+
+from __future__ import annotations
+
+from cutile.backends.cuda.structure import Structure
+from cutile.base.enums import MemoryOrder
+from cutile.ir import ControlFlow, Effect, Fn, Kernel, Op, ops
+from cutile.ir.aliasing import Aliasing
+from cutile.ir.dependencies import Dependencies
+from cutile.ir.rewriting import use_counts
+
+Read = ops.Load | ops.Gather
+_ROUNDING = {Fn.ADD, Fn.SUB, Fn.MUL, Fn.FMA, Fn.DIV}
+
+
+class Lookahead:
+    def __init__(self, kernel: Kernel) -> None:
+        self._structure, self._dependencies = Structure(kernel.body), Dependencies(kernel.body)
+        self._aliasing = Aliasing(kernel)
+        self._position = {op: position for position, op in enumerate(kernel.body.walk())}
+        self._acquires = observed_acquires(kernel)
+
+    def obstacle(self, load: ops.Access) -> str:
+        """Why the load must wait for its turn, or nothing. The producer repeats all that its position depends on."""
+        if load.array.dtype.bitwidth < 8:
+            return "its elements are narrower than a byte"
+        needed = (node for node in self._dependencies.needed_by([load]) if isinstance(node, Op))
+        for op in sorted(needed, key=self._position.__getitem__, reverse=True):
+            subject = "it" if op is load else "its position"
+            if isinstance(op, ops.Mma) or (isinstance(op, ops.Combine) and _rounds(op)):
+                return "its position depends on a product or a sum of floats"
+            if isinstance(op, ops.Access):
+                if op.order is not MemoryOrder.WEAK or Effect.WRITE in op.effect or self._follows_acquire(op):
+                    return f"{subject} is ordered against other blocks"
+                if not self._aliasing.is_read_only(op):
+                    return f"{subject} reads an array that the kernel writes"
+            elif op.effect & ~Effect.READ:
+                return "its position depends on an op with an effect"
+        return ""
+
+    def loads_beside_products(self) -> list[Read]:
+        """The loads that a product repeatedly waits for: those in its innermost loop, and in any that feed it.
+
+        A load that gives a position or steers control flow is not among them, as the producer needs it too.
+        """
+        structure, everything = self._structure, self._position
+        products = [op for op in everything if isinstance(op, ops.Mma)]
+        reads = [op for op in everything if isinstance(op, Read)]
+        loops = {structure.innermost_loop(op) for op in products}
+        feeding = self._dependencies.needed_by(operand for op in products for operand in (op.a, op.b))
+        positions = self._dependencies.needed_by(
+            [
+                *(value for op in reads for value in op.operands()),
+                *(value for op in everything if isinstance(op, ControlFlow) for value in op.steering),
+            ]
+        )
+        in_loops = ((op, loop) for op in reads if op not in positions and (loop := structure.innermost_loop(op)))
+        return [op for op, loop in in_loops if loop in loops or op in feeding]
+
+    def _follows_acquire(self, op: Op) -> bool:
+        loops = set(self._structure.loops_around(op))
+        return any(
+            self._position[acquire] < self._position[op] or loops.intersection(self._structure.loops_around(acquire))
+            for acquire in self._acquires
+        )
+
+
+def _rounds(op: ops.Combine) -> bool:
+    """Whether the result depends on the order, which would differ between the two roles."""
+    return any(isinstance(x, ops.Elementwise) and x.fn in _ROUNDING and x.result.dtype.is_float for x in op.body.ops)
+
+
+def observed_acquires(kernel: Kernel) -> list[ops.Access]:
+    """A kernel that ignores what an acquire read cannot know what it synchronised with, nor rely on it."""
+    acquires = [op for op in kernel.body.walk() if isinstance(op, ops.Access) and op.acquires]
+    uses = use_counts(kernel.body) if acquires else {}
+    return [op for op in acquires if op.result in uses]

@@ -1,0 +1,117 @@
+"""Chooses the plan for a kernel: its threads, and which optimisations its registers and shared memory can afford.
+
+The first candidate has every optimisation on. Lowering it gives its price: how far it is short of each resource. While
+it is short, the planner gives up the cheapest thing that saves what is lacking, and keeps that only if the price
+falls. At the end it takes back whatever a later saving has made needless. Most kernels are lowered once.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.lowered import Lowered
+from cutile.backends.cuda.mapping.threads import choose_threads
+from cutile.backends.cuda.options import Overrides
+from cutile.backends.cuda.pipelining.lookahead import Lookahead
+from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
+from cutile.base.errors import UnsupportedFeatureError
+from cutile.ir import Kernel, ops
+
+
+class Price(NamedTuple):
+    """What a candidate lacks, the worst first. A lower price is a better one."""
+
+    memory: int  # bytes, without which it cannot run
+    registers: int  # of each thread, which would spill
+    stages: int  # bytes, without which a ring cannot be filled while it is read
+
+    @staticmethod
+    def of(candidate: Lowered) -> Price:
+        memory, registers = candidate.memory, candidate.registers
+        excess_bytes = max(memory.size_bytes - candidate.plan.shared_bytes, 0)
+        return Price(excess_bytes, max(registers.needed - registers.available, 0), memory.shortfall_bytes)
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A cheaper value for some of a plan's fields."""
+
+    choice: str
+    saves: tuple[str, ...]  # fields of `Price`
+    changes: dict[str, Any]
+
+    def applies_to(self, plan: Plan, price: Price) -> bool:
+        is_change = any(getattr(plan, name) > value for name, value in self.changes.items())
+        return is_change and any(getattr(price, resource) for resource in self.saves)
+
+
+_REGISTERS, _MEMORY, _STAGES = ("registers",), ("memory",), ("memory", "stages")
+_FALLBACKS = (  # from the least loss of speed to the greatest
+    Fallback("stores are not deferred", _REGISTERS, {"defer_store": False}),
+    Fallback("products start in turn", _REGISTERS, {"issue_early": False}),
+    Fallback("at most two on an SM", _REGISTERS + _STAGES, {"blocks_per_sm": 2}),
+    Fallback("loops are not rotated", _REGISTERS, {"rotate": False}),
+    Fallback("layouts change in small rounds", _STAGES, {"scratch_bytes": 4096}),
+    Fallback("stores do not use TMA", _STAGES, {"tma_store": False, "scratch_bytes": 4096}),
+    Fallback("one on an SM", _REGISTERS + _STAGES, {"blocks_per_sm": 1}),
+    Fallback("only operands are pipelined", _STAGES, {"pipeline_arithmetic": False}),
+    Fallback("rings may have one stage", _MEMORY, {"overlap": False}),
+    Fallback("no load is pipelined", _MEMORY, {"pipeline": False}),
+    Fallback("operands are staged for each product", _MEMORY, {"stage_early": False}),
+)
+
+
+def first_plan(kernel: Kernel, target: Target, overrides: Overrides) -> Plan:
+    threads = overrides.threads or choose_threads(kernel.body, target)
+    if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+        return Plan(target, threads)
+    lookahead = Lookahead(kernel)
+    pipeline = target.has_async_copy and not all(map(lookahead.obstacle, lookahead.loads_beside_products()))
+    pipeline &= overrides.pipeline is not False
+    plan = Plan(
+        target,
+        threads,
+        blocks_per_sm=2 if pipeline and threads <= WARPGROUP_THREADS else 1,  # each hides the other's waits
+        pipeline_arithmetic=True,
+        persistent=None if target.is_hopper else False,
+        multicast=None,
+        overlap=True,
+        rotate=target.is_hopper,
+        issue_early=target.is_hopper,
+        tma_store=target.is_hopper,
+        defer_store=target.is_hopper,
+        stage_early=True,
+    )
+    fields = {field.name for field in dataclasses.fields(Plan)}
+    chosen = {name: value for name, value in vars(overrides).items() if name in fields and value is not None}
+    return dataclasses.replace(plan, **chosen | {"pipeline": pipeline})
+
+
+def choose_plan(kernel: Kernel, first: Plan, lower: Callable[[Plan], Lowered], report: Report) -> Lowered:
+    def lowered_with(fallbacks: list[Fallback]) -> Lowered:
+        changes = [change for fallback in fallbacks for change in fallback.changes.items()]
+        return lower(dataclasses.replace(first, **dict(changes)))
+
+    best, taken = lower(first), list[Fallback]()
+    for fallback in _FALLBACKS:
+        if fallback.applies_to(best.plan, Price.of(best)):
+            trial = lowered_with([*taken, fallback])
+            # Past the limit, what saves nothing alone may do so together with a later one.
+            if Price.of(trial) < Price.of(best) or Price.of(trial).memory >= Price.of(best).memory > 0:
+                best, taken = trial, [*taken, fallback]
+    if Price.of(best).memory:
+        message = f"The operands of the kernel's products do not fit in the shared memory of {first.target.name}"
+        raise UnsupportedFeatureError(f"{message}: use smaller tiles", kernel.location)
+    for fallback in reversed(taken[:-1]):
+        others = [other for other in taken if other is not fallback]
+        if Price.of(trial := lowered_with(others)) <= Price.of(best):
+            best, taken = trial, others
+    for fallback in taken:
+        lacking = {"registers" if resource == "registers" else "shared memory" for resource in fallback.saves}
+        report.add(kernel, "blocks", fallback.choice, f"for lack of {' or '.join(sorted(lacking))}")
+    return best

@@ -1,0 +1,135 @@
+"""Where in global memory each element of an access lies, and whether it is to be touched."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator
+
+from cutile.analysis.flat_bits import Bits, axis_bits, numbering
+from cutile.backends.cuda.coalescing import tile_of
+from cutile.backends.cuda.layouts.bits import Index
+from cutile.backends.cuda.layouts.registers import THREAD
+from cutile.backends.cuda.printer.printer import Printer
+from cutile.ir import Value, ops
+
+
+class Addressing(abc.ABC):
+    """The address of a 4-bit element counts nibbles."""
+
+    def __init__(self, op: ops.Access, p: Printer) -> None:
+        self.dtype, self.layout = op.array.dtype, p.layouts.of_access[op]
+        self.form = p.role.accesses[op]
+        self.footprint = self.form.footprint
+        self._p = p
+        self._pointer = p.scalar(op.array.pointer) + " * 2" * (self.dtype.bitwidth < 8)
+
+    @abc.abstractmethod
+    def address(self, index: Index) -> str: ...
+
+    @abc.abstractmethod
+    def conditions(self, index: Index) -> list[str]: ...
+
+    @abc.abstractmethod
+    def _runs_are_whole(self, run: Bits) -> str:
+        """Whether each of the thread's runs is active or inactive as a whole."""
+
+    def runs(self, run: Bits) -> Iterator[Bits]:
+        """Gives the bits that one instruction may cover, once inside each branch that this emits."""
+        safe = run[: next((count for count, bit in enumerate(run) if bit not in self.footprint.equally_active), None)]
+        if safe == run:
+            yield run
+            return
+        with self._p.code.block(f"if ({self._runs_are_whole(run)})"):
+            yield run
+        with self._p.code.block("else"):
+            yield safe
+
+    def _scaled(self, count: str, stride: Value) -> str:
+        """In bytes, modulo 2 ** 64."""
+        if (constant := ops.constant_of(stride)) is not None and constant >= 0:
+            return f"u64({count}) * {int(constant) * self.dtype.size_bytes}"
+        return f"u64({count}) * {self._p.scalar(stride)} * {self.dtype.size_bytes}"
+
+
+def addressing_of(op: ops.Access, p: Printer) -> Addressing:
+    if isinstance(op, ops.TileAccess):
+        return _TileAddressing(op, p)
+    assert isinstance(op, ops.IndexedAccess)
+    return _IndexedAddressing(op, p)
+
+
+class _TileAddressing(Addressing):
+    """All that depends on the thread is computed once, so each element adds only a multiple of each stride."""
+
+    def __init__(self, op: ops.TileAccess, p: Printer) -> None:
+        super().__init__(op, p)
+        shape = tile_of(op).shape
+        self._axes = [numbering(axis_bits(shape, axis)) for axis in range(len(shape))]
+        self._strides = op.array.strides
+        self._rooms: list[str] = []
+        self._gaps: list[str] = []  # how many elements lie before the array's start
+        terms = [self._pointer]
+        for axis, index, step, extent, stride in zip(
+            self._axes, op.index, op.steps, op.array.shape, self._strides, strict=True
+        ):
+            start, own = f"i64({p.scalar(index)})" + f" * {step}" * (step != 1), self.layout.first_element.map(axis)
+            terms.append(self._scaled(f"{start} + {own}" if own else start, stride))
+            if op.check_bounds:
+                room = f"room_from({start}, {p.scalar(extent)})"
+                if op.may_start_outside:
+                    room, gap = f"saturated_count({p.scalar(extent)} - {start})", f"saturated_count(-{start})"
+                    self._gaps.append(p.code.shared_constant("i32", "gap", f"{gap} - {own}" if own else gap))
+                self._rooms.append(p.code.shared_constant("i32", "room", f"{room} - {own}" if own else room))
+        self._origin = p.code.constant("u64", "origin", " + ".join(terms))
+
+    def address(self, index: Index) -> str:
+        steps = zip(self._steps(index), self._strides, strict=True)
+        return " + ".join([self._origin, *(self._scaled(str(step), stride) for step, stride in steps if step)])
+
+    def conditions(self, index: Index) -> list[str]:
+        steps = self._steps(index)
+        return [
+            *(f"{step} < {room}" for step, room in zip(steps, self._rooms, strict=False)),
+            *(f"{step} >= {gap}" for step, gap in zip(steps, self._gaps, strict=False)),
+        ]
+
+    def _runs_are_whole(self, run: Bits) -> str:
+        tests = []
+        for axis, room in zip(self._axes, self._rooms, strict=True):
+            if length := sum(axis.get(bit, 0) for bit in run):
+                last = sum(axis.get(bit, 0) for bit in self.layout.registers)
+                tests.append(f"({room} > {last} || ({room} & {(1 << length.bit_length()) - 1}) == 0)")
+        return " && ".join(tests)
+
+    def _steps(self, index: Index) -> list[Index]:
+        return [index.without(THREAD).map(axis) for axis in self._axes]
+
+
+class _IndexedAddressing(Addressing):
+    def __init__(self, op: ops.IndexedAccess, p: Printer) -> None:
+        super().__init__(op, p)
+        self._op = op
+
+    def address(self, index: Index) -> str:
+        p, array = self._p, self._op.array
+        axes = [(p[value].at(index), stride) for value, stride in zip(self._op.indices, array.strides, strict=True)]
+        if array.offsets_fit_int32 and self._op.check_bounds and axes:
+            offset = " + ".join(f"u32({count}) * {p.scalar(stride)}" for count, stride in axes)
+            return f"{self._pointer} + i64(i32({offset})) * {self.dtype.size_bytes}"
+        return " + ".join([self._pointer, *(self._scaled(count, stride) for count, stride in axes)])
+
+    def conditions(self, index: Index) -> list[str]:
+        p, op = self._p, self._op
+        conditions = [p[op.mask].at(index)] if op.mask else []
+        for value, extent in zip(op.indices, op.array.shape, strict=True) if op.check_bounds else ():
+            unsigned = f"u{max(value.dtype.bitwidth, extent.dtype.bitwidth)}"
+            conditions.append(f"{unsigned}({p[value].at(index)}) < {unsigned}({p.scalar(extent)})")
+        return conditions
+
+    def _runs_are_whole(self, run: Bits) -> str:
+        p, whole = self._p, self._p.code.name("whole")
+        p.code.line(f"bool {whole} = true;")
+        with p.each(self.layout, run) as first, p.code.loop(run, start=1) as step:
+            own, leading = (" && ".join(self.conditions(index)) for index in (first ^ step, first))
+            p.code.line(f"{whole} &= ({own}) == ({leading});")
+        return whole

@@ -1,0 +1,85 @@
+"""Lowerings of branches and loops. Every thread has the same scalars, so all take the same path."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.printer.code import bare
+from cutile.backends.cuda.printer.elements import Elements, Registers
+from cutile.backends.cuda.printer.printer import Printer, lower
+from cutile.backends.cuda.scalars import c_type
+from cutile.ir import LoopLike, Value, ops
+
+
+@lower.register
+def _if(op: ops.If, p: Printer) -> None:
+    variables = [p.declare(result.name, result.dtype, p.layouts[result]) for result in op.results]
+    headers = f"if ({bare(p.scalar(op.condition))})", "else"
+    for header, block in zip(headers, op.blocks, strict=True):
+        if block is op.then or block.ops or block.yields:
+            with p.code.block(header):
+                p.run(block)
+                for result, variable, value in zip(op.results, variables, block.yields, strict=True):
+                    p.assign(variable, p[value], p.layouts[result])
+    for result, variable in zip(op.results, variables, strict=True):
+        p[result] = variable
+
+
+@lower.register
+def _for(op: ops.For, p: Printer) -> None:
+    variables = _carry_in(op, p)
+    counter, (start, stop, step) = p.code.name(op.counter.name or "i"), map(p.scalar, (op.start, op.stop, op.step))
+    p[op.counter] = Registers(counter)
+    advance = f"{counter}++" if ops.constant_of(op.step) == 1 else f"{counter} = next_count({counter}, {step}, {stop})"
+    header = f"{_pragma(op)}for ({c_type(op.counter.dtype)} {counter} = {start}; {counter} < {stop}; {advance})"
+    with p.code.block(header):
+        p.run(op.body)
+        _carry_on(op, p, variables)
+    _carry_out(op, p, variables)
+
+
+@lower.register
+def _loop(op: ops.Loop, p: Printer) -> None:
+    variables, again = _carry_in(op, p), p.code.name("again")
+    with p.code.block(f"{_pragma(op)}for (bool {again} = true; {again};)"):
+        p.run(op.body)
+        p.code.line(f"{again} = {p.scalar(op.again)};")
+        _carry_on(op, p, variables)
+    _carry_out(op, p, variables)
+
+
+def _pragma(loop: LoopLike) -> str:
+    """Unrolling a loop of products gains nothing, and makes ptxas run out of registers."""
+    return "ROLLED " * any(isinstance(op, cuda_ops.Product | cuda_ops.Fill) for op in loop.body.walk())
+
+
+def _carry_in(loop: LoopLike, p: Printer) -> list[Registers]:
+    variables = []
+    for carried, value in zip(loop.carried, loop.initial, strict=True):
+        variables.append(p.copy(carried.name, carried.dtype, p[value], p.layouts[carried]))
+        p[carried] = variables[-1]
+    # Without this, ptxas 13.0 serialises the products (C7515) before some epilogues, such as one that takes a lock.
+    for variable, value in zip(variables, loop.next_values, strict=True):
+        if cuda_ops.is_in_flight(value):
+            p.pin(variable)
+    return variables
+
+
+def _carry_on(loop: LoopLike, p: Printer, variables: Sequence[Registers]) -> None:
+    def settled(carried: Value, elements: Elements) -> Elements:
+        """A next value that may read a carried variable is computed before any of them changes."""
+        is_settled = isinstance(elements, Registers) and elements not in variables
+        return elements if is_settled else p.copy(f"next_{carried.name}", carried.dtype, elements, p.layouts[carried])
+
+    # NVRTC 13.0 takes quadratic time over results of one asm statement that go straight to the next iteration.
+    for running in filter(cuda_ops.is_in_flight, loop.next_values):
+        p.pin(p[running])
+    sources = [settled(carried, p[value]) for carried, value in zip(loop.carried, loop.next_values, strict=True)]
+    for carried, variable, source in zip(loop.carried, variables, sources, strict=True):
+        p.assign(variable, source, p.layouts[carried])
+
+
+def _carry_out(loop: LoopLike, p: Printer, variables: Sequence[Registers]) -> None:
+    for result, variable in zip(loop.results, variables, strict=True):
+        p[result] = variable

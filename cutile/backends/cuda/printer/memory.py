@@ -1,0 +1,92 @@
+"""Lowerings of loads, stores, gathers and scatters."""
+
+from __future__ import annotations
+
+import math
+
+from cutile.backends.cuda.layouts.bits import Index
+from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.printer import ptx
+from cutile.backends.cuda.printer.addressing import Addressing, addressing_of
+from cutile.backends.cuda.printer.code import all_of
+from cutile.backends.cuda.printer.elements import Elements, Expression, Registers
+from cutile.backends.cuda.printer.ordering import in_order, scope_of
+from cutile.backends.cuda.printer.printer import Printer, is_leader, lower
+from cutile.backends.cuda.printer.tma import store_by_warps
+from cutile.backends.cuda.scalars import c_type, literal
+from cutile.base.dtypes import uint64
+from cutile.base.enums import MemoryOrder, PaddingMode
+from cutile.ir import ops
+
+_PADDING = {
+    PaddingMode.NEG_ZERO: -0.0,
+    PaddingMode.NAN: math.nan,
+    PaddingMode.POS_INF: math.inf,
+    PaddingMode.NEG_INF: -math.inf,
+}
+
+
+@lower.register
+def _load(op: ops.Load | ops.Gather, p: Printer) -> None:
+    addressing = addressing_of(op, p)
+    with in_order(op, p):
+        p[op.result] = read_global(op, p, addressing, addressing.layout, Index())
+
+
+def read_global(op: ops.Load | ops.Gather, p: Printer, addressing: Addressing, part: Layout, at: Index) -> Registers:
+    """Reads the slice `part` of the access's tile that starts `at` an index."""
+    dtype, widest = op.result.dtype, addressing.footprint.run_in(part)
+    result = p.declare(op.result.name, dtype, part, widest)
+    p.assign(result, _padding(op, p), part, at)
+    # Threads that saw different values of a racing location could branch apart.
+    guard = [] if op.order is MemoryOrder.WEAK else is_leader(part)
+    qualifiers = _qualifiers(op) + ".nc" * addressing.form.is_invariant
+    for run in addressing.runs(widest):
+        with p.each(part, run) as index:
+            address, active = addressing.address(index ^ at), all_of([*guard, *addressing.conditions(index ^ at)])
+            if dtype.bitwidth < 8:
+                p.code.line(f"if ({active}) {result.at(index)} = load_nibble({address});")
+            else:
+                load = ptx.load_global(qualifiers, dtype.size_bytes << len(run), dtype.size_bytes)
+                p.call(load, f"&{result.at(index)}", address, active)
+    return result
+
+
+@lower.register
+def _store(op: ops.Store | ops.Scatter, p: Printer) -> None:
+    if isinstance(op, ops.Store) and (warp_store := p.role.accesses[op].warp_store):
+        store_by_warps(op, p, warp_store)
+        return
+    addressing, dtype, value = addressing_of(op, p), op.value.dtype, p[op.value]
+    layout, widest = addressing.layout, addressing.form.vector
+    with in_order(op, p):
+        for run in addressing.runs(widest):
+            with p.each(layout, run) as index:
+                address, active = addressing.address(index), all_of([*is_leader(layout), *addressing.conditions(index)])
+                if dtype.bitwidth < 8:
+                    p.code.line(f"if ({active}) store_nibble({address}, {value.at(index)});")
+                else:
+                    store = ptx.store_global(_qualifiers(op), dtype.size_bytes << len(run), dtype.size_bytes)
+                    p.call(store, address, p.pointer_to(value, dtype, index, run), active)
+
+
+@lower.register
+def _list_item(op: ops.ListItem, p: Printer) -> None:
+    row_bytes = uint64.size_bytes * len(op.results)
+    row = p.code.constant("u64", "item", f"{p.scalar(op.table)} + u64({p.scalar(op.index)}) * {row_bytes}")
+    for position, result in enumerate(op.results):
+        word = p.declare("word", uint64, Layout(0, ()), zero=True).name
+        p.call(ptx.load_global(".global.nc", 8, 8), f"&{word}", f"{row} + {uint64.size_bytes * position}", "true")
+        p.bind_scalar(result, f"{c_type(result.dtype)}({word})")
+
+
+def _padding(op: ops.Load | ops.Gather, p: Printer) -> Elements:
+    if isinstance(op, ops.Gather) and op.padding:
+        return p[op.padding]
+    special = _PADDING.get(op.padding) if isinstance(op, ops.Load) else None
+    text = f"{c_type(op.result.dtype)}(0)" if special is None else literal(special, op.result.dtype)
+    return Expression(lambda index: text)
+
+
+def _qualifiers(op: ops.Access) -> str:
+    return ".global" if op.order is MemoryOrder.WEAK else f".relaxed.{scope_of(op)}.global"

@@ -1,0 +1,119 @@
+"""Lowerings of the ops that fill, read and free shared memory: rings, and staged buffers."""
+
+from __future__ import annotations
+
+import itertools
+
+from cutile.backends.cuda import cuda_ops, scalars
+from cutile.backends.cuda.cuda_ops import Copy
+from cutile.backends.cuda.layouts.bits import Index
+from cutile.backends.cuda.layouts.registers import THREAD, WARP_THREADS
+from cutile.backends.cuda.printer import ptx
+from cutile.backends.cuda.printer.addressing import addressing_of
+from cutile.backends.cuda.printer.code import address_of, all_of
+from cutile.backends.cuda.printer.elements import Elements, Expression
+from cutile.backends.cuda.printer.memory import read_global
+from cutile.backends.cuda.printer.printer import Printer, is_leader, lower
+from cutile.backends.cuda.printer.shared_access import InShared, read_shared, write_shared
+from cutile.backends.cuda.printer.tma import FIRST_LANE, fill_by_tma
+from cutile.base.dtypes import DType
+
+_REGISTERS_IN_FLIGHT = 32  # that a producer thread loads before it stores any
+
+
+@lower.register
+def _write_shared(op: cuda_ops.WriteShared, p: Printer) -> None:
+    p.bind_scalar(op.result, address_of(p.memory.buffers[op.result]))
+    tile = InShared(p.scalar(op.result), op.layout.offsets, op.source.dtype)
+    write_shared(p, tile, p[op.source], p.layouts[op.source], Index())
+
+
+@lower.register
+def _read_shared(op: cuda_ops.ReadShared, p: Printer) -> None:
+    tile = InShared(p.scalar(op.buffer), op.layout.offsets, op.result.dtype)
+    p[op.result] = read_shared(p, op.result.name, tile, p.layouts[op.result], Index())
+
+
+@lower.register
+def _free_shared(op: cuda_ops.FreeShared, p: Printer) -> None:
+    """It matters only to allocation."""
+
+
+@lower.register
+def _proxy_fence(op: cuda_ops.ProxyFence, p: Printer) -> None:
+    p.code.line("fence_async_proxy();")
+
+
+@lower.register
+def _ring_wait(op: cuda_ops.RingWait, p: Printer) -> None:
+    p.bind_scalar(op.result, f"{p.entry.rings[op.ring]}.acquire()")
+
+
+@lower.register
+def _ring_release(op: cuda_ops.RingRelease, p: Printer) -> None:
+    barrier, lane = f"{p.entry.rings[op.ring]}.empty({op.age})", f"{THREAD} % {WARP_THREADS}"
+    handshake = p.entry.lowered.handshakes[op.ring]
+    if handshake.released_by_each_thread:
+        p.code.line(f"mbarrier_arrive({barrier});")
+        return
+    if handshake.read_by_threads:
+        if op.ring.copy is Copy.TMA:
+            p.code.line("fence_async_proxy();")
+        p.code.line("__syncwarp();")
+    if op.peer_rank:
+        rank = f"{lane} ? {p.scalar(op.peer_rank)} : cluster_rank()"
+        p.code.line(f"if ({lane} < 2) mbarrier_arrive_in_block({barrier}, {rank});")
+    else:
+        p.code.line(f"if ({FIRST_LANE}) mbarrier_arrive({barrier});")
+
+
+@lower.register
+def _fill(op: cuda_ops.LoadFill | cuda_ops.GatherFill, p: Printer) -> None:
+    ring = p.entry.rings[op.ring]
+    if op.ring.copy is Copy.TMA:
+        assert isinstance(op, cuda_ops.LoadFill)
+        fill_by_tma(op, p, ring)
+    else:
+        stage = InShared(f"{ring}.buffer()", op.ring.layout.offsets, op.ring.dtype)
+        (_fill_asynchronously if op.ring.copy is Copy.ASYNC else _fill_through_registers)(op, p, ring, stage)
+    p.code.line(f"{ring}.advance();")
+
+
+def _fill_asynchronously(op: cuda_ops.LoadFill | cuda_ops.GatherFill, p: Printer, ring: str, stage: InShared) -> None:
+    addressing = addressing_of(op, p)
+    layout = addressing.layout
+    run = tuple(itertools.takewhile(layout.registers.__contains__, addressing.footprint.run_into(op.ring.layout)))
+    copy = ptx.copy_async(stage.dtype.size_bytes << len(run))
+    p.code.line(f"{ring}.wait_empty();")
+    with p.code.when(is_leader(layout)), p.each(layout, run) as index:
+        p.call(copy, stage.at(index), addressing.address(index), all_of(addressing.conditions(index)))
+    p.code.line(f"mbarrier_arrive_after_copies({ring}.full());")
+
+
+def _fill_through_registers(
+    op: cuda_ops.LoadFill | cuda_ops.GatherFill, p: Printer, ring: str, stage: InShared
+) -> None:
+    addressing = addressing_of(op, p)
+    run = addressing.footprint.run_in(addressing.layout)
+    register_bytes = min(op.result.dtype.size_bytes << len(run), 4)
+    bits_in_flight = (_REGISTERS_IN_FLIGHT * register_bytes // op.result.dtype.size_bytes).bit_length() - 1
+    # Neighbours in shared memory stay in one part, to be stored together.
+    others = [bit for bit in op.ring.layout.bits_by_offset if bit in addressing.layout.registers and bit not in run]
+    parts = others[max(bits_in_flight - len(run), 0) :]
+    part = addressing.layout.without(parts)
+    p.code.line(f"{ring}.wait_empty();")
+    # Rolled, the loop would subscript the registers of a gather's indices.
+    with p.code.loop(parts, rolled=isinstance(op, cuda_ops.LoadFill)) as start:
+        loaded = read_global(op, p, addressing, part, start)
+        write_shared(p, stage, converted(loaded, op.result.dtype, stage.dtype), part, start)
+    if p.entry.lowered.handshakes[op.ring].read_by_wgmma:
+        p.code.line("fence_async_proxy();")
+    p.code.line(f"mbarrier_arrive({ring}.full());")
+
+
+def converted(elements: Elements, source: DType, target: DType) -> Elements:
+    return (
+        elements
+        if source is target
+        else Expression(lambda i: f"({scalars.cast(source, target, None, elements.at(i))})")
+    )

@@ -1,0 +1,53 @@
+"""Traces the operand of a product back through the ops that need not move its bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cutile.analysis.flat_bits import bits_of, source_bits
+from cutile.backends.cuda.layouts.bits import compose
+from cutile.backends.cuda.products.instructions import Matrix
+from cutile.ir import Op, Value, View, ops
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The tile of which an operand is a view, and the load that it comes from."""
+
+    tile: Value
+    bits: dict[int, int]  # the tile's, by the operand's
+    load: ops.Load | ops.Gather | None  # which gives the tile, or gives what one cast turns into it
+    piece: ops.Extract | None  # that picks the operand among the tile's other bits
+
+    @property
+    def is_cast(self) -> bool:
+        return self.load is not None and self.load.result is not self.tile
+
+
+def origin_of(operand: Value, max_whole_bytes: int = 0) -> Origin:
+    """Goes through one `Extract` too, if what it cuts has at most `max_whole_bytes`."""
+    matrix = Matrix.of(operand.type)
+    tile, bits, piece = operand, {bit: bit for bit in bits_of(operand.type.size - 1)}, None
+    while op := tile.producer:
+        if isinstance(op, ops.Extract) and not piece and _bytes(op.source) <= max_whole_bytes:
+            piece = op
+        elif not (isinstance(op, View) or _only_reinterprets(op)) or (piece and isinstance(op, ops.Broadcast)):
+            break
+        deeper = compose(bits, source_bits(op))
+        if not all(deeper[bit] for bit in matrix.rows + matrix.columns):
+            break
+        tile, bits = op.operands()[0], deeper
+    source = tile
+    if isinstance(tile.producer, ops.Cast) and tile.producer.rounding is None:
+        source = tile.producer.source
+        while isinstance(source.producer, ops.Reshape):  # which keeps flat indices
+            source = source.producer.source
+    return Origin(tile, bits, source.producer if isinstance(source.producer, ops.Load | ops.Gather) else None, piece)
+
+
+def _only_reinterprets(op: Op) -> bool:
+    return isinstance(op, ops.Bitcast) and op.source.dtype.bitwidth == op.result.dtype.bitwidth
+
+
+def _bytes(tile: Value) -> int:
+    return tile.type.size * tile.dtype.size_bytes

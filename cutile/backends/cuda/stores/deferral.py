@@ -1,0 +1,114 @@
+"""Puts off a tile's store until the next tile's products are running, so that the tensor cores do not idle.
+
+    for tile:                            for tile:  (carries the waiting tile and its position)
+        for k: acc = product(...)            for k:
+        store(acc)                 =>            acc = product(...)
+                                                 if waiting and k == start: store(waiting)
+                                             waiting = acc, if there is a next tile; else store(acc)
+
+The loop over tiles is the kernel's own, or that of a persistent kernel. The store must be its only effect.
+"""
+
+from __future__ import annotations
+
+from cutile.backends.cuda.cuda_ops import DeferredStore, Product, Repack, RingRelease, RingWait, WgmmaWait, is_in_flight
+from cutile.backends.cuda.decisions import Declined, Report
+from cutile.backends.cuda.layouts.registers import WARP_THREADS
+from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.stores.tma_stores import TmaStores
+from cutile.backends.cuda.structure import Structure
+from cutile.backends.cuda.tensor_maps import STAGING_BYTES_PER_WARP, TensorMaps
+from cutile.base.dtypes import uint32, unsigned_of_width
+from cutile.ir import Block, Builder, Effect, Fn, Kernel, LoopLike, TileType, Value, ops
+from cutile.ir.aliasing import Aliasing
+from cutile.ir.dependencies import Dependencies
+from cutile.ir.rewriting import clone_op
+
+
+def defer_store(kernel: Kernel, plan: Plan, report: Report) -> None:
+    """Assumes that the products are scheduled."""
+    structure = Structure(kernel.body)
+    stores = [op for op in kernel.body.walk() if isinstance(op, ops.Store) and structure.loops_around(op)]
+    for store in stores if plan.tma_store and plan.pipeline else ():
+        try:
+            tiles, steps = _loops_of(store, kernel, structure)
+            _require_tma(store, steps, kernel, plan)
+            if not plan.defer_store:
+                raise Declined("the tile does not fit in registers beside the accumulator")
+        except Declined as declined:
+            report.add(store, "store", "not deferred", declined)
+        else:
+            _defer(structure.block_of[tiles], tiles, steps, store, plan)
+            report.add(store, "store", "beside the next tile's products")
+
+
+def _loops_of(store: ops.Store, kernel: Kernel, structure: Structure) -> tuple[ops.For, ops.For]:
+    """The loop over tiles, and the loop of products in it."""
+    tiles = next(structure.enclosing(store))
+    if not isinstance(tiles, ops.For) or store is not tiles.body.ops[-1]:
+        raise Declined("it does not end an iteration of a loop over tiles")
+    of_rings = RingWait | WgmmaWait | RingRelease
+    if any(op.effect & ~Effect.READ and not isinstance(op, of_rings) for op in kernel.body.walk() if op is not store):
+        raise Declined("the kernel has another effect")
+    aliasing = Aliasing(kernel)
+    if not all(
+        aliasing.is_read_only(op) for op in kernel.body.walk() if isinstance(op, ops.Access) and op is not store
+    ):
+        raise Declined("the kernel reads the same array")
+    match [op for op in tiles.body.ops if isinstance(op, LoopLike)]:
+        case [ops.For() as steps] if any(map(is_in_flight, steps.next_values)) and ops.constant_of(steps.step) == 1:
+            if not Dependencies(kernel.body).needed_by([steps.start, steps.stop]) & set(tiles.body.arguments):
+                return tiles, steps
+    raise Declined("the tiles do not come from one overlapped loop of a fixed length")
+
+
+def _require_tma(store: ops.Store, steps: ops.For, kernel: Kernel, plan: Plan) -> None:
+    """Only a store that needs no barrier can run beside the products."""
+    form, tile = next(op.form for op in steps.body.ops if isinstance(op, Product)), store.value.type
+    if tile.shape[-2:] != form.acc.shape or tile.dtype.size_bytes not in (2, 4):
+        raise Declined("the tile is not the accumulator, in 16 or 32 bits")
+    if (
+        TmaStores(kernel, TensorMaps(kernel), plan).plan(store, form.acc_layout).boxes.window
+        or store.array.pointer.producer
+    ):
+        raise Declined("the array is a slice")
+
+
+def _defer(outside: Block, tiles: ops.For, steps: ops.For, store: ops.Store, plan: Plan) -> None:
+    tile = store.value.type
+    staging_bytes = plan.threads // WARP_THREADS * STAGING_BYTES_PER_WARP
+    parts = 2 if tile.size * tile.dtype.size_bytes > staging_bytes else 1
+    words = TileType(uint32, (*tile.shape[:-1], tile.shape[-1] * tile.dtype.size_bytes // 4))
+    position = list(dict.fromkeys(store.index))
+    constants = [x.producer for x in dict.fromkeys((*store.array.shape, *store.array.strides)) if x.producer]
+
+    end = Builder(tiles.body, store.location)
+    tiles.body.ops.remove(store)
+    # The difference is taken without sign, since it may exceed the counter's range.
+    unsigned = unsigned_of_width(tiles.counter.dtype.bitwidth)
+    left = end.bitcast(end.apply(Fn.SUB, tiles.stop, tiles.counter), unsigned)
+    has_next = end.apply(Fn.LT, end.bitcast(tiles.step, unsigned), left)
+    defers = end.apply(Fn.AND, has_next, end.apply(Fn.LT, steps.start, steps.stop))
+    if parts == 2:
+        defers = end.apply(Fn.AND, defers, end.apply(Fn.NE, end.apply(Fn.SUB, steps.stop, steps.start), 1))
+    (packed,) = end.add(Repack(store.value), words)
+    end.add(ops.If(defers, Block(), Block(ops=[store])))
+
+    is_waiting, waiting, *place = carried = [Value(value.type, "waiting") for value in (defers, packed, *position)]
+    start = Builder(Block())
+    tiles.initial += tuple(start.constant(0, value.dtype, value.shape) for value in carried)
+    tiles.body.arguments += tuple(carried)
+    tiles.body.yields += (defers, packed, *position)
+    tiles.define(*tiles.results, *(Value(value.type) for value in carried))
+    outside.ops[:0] = start.block.ops
+
+    early = Builder(Block(), store.location)
+    for part in range(parts):
+        is_turn = early.apply(Fn.EQ, steps.counter, early.apply(Fn.ADD, steps.start, part))
+        with early.inside(Block()) as due:
+            names = {store.value: early.add(Repack(waiting), tile)[0], **dict(zip(position, place, strict=True))}
+            due.ops += [clone_op(constant, names) for constant in constants]
+            early.add(DeferredStore(**clone_op(store, names).fields(), part=part, parts=parts))
+        early.add(ops.If(early.apply(Fn.AND, is_waiting, is_turn), due, Block()))
+    wait = next(position for position, op in enumerate(steps.body.ops) if isinstance(op, WgmmaWait))
+    steps.body.ops[wait:wait] = early.block.ops

@@ -67,6 +67,7 @@ class Backend(Protocol):
     LOWERS_SCALED_MMA: bool
     """Otherwise a shared pass expands scaled products."""
     EXTENTS: Extents
+    CHECKS_EXECUTION: bool
 
 
 class CpuBackend(Backend, Protocol):

@@ -12,6 +12,7 @@ from cutile.passes import Extents
 
 LOWERS_SCALED_MMA = False
 EXTENTS = Extents.ANY
+CHECKS_EXECUTION = True
 
 
 def compile(job: Job[CpuTarget]) -> CpuKernel:

@@ -18,6 +18,7 @@ from cutile.passes import Extents
 
 LOWERS_SCALED_MMA = False
 EXTENTS = Extents.PIECES
+CHECKS_EXECUTION = False
 
 
 def compile(job: Job[GpuTarget]) -> GpuKernel:

@@ -54,7 +54,12 @@ def optimized(
 def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Kernel:
     """The shared passes, which change `kernel` in place."""
     with faults_reported_as_ours():
-        optimize(kernel, keep_scaled_mma=backend.LOWERS_SCALED_MMA, extents=backend.EXTENTS)
+        optimize(
+            kernel,
+            keep_scaled_mma=backend.LOWERS_SCALED_MMA,
+            extents=backend.EXTENTS,
+            for_checking=backend.CHECKS_EXECUTION,
+        )
     if "CUTILEIR" in settings.logs:
         toolchain.log("Tile IR", kernel.name, format_kernel(kernel))
     return kernel

@@ -17,6 +17,7 @@ from cutile.passes import Extents
 
 LOWERS_SCALED_MMA = True
 EXTENTS = Extents.PADDED
+CHECKS_EXECUTION = False
 
 
 def compile(job: Job[GpuTarget]) -> GpuKernel:

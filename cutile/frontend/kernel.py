@@ -44,7 +44,7 @@ def _interpret(
         arguments, binary_parameters = build_arguments(function, parameters)
         calls.inline(compilation, closure, dict(zip(closure.definition.signature.parameters, arguments, strict=True)))
     _check_nesting(compilation.body, MAX_NESTING)
-    return ir.Kernel(function.__name__, binary_parameters, compilation.body, location)
+    return ir.Kernel(function.__name__, binary_parameters, compilation.body, location, tuple(compilation.unrolled))
 
 
 def _check_nesting(block: ir.Block, levels_left: int) -> None:

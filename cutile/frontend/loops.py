@@ -15,6 +15,7 @@ from cutile.base.errors import TileError, TileTypeError
 from cutile.frontend import operators, static
 from cutile.frontend.carrying import Carried
 from cutile.frontend.frame import Frame, rule
+from cutile.frontend.histories import Histories
 from cutile.frontend.joins import add_branch, defined_in, export, placeholder
 from cutile.frontend.paths import TAKEN, Exit, Path, Slot, State, exit_flags
 from cutile.frontend.ranges import Count, Range
@@ -57,6 +58,7 @@ def _unroll(frame: Frame, node: ast.For, items: Iterable[object]) -> None:
             end.exit = Exit.ONWARD
         frame.reunite(root)
 
+    histories = Histories(_assigned_in(node), frame.path.variables)
     loop = frame.path
     for item in items:
         frame.limit_nesting(loop)
@@ -66,7 +68,9 @@ def _unroll(frame: Frame, node: ast.For, items: Iterable[object]) -> None:
         resume(iteration, Exit.CONTINUE)
         if frame.path.exit is not Exit.ONWARD:
             break
+        histories.note(frame.path.variables)
     resume(loop, Exit.BREAK)
+    frame.compilation.unrolled += histories
 
 
 @functools.lru_cache(maxsize=1024)

@@ -170,6 +170,8 @@ class Kernel:
     parameters: tuple[Parameter, ...]
     body: Block
     location: Location = UNKNOWN_LOCATION
+    unrolled: tuple[tuple[Value, ...], ...] = ()
+    """The successive values of each tile variable of a loop that the front end unrolled, until `passes.absence` ran."""
 
 
 @functools.cache

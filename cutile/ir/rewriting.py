@@ -60,6 +60,30 @@ def clone_block(block: Block, substitution: Substitution) -> Block:
     return Block(arguments, body, tuple(substitution.get(value, value) for value in block.yields))
 
 
+def recompute(builder: Builder, value: Value, is_wanted: Callable[[Value], bool], most_ops: int = 64) -> Value | None:
+    """Computes a value again where the builder is, along with all that it needs for which `is_wanted` holds.
+
+    Gives None, and builds nothing, if that takes an op that is not speculatable, or more than `most_ops`.
+    """
+    order: dict[Op, None] = {}
+    budget = iter(range(most_ops))
+
+    def plan(needed: Value) -> bool:
+        op = needed.producer
+        if not is_wanted(needed) or op in order:
+            return True
+        if not (op and op.is_speculatable and next(budget, None) is not None and all(map(plan, op.operands()))):
+            return False
+        order[op] = None
+        return True
+
+    if not plan(value):
+        return None
+    copies: Substitution = {}
+    builder.block.ops += [clone_op(op, copies) for op in order]
+    return copies.get(value, value)
+
+
 def all_blocks(block: Block) -> list[Block]:
     return [block, *(inner for op in block.walk() for inner in op.blocks)]
 

@@ -5,6 +5,18 @@ tile element `e` is array element `index * shape + e`, so `index` counts tiles. 
 loads pad and stores drop the excess; a tile wholly outside it is undefined, and so is any excess with
 `check_bounds=False`. `latency` (1 to 10) and `allow_tma` are hints that change no result.
 
+With the default `padding_mode`, lanes past the array's edge are *absent*:
+
+- What is computed from an absent lane is absent too, and so is what a gather reads by an absent index. But `where`
+  follows the operand that it picks, and `False & x` and `True | x` are present.
+- Reductions, scans and sorts skip them, and in a product's inner sum they count as zero. The result for a row that
+  lies past the edge is absent.
+- Where a loop updates a tile by `+`, `-`, `*`, `maximum`, `minimum` or `mma` with them, the tile keeps its value. If
+  the edge is the same in every iteration, those lanes of the tile become absent.
+- For any other use they are loaded as zero, and checked execution reports it if that decides a result.
+
+A `padding_mode` that is given makes them ordinary elements.
+
 `offset` moves the tile by a number of elements along each axis, for halos and windows. It may be negative and may vary
 at run time. Such a tile may reach past either end of the array, or lie wholly outside it.
 

@@ -1,7 +1,7 @@
 """Reductions and scans.
 
 Results keep the input's dtype, except that bools become int32. `axis` is an integer, a tuple, or None for all axes;
-`keepdims` leaves them with extent 1. The order of association is unspecified. Padding takes part like any element.
+`keepdims` leaves them with extent 1. The order of association is unspecified. Absent lanes take no part.
 """
 
 from __future__ import annotations

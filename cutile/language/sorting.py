@@ -1,6 +1,7 @@
 """Sorting.
 
-The order is total: -0 is below +0, and NaNs are above everything. Equal elements keep their order.
+The order is total: -0 is below +0, and NaNs are above everything. Equal elements keep their order. Absent lanes
+come last in either direction, and stay absent.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from cutile.base import dtypes
 from cutile.base.dtypes import DType, bool_, uint8
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import Fn, Value, with_extent
+from cutile.ir.absence_ops import AbsenceOp, AbsentLast, FillAbsent
 from cutile.language import checks
 from cutile.language.context import builder, operation
 from cutile.language.elementwise import check_domain
@@ -57,14 +59,26 @@ def _first_in_order(x: object, axis: object, descending: bool, count: int = 0, w
     along = checks.axis(axis, len(source.shape))
     if count > source.shape[along]:
         raise TypeCheckingError(f"`k` is {count}, but axis {along} has only {source.shape[along]} elements")
-    keys = _to_keys(source)
-    columns = [build.apply(Fn.NOT, keys) if descending else keys]
+    extent, keys = source.shape[along], _to_keys(source)
+    keys = build.apply(Fn.NOT, keys) if descending else keys
+
+    def by_absence(kind: type[AbsenceOp], tile: Value, filler: Value) -> Value:
+        return build.value(kind(tile, filler, source, along), tile.dtype, tile.shape)
+
+    # Absent lanes get the greatest key, and indices beyond all others to settle their ties.
+    columns = [
+        by_absence(FillAbsent, keys, build.constant(dtypes.integer_range(keys.dtype)[-1], keys.dtype, keys.shape))
+    ]
     if with_indices:
-        columns.append(build.iota(source.shape, along))
-    count = count or source.shape[along]
+        positions = build.iota(source.shape, along)
+        columns.append(by_absence(FillAbsent, positions, build.apply(Fn.ADD, positions, extent)))
     network = _Network([_padded_to_power_of_two(column, along) for column in columns], along)
+    count = count or extent
     keys, *indices = (build.slice(column, along, 0, count) for column in network.smallest(_rounded_up(count)))
-    return [Tile(_from_keys(build.apply(Fn.NOT, keys) if descending else keys, source.dtype)), *map(Tile, indices)]
+    values = _from_keys(build.apply(Fn.NOT, keys) if descending else keys, source.dtype)
+    results = [(values, build.constant(0, values.dtype, values.shape))]
+    results += [(index, build.apply(Fn.SUB, index, extent)) for index in indices]
+    return [Tile(by_absence(AbsentLast, *result)) for result in results]
 
 
 def _rounded_up(extent: int) -> int:

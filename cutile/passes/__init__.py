@@ -1,10 +1,11 @@
-"""The passes that every back end shares. Only the forming of fused multiply-adds changes a result."""
+"""The passes that every back end shares. Only masks of absent lanes and fused multiply-adds change a result."""
 
 import enum
 from collections.abc import Callable
 
 from cutile.ir.core import Block, Kernel
 from cutile.ir.verifier import verify_if_asked
+from cutile.passes.absence import mask_absent_lanes, skip_masks_of_whole_tiles
 from cutile.passes.common_subexpressions import merge_common_subexpressions
 from cutile.passes.dead_code import remove_dead_code
 from cutile.passes.forwarding import forward_unchanged_values
@@ -35,7 +36,11 @@ _CLEAN_UP = (
 )
 
 
-def optimize(kernel: Kernel, *, keep_scaled_mma: bool = False, extents: Extents = Extents.ANY) -> None:
+def optimize(
+    kernel: Kernel, *, keep_scaled_mma: bool = False, extents: Extents = Extents.ANY, for_checking: bool = False
+) -> None:
+    """`for_checking` keeps every mask of absent lanes, which checked execution needs to see."""
+
     def run(*passes: Callable[[Block], None]) -> None:
         for run_pass in passes:
             run_pass(kernel.body)
@@ -43,11 +48,15 @@ def optimize(kernel: Kernel, *, keep_scaled_mma: bool = False, extents: Extents 
 
     verify_if_asked(kernel, "the front end")
     run(remove_surrogates)
+    mask_absent_lanes(kernel, explicit=for_checking)
+    verify_if_asked(kernel, mask_absent_lanes.__name__)
     run(remove_dead_code)  # a dead use must not keep a product from being fused
     run(fuse_multiply_adds)  # early, so that the source decides what is fused, and not what later passes find
     splits = extents is not Extents.ANY and has_other_extents(kernel.body)
     if splits or not keep_scaled_mma:
         run(expand_scaled_mma)
     run(*_CLEAN_UP)
+    if not for_checking and skip_masks_of_whole_tiles(kernel.body):
+        run(remove_dead_code, *_CLEAN_UP)
     if splits:
         run(split_tiles if extents is Extents.PIECES else pad_tiles, *_CLEAN_UP)

@@ -168,18 +168,20 @@ HARMLESS = {
     "bytes": lambda t, n: ct.unpack_from_bytes(ct.pack_to_bytes(t), ct.float32).astype(ct.int32),
     "skipped by a callback": lambda t, n: t + ct.reduce((t, lanes() < n), 0, first_valid, (0, False))[0],
     "product with zeros": lambda t, n: product(t, lanes() < n),
-}
-HARMFUL = {
     "sum": lambda t, n: t + ct.sum(t),
     "argmax": lambda t, n: t + ct.argmax(t),
     "times a float zero": lambda t, n: t + ct.sum(t.astype(ct.float32) * (lanes() < n)).astype(ct.int32),
     "suffix": lambda t, n: ct.cumsum(t, reverse=True),
+    "accumulated": lambda t, n: t + ct.max(repeated(t, n)),
+    "product": lambda t, n: product(t, lanes()),
+}
+HARMFUL = {
+    "carried": lambda t, n: ct.flip(repeated(t, n)),
+    "picked and summed": lambda t, n: t + ct.sum(t + t[7]),
     "transposed": lambda t, n: t.reshape((2, 4)).transpose().reshape((8,)),
-    "carried": lambda t, n: t + ct.max(repeated(t, n)),
     "joined": lambda t, n: ct.cat((ct.extract(t, 1, 4), ct.extract(t, 0, 4)), 0),
     "branch": lambda t, n: t if ct.extract(t, 7, ()) > 0 else -t,
     "trip count": lambda t, n: repeated(lanes(), ct.extract(t, 6, ())),
-    "product": lambda t, n: product(t, lanes()),
 }
 
 

@@ -1,0 +1,1 @@
+"""Tiles whose extents are not powers of two, and ragged arrays with default padding."""

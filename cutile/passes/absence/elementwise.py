@@ -1,0 +1,96 @@
+"""Rules for elementwise ops, among them the steps of accumulators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from cutile.base.dtypes import DType, bool_, integer_range
+from cutile.ir import Fn, Value, ops
+from cutile.ir.folding import fold_cast, fold_elementwise
+from cutile.passes.absence.edges import Edge, Edges, Fill, before_broadcast, logical
+from cutile.passes.absence.tracker import Tracker, track
+
+
+@track.register
+def _cast(op: ops.Cast, t: Tracker) -> None:
+    t.keep(op)
+    t[op.result] = {edge: None if fill is None else fold_cast(op, fill) for edge, fill in t[op.source].items()}
+
+
+@track.register
+def _elementwise(op: ops.Elementwise, t: Tracker) -> None:
+    step = t.accumulations.steps.get(op)
+    if accumulator := step.accumulator if step else t.accumulations.unrolled_steps.get(op):
+        _accumulate(op, t.current(accumulator), t)
+        return
+    t.keep(op)
+    if op.fn is Fn.SELECT:
+        t[op.result] = _edges_of_select(op, t)
+    elif op.fn in (Fn.AND, Fn.OR) and op.result.dtype is bool_:
+        left, right = op.inputs
+        t[op.result] = _unless_settled(op.fn, left, right, t) | _unless_settled(op.fn, right, left, t)
+    else:
+        t[op.result] = {edge: _fill_of(op, edge, t) for operand in op.inputs for edge in t[operand]}
+
+
+def _fill_of(op: ops.Elementwise, edge: Edge, t: Tracker) -> Fill:
+    fills = [fill for x in op.inputs if (fill := t[x].get(edge, ops.constant_of(x))) is not None]
+    return fold_elementwise(op, fills) if len(fills) == len(op.inputs) else None
+
+
+def _edges_of_select(op: ops.Elementwise, t: Tracker) -> Edges:
+    """A lane is absent if its condition is, or the operand that it picks."""
+    condition, chosen, other = op.inputs
+    edges: Edges = dict.fromkeys(t[condition])
+    for own, rival in ((chosen, other), (other, chosen)):
+        for edge, fill in t[own].items():
+            if edge in t[condition] or edge in t[rival]:
+                edges[edge] = fill if fill == t[rival].get(edge, ops.constant_of(rival)) else None
+            else:
+                test = before_broadcast(condition)
+                edges[edge.unless(t.build, t.build.apply(Fn.NOT, test) if own is chosen else test)] = fill
+    return edges
+
+
+def _unless_settled(fn: Fn, own: Value, rival: Value, t: Tracker) -> Edges:
+    """`False & x` and `True | x` are present whatever `x` is, as the masks of older kernels rely on."""
+    if not (unshared := [edge for edge in t[own] if edge not in t[rival]]):
+        return dict.fromkeys(t[own])
+    test, build = before_broadcast(rival), t.build
+    present = [edge.mask(build, len(rival.shape)) for edge in t[rival]]
+    settles = logical(build, Fn.AND, [test if fn is Fn.OR else build.apply(Fn.NOT, test), *present])
+    return {edge.unless(build, settles) if edge in unshared else edge: None for edge in t[own]}
+
+
+def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
+    """Beyond the term's edges the accumulator keeps its value. Those that stay put become its own edges too."""
+    position = int(op.inputs[0] is accumulator)
+    term, step = op.inputs[position], t.accumulations.steps.get(op)
+    moving = t.moving_edges(op, t[term])
+    edges: Edges = dict.fromkeys([*t[accumulator], *(edge for edge in t[term] if edge not in moving)])
+    # Lanes that are absent in every iteration mostly lie outside the output too, so loops that compute do not pay.
+    identity = _identity(op.fn, term.dtype)
+    skipped: Sequence[Edge] = t.needed(term, t[term] if step and step.loop_streams else moving, identity)
+    if skipped and _is_fused(op, position):
+        t.keep(op)
+        result = t.build.apply(Fn.SELECT, t.present(term, skipped), op.result, accumulator)
+        t.replace(op.result, result)
+        t[result] = edges
+    else:
+        op.inputs = (*op.inputs[:position], t.masked(term, skipped, identity), *op.inputs[position + 1 :])
+        t.keep(op)
+        t[op.result] = edges
+
+
+def _is_fused(op: ops.Elementwise, position: int) -> bool:
+    """Whether one operand may become part of a multiply-add, which a mask between the two would prevent."""
+    products = [isinstance(x.producer, ops.Elementwise) and x.producer.fn is Fn.MUL for x in op.inputs]
+    return op.fn in (Fn.ADD, Fn.SUB) and products[position] and not any(products[:position])
+
+
+def _identity(fn: Fn, dtype: DType) -> int | float:
+    if fn in (Fn.ADD, Fn.SUB, Fn.MUL):
+        return int(fn is Fn.MUL)
+    lowest, highest = (-math.inf, math.inf) if dtype.is_float else (integer_range(dtype)[0], integer_range(dtype)[-1])
+    return lowest if fn in (Fn.MAX, Fn.MAX_NAN) else highest

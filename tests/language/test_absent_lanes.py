@@ -1,0 +1,194 @@
+"""Default padding takes no part in reductions, scans, sorts, products or accumulations."""
+
+import math
+
+import numpy as np
+import pytest
+
+import cutile as ct
+
+Int, f32 = ct.Constant[int], ct.float32
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(shape).normal(size=shape).astype(dtype)
+
+
+def check(run, inputs, cases):
+    """Each case is a function of the input arrays, and what it must give. Checked execution must not object."""
+    functions = tuple(function for function, _ in cases)
+
+    @ct.kernel
+    def kernel(sources, targets):
+        for i in ct.static_iter(range(len(functions))):
+            result = functions[i](*sources).astype(f32)
+            ct.store(targets[i], (0,) * targets[i].ndim, result)
+
+    expected = [np.atleast_1d(np.asarray(want, np.float32)) for _, want in cases]
+    outputs = tuple(np.zeros_like(want) for want in expected)
+    with ct.checked_execution():
+        run(kernel, 1, tuple(inputs), outputs)
+    for function, got, want in zip(functions, outputs, expected, strict=True):
+        np.testing.assert_allclose(got, want, 1e-5, 1e-5, err_msg=f"line {function.__code__.co_firstlineno}")
+
+
+def tile(x):
+    return ct.load(x, (0, 0), (8, 16))
+
+
+def softmax(t):
+    e = ct.exp(t - ct.max(t, 1, keepdims=True))
+    return e / ct.sum(e, 1, keepdims=True)
+
+
+def test_reductions_scans_and_sorts(run):
+    x = -np.abs(normal(5, 11)) - 1
+    e = np.exp(x)
+    check(run, (x,), [
+        (lambda x: softmax(tile(x)), e / e.sum(1, keepdims=True)),
+        (lambda x: ct.max(tile(x)), x.max()),
+        (lambda x: ct.min(ct.sum(tile(x) + 9, 1)), (x + 9).sum(1).min()),
+        (lambda x: ct.prod(tile(x), 0), x.prod(0)),
+        (lambda x: ct.argmax(tile(x), 1), x.argmax(1)),
+        (lambda x: ct.cumsum(tile(x) + 1, 1, reverse=True), (x + 1)[:, ::-1].cumsum(1)[:, ::-1]),
+        (lambda x: ct.reduce(tile(x), 1, ct.maximum, -math.inf), x.max(1)),
+        (lambda x: ct.sort(tile(x), 0, descending=True), -np.sort(-x, 0)),
+        (lambda x: ct.topk(tile(x)[0], 3)[1], np.argsort(-x[0])[:3]),
+        (lambda x: ct.sum(ct.sort(ct.flip(tile(x)[0])) + 1), (x[0] + 1).sum()),
+    ])  # fmt: skip
+
+
+def test_absence_follows_the_lanes(run):
+    x, ids = -np.abs(normal(5, 11)) - 1, np.int32([3, 1, 4])
+    check(run, (x, ids), [
+        (lambda x, _: ct.max(tile(x).T, 0), x.max(1)),
+        (lambda x, _: ct.max(ct.max(tile(x).reshape((8, 8, 2)), 2), 1), x.max(1)),
+        (lambda x, _: ct.max(ct.cat((tile(x), tile(x) - 1), 1), 1), x.max(1)),
+        (lambda x, _: ct.max(tile(x)[:, 3:], 1), x[:, 3:].max(1)),
+        (lambda x, _: ct.max(ct.roll(tile(x), 7, 1), 1), x.max(1)),
+        (lambda x, _: ct.max(ct.load(x, (0, 0), (8, 6), offset=(0, -2)), 1), x[:, :4].max(1)),
+        (lambda x, ids: ct.sum(ct.gather(x, (0, ct.load(ids, 0, 8)))), x[0, ids].sum()),
+        (lambda x, ids: ct.max(ct.load_advanced_indexing(x, (ct.load(ids, 0, 4), ct.Slice(2, 16)))), x[ids, 2:].max()),
+        (lambda x, _: ct.max(tile(x) if ct.bid(0) == 0 else ct.zeros((8, 16), f32)), x.max()),
+        (lambda x, _: ct.sum(tile(x) if ct.bid(0) == 1 else ct.ones((8, 16), f32)), 128),
+    ])  # fmt: skip
+
+
+def test_padding_that_was_chosen_takes_part(run):
+    x = -np.abs(normal(8, 11)) - 1
+    check(run, (x,), [
+        (lambda x: ct.max(ct.load(x, (0, 0), (8, 16), padding_mode=ct.PaddingMode.ZERO)), 0),
+        (lambda x: ct.sum(ct.where(ct.arange(16) < 11, tile(x), 7), 1), x.sum(1) + 35),
+        (lambda x: ct.sum(ct.where((ct.arange(16) < 11) & (tile(x) < 0), 0, 1)), 40),
+        (lambda x: ct.max(ct.gather(x, (0, ct.arange(16)))), 0),
+    ])  # fmt: skip
+
+
+def folded(x, combine, start, unrolled):
+    total = ct.full(16, start, f32)
+    if unrolled:
+        for i in ct.static_iter(range(3)):
+            total = combine(total, ct.load(x, i, 16))
+    else:
+        for i in range(3):
+            total = combine(total, ct.load(x, i, 16))
+    return total
+
+
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_accumulators_skip_absent_lanes(run, unrolled):
+    x = -np.abs(normal(37)) - 1
+
+    def rows(filler):
+        return np.pad(x, (0, 11), constant_values=filler).reshape(3, 16)
+
+    check(run, (x,), [
+        (lambda x: folded(x, ct.maximum, -math.inf, unrolled), rows(-np.inf).max(0)),
+        (lambda x: folded(x, ct.mul, 1, unrolled), rows(1).prod(0)),
+        (lambda x: ct.sum(folded(x, ct.add, 0, unrolled)), x.sum()),
+        (lambda x: ct.sum(folded(x, lambda s, t: s + (t - 1) * (t - 1), 0, unrolled)), ((x - 1) ** 2).sum()),
+        (lambda x: folded(x, lambda s, t: s + s * t, 1, unrolled), (rows(0) + 1).prod(0)),
+    ])  # fmt: skip
+
+
+def column_sums(x):
+    total = 0.0
+    for i in range(ct.cdiv(x.shape[0], 2)):
+        total += ct.load(x, (i, 0), (2, 16)) - 1
+    return total
+
+
+def window_sums(x):
+    total = 0.0
+    for shift in (-1, 0, 1):
+        total += ct.load(x, (0, 0), (5, 16), offset=(shift, 0)) - 1
+    return total
+
+
+def read_ahead(x):
+    total, rows = 0.0, ct.load(x, (0, 0), (2, 16))
+    for i in range(1, 3):
+        total += ct.sum(rows + 1)
+        rows = ct.load(x, (i, 0), (2, 16))
+    return total + ct.sum(rows + 1)
+
+
+def product(x):
+    total = ct.zeros((8, 8), f32)
+    for k in range(ct.cdiv(x.shape[1], 4)):
+        part = ct.load(x, (0, k), (8, 4)) + 1
+        total = ct.mma(part, part.T, total)
+    return total
+
+
+def test_edges_pass_through_loops(run):
+    x = -np.abs(normal(5, 11)) - 2
+    check(run, (x,), [
+        (lambda x: ct.max(ct.sum(column_sums(x), 0)), (x - 1).sum(0).max()),
+        (lambda x: ct.max(window_sums(x), 1), [(x - 1)[max(i - 1, 0) : i + 2].sum(0).max() for i in range(5)]),
+        (lambda x: read_ahead(x), (x + 1).sum()),
+        (lambda x: ct.min(product(x), 1), ((x + 1) @ (x + 1).T).min(1)),
+    ])  # fmt: skip
+
+
+@ct.kernel
+def attention(q, k, v, out, tm: Int, tn: Int, dim: Int, causal: ct.Constant[bool]):
+    i = ct.bid(0)
+    query, top = ct.load(q, (i, 0), (tm, dim)), ct.full((tm, 1), -math.inf, f32)
+    total, result = ct.zeros((tm, 1), f32), ct.zeros((tm, dim), f32)
+    for j in range(ct.cdiv(k.shape[0], tn)):
+        scores = ct.mma(query, ct.load(k, (j, 0), (tn, dim)).T, ct.zeros((tm, tn), f32))
+        if causal and (j + 1) * tn > i * tm:
+            scores = ct.where(i * tm + ct.arange(tm)[:, None] >= j * tn + ct.arange(tn), scores, -math.inf)
+        new_top = ct.maximum(top, ct.max(scores, 1, keepdims=True))
+        weights, fade = ct.exp(scores - new_top), ct.exp(top - new_top)
+        total, top = total * fade + ct.sum(weights, 1, keepdims=True), new_top
+        result = ct.mma(weights.astype(v.dtype), ct.load(v, (j, 0), (tn, dim)), result * fade)
+    ct.store(out, (i, 0), result / total)
+
+
+@pytest.mark.parametrize(("dim", "causal"), [(32, True), (48, False)])
+def test_plain_attention_is_right_at_a_ragged_length(run, dim, causal):
+    q, k = np.abs(normal(100, dim, dtype=np.float16)), -np.abs(normal(75, dim, dtype=np.float16))
+    v, out = normal(75, dim, dtype=np.float16), np.zeros((100, dim), np.float32)
+    with ct.checked_execution():
+        run(attention, 2, q, k, v, out, 64, 32, dim, causal)
+    weights = np.exp(q.astype(float) @ k.T) * (np.tri(100, 75) if causal else 1)
+    np.testing.assert_allclose(out, weights / weights.sum(1, keepdims=True) @ v, atol=3e-3)
+
+
+def test_other_uses_see_zero_and_are_reported(monkeypatch):
+    @ct.kernel
+    def greatest_by_where(x, out):
+        best = ct.full(16, -math.inf, f32)
+        for i in range(2):
+            values = ct.load(x, i, 16)
+            best = ct.where(values > best, values, best)
+        ct.store(out, 0, ct.max(best))
+
+    monkeypatch.delenv("CUTILE_CHECKED", raising=False)
+    x, out = np.float32([1] * 15 + [5, 2]), np.zeros(1, np.float32)
+    ct.launch(None, 1, greatest_by_where, (x, out))
+    assert out[0] == 5
+    with ct.checked_execution(), pytest.raises(ct.KernelFault, match="padding"):
+        ct.launch(None, 1, greatest_by_where, (x, out))

@@ -88,6 +88,7 @@ from cutile.language.atomics import (
     atomic_xor,
 )
 from cutile.language.casts import astype, bitcast, foreign_pointer_dtype, pack_to_bytes, unpack_from_bytes
+from cutile.language.derivatives import stop_gradient
 from cutile.language.factories import arange, astile, full, ones, zeros
 from cutile.language.function import function
 from cutile.language.grid import (
@@ -343,6 +344,7 @@ __all__ = [
     "static_eval",
     "static_exception",
     "static_iter",
+    "stop_gradient",
     "store",
     "store_advanced_indexing",
     "sub",

@@ -27,7 +27,7 @@ from cutile.ir.rewriting import rewrite
 
 ELEMENTS_IN_FLIGHT = 528 * 4096
 """Over all blocks: four rows of a large model for each multiprocessor of an H100, which saturates its memory."""
-_FEWEST_BLOCKS, _MOST_BLOCKS = 264, 2112
+BLOCKS = range(264, 2113)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def choose_coarsening(kernel: Block, grid: tuple[int, int, int], contended: Coll
     if not contended or has_product(kernel.ops):
         return None
     largest = max(math.prod(tile_shape(op)) for op in accesses(kernel))
-    blocks = min(max(ELEMENTS_IN_FLIGHT // largest, _FEWEST_BLOCKS), _MOST_BLOCKS)
+    blocks = min(max(ELEMENTS_IN_FLIGHT // largest, BLOCKS[0]), BLOCKS[-1])
     dependencies, candidates = Dependencies(kernel), additions(kernel)
 
     def axes_of(op: Addition) -> set[int]:

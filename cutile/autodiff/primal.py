@@ -25,8 +25,9 @@ from cutile.base.enums import PaddingMode
 from cutile.base.location import Location
 from cutile.ir import Block, Builder, Effect, Value, ops
 from cutile.ir.dependencies import Dependencies
-from cutile.ir.rewriting import Substitution, substitute
+from cutile.ir.rewriting import Substitution, rewrite, substitute
 from cutile.language.annotations import Annotation, ArrayAnnotation, ListAnnotation, TupleAnnotation
+from cutile.passes.absence import mask_absent_lanes
 from cutile.passes.scaled_mma import expand_scaled_mma
 from cutile.runtime import signatures
 from cutile.runtime.kernel import kernel as Kernel
@@ -95,6 +96,7 @@ def without_facts(constraint: ParameterConstraint, annotation: Annotation) -> Pa
 
 def build_primal(kernel: Kernel, variant: Variant) -> Primal:
     source = kernel.build_ir(variant.constraints)
+    mask_absent_lanes(source)
     body, parameters = source.body, _Parameters(source, variant)
     for name, constraint in signatures.leaves(kernel.parameter_names, variant.constraints):
         parameters.declare(name, constraint)
@@ -107,8 +109,9 @@ def build_primal(kernel: Kernel, variant: Variant) -> Primal:
     expand_scaled_mma(body)
     tidy(body)
     name_arrays(body, [each for each in parameters.arguments if isinstance(each, Array)], parameters.lists)
+    rewrite(body, _settle_padding)
     for op in accesses(body):
-        _settle(op, parameters.static_strides)
+        _restore_strides(op, parameters.static_strides)
     tidy(body)
     detach_shifts(body)
     return Primal(source.name, source.location, kernel.options.backend, body, tuple(parameters.arguments))
@@ -163,10 +166,16 @@ class _Parameters:
         return array
 
 
-def _settle(op: ops.Access, static_strides: Mapping[Value, int]) -> None:
-    """Gives padding its value, and turns static strides back into parameters, since a derivative has its own."""
+def _settle_padding(builder: Builder, op: ir.Op) -> None:
+    """Default padding has had its masks, and must get no others once the kernel is derived."""
     if isinstance(op, ops.Load) and op.padding is PaddingMode.UNDETERMINED:
         op.padding = PaddingMode.ZERO
+    elif isinstance(op, ops.Gather) and op.padding is None:
+        op.padding = builder.constant(0, op.result.dtype, op.result.shape)
+
+
+def _restore_strides(op: ops.Access, static_strides: Mapping[Value, int]) -> None:
+    """Turns static strides back into parameters, since a derivative has strides of its own."""
     if isinstance(array := op.array.pointer, Array) and len(op.array.strides) == len(array.strides):
         own = tuple(array.strides[axis] for axis in op.array.axes or range(len(array.strides)))
         pairs = zip(op.array.strides, own, strict=True)

@@ -9,6 +9,7 @@ from cutile.language import (
     array,
     atomics,
     casts,
+    derivatives,
     factories,
     grid,
     indexing,
@@ -31,5 +32,5 @@ from cutile.language import (
 __all__ = [  # noqa: RUF022
     "tile", "grid", "factories", "casts", "arithmetic", "logic", "mathematics", "shapes", "pieces", "reductions",
     "sorting", "products", "randomness", "array", "memory", "views", "indexing", "atomics", "printing", "static",
-    "multicast",
+    "derivatives", "multicast",
 ]  # fmt: skip

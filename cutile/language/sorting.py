@@ -13,6 +13,7 @@ from cutile.base.dtypes import DType, bool_, uint8
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import Fn, Value, with_extent
 from cutile.ir.absence_ops import AbsenceOp, AbsentLast, FillAbsent
+from cutile.ir.surrogate import surrogate
 from cutile.language import checks
 from cutile.language.context import builder, operation
 from cutile.language.elementwise import check_domain
@@ -66,16 +67,21 @@ def _first_in_order(x: object, axis: object, descending: bool, count: int = 0, w
         return build.value(kind(tile, filler, source, along), tile.dtype, tile.shape)
 
     # Absent lanes get the greatest key, and indices beyond all others to settle their ties.
+    last = build.constant(dtypes.integer_range(keys.dtype)[-1], keys.dtype, keys.shape)
+    positions, count = build.iota(source.shape, along), count or extent
     columns = [
-        by_absence(FillAbsent, keys, build.constant(dtypes.integer_range(keys.dtype)[-1], keys.dtype, keys.shape))
+        by_absence(FillAbsent, keys, last),
+        by_absence(FillAbsent, positions, build.apply(Fn.ADD, positions, extent)),
     ]
-    if with_indices:
-        positions = build.iota(source.shape, along)
-        columns.append(by_absence(FillAbsent, positions, build.apply(Fn.ADD, positions, extent)))
-    network = _Network([_padded_to_power_of_two(column, along) for column in columns], along)
-    count = count or extent
-    keys, *indices = (build.slice(column, along, 0, count) for column in network.smallest(_rounded_up(count)))
+
+    def first_of(columns: list[Value]) -> list[Value]:
+        network = _Network([_padded_to_power_of_two(column, along) for column in columns], along)
+        return [build.slice(column, along, 0, count) for column in network.smallest(_rounded_up(count))]
+
+    keys, *indices = first_of(columns[: 1 + with_indices])
     values = _from_keys(build.apply(Fn.NOT, keys) if descending else keys, source.dtype)
+    if source.dtype.is_float:  # bits have no derivative
+        values = surrogate(build, values, like=build.take(source, (indices or first_of(columns))[-1], along))
     results = [(values, build.constant(0, values.dtype, values.shape))]
     results += [(index, build.apply(Fn.SUB, index, extent)) for index in indices]
     return [Tile(by_absence(AbsentLast, *result)) for result in results]

@@ -1,0 +1,126 @@
+"""Loops and branches, and the tapes that reverse them."""
+
+import math
+
+import numpy as np
+import pytest
+
+import cutile as ct
+from cutile.autodiff import scratch
+from tests.autodiff.support import ZERO, Int, blank, check, normal, on_cpu, softmax
+
+
+def tapes(backward):
+    launched = (zip(kernel.parameter_names, args, strict=True) for kernel, args in backward.launches)
+    return {name: array.shape for pairs in launched for name, array in pairs if name.startswith("tape")}
+
+
+def rnn_kernel():
+    @ct.kernel
+    def rnn(x, weight, out):
+        state, w = ct.zeros((1, 8), ct.float64), ct.load(weight, (0, 0), (8, 8), padding_mode=ZERO)
+        for t in range(x.shape[1]):
+            state = ct.tanh(state @ w + ct.load(x, (ct.bid(0), t, 0), (1, 1, 8), padding_mode=ZERO).reshape((1, 8)))
+        ct.store(out, (ct.bid(0), 0), state)
+
+    return rnn
+
+
+def rnn_in_numpy(x, weight):
+    state = np.zeros((len(x), 8))
+    for step in x.swapaxes(0, 1):
+        state = np.tanh(state @ weight + step)
+    return state
+
+
+@pytest.mark.parametrize("steps", [1, 13])
+def test_a_nonlinear_recurrence_has_a_slot_for_each_iteration(run, steps):
+    args = normal(2, steps, 8), normal(8, 8) / 3, blank(2, 8)
+    backward = check(run, rnn_kernel(), 2, args, rnn_in_numpy, inputs=(0, 1), outputs=(2,))
+    assert tapes(backward) == {"tape_state": (2, steps, 8)}
+
+
+def test_a_tape_that_is_too_short_holds_checkpoints(run, monkeypatch):
+    monkeypatch.setattr(scratch, "BUDGET_BYTES", 0)
+    args = normal(2, 29, 8), normal(8, 8) / 2, blank(2, 8)
+    backward = check(run, rnn_kernel(), 2, args, rnn_in_numpy, inputs=(0, 1), outputs=(2,))
+    assert tapes(backward) == {"tape_state": (2, 8, 8)}
+
+
+def test_a_while_loop_that_the_data_ends(run):
+    @ct.kernel
+    def halve_until_small(x, out):
+        value = ct.load(x, ct.bid(0), ())
+        if value < 0:
+            return
+        while value > 1:
+            value = value * 0.5 + ct.sin(value) * 0.1
+        ct.store(out, ct.bid(0), value)
+
+    def one(value):
+        while value > 1:
+            value = value * 0.5 + math.sin(value) * 0.1
+        return max(value, 0)
+
+    args = np.float64([0.5, 1e6, -3, 7]), blank(4)
+    check(run, halve_until_small, 4, args, np.vectorize(one, otypes="d"), inputs=(0,), outputs=(1,))
+
+
+def test_nested_loops_with_steps_breaks_and_bounds_from_memory():
+    def function(x, counts, sin, each=range):
+        a, b = x, x * 2
+        for i in each(1, counts, 2):
+            for j in each(i):
+                if j == 3:
+                    break
+                a, b = b, sin(a * b)
+            if i == 3:
+                continue
+            a = a * b + 0.5
+        return a + b
+
+    @ct.kernel
+    def kernel(x, counts, out):
+        ct.store(out, ct.bid(0), function(ct.load(x, ct.bid(0), 4), ct.load(counts, ct.bid(0), ()), ct.sin))
+
+    def reference(x):
+        return np.concatenate([function(part, n, np.sin) for part, n in zip(x.reshape(3, 4), counts, strict=True)])
+
+    counts = np.int32([0, 4, 8])
+    check(on_cpu, kernel, 3, (normal(12), counts, blank(12)), reference, inputs=(0,), outputs=(2,))
+
+
+def online_softmax(variant):
+    @ct.kernel
+    def kernel(x, values, out, chunk: Int):
+        top, total, result = ct.float64(-math.inf), ct.float64(variant == "starts from one"), ct.float64(0)
+        for j in range(ct.cdiv(x.shape[1], chunk)):
+            scores = ct.load(x, (ct.bid(0), j), (1, chunk), padding_mode=ct.PaddingMode.NEG_INF)
+            new_top = ct.maximum(top, ct.max(scores))
+            weights, fade = ct.exp(scores - new_top), ct.exp(top - new_top)
+            new_total = total * fade + ct.sum(weights)
+            terms = ct.sum(weights * ct.load(values, j, chunk, padding_mode=ZERO))
+            if variant == "normalises as it goes":
+                result = (result * total * fade + terms) / new_total
+            else:
+                result = result * fade + terms
+            top, total = new_top, new_total
+        mean = result if variant == "normalises as it goes" else result / total
+        ct.store(out, ct.bid(0), mean + (top if variant == "stores its maximum" else 0))
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("variant", "needs_tape"),
+    [("plain", False), ("starts from one", True), ("normalises as it goes", True), ("stores its maximum", True)],
+)
+def test_online_softmax_needs_a_tape_only_if_its_maximum_matters(variant, needs_tape):
+    def reference(x, values):
+        return softmax(x) @ values + (x.max(1) if variant == "stores its maximum" else 0)
+
+    x = normal(3, 29) + np.arange(29) * [[0], [1], [40]]  # in the last row, early chunks underflow
+    backward = check(
+        on_cpu, online_softmax(variant), 3, (x, normal(29), blank(3), 8), reference, inputs=(0, 1), outputs=(2,)
+    )
+    assert bool(tapes(backward)) == needs_tape

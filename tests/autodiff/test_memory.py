@@ -1,0 +1,198 @@
+"""Reads and writes, and how gradients are summed in memory."""
+
+import dataclasses
+from typing import Annotated
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import cutile as ct
+from cutile.autodiff import coarsening, scratch
+from cutile.ir import ops
+from cutile.testing.gradients import Differentiated
+from tests.autodiff.support import ZERO, Int, blank, check, normal, on_cpu, softmax
+
+
+def test_disjoint_blocks_store_their_gradients_in_one_launch(run):
+    @ct.kernel
+    def shuffled(x, out):
+        i = ct.bid(0) * 7 % ct.num_blocks(0)
+        ct.store(out, ct.bid(0), ct.sin(ct.load(x, i, 8)))
+
+    def reference(x):
+        return np.sin(x.reshape(5, 8)[np.arange(5) * 7 % 5].ravel())
+
+    backward = check(run, shuffled, 5, (normal(40), blank(40)), reference, inputs=(0,), outputs=(1,))
+    assert (backward.names, backward.ops(ops.Atomic)) == (["shuffled_vjp"], [])
+
+
+@ct.kernel
+def strided_windows(x, out, step: int):
+    ct.store(out, ct.bid(0), ct.sum(ct.sin(ct.gather(x, ct.bid(0) * step + ct.arange(4)))))
+
+
+@pytest.mark.parametrize(("step", "is_atomic"), [(4, False), (6, False), (3, True), (4, False)])
+def test_the_sizes_of_each_launch_decide_whether_blocks_overlap(step, is_atomic):
+    def reference(x):
+        return np.sin(x[np.arange(3)[:, None] * step + np.arange(4)]).sum(1)
+
+    backward = check(on_cpu, strided_windows, 3, (normal(16), blank(3), step), reference, inputs=(0,), outputs=(1,))
+    assert bool(backward.ops(ops.Atomic)) == is_atomic
+
+
+def test_repeated_rows_of_a_narrow_table_are_summed_in_float32(run):
+    @ct.kernel
+    def embed(ids, table, out):
+        ct.store(out, (ct.bid(0), 0), ct.gather(table, (ct.load(ids, ct.bid(0), 64)[:, None], ct.arange(8))))
+
+    table, out = blank(2, 8, dtype=ml_dtypes.bfloat16), blank(512, 8, dtype=ml_dtypes.bfloat16)
+    launch = Differentiated(run, embed, 8, (np.zeros(512, np.int32), table, out), [2])
+    assert launch.vjp({2: np.ones_like(out)}, [1])[1].tolist() == [[512] * 8, [0] * 8]  # bfloat16 would stop at 256
+
+
+def test_a_value_that_every_block_stores_counts_once(run):
+    @ct.kernel
+    def kernel(x, out):
+        ct.store(out, 0, ct.exp(ct.load(x, 0, 8)))
+
+    check(run, kernel, 3, (normal(8), blank(8)), np.exp, inputs=(0,), outputs=(1,))
+
+
+def test_an_update_of_part_of_an_array_passes_the_rest_through(run):
+    @ct.kernel
+    def square_one_tile(x):
+        ct.store(x, 1, ct.load(x, 1, 4) ** 2)
+
+    check(run, square_one_tile, 1, (normal(12),), lambda x: x ** np.repeat([1, 2, 1], 4), inputs=(0,), outputs=(0,))
+
+
+@ct.kernel
+def through_memory(x, counts):
+    for t in range(1, ct.load(counts[0], 0, ()) if counts else x.shape[1]):
+        ct.store(x, (ct.bid(0), t), ct.sin(ct.load(x, (ct.bid(0), t - 1), ()) * ct.load(x, (ct.bid(0), t), ())))
+
+
+@pytest.mark.parametrize("counts", [(), (np.int32([6]),)])
+def test_a_recurrence_that_reads_back_what_it_wrote(run, counts):
+    def reference(x):
+        x = x.copy()
+        for t in range(1, 6):
+            x[:, t] = np.sin(x[:, t - 1] * x[:, t])
+        return x
+
+    backward = check(run, through_memory, 2, (normal(2, 6), counts), reference, inputs=(0,), outputs=(0,))
+    assert "through_memory_record" in backward.names
+
+
+def test_a_log_that_is_too_short_is_an_error():
+    x = normal(1, length := scratch.MOST_UNCOUNTED_SLOTS + 2)
+    with pytest.raises(ct.KernelFault, match="runs too long for its gradient"):
+        Differentiated(on_cpu, through_memory, 1, (x, (np.int32([length]),)), [0]).vjp({0: x}, [0])
+
+
+def test_an_array_that_is_passed_twice_is_one_array():
+    @ct.kernel
+    def kernel(source, target):
+        ct.store(target, 0, ct.load(source, 0, 4) * 2)
+        ct.store(target, 1, ct.load(source, 0, 4) ** 2)
+
+    x = normal(8)
+    check(on_cpu, kernel, 1, (x, x), lambda x: np.concatenate([2 * x[:4], 4 * x[:4] ** 2]), inputs=(1,), outputs=(1,))
+
+
+def test_atomic_additions(run):
+    @ct.kernel
+    def histogram(x, bins, totals):
+        ct.atomic_add(totals, ct.load(bins, ct.bid(0), 8), ct.load(x, ct.bid(0), 8) ** 2)
+
+    bins = np.arange(24, dtype=np.int32) % 5
+    args = normal(24), bins, normal(4)
+    check(run, histogram, 3, args, lambda x, t: t + np.bincount(bins, x**2)[:4], inputs=(0, 2), outputs=(2,))
+
+
+def test_slices_of_arrays_in_any_layout(run):
+    @ct.kernel
+    def kernel(x: Annotated[ct.Array, ct.ArrayAnnotation(static_shape_dims=(1,))], starts, out):
+        rows = x.slice(0, ct.load(starts, ct.bid(0), ()), ct.load(starts, ct.bid(0) + 1, ()))
+        ct.store(out, (ct.bid(0), 0), ct.sum(ct.load(rows, (0, 0), (8, x.shape[1]), padding_mode=ZERO) ** 2, 0)[None])
+
+    args = normal(4, 20).T[::-2], np.int32([0, 3, 10]), blank(2, 4)
+    check(run, kernel, 2, args, lambda x: np.add.reduceat(x**2, [0, 3]), inputs=(0,), outputs=(2,))
+
+
+def test_lists_and_dataclasses_of_arrays():
+    @dataclasses.dataclass(frozen=True)
+    class Pair:
+        gain: object
+        power: int
+
+    @ct.kernel
+    def kernel(xs, pair, outs):
+        i = ct.bid(0)
+        ct.store(outs[i], 0, ct.load(xs[i], 0, 8, padding_mode=ZERO) ** pair.power * ct.load(pair.gain, 0, 8))
+
+    args = [normal(8), normal(5)], Pair(normal(8), 3), [blank(8), blank(5)]
+    check(on_cpu, kernel, 2, args, lambda a, b, g: (a**3 * g, b**3 * g[:5]), inputs=(0, 1, 2), outputs=(4, 5))
+
+
+@ct.kernel
+def diagonal(x, out):
+    view = ct.Array.from_foreign(x.foreign_pointer, (x.shape[0],), (x.strides[0] + x.strides[1],))
+    ct.store(out, 0, ct.exp(ct.load(view, 0, 4)))
+
+
+def test_computed_addresses_need_a_contiguous_array():
+    check(on_cpu, diagonal, 1, (normal(4, 4), blank(4)), lambda x: np.exp(np.diag(x)), inputs=(0,), outputs=(1,))
+    with pytest.raises(ct.NotDifferentiableError, match="computes addresses in 'x'"):
+        Differentiated(on_cpu, diagonal, 1, (normal(4, 8)[:, :4], blank(4)), [1]).vjp({1: normal(4)}, [0])
+
+
+def test_blocks_that_share_a_weight_sum_its_gradient_in_registers(run, monkeypatch):
+    @ct.kernel
+    def scale_rows(x, weight, out):
+        row, columns = ct.bid(0), ct.arange(8)
+        if row >= x.shape[0]:
+            return
+        scaled = ct.gather(x, (row, columns)) * ct.gather(weight, columns, mask=columns <= row)
+        ct.scatter(out, (row, columns), scaled)
+
+    monkeypatch.setattr(coarsening, "BLOCKS", range(3, 4))
+    args = normal(10, 7), normal(7), blank(10, 7)
+    backward = check(run, scale_rows, 11, args, lambda x, w: np.tril(x * w), inputs=(0, 1), outputs=(2,))
+    ((loop,), (atomic,)) = backward.ops(ops.For), backward.ops(ops.Atomic)
+    assert loop.initial and atomic.value.shape == (8,)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_each_tile_of_the_gradient_of_a_product_has_one_block(run, is_transposed):
+    @ct.kernel
+    def swizzled(a, b, c, tile: Int):
+        i, j = divmod(ct.bid(0) * 5 % ct.num_blocks(0), ct.cdiv(c.shape[1], tile))
+        total = ct.zeros((tile, tile), ct.float32)
+        for k in range(ct.cdiv(a.shape[1], 16)):
+            right = ct.load(b, (k, j), (16, tile), order=(1, 0) if is_transposed else (0, 1), padding_mode=ZERO)
+            total = ct.mma(ct.load(a, (i, k), (tile, 16), padding_mode=ZERO), right, total)
+        ct.store(c, (i, j), ct.tanh(total / 8).astype(c.dtype))
+
+    def reference(a, b):
+        return np.tanh(a @ (b.T if is_transposed else b) / 8)
+
+    a, b = normal(70, 40, dtype=np.float16), normal(*(40, 50)[:: -1 if is_transposed else 1], dtype=np.float16)
+    args = a, b, blank(70, 50, dtype=np.float16), 32
+    backward = check(run, swizzled, 6, args, reference, inputs=(0, 1), outputs=(2,), rtol=5e-3)
+    assert not backward.ops(ops.Atomic)
+
+
+def test_default_padding_is_absent_from_derivatives_too(run):
+    @ct.kernel
+    def kernel(x, out, ranked):
+        row = ct.load(x, (ct.bid(0), 0), (1, 8))
+        weights = ct.exp(row - ct.max(row))
+        ct.store(out, (ct.bid(0), 0), weights / ct.sum(weights))
+        ct.store(ranked, (ct.bid(0), 0), ct.cumsum(ct.exp(ct.sort(row)), 1))
+
+    def reference(x):
+        return softmax(x), np.exp(np.sort(x)).cumsum(1)
+
+    check(run, kernel, 3, (normal(3, 5), blank(3, 5), blank(3, 5)), reference, inputs=(0,), outputs=(1, 2))

@@ -16,11 +16,12 @@ from cutile import ir
 from cutile.autodiff.arrays import Array, Dimension, accesses, view_of, written_arrays
 from cutile.autodiff.dataflow import free_values, tidy
 from cutile.base.constraints import ArrayConstraint
-from cutile.base.dtypes import int64
+from cutile.base.dtypes import bfloat16, float16, float32, int64
 from cutile.base.errors import UnsupportedFeatureError
 from cutile.base.location import Location
 from cutile.compiler.definition import Constraints, KernelDefinition, KernelParameter, binary_parameters
-from cutile.ir.rewriting import Substitution, clone_block, substitute
+from cutile.ir import ops
+from cutile.ir.rewriting import Substitution, clone_block, rewrite, substitute
 from cutile.language.annotations import Annotation, ArrayAnnotation, ScalarAnnotation
 from cutile.runtime.kernel import kernel as Kernel
 
@@ -36,6 +37,7 @@ class Derived:
 def derive(name: str, block: ir.Block, location: Location, backend: str | None = None) -> Derived:
     """`block` is used up."""
     name = _identifier(name)
+    rewrite(block, _without_round_trip)
     tidy(block)
     _prefer_arrays_in_use(block)
     used = (value.array if isinstance(value, Dimension) else value for value in free_values(block))
@@ -44,6 +46,22 @@ def derive(name: str, block: ir.Block, location: Location, backend: str | None =
     ir_builder = functools.partial(_specialized, ir.Kernel(name, (), block, location), arguments, parameters)
     kernel = Kernel(KernelDefinition(name, parameters, ir_builder), backend=backend)
     return Derived(kernel, arguments, frozenset(written_arrays(block)))
+
+
+def _without_round_trip(builder: ir.Builder, op: ir.Op) -> ir.Value | None:
+    """A cotangent that is widened, viewed and narrowed again for a product is only viewed, so TMA can feed it."""
+    if not (isinstance(op, ops.Cast) and op.source.dtype is float32 and op.result.dtype in (float16, bfloat16)):
+        return None
+
+    def narrow(wide: ir.Value) -> ir.Value | None:
+        match wide.producer:
+            case ops.Cast(source) if source.dtype is op.result.dtype:
+                return source
+            case ops.Reshape() | ops.Permute() as view if source := narrow(view.source):
+                return builder.value(replace(view, source=source), source.dtype, wide.shape)
+        return None
+
+    return narrow(op.source)
 
 
 def _prefer_arrays_in_use(block: ir.Block) -> None:

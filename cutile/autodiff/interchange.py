@@ -20,7 +20,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cutile.autodiff import scratch
+from cutile.autodiff import retiling, scratch
 from cutile.autodiff.accumulation import AddTile, additions
 from cutile.autodiff.arrays import Array, array_of
 from cutile.autodiff.dataflow import tidy
@@ -31,11 +31,13 @@ from cutile.autodiff.plans import CALL_GRID, Run
 from cutile.autodiff.regrouping import sink
 from cutile.autodiff.scratch import Scratch
 from cutile.base.dtypes import int32
-from cutile.ir import Block, Builder, Fn, Op, Positional, Shape, TileType, Value, View, ops
+from cutile.ir import Block, Builder, Fn, Op, Positional, Shape, TileType, Value, View, ops, with_extent
 from cutile.ir.rewriting import Substitution, rewrite
 from cutile.ir.terms import Term
 
 _LISTED_AT_ONCE = 1024
+_DEPTH_BYTES = 128
+"""Of a factor in one step: a cache line, and the widest swizzle."""
 _INDEX_ARITHMETIC = (ops.Constant, ops.Elementwise, ops.Cast, ops.BlockIndex, ops.GridExtent)
 
 
@@ -65,6 +67,53 @@ def interchangeable(kernel: Block) -> dict[Array, AddTile]:
     return found
 
 
+def can_widen(kernel: Block, addition: AddTile) -> bool:
+    """Whether the tiles of several iterations can be one: all blocks run them all, and on a plain product."""
+    loop, product = _loop_of(kernel, addition), _plain_product(kernel, addition)
+    is_uniform = not any(isinstance(op, ops.BlockIndex) for op in slice_of(kernel, loop.steering)[0])
+    if not (product and is_uniform and (ops.constant_of(loop.start), ops.constant_of(loop.step)) == (0, 1)):
+        return False
+    axis = addition.index.index(loop.counter)
+    if addition.steps[axis] == 1:
+        return False
+    side = retiling.same_axis(addition.steps, axis, product.result.shape)
+    found = retiling.origin((product.a, product.b)[side], side)
+    uses = sum(op.operands().count(loop.counter) for op in slice_of(loop.body, [addition.value])[0])
+    return found is not None and found[0].index[found[1]] is loop.counter and uses == 1
+
+
+def _plain_product(kernel: Block, addition: AddTile) -> ops.Mma | None:
+    """The addition's product, if its factors will be views of loads: of arguments, or of stashes."""
+
+    def is_stashed(value: Value) -> bool:
+        op = value.producer
+        if op is None or op not in kernel.ops:
+            return False
+        return not _is_cheap(op, kernel, {})
+
+    product = retiling.product_of(addition.value)
+    return product if product and all(retiling.is_view(x, is_stashed) for x in (product.a, product.b)) else None
+
+
+def counter_axis(kernel: Block, addition: AddTile) -> int:
+    return addition.index.index(_loop_of(kernel, addition).counter)
+
+
+def _loop_of(kernel: Block, addition: AddTile) -> ops.For:
+    return next(op for op in kernel.ops if isinstance(op, ops.For) and addition in op.body.ops)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Gradients that are `interchangeable`, with equal indices and equal numbers of tiles."""
+
+    arrays: tuple[Array, ...]
+    width: int = 1
+    """How many iterations' tiles make one. See `can_widen`."""
+    is_shared: bool = False
+    """Whether the blocks along the grid's second axis share a tile's terms, as in a split-K product."""
+
+
 @dataclass(frozen=True)
 class Interchange:
     """Two kernels, each with a block for every tile of the gradient."""
@@ -78,15 +127,16 @@ class Interchange:
     tile: Shape
     """In the order of the array's axes."""
 
-    def grid(self, run: Run) -> tuple[int]:
-        return (math.prod(-(-n // length) for n, length in zip(run.shapes[self.array.origin], self.tile, strict=True)),)
+    def grid(self, run: Run, sharers: int = 1) -> tuple[int, int]:
+        extents = zip(run.shapes[self.array.origin], self.tile, strict=True)
+        return math.prod(-(-extent // length) for extent, length in extents), sharers
 
 
-def interchange(kernel: Block, group: Sequence[Array], stashes: dict[Value, Scratch]) -> Interchange:
-    """Takes the additions to `group` out of `kernel`. They are `interchangeable`, and have equal indices and grids."""
-    moved = [addition for array in group for addition in additions(kernel)[array] if isinstance(addition, AddTile)]
-    first = moved[0]
-    loop = next(op for op in kernel.ops if isinstance(op, ops.For) and first in op.body.ops)
+def interchange(kernel: Block, group: Group, stashes: dict[Value, Scratch]) -> Interchange:
+    """Takes the group's additions out of `kernel`, which stores in `stashes` what is costly to compute again."""
+    moved = [op for array in group.arrays for op in additions(kernel)[array] if isinstance(op, AddTile)]
+    loop, axis = _loop_of(kernel, moved[0]), counter_axis(kernel, moved[0])
+    first = dataclasses.replace(moved[0], steps=with_extent(moved[0].steps, axis, moved[0].steps[axis] * group.width))
     members, counts = Scratch.of("members", TileType(int32), slot_axes=1), Scratch.of("counts", TileType(int32))
     lister, owner = _lister(kernel, loop, first, members, counts), Block()
 
@@ -95,26 +145,52 @@ def interchange(kernel: Block, group: Sequence[Array], stashes: dict[Value, Scra
     known = {index: own for index, own in zip(first.index, coordinates, strict=True) if ops.constant_of(index) is None}
     needed, outer = slice_of(loop.body, [op.value for op in moved])
     recomputed, stashed = slice_of(kernel, outer.difference(known), lambda op: not _is_cheap(op, kernel, known))
-    slot = Value(TileType(int32), "member")
-    with builder.inside(Block((slot,))) as body:
-        block = members.restore(builder, (tile, slot))
-        for value in (result for op in kernel.ops for result in op.results if result in stashed - set(known)):
+    product = _plain_product(kernel, moved[0]) if len(moved) == 1 else None
+    depth_bytes = product.a.shape[1] * product.a.dtype.size_bytes if product else 0
+    pieces = depth_bytes // _DEPTH_BYTES if depth_bytes and not depth_bytes % _DEPTH_BYTES else 1
+
+    step = Value(TileType(int32), "step")
+    with builder.inside(Block((step,))) as body:
+        block = members.restore(builder, (tile, builder.apply(Fn.FLOORDIV, step, pieces)))
+        for value in [result for op in kernel.ops for result in op.results if result in stashed - set(known)]:
             known[value] = _stashed(kernel, value, stashes).restore(builder, (block,))
         copy_into(body, [*recomputed, *needed], known)
         for op in moved:
-            builder.add(dataclasses.replace(op, index=coordinates, value=known[op.value], check_bounds=True))
+            term = known[op.value]
+            if product:
+                term = _retiled(builder, term, axis, group.width, builder.apply(Fn.MOD, step, pieces), pieces)
+            builder.add(dataclasses.replace(op, index=coordinates, steps=term.shape, value=term, check_bounds=True))
     _as_block(body, block)
-    builder.add(
-        ops.For(builder.constant(0, int32), counts.restore(builder, (tile,)), builder.constant(1, int32), (), body)
+    start, stride = (
+        builder.value(kind(1), int32) if group.is_shared else builder.constant(alone, int32)
+        for kind, alone in ((ops.BlockIndex, 0), (ops.GridExtent, 1))
     )
+    builder.add(ops.For(start, builder.apply(Fn.MUL, counts.restore(builder, (tile,)), pieces), stride, (), body))
     tidy(owner)
     orient_products(owner)
     hoist_invariant_tiles(owner, with_loads=True)
-    sink(owner, group, through_branches=False)
+    sink(owner, group.arrays, through_branches=False)
 
     loop.body.ops = [op for op in loop.body.ops if op not in moved]
-    lengths = dict(zip(first.array.shape, first.steps, strict=True))
-    return Interchange(lister, owner, members, counts, group[0], tuple(lengths[n] for n in group[0].extents))
+    lengths, array = dict(zip(first.array.shape, first.steps, strict=True)), group.arrays[0]
+    return Interchange(lister, owner, members, counts, array, tuple(lengths[extent] for extent in array.extents))
+
+
+def _retiled(builder: Builder, term: Value, axis: int, width: int, piece: Value, pieces: int) -> Value:
+    """A product that is `width` times as wide along `axis`, over one of the `pieces` of its depth."""
+    product = retiling.product_of(term)
+    assert product
+    factors, shape = [product.a, product.b], with_extent(term.shape, axis, term.shape[axis] * width)
+    if width > 1:
+        side = retiling.same_axis(term.shape, axis, product.result.shape)
+        factors[side] = retiling.resized(builder, factors[side], side, shape[axis], lambda index: index)
+
+    def index(whole: Value) -> Value:
+        return (Term(builder, whole) * pieces + Term(builder, piece).cast(whole.dtype)).value
+
+    a, b = (retiling.resized(builder, x, 1 - i, x.shape[1 - i] // pieces, index) for i, x in enumerate(factors))
+    zeros = builder.constant(0, term.dtype, (a.shape[0], b.shape[1]))
+    return builder.reshape(builder.value(ops.Mma(a, b, zeros), zeros.dtype, zeros.shape), shape)
 
 
 def _own_tile(builder: Builder, addition: AddTile) -> tuple[Value, tuple[Value, ...]]:

@@ -47,7 +47,7 @@ class Run:
 
 
 Grid: TypeAlias = Callable[[Run], Sequence[Any]]
-CALLS_OWN: Grid = operator.attrgetter("grid")
+_CALLS_OWN: Grid = operator.attrgetter("grid")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Allocate:
     array: Array
     is_zeroed: bool = False
     slots: Shape = ()
-    grid: Grid = CALLS_OWN
+    grid: Grid = _CALLS_OWN
     """A `Scratch` has `slots` for each block of `grid`."""
 
     def run(self, run: Run) -> None:
@@ -82,7 +82,7 @@ class Copy:
 @dataclass(frozen=True)
 class Launch:
     derived: Derived
-    grid: Grid = CALLS_OWN
+    grid: Grid = _CALLS_OWN
 
     def run(self, run: Run) -> None:
         arguments = self.derived.arguments

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass
 
 from cutile.autodiff import replay, scratch
 from cutile.autodiff.accumulation import Strategy, lower_additions
 from cutile.autodiff.arrays import Array, retarget, written_arrays
 from cutile.autodiff.coarsening import coarsen
 from cutile.autodiff.dataflow import drop_writes, free_values, keep_only, tidy
-from cutile.autodiff.derived import derive
+from cutile.autodiff.derived import Derived, derive
 from cutile.autodiff.hazards import Hazards
 from cutile.autodiff.inspector import Sizes
 from cutile.autodiff.interchange import Interchange, interchange, interchangeable
 from cutile.autodiff.linear_ops import expand_linear_ops
 from cutile.autodiff.motion import hoist_invariant_tiles
-from cutile.autodiff.plans import CALLS_OWN, Allocate, Grid, Launch, Plan, Step
+from cutile.autodiff.plans import Allocate, Launch, Plan, Step
 from cutile.autodiff.primal import Primal
 from cutile.autodiff.regrouping import fold_points, regroup
 from cutile.autodiff.schedule import Schedule, choose_schedule
@@ -26,6 +26,17 @@ from cutile.autodiff.tangents import linearized
 from cutile.autodiff.transposition import transpose
 from cutile.ir import Block, Value
 from cutile.ir.rewriting import clone_block
+
+
+@dataclass(frozen=True)
+class _Kernels:
+    """A plan, but for its grids and the sizes of its scratch memory."""
+
+    before: Plan
+    main: Derived | None
+    owned: list[tuple[Interchange, Derived, Derived]]
+    """Each with its lister and its owner."""
+    after: Plan
 
 
 class Backward:
@@ -52,43 +63,49 @@ class Backward:
 
     def plan(self, sizes: Sizes) -> Plan:
         schedule, extents = choose_schedule(self._body, sizes, self._interchangeable)
-        plan, main, interchanges = self._kernels_for(schedule)
+        kernels = self._kernels_for(schedule)
         slots = scratch.granted_slots(self._recording, sizes) | scratch.granted_slots(self._body, sizes)
         steps: list[Step] = [Allocate(array, slots=counts) for array, counts in slots.items()]
-        for each, most in zip(interchanges, extents.most_members, strict=True):
-            steps += [Allocate(each.members, slots=(most,), grid=each.grid), Allocate(each.counts, grid=each.grid)]
-        coarse = replace(main, grid=lambda run: grid) if main and (grid := extents.grid) else main
-        steps += (coarse if coarse and step is main else step for step in plan.steps)
-        return replace(plan, steps=steps)
+        steps += kernels.before.steps
+        if kernels.main:
+            steps.append(Launch(kernels.main, lambda run: extents.grid or run.grid))
+        for (each, lister, owner), most, sharers in zip(
+            kernels.owned, extents.most_members, extents.sharers, strict=True
+        ):
+            steps += (Allocate(each.members, slots=(most,), grid=each.grid), Allocate(each.counts, grid=each.grid))
+            steps += (Launch(lister, each.grid), Launch(owner, functools.partial(each.grid, sharers=sharers)))
+        return Plan(kernels.before.given, kernels.after.found, steps + kernels.after.steps)
 
-    def _kernels(self, schedule: Schedule) -> tuple[Plan, Launch | None, list[Interchange]]:
-        plan, strategies, body = Plan(), dict(schedule.strategies), clone_block(self._body, {})
-        recording = clone_block(self._recording, {})
-        copies = self._linear.read_back & written_arrays(recording)
-        retarget(recording, {array: plan.copy(array, array.element) for array in copies})
-        self._launch(plan, "record", recording)
+    def _kernels(self, schedule: Schedule) -> _Kernels:
+        before, after, strategies = Plan(), Plan(), dict(schedule.strategies)
+        recording, body = clone_block(self._recording, {}), clone_block(self._body, {})
+        if copies := self._linear.read_back & written_arrays(recording):
+            retarget(recording, {array: before.copy(array, array.element) for array in copies})
+            before.steps.append(Launch(self._derive("record", recording)))
 
         for array in schedule.folded:
             fold_points(body, array)
         stashes: dict[Value, Scratch] = {}
-        interchanges = [interchange(body, group, stashes) for group in schedule.interchanged]
+        interchanges = [interchange(body, group, stashes) for group in schedule.groups]
         if schedule.coarsened_axis is not None:
             coarsen(body, schedule.coarsened_axis, schedule.contended)
-        plan.steps += map(Allocate, stashes.values())
-        actual = self._allocate(plan, strategies, written_arrays(body))
-        for block in (body, *(each.owner for each in interchanges), *(each.lister for each in interchanges)):
-            lower_additions(block, strategies)
-            retarget(block, actual)
-
-        main = self._launch(plan, "vjp", body)
-        for each in interchanges:
-            self._launch(plan, f"list_{each.array.origin.name}", each.lister, each.grid)
-        for each in interchanges:
-            self._launch(plan, f"vjp_{each.array.origin.name}", each.owner, each.grid)
+        before.steps += map(Allocate, stashes.values())
+        actual = self._allocate(before, strategies, written_arrays(body))
         for array, shadow in self._linear.before.items():
             if shadow in actual:
-                plan.finish(array, actual[shadow])
-        return plan, main, interchanges
+                after.finish(array, actual[shadow])
+
+        def lowered(role: str, block: Block) -> Derived:
+            lower_additions(block, strategies)
+            retarget(block, actual)
+            return self._derive(role, block)
+
+        names = (each.array.origin.name for each in interchanges)
+        owned = [
+            (each, lowered(f"list_{name}", each.lister), lowered(f"vjp_{name}", each.owner))
+            for each, name in zip(interchanges, names, strict=True)
+        ]
+        return _Kernels(before, lowered("vjp", body) if written_arrays(body) else None, owned, after)
 
     def _allocate(self, plan: Plan, strategies: Mapping[Array, Strategy], written: set[Array]) -> dict[Array, Array]:
         """The array that stands for each one of cotangents."""
@@ -107,11 +124,6 @@ class Backward:
             plan.steps.append(Allocate(actual[shadow], is_zeroed=strategy is not Strategy.OVERWRITE))
         return actual
 
-    def _launch(self, plan: Plan, role: str, body: Block, grid: Grid = CALLS_OWN) -> Launch | None:
-        primal = self._primal
+    def _derive(self, role: str, body: Block) -> Derived:
         scratch.check_reservations(body)
-        if not written_arrays(body):
-            return None
-        launch = Launch(derive(f"{primal.name}_{role}", body, primal.location, primal.backend), grid)
-        plan.steps.append(launch)
-        return launch
+        return derive(f"{self._primal.name}_{role}", body, self._primal.location, self._primal.backend)

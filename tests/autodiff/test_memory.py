@@ -164,11 +164,13 @@ def test_blocks_that_share_a_weight_sum_its_gradient_in_registers(run, monkeypat
     assert loop.initial and atomic.value.shape == (8,)
 
 
-@pytest.mark.parametrize("is_transposed", [False, True])
-def test_each_tile_of_the_gradient_of_a_product_has_one_block(run, is_transposed):
+@pytest.mark.parametrize(("is_transposed", "rows", "tile"), [(False, 70, 32), (True, 250, 128), (False, 520, 32)])
+def test_the_gradients_of_a_product_are_products(run, is_transposed, rows, tile):
+    """Only a gradient with few tiles and a long sum is split among blocks."""
+
     @ct.kernel
     def swizzled(a, b, c, tile: Int):
-        i, j = divmod(ct.bid(0) * 5 % ct.num_blocks(0), ct.cdiv(c.shape[1], tile))
+        i, j = divmod(ct.bid(0) * 7 % ct.num_blocks(0), ct.cdiv(c.shape[1], tile))
         total = ct.zeros((tile, tile), ct.float32)
         for k in range(ct.cdiv(a.shape[1], 16)):
             right = ct.load(b, (k, j), (16, tile), order=(1, 0) if is_transposed else (0, 1), padding_mode=ZERO)
@@ -178,10 +180,17 @@ def test_each_tile_of_the_gradient_of_a_product_has_one_block(run, is_transposed
     def reference(a, b):
         return np.tanh(a @ (b.T if is_transposed else b) / 8)
 
-    a, b = normal(70, 40, dtype=np.float16), normal(*(40, 50)[:: -1 if is_transposed else 1], dtype=np.float16)
-    args = a, b, blank(70, 50, dtype=np.float16), 32
-    backward = check(run, swizzled, 6, args, reference, inputs=(0, 1), outputs=(2,), rtol=5e-3)
-    assert not backward.ops(ops.Atomic)
+    a, b = normal(rows, 40, dtype=np.float16), normal(*(40, 50)[:: -1 if is_transposed else 1], dtype=np.float16)
+    args = a, b, blank(rows, 50, dtype=np.float16), tile
+    backward = check(
+        run, swizzled, ct.cdiv(rows, tile) * ct.cdiv(50, tile), args, reference, inputs=(0, 1), outputs=(2,), rtol=5e-3
+    )
+    assert len(backward.ops(ops.Atomic)) == (rows > 500)
+    assert {product.result.shape for product in backward.ops(ops.Mma)} == {
+        (tile, tile),
+        (tile, 64),
+        (64, tile),
+    } or is_transposed
 
 
 def test_default_padding_is_absent_from_derivatives_too(run):

@@ -13,6 +13,7 @@ from tests.emulator.launch import merged_spans
 _CUDA_DEVICE, _READ_ONLY, _SUBBYTE_PADDED = 2, 1, 4
 _CODES_BY_KIND = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _CODES_BY_NAME = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12, "float8_e8m0fnu": 14, "float4_e2m1fn": 17}
+_CODES_BY_NAME |= {"int4": 0, "uint4": 1}
 _CAPSULE_NAME = b"dltensor_versioned"
 _ALIGNMENT = 256  # of cuMemAlloc
 
@@ -44,15 +45,15 @@ class DeviceArray:
     def __init__(self, like, address, device=0):
         self.like, self.shape, self.address, self.device = like, like.shape, address, device
         self._layout = np.array([like.shape, [stride // like.itemsize for stride in like.strides]], np.int64)
-        is_fp4 = like.dtype.name == "float4_e2m1fn"
+        is_nibble = like.dtype.name in ("float4_e2m1fn", "int4", "uint4")
         self._tensor = ManagedTensor(
             version=(1, 1),
-            flags=_READ_ONLY * (not like.flags.writeable) | _SUBBYTE_PADDED * is_fp4,
+            flags=_READ_ONLY * (not like.flags.writeable) | _SUBBYTE_PADDED * is_nibble,
             data=address,
             device=(_CUDA_DEVICE, device),
             ndim=like.ndim,
-            code=_CODES_BY_NAME.get(like.dtype.name) or _CODES_BY_KIND[like.dtype.kind],
-            bits=4 if is_fp4 else 8 * like.itemsize,
+            code=_CODES_BY_NAME.get(like.dtype.name, _CODES_BY_KIND.get(like.dtype.kind)),
+            bits=4 if is_nibble else 8 * like.itemsize,
             lanes=1,
             shape=self._layout[0].ctypes.data,
             strides=self._layout[1].ctypes.data,

@@ -19,6 +19,7 @@ def page(name):
 
 def test_every_name_of_cutile_is_in_the_manual():
     operations = {entry.__name__ for topic in reference.TOPICS for entry in reference.entries(topic)}
+    operations.update(name for topic in reference.TOPICS for name in re.findall(r"`(\w+)`", topic.__doc__))
     listed = set(re.findall(r"`@?(?:ct\.)?(\w+)[`(]", page("api.md")))
     assert set(importlib.import_module("cutile").__all__) - operations - listed - set(SUBMODULES) == set()
 

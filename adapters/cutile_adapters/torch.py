@@ -10,10 +10,6 @@ from cutile.runtime.adapters import Adapter, ArrayView, provide, provide_stream
 def _explain(tensor: torch.Tensor) -> None:
     if tensor.is_neg():
         raise ValueError("its negation is pending, so its memory has the wrong sign; call resolve_neg()")
-    if tensor.is_conj():
-        raise ValueError("it is complex, and its conjugation is pending; pass torch.view_as_real(x.resolve_conj())")
-    if tensor.is_complex():
-        raise TypeError("kernels take no complex dtype; pass torch.view_as_real(x)")
     if tensor.layout != torch.strided:
         raise ValueError(f"its layout is {tensor.layout}; call to_dense(), or pass its indices and values")
     if tensor.is_meta:
@@ -58,6 +54,7 @@ provide(
         current_stream=None if _exchange_api else torch.cuda.current_stream,
         uses_gpu=torch.cuda.is_initialized,
         is_suspect=torch.Tensor.is_neg,  # every export drops the bit
+        is_conjugated=torch.Tensor.is_conj,
         explain=_explain,
         # Autograd then knows that a saved tensor was overwritten. This is all that
         # `torch.autograd.graph.increment_version` does, at twice the cost.

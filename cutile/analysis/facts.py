@@ -158,6 +158,8 @@ class Facts:
                 return _constant_in_all([self[op.source]])
             case ops.Bitcast() if op.source.dtype.is_integer and op.source.shape == op.result.shape:
                 return self._converted(op.source, op.result.dtype.bitwidth)
+            case ops.Bitcast() if op.source.dtype.pointee:
+                return self[op.source]
             case ops.Elementwise():
                 return self._derive_elementwise(op)
         if isinstance(op, View):

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar, get_args
 
 from cutile.base.dtypes import DType, int32, int64, uint32
 
-ConstantValue: TypeAlias = bool | int | float | str | enum.Enum | DType | None
+ConstantValue: TypeAlias = bool | int | float | complex | str | enum.Enum | DType | None
 
 _T = TypeVar("_T")
 _PerAxis: TypeAlias = _T | Sequence[_T]
@@ -19,9 +19,13 @@ _PerAxis: TypeAlias = _T | Sequence[_T]
 
 @dataclass(frozen=True)
 class ScalarConstraint:
-    """A scalar that is passed at run time."""
+    """A scalar that is passed at run time. A complex one is passed as its two parts.
+
+    A launch sets `is_double` for a Python float or complex: it has this dtype, but comes with all its bits.
+    """
 
     dtype: DType
+    is_double: bool = dataclasses.field(default=False, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         _check_dtype(self.dtype)
@@ -185,7 +189,7 @@ class ConstantConstraint:
     def _identity(self) -> tuple[type, object]:
         if isinstance(self.value, float) and not isinstance(self.value, enum.Enum):
             return float, struct.pack("d", self.value)
-        return type(self.value), self.value
+        return type(self.value), repr(self.value) if isinstance(self.value, complex) else self.value
 
 
 ParameterConstraint: TypeAlias = (

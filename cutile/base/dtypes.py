@@ -15,6 +15,10 @@ class Kind(enum.Enum):
     FLOAT = "float"
     RESTRICTED_FLOAT = "restricted float"  # storage, casts and matrix products, but no arithmetic
     POINTER = "pointer"
+    # The front end lowers tiles of the other kinds, so later stages see them only as what a pointer points to.
+    COMPLEX = "complex"
+    RESTRICTED_SIGNED = "restricted signed integer"  # storage and casts
+    RESTRICTED_UNSIGNED = "restricted unsigned integer"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +29,7 @@ class DType:
     bitwidth: int
     kind: Kind
     pointee: DType | None = None
+    element: DType | None = None  # for another encoding of a dtype in memory: the dtype that a kernel sees
 
     @property
     def __name__(self) -> str:
@@ -37,12 +42,16 @@ class DType:
 
     @property
     def is_signed(self) -> bool:
-        return self.kind is Kind.SIGNED
+        return self.kind in (Kind.SIGNED, Kind.RESTRICTED_SIGNED)
 
     @property
     def is_float(self) -> bool:
         """True for restricted floats too."""
         return self.kind in (Kind.FLOAT, Kind.RESTRICTED_FLOAT)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.kind is Kind.COMPLEX
 
     @property
     def size_bytes(self) -> int:
@@ -83,6 +92,22 @@ float8_e5m3fnu = DType("float8_e5m3fnu", 8, Kind.RESTRICTED_FLOAT)
 float4_e2m1fn = DType("float4_e2m1fn", 4, Kind.RESTRICTED_FLOAT)
 
 BY_NAME: dict[str, DType] = {name: value for name, value in dict(globals()).items() if isinstance(value, DType)}
+"""The dtypes of the IR's tiles."""
+
+complex64 = DType("complex64", 64, Kind.COMPLEX)
+complex128 = DType("complex128", 128, Kind.COMPLEX)
+int4 = DType("int4", 4, Kind.RESTRICTED_SIGNED)
+uint4 = DType("uint4", 4, Kind.RESTRICTED_UNSIGNED)
+
+# PyTorch conjugates a tensor lazily, and `ml_dtypes` gives each 4-bit element the low half of a byte.
+complex64_conjugated = DType("complex64_conjugated", 64, Kind.COMPLEX, element=complex64)
+complex128_conjugated = DType("complex128_conjugated", 128, Kind.COMPLEX, element=complex128)
+int4_unpacked = DType("int4_unpacked", 8, Kind.RESTRICTED_SIGNED, element=int4)
+uint4_unpacked = DType("uint4_unpacked", 8, Kind.RESTRICTED_UNSIGNED, element=uint4)
+float4_e2m1fn_unpacked = DType("float4_e2m1fn_unpacked", 8, Kind.RESTRICTED_FLOAT, element=float4_e2m1fn)
+
+OF_ARRAYS: dict[str, DType] = {name: value for name, value in dict(globals()).items() if isinstance(value, DType)}
+"""The dtypes of arguments, by name."""
 
 
 @functools.cache
@@ -92,6 +117,16 @@ def pointer_to(pointee: DType) -> DType:
 
 def unsigned_of_width(bitwidth: int) -> DType:
     return BY_NAME[f"uint{bitwidth}"]
+
+
+def real_dtype(dtype: DType) -> DType:
+    """That of each part of a complex dtype. A real dtype is its own."""
+    return BY_NAME[f"float{dtype.bitwidth // 2}"] if dtype.is_complex else dtype
+
+
+def complex_dtype(part: DType) -> DType:
+    """The narrowest complex dtype that holds a real or complex one."""
+    return complex128 if real_dtype(part) is float64 else complex64
 
 
 def integer_range(dtype: DType) -> range:

@@ -37,6 +37,8 @@ _DTYPE_CODES = {
     dtypes.float8_e4m3fn: "f8m3fn",
     dtypes.float8_e5m2: "f8m2",
     dtypes.float8_e8m0fnu: "f8m0fnu",
+    dtypes.complex64: "c64",
+    dtypes.complex128: "c128",
 }
 _DTYPES = {code: dtype for dtype, code in _DTYPE_CODES.items()}
 _INDEX_CODES = {dtypes.uint32: "u", dtypes.int64: "w"}
@@ -130,6 +132,8 @@ def _constant_code(value: ConstantValue) -> str:
             return "F" + struct.pack(">d", value).hex()
         case str():
             return "Cs_" + _string_code(value)
+    if isinstance(value, complex):
+        raise ValueError("A complex constant has no code in mangled names; give the signature a symbol of your own")
     return "Cd_" + _dtype_code(value)
 
 

@@ -17,6 +17,7 @@ from cutile.base.constraints import (
     ListConstraint,
     MulticastArrayConstraint,
     ParameterConstraint,
+    ScalarConstraint,
     TupleConstraint,
     check_type,
 )
@@ -183,6 +184,8 @@ def _check_alias_groups(members: list[ArrayConstraint | ListConstraint]) -> None
 def _weakened(constraint: Any, convention: CallingConvention, all_facts: bool) -> Any:
     """A launch's constraint, without the facts that the convention cannot state or the caller does not want."""
     match constraint:
+        case ScalarConstraint(dtype=dtype):
+            return ScalarConstraint(dtype)
         case TupleConstraint(items=items):
             return TupleConstraint([_weakened(item, convention, all_facts) for item in items])
         case DataclassConstraint(cls=cls, fields=fields):

@@ -40,8 +40,14 @@ class Job(Generic[T]):
     settings: Settings
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Compiled:
+    narrowed_doubles: tuple[int, ...] = ()
+    """The positions of the binary parameters for which a launch must round its double to a float32."""
+
+
 @dataclass(frozen=True)
-class CpuKernel:
+class CpuKernel(_Compiled):
     array_uses: tuple[ArrayUse, ...]
     run_program: Callable[[tuple[int, int, int], Sequence[Any]], object]
     parameter_words: struct.Struct
@@ -52,7 +58,7 @@ class CpuKernel:
 
 
 @dataclass(frozen=True)
-class GpuKernel:
+class GpuKernel(_Compiled):
     array_uses: tuple[ArrayUse, ...]
     cubin: bytes
     recipe: LaunchRecipe

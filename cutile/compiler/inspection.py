@@ -67,7 +67,7 @@ def inspect(
     settings: Settings,
     target: GpuTarget,
 ) -> Inspection:
-    kernel = pipeline.run_passes(definition.build_ir(signature.parameters), cuda, settings)
+    kernel = pipeline.optimized(definition, {"": signature}, cuda, settings)[""]
     program = cuda.generate(kernel, target, settings)
     binary = cuda.run_nvrtc(program.source, program.gpu_name, settings)
     warnings = binary.performance_warnings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 
 from cutile import ir
@@ -18,6 +19,7 @@ from cutile.ir import ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.printer import format_kernel
 from cutile.passes import optimize
+from cutile.passes.double_parameters import narrow_double_parameters
 
 
 def compile_tile(
@@ -28,7 +30,9 @@ def compile_tile(
     target: Target,
 ) -> CompiledKernel:
     """Every miss of a kernel's own cache comes here."""
-    return compile_ir(definition.build_ir(signature.parameters), options, settings, target)
+    kernel = definition.build_ir(signature.parameters)
+    doubles = narrow_double_parameters(kernel)
+    return dataclasses.replace(compile_ir(kernel, options, settings, target), narrowed_doubles=doubles)
 
 
 def compile_ir(kernel: ir.Kernel, options: CompilerOptions, settings: Settings, target: Target) -> CompiledKernel:
@@ -46,9 +50,11 @@ def optimized(
     definition: KernelDefinition, signatures: Mapping[str, KernelSignature], backend: Backend, settings: Settings
 ) -> dict[str, ir.Kernel]:
     """What a back end is given for each signature, for those who want more of it than a launch does."""
-    return {
-        key: run_passes(definition.build_ir(each.parameters), backend, settings) for key, each in signatures.items()
-    }
+    kernels = {key: definition.build_ir(each.parameters) for key, each in signatures.items()}
+    for kernel in kernels.values():
+        narrow_double_parameters(kernel)
+        run_passes(kernel, backend, settings)
+    return kernels
 
 
 def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Kernel:

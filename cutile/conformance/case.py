@@ -12,7 +12,8 @@ from random import Random
 from typing import Any
 
 from cutile.conformance import model
-from cutile.conformance.judges import Arguments, Mismatch, SameAsCpu, SameAsModel, SomeSerialOrder
+from cutile.conformance.judges import Arguments, CloseToSciPy, Mismatch, SameAsCpu, SameAsModel, SomeSerialOrder
+from cutile.conformance.model import library
 from cutile.conformance.model.verdicts import Refused
 from cutile.conformance.target import Target
 from cutile.conformance.views import allocate
@@ -68,7 +69,10 @@ class Case:
         if isinstance(self.judge, SameAsCpu):
             return self.launched(Target.named())
         arguments = allocate(self.arguments)
-        model.launch(self.source, self.grid, arguments.values(), backwards=backwards)
+        if isinstance(self.judge, CloseToSciPy):
+            library.launch(self.source, arguments.values())
+        else:
+            model.launch(self.source, self.grid, arguments.values(), backwards=backwards)
         return arguments
 
     def script(self, target: Target, summary: str) -> str:

@@ -65,6 +65,27 @@ class SameAsCpu(SameAsModel):
 
 
 @dataclass(frozen=True)
+class CloseToSciPy(SameAsModel):
+    """`model.library` stands in for the model. An error counts against the expected magnitude, the greatest finite one
+    along `scale_axes`, or `floor`, whichever is most. Infinities and NaNs must match.
+    """
+
+    floor: float = 0
+    scale_axes: tuple[int, ...] = ()
+
+    def _agree(self, actual: Array, expected: Array) -> Array:
+        is_same = SameAsModel(signed_zeros=not self.scale_axes)._agree(actual, expected)
+        if not self.ulps:
+            return is_same
+        info, a, b = float_info(actual.dtype), actual.astype(np.float64), expected.astype(np.float64)
+        with np.errstate(all="ignore"):
+            axes = self.scale_axes if b.ndim > 1 else None  # the memory around a view is flat
+            scale = np.where(np.isfinite(b), np.abs(b), 0).max(axes, keepdims=True, initial=self.floor)
+            ulp = np.maximum(scale * float(info.eps), float(info.smallest_subnormal))
+            return np.asarray(is_same | ((np.abs(a - b) <= self.ulps * ulp) & (a != b)))
+
+
+@dataclass(frozen=True)
 class Elementwise(SameAsModel):
     """For kernels that compute each element from the same element of their inputs, which a failure then shows."""
 

@@ -26,6 +26,9 @@ from cutile.language.structure import STATIC
 
 MAX_FRAMES = 1000
 
+_LIBRARIES = ("numpy", "scipy", "cupy")
+"""Inlining one of their functions that has no meaning in the language would only fail somewhere inside it."""
+
 # Every function that `contextmanager` returns has the same code.
 _MANAGER_FACTORY_CODE = contextlib.contextmanager(lambda: iter(())).__code__
 
@@ -59,7 +62,7 @@ def call(frame: Frame, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any
         return call(frame, guards.read_attribute(type(callee), "__call__"), (callee, *args), kwargs)
     if builtin := builtins.find(callee):
         return builtin(frame, args, kwargs)
-    if not isinstance(callee, FunctionType):
+    if not isinstance(callee, FunctionType) or str(callee.__module__).partition(".")[0] in _LIBRARIES:
         raise _not_callable(callee)
     if callee in CALLABLE_IN_KERNELS:
         return call(frame, _undecorated(callee), args, kwargs)

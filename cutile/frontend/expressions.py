@@ -23,8 +23,8 @@ from cutile.language.protocol import Tile, concatenate, describe, format_field, 
 
 @rule(ast.Constant)
 def _constant(frame: Frame, node: ast.Constant) -> Any:
-    if isinstance(node.value, bytes | complex):
-        raise TileTypeError(f"Kernels have no {type(node.value).__name__} values")
+    if isinstance(node.value, bytes):
+        raise TileTypeError("Kernels have no bytes values")
     return node.value
 
 
@@ -138,8 +138,9 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
 # Tuples
 
 
-@rule(ast.Tuple)
-def _tuple(frame: Frame, node: ast.Tuple) -> tuple[Any, ...]:
+@rule(ast.Tuple, ast.List)
+def _tuple(frame: Frame, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
+    """A list only ever occurs as an argument, as in `np.stack([x, y])`, where a tuple does as well."""
     return _spread(frame, node.elts)
 
 

@@ -8,11 +8,12 @@ from typing import Any, cast
 
 from cutile import ir
 from cutile.base.constraints import ParameterConstraint
-from cutile.base.errors import TileError, TileInternalError, TileRecursionError
+from cutile.base.errors import TileError, TileInternalError, TileRecursionError, faults_reported_as_ours
 from cutile.base.location import UNKNOWN_LOCATION
 from cutile.frontend import calls
 from cutile.frontend.frame import Compilation
 from cutile.language.context import Trace, tracing
+from cutile.language.lowering.finish import lower_to_plain_ir
 from cutile.language.protocol import build_arguments
 
 MAX_NESTING = 128
@@ -40,11 +41,14 @@ def _interpret(
 ) -> ir.Kernel:
     closure = calls.closure_of(compilation, function)
     location = compilation.builder.location = closure.definition.locate(closure.definition.node, None)
-    with tracing(Trace(compilation.builder, lambda *call: compilation.frames[-1].call(*call))):
+    with tracing(Trace(compilation.builder, lambda *call: compilation.frames[-1].call(*call))) as trace:
         arguments, binary_parameters = build_arguments(function, parameters)
         calls.inline(compilation, closure, dict(zip(closure.definition.signature.parameters, arguments, strict=True)))
     _check_nesting(compilation.body, MAX_NESTING)
-    return ir.Kernel(function.__name__, binary_parameters, compilation.body, location, tuple(compilation.unrolled))
+    kernel = ir.Kernel(function.__name__, binary_parameters, compilation.body, location, tuple(compilation.unrolled))
+    with faults_reported_as_ours():
+        lower_to_plain_ir(kernel, trace.doubles)
+    return kernel
 
 
 def _check_nesting(block: ir.Block, levels_left: int) -> None:

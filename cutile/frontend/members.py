@@ -14,6 +14,7 @@ from cutile.base.errors import TileTypeError
 from cutile.frontend.frame import Frame
 from cutile.frontend.values import BoundMethod, admit, constant_integer, fields_of, is_record
 from cutile.language import protocol
+from cutile.language.array import Array
 from cutile.language.protocol import KernelObject, Text, describe
 from cutile.language.suggestions import advice_on_operation, did_you_mean
 from cutile.language.text import is_generated
@@ -28,7 +29,7 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
         return _instance_attribute(frame, owner, name)
     if method := _METHODS.get((type(owner), name)):
         return BoundMethod(method, owner)
-    if isinstance(owner, KernelObject | int | float):
+    if isinstance(owner, KernelObject | int | float | complex):
         member = protocol.get_attribute(owner, name)
         return BoundMethod(member.__func__, member.__self__) if isinstance(member, types.MethodType) else member
     if isinstance(owner, DType | str | dict | tuple | slice) and hasattr(owner, name):
@@ -99,10 +100,12 @@ def set_item(frame: Frame, container: Any, key: Any, value: Any) -> None:
     if method := special_method(container, "__setitem__"):
         frame.call(method, key, value)
         return
-    raise TileTypeError(
-        f"Cannot assign to an item of {describe(container)}: values are immutable. Make a new tile with ct.where or "
-        "ct.insert, and write to an array with ct.store or ct.scatter"
-    )
+    if not isinstance(container, Array):
+        raise TileTypeError(
+            f"Cannot assign to an item of {describe(container)}: values are immutable. Make a new tile with ct.where "
+            "or ct.insert"
+        )
+    container[key] = value
 
 
 def checked_key(key: object) -> str:

@@ -32,14 +32,16 @@ def assign(frame: Frame, target: ast.expr, value: Any) -> None:
 
 
 def _unpack(frame: Frame, pattern: ast.Tuple | ast.List, value: object) -> None:
-    if not isinstance(value, tuple):
-        raise TileTypeError(f"Only a tuple can be unpacked, not {describe(value)}", frame.locate(pattern))
+    if not (isinstance(value, tuple) or (isinstance(value, Tile) and value.shape)):
+        raise TileTypeError(
+            f"Only a tuple or a tile's first axis can be unpacked, not {describe(value)}", frame.locate(pattern)
+        )
     if len(value) != len(pattern.elts):
         amount = "Too many" if len(value) > len(pattern.elts) else "Too few"
         counts = f"expected {len(pattern.elts)}, got {len(value)}"
         raise TileValueError(f"{amount} values to unpack ({counts})", frame.locate(pattern))
-    for target, item in zip(pattern.elts, value, strict=True):
-        assign(frame, target, item)
+    for i, target in enumerate(pattern.elts):
+        assign(frame, target, value[i])
 
 
 @rule(ast.Assign)

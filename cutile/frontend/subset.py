@@ -152,6 +152,9 @@ class _Checker:
                 if keyword is static_exception:
                     raise self._refusal(node, "static_exception() is only allowed after 'raise'")
                 self._check_static_arguments(node)
+            case ast.Call():
+                arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+                return [node.func, *(item for argument in arguments for item in _items_of_lists(argument))]
             case ast.Lambda():
                 self._check_nested(node)
             case ast.Attribute(ctx=ast.Store()):
@@ -178,6 +181,10 @@ class _Checker:
 
     def _refusal(self, node: Node, message: str) -> TileSyntaxError:
         return TileSyntaxError(message, self._definition.locate(node, self._caller))
+
+
+def _items_of_lists(node: ast.expr) -> list[ast.AST]:
+    return [item for part in node.elts for item in _items_of_lists(part)] if isinstance(node, ast.List) else [node]
 
 
 def _is_target(node: ast.expr) -> bool:

@@ -49,6 +49,7 @@ _ATOMS = (
     bool,
     int,
     float,
+    complex,
     str,
     type,
     enum.Enum,

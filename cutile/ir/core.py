@@ -160,6 +160,7 @@ class Parameter:
     minimum: int | None = None
     alias_set: int | None = None  # pointers only; those in different sets never reach the same byte
     may_overlap_itself: bool = False
+    is_double: bool = False  # a Python float, which `narrow_double_parameters` may make a float32
     constant: int | None = None  # of an extent or stride; the body then has a `Constant` op in its place
     batch_elems: int = 0  # pointers only; how far the later examples of a batch reach beyond the first
 

@@ -7,7 +7,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cutile.base import floats
-from cutile.base.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, int64, uint32, uint64
+from cutile.base.dtypes import (
+    DType,
+    bfloat16,
+    bool_,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int32,
+    int64,
+    uint32,
+    uint64,
+)
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode
 from cutile.base.errors import InvalidValueError, TypeCheckingError
 from cutile.ir import ArrayRef, AtomicFn, Fn, Shape, Value, ops
@@ -35,7 +48,7 @@ _ORDERED_SCOPES = (MemoryScope.BLOCK, MemoryScope.DEVICE, MemoryScope.SYS)
 _WORDS = (int32, int64, uint32, uint64)
 _BITWISE = (AtomicFn.AND, AtomicFn.OR, AtomicFn.XOR)
 _ATOMIC_DTYPES = {
-    AtomicFn.ADD: (*_WORDS, float16, bfloat16, float32, float64),
+    AtomicFn.ADD: (*_WORDS, float16, bfloat16, float32, float64, complex64, complex128),
     **dict.fromkeys((AtomicFn.MAX, AtomicFn.MIN, AtomicFn.XCHG, AtomicFn.CAS), (*_WORDS, float32, float64)),
     **dict.fromkeys(_BITWISE, _WORDS),
 }
@@ -56,7 +69,7 @@ class Strided:
     @property
     def dtype(self) -> DType:
         assert self.pointer.dtype.pointee
-        return self.pointer.dtype.pointee
+        return self.pointer.dtype.pointee.element or self.pointer.dtype.pointee
 
     @property
     def rank(self) -> int:

@@ -18,7 +18,7 @@ from cutile.base.constraints import (
     ScalarConstraint,
     TupleConstraint,
 )
-from cutile.base.dtypes import DType, bool_, int32, int64, pointer_to, uint32
+from cutile.base.dtypes import DType, bool_, float64, int32, int64, pointer_to, real_dtype, uint32
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import Parameter, TileType, Value, ops
 from cutile.language import checks
@@ -32,6 +32,7 @@ from cutile.language.annotations import (
 )
 from cutile.language.array import Array
 from cutile.language.context import builder, current_trace
+from cutile.language.lowering.front_ops import MakeComplex
 from cutile.language.multicast import unsupported
 from cutile.language.operands import constant_of, from_host, to_value
 from cutile.language.structure import STATIC, Promises, instantiate
@@ -66,7 +67,7 @@ class _Arguments:
             case ConstantConstraint():
                 return from_host(constraint.value)
             case ScalarConstraint():
-                return self._scalar(name, constraint.dtype)
+                return self._scalar(name, constraint)
             case ArrayConstraint():
                 return self._array(name, constraint, annotation)
             case ListConstraint():
@@ -85,11 +86,24 @@ class _Arguments:
         self._parameters.append(Parameter(value, argument, **facts))
         return value
 
-    def _scalar(self, name: str, dtype: DType) -> Tile:
-        value = self._declare(name, dtype)
-        kind = "bool" if dtype is bool_ else "float" if dtype.is_float else "int"
+    def _scalar(self, name: str, constraint: ScalarConstraint) -> Tile:
+        dtype = constraint.dtype
+        if dtype.is_complex:
+            parts = (self._real(name, real_dtype(dtype), constraint.is_double, label) for label in (".real", ".imag"))
+            value = builder().value(MakeComplex(*parts), dtype)
+        else:
+            value = self._real(name, dtype, constraint.is_double)
+        kind = "bool" if dtype is bool_ else "complex" if dtype.is_complex else "float" if dtype.is_float else "int"
         self._advice[value] = f"annotate `{name}` with `ct.Constant[{kind}]`"
         return Tile(value)
+
+    def _real(self, name: str, dtype: DType, is_double: bool, label: str = "") -> Value:
+        if not is_double:
+            return self._declare(name, dtype, label)
+        double = self._declare(name, float64, label, is_double=True)
+        value = builder().cast(double, dtype)
+        current_trace().doubles[value] = double
+        return value
 
     def _array(self, name: str, constraint: ArrayConstraint, annotation: Annotation) -> Array:
         form = _form_of(constraint, annotation if isinstance(annotation, ArrayAnnotation) else ArrayAnnotation())
@@ -222,7 +236,7 @@ class ArrayList(KernelObject):
     """A list argument."""
 
     _table: Tile
-    _length: Tile
+    length: Tile
     _form: _Form = field(metadata=STATIC)
 
     def __getitem__(self, index: Integers, /) -> Array:

@@ -5,6 +5,8 @@ evaluated at compile time, where overflow and division by zero are errors.
 
 `rounding_mode` takes `RN` (the default), `RZ`, `RM` or `RP`, for floats. `flush_to_zero` replaces float32 subnormals by
 zeros. A float product that only one `+` or `-` uses is fused with it, and rounded once.
+
+The array API standard's names work too: `subtract`, `multiply`, `divide`, `floor_divide` and `remainder`.
 """
 
 from __future__ import annotations
@@ -14,13 +16,16 @@ from collections.abc import Callable
 from typing import Any, cast, overload
 
 from cutile.base.dtypes import DType, Kind, bool_, int32, integer_range, wrap_integer
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import InvalidValueError, TypeCheckingError
 from cutile.ir import Fn
+from cutile.ir.terms import Term, where
 from cutile.language import checks
+from cutile.language.complex_numbers import imag, real
 from cutile.language.context import builder, host_operation, in_kernel, static_operation
 from cutile.language.elementwise import Function, apply, apply_in, check_domain, fold_constants, to_float
 from cutile.language.operands import (
     broadcast_shapes,
+    check_range,
     constant_of,
     describe,
     dtype_of,
@@ -125,28 +130,54 @@ def divmod(x: TileLike, y: TileLike, /) -> tuple[Tile, Tile]:
 
 @static_operation
 def pow(x: TileLike, y: TileLike, /) -> Tile:
-    """`x ** y`. Unless both are constants, one must be a float. Exponents that fit int32 use integer powering.
+    """`x ** y`. Exponents that fit int32 use integer powering. Integers wrap, and a negative power of one truncates.
 
     >>> ct.pow(2.0, ct.arange(2, start=3))
     [8.000000, 16.000000]
+    >>> ct.arange(4) ** 3
+    [0, 1, 8, 27]
     """
     x, y = numeric(x), numeric(y)
     if not isinstance(x, Tile) and not isinstance(y, Tile):
         return apply(Fn.POW, x, y)
-    dtype = promote(x, y)
-    if (dtype.is_integer or dtype.kind is Kind.FLOAT) and (folded := fold_constants(Fn.POW, dtype, x, y)) is not None:
+    dtype, exponent = promote(x, y), constant_of(y)
+    check_domain(Fn.MUL, dtype)
+    if (folded := fold_constants(Fn.POW, dtype, x, y)) is not None:
         return folded
-    check_domain(Fn.POW, dtype)
-    if constant_of(y) == 2:
+    if exponent == 2:
         return apply_in(dtype, Function(Fn.MUL), x, x)
-    if not _fits_int32(dtype_of(y)):
-        return apply(Fn.POW, x, y)
     shape = broadcast_shapes(shape_of(x), shape_of(y))
+    if dtype.is_integer or (dtype.is_complex and isinstance(exponent, int)):
+        check_range(x, dtype)
+        base = Tile(to_value(x, dtype, shape))
+        return _power_by_squaring(base, exponent) if isinstance(exponent, int) else _integer_power(base, cast(Tile, y))
+    if dtype.is_complex or not _fits_int32(dtype_of(y)):
+        return apply(Fn.POW, x, y)
     return Tile(builder().apply(Fn.POWI, to_value(x, dtype, shape), to_value(y, int32, shape)))
 
 
+def _power_by_squaring(base: Tile, exponent: int) -> Tile:
+    if exponent < 0 and base.dtype.is_integer:
+        raise InvalidValueError(f"Integers cannot be raised to the negative power {exponent}; make the base a float")
+    if exponent < 1:
+        return 1 / _power_by_squaring(base, -exponent) if exponent else Tile(to_value(1, base.dtype, base.shape))
+    power = base
+    for bit in f"{exponent:b}"[1:]:
+        power = power * power * base if bit == "1" else power * power
+    return power
+
+
+def _integer_power(base: Tile, exponent: Tile) -> Tile:
+    build, dtype = builder(), base.dtype
+    square, bits = Term(build, to_value(base)), Term(build, to_value(exponent, dtype, base.shape))
+    power, is_fraction = square.like(1), (bits < 0) & square.differs_from(1) & square.differs_from(-1)
+    for level in range(exponent.dtype.bitwidth - exponent.dtype.is_signed):
+        power, square = where((bits >> level & 1).equals(1), power * square, power), square * square
+    return Tile(where(is_fraction, 0, power).value)
+
+
 def _fits_int32(dtype: DType) -> bool:
-    return not dtype.is_float and integer_range(dtype).stop <= integer_range(int32).stop
+    return (dtype.is_integer or dtype is bool_) and integer_range(dtype).stop <= integer_range(int32).stop
 
 
 @static_operation
@@ -192,8 +223,13 @@ def negative(x: TileLike, /) -> Tile:
     return apply(Fn.NEG, x, widen=lambda dtype: int32 if dtype is bool_ else dtype)
 
 
+@static_operation
 def positive(x: TileLike, /) -> Tile:
-    """`+x`, which only turns bools into integers."""
+    """`+x`, which only turns bools into integers.
+
+    >>> ct.positive(ct.arange(2) > 0)
+    [0, 1]
+    """
     x = numeric(x)
     if dtype_of(x) is bool_:
         return apply(Fn.ADD, x, 0)
@@ -203,13 +239,56 @@ def positive(x: TileLike, /) -> Tile:
 
 @static_operation
 def abs(x: TileLike, /) -> Tile:
-    """The magnitude of `x`, in the same dtype. That of the lowest signed integer is itself.
+    """The magnitude of `x`, in the same dtype or that of its parts. That of the lowest signed integer is itself.
 
     >>> ct.abs(ct.arange(4, start=-2))
     [2, 1, 0, 1]
     """
     x = numeric(x)
+    if isinstance(x, Tile) and x.dtype.is_complex:
+        return apply(Fn.HYPOT, real(x), imag(x))
     return x if isinstance(x, Tile) and x.dtype.kind in (Kind.BOOL, Kind.UNSIGNED) else apply(Fn.ABS, x)
+
+
+@static_operation
+def square(x: TileLike, /) -> Tile:
+    """`x * x`.
+
+    >>> ct.square(ct.arange(4))
+    [0, 1, 4, 9]
+    """
+    return mul(x, x)
+
+
+@static_operation
+def reciprocal(x: TileLike, /) -> Tile:
+    """`1 / x`.
+
+    >>> ct.reciprocal(ct.arange(2, start=1))
+    [1.000000, 0.500000]
+    """
+    return truediv(1, x)
+
+
+@static_operation
+def fma(x: TileLike, y: TileLike, z: TileLike, /) -> Tile:
+    """`x * y + z` for floats, rounded once whatever else uses the product.
+
+    >>> ct.fma(ct.arange(2), 0.5, 1)
+    [1.000000, 1.500000]
+    """
+    operands = tuple(map(numeric, (x, y, z)))
+    return apply_in(to_float(promote(*operands)), Function(Fn.FMA), *operands)
+
+
+@static_operation
+def mulhi(x: TileLike, y: TileLike, /) -> Tile:
+    """The high half of the full product of two integers, which are promoted.
+
+    >>> ct.mulhi(ct.arange(4, dtype=ct.uint8), 200)
+    [0, 0, 1, 2]
+    """
+    return apply(Fn.MULHI, x, y)
 
 
 @host_operation
@@ -282,3 +361,6 @@ def next_power_of_2(x: Any, /) -> Any:
     for level in range(x.dtype.bitwidth.bit_length() - 1):  # sets every bit under the highest
         below |= below >> (1 << level)
     return below + 1
+
+
+subtract, multiply, divide, floor_divide, remainder = sub, mul, truediv, floordiv, mod

@@ -5,19 +5,21 @@ A kernel's list argument holds arrays of one dtype and rank. It has `len(xs)` an
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
-from typing import NoReturn
 
-from cutile.base.dtypes import DType, int32, int64
+from cutile.base.dtypes import DType, int4, int32, int64, uint4
 from cutile.base.enums import PaddingMode
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import Fn, Shape, ops
 from cutile.language import access, checks
-from cutile.language.access import Strided
+from cutile.language.access import Elements, Strided
 from cutile.language.context import builder, operation
-from cutile.language.operands import check_range, constant_of, describe, dtype_of, to_value
-from cutile.language.tile import Integer, KernelObject, Scalar, Tile, TileLike, strict_constant
+from cutile.language.operands import check_range, constant_of, describe, dtype_of, is_numeric, to_value
+from cutile.language.tile import Integer, Integers, KernelObject, Scalar, Tile, TileLike, strict_constant
 from cutile.language.views import RawArrayMemory, TiledView
+
+_PACKED = (int4, uint4)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,8 +27,14 @@ class Array(KernelObject):
     """A strided view of global memory: what a kernel sees of an array argument.
 
     `dtype` and `ndim` are constants. `shape` and `strides` are tuples of run-time integers, unless annotated static;
-    strides count elements.
+    strides count elements. `len(x)` is `x.shape[0]`.
 
+    `x[i, j]` is `ct.gather(x, (i, j))`, and assigning to it is `ct.scatter`: an index outside the array reads zero and
+    writes nothing. Only a negative *constant* counts from the end.
+
+    >>> vector[-1] = matrix[1, 2]
+    >>> vector[ct.arange(4, start=5)]
+    [5, 6, 6, 0]
     >>> matrix.shape, matrix.strides
     ((4, 4), (4, 1))
     >>> ct.load(matrix.slice(1, 1, 4), (0, 0), (1, 4), padding_mode=ct.PaddingMode.ZERO)
@@ -53,6 +61,11 @@ class Array(KernelObject):
     @property
     def strides(self) -> tuple[Integer, ...]:
         return self._strided.strides
+
+    @property
+    def size(self) -> Integer:
+        """The number of elements. For several axes it is an int64."""
+        return self.shape[0] if self.ndim == 1 else math.prod(extent.astype(int64) for extent in self.shape)
 
     @property
     def foreign_pointer(self) -> Tile:
@@ -88,6 +101,9 @@ class Array(KernelObject):
         pointer = whole.pointer
         if first != 0:
             offset = build.apply(Fn.MUL, to_value(start, int64), to_value(whole.strides[axis], int64))
+            if whole.pointer.dtype.pointee in _PACKED and (first is None or first % 2):
+                is_whole_byte = build.apply(Fn.EQ, build.apply(Fn.AND, offset, 1), 0)
+                build.add(ops.Assert(is_whole_byte, "a slice of packed 4-bit elements must start at a whole byte"))
             pointer = Tile(build.value(ops.OffsetPointer(to_value(pointer), offset), pointer.dtype))
         shape = (*whole.shape[:axis], _known_non_negative(length, dtype), *whole.shape[axis + 1 :])
         wide_axes = tuple(wide for wide in whole.wide_axes if wide != axis)
@@ -115,8 +131,26 @@ class Array(KernelObject):
         """The memory at the base address, addressed by offsets."""
         return RawArrayMemory(self._strided.pointer)
 
-    def __getitem__(self, key: object, /) -> NoReturn:
-        raise TypeCheckingError("Arrays have no subscripts; use `ct.load`, `ct.gather` or `.slice`")
+    @operation
+    def __getitem__(self, key: Integers, /) -> Tile:
+        return self._elements(key).gather(0)
+
+    @operation
+    def __setitem__(self, key: Integers, value: TileLike, /) -> None:
+        self._elements(key).scatter(value)
+
+    __iter__ = None
+
+    def _elements(self, key: object) -> Elements:
+        items = key if isinstance(key, tuple) else (key,)
+        if len(items) != self.ndim or not all(map(is_numeric, items)):
+            raise TypeCheckingError(
+                f"A subscript of {self!r} takes one integer or tile of integers for each axis; "
+                "for a range, use `ct.arange`, `ct.load` or `.slice`"
+            )
+        indices = (checks.integer_operand(item, "An index") for item in items)
+        pairs = zip(indices, self.shape, strict=True)
+        return Elements(self._strided, tuple(n + i if (constant_of(i) or 0) < 0 else i for i, n in pairs))
 
     def __repr__(self) -> str:
         return f"<array[{self.dtype}, rank {self.ndim}]>"

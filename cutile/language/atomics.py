@@ -5,7 +5,7 @@ values. `memory_order` is anything but `WEAK`, and `memory_scope` is `BLOCK`, `D
 
 | Operation | Array dtypes, besides 32-bit and 64-bit integers | Update |
 |---|---|---|
-| add | float16, bfloat16, float32, float64 | cast implicitly |
+| add | float16, bfloat16, float32, float64, complex64, complex128 | cast implicitly |
 | max, min, xchg, cas | float32, float64 | cast implicitly |
 | and, or, xor | | exactly the array's dtype |
 """

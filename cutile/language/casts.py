@@ -23,6 +23,7 @@ from cutile.language.operands import (
     dtype_of,
     numeric,
     recognize_dtype,
+    strictly,
     to_value,
 )
 from cutile.language.tile import DTypeLike, Rounding, Tile, TileLike, strict_constant
@@ -33,6 +34,7 @@ def astype(x: TileLike, dtype: DTypeLike, /, *, rounding_mode: Rounding = None) 
     """Converts each element to `dtype`.
 
     Integers wrap; floats become integers by truncation, which is undefined out of range; anything non-zero is true.
+    A complex tile becomes only bool or complex.
     `rounding_mode` is for casts between floats. At run time, overflow into an 8-bit or 4-bit float saturates.
 
     >>> ct.astype(ct.arange(4) * 0.75, ct.int8)
@@ -40,11 +42,11 @@ def astype(x: TileLike, dtype: DTypeLike, /, *, rounding_mode: Rounding = None) 
     """
     x, target = numeric(x), checks.dtype(dtype)
     if isinstance(x, Tile) and x.dtype is target:
-        return x
+        return x if constant_of(x) is not None or (value := strictly(to_value(x))) is to_value(x) else Tile(value)
     rounding = _cast_rounding(dtypes.float32 if isinstance(x, float) else dtype_of(x), target, rounding_mode)
     if (known := constant_of(x)) is not None and not target.pointee:
         return strict_constant(convert_constant(known, target, rounding), target)
-    return Tile(builder().cast(to_value(x), target, rounding) if rounding else to_value(x, target))
+    return Tile(builder().cast(to_value(x), target, rounding) if rounding else strictly(to_value(x, target)))
 
 
 def _cast_rounding(source: DType, target: DType, mode: object) -> RoundingMode | None:
@@ -88,7 +90,7 @@ def convert_scalar(dtype: DType, x: object = 0, /) -> Tile:
         raise TypeCheckingError(f"{dtype} cannot be called; use `ct.full` or `.astype`")
     if isinstance(x, str):
         try:
-            x = float(x) if dtype.is_float else int(x)
+            x = complex(x) if dtype.is_complex else float(x) if dtype.is_float else int(x)
         except ValueError:
             raise TypeCheckingError(f"{x!r} does not spell a number of the dtype {dtype}") from None
     operand = numeric(x, f"The argument of {dtype}()")
@@ -99,7 +101,7 @@ def convert_scalar(dtype: DType, x: object = 0, /) -> Tile:
 
 
 def _has_plain_bits(dtype: DType) -> DType:
-    if dtype is bool_ or dtype.pointee:
+    if dtype is bool_ or dtype.pointee or dtype.is_complex:
         raise TypeCheckingError(f"The bits of {dtype} cannot be reinterpreted; use `.astype`")
     return dtype
 
@@ -138,6 +140,8 @@ def unpack_from_bytes(x: Tile, /, dtype: DTypeLike) -> Tile:
 
     >>> ct.unpack_from_bytes(ct.astile((1, 0, 3, 2), dtype=ct.uint8), ct.int16)
     [1, 515]
+    >>> ct.unpack_from_bytes(ct.pack_to_bytes(ct.int16(0x7F21)), ct.int4)
+    [1, 2, -1, 7]
     """
     if not isinstance(x, Tile) or x.dtype is not uint8 or x.ndim != 1:
         raise TypeCheckingError(f"unpack_from_bytes() takes a uint8 tile of rank 1, not {describe(x)}")

@@ -6,6 +6,8 @@ import enum
 from collections.abc import Collection
 from typing import TypeVar
 
+import numpy as np
+
 from cutile.base.dtypes import DType, Kind
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import Shape, Value
@@ -94,7 +96,9 @@ def shape(x: object) -> Shape:
 
 
 def dtype(x: object) -> DType:
-    if (recognized := recognize_dtype(x)) is None:
+    """Python's `float`, `int`, `bool` and `complex` stand for the dtypes that they do in NumPy."""
+    is_builtin = any(x is kind for kind in (bool, int, float, complex))
+    if (recognized := recognize_dtype(np.dtype(x) if is_builtin else x)) is None:  # type: ignore[call-overload]
         raise TypeCheckingError(f"Expected a dtype, such as `ct.float32` or `x.dtype`, not {describe(x)}")
     return recognized
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import cmath
+import operator
 from typing import Any
 
 from cutile.base.dtypes import DType, bool_, integer_range
@@ -9,15 +11,21 @@ from cutile.base.errors import InvalidValueError, TypeCheckingError
 from cutile.ir import Fn
 from cutile.ir.folding import IN_PYTHON, is_defined, narrow
 from cutile.ir.functions import COMPARISONS
-from cutile.language.operands import dtype_of
+from cutile.language.lowering.complex_functions import FUNCTIONS as COMPLEX_FUNCTIONS
+from cutile.language.operands import dtype_of, is_complex_constant
 from cutile.language.tile import Number, Tile, strict_constant
+
+_ON_COMPLEX = {fn: getattr(cmath, fn.label) for fn in Fn if hasattr(cmath, fn.label)} | {Fn.POW: operator.pow}
 
 
 def _evaluate(fn: Fn, numbers: tuple[Number, ...]) -> Any:
+    is_complex = any(map(is_complex_constant, numbers))
     try:
-        return IN_PYTHON[fn](*numbers)
+        return (_ON_COMPLEX[fn] if is_complex and fn in _ON_COMPLEX else IN_PYTHON[fn])(*numbers)
     except TypeError:
-        raise TypeCheckingError(f"{_spelled(fn, numbers)} needs integer operands") from None
+        raise TypeCheckingError(
+            f"{_spelled(fn, numbers)} needs {'real' if is_complex else 'integer'} operands"
+        ) from None
     except (ArithmeticError, ValueError) as error:
         raise InvalidValueError(f"Cannot evaluate {_spelled(fn, numbers)}: {error}") from None
 
@@ -28,6 +36,8 @@ def _spelled(fn: Fn, numbers: tuple[Number, ...]) -> str:
 
 def fold_loose(fn: Fn, *numbers: Number) -> Any:
     """Python's own arithmetic, but an integer result must fit some dtype."""
+    if any(map(is_complex_constant, numbers)) and fn not in COMPLEX_FUNCTIONS and fn is not Fn.ABS:
+        raise TypeCheckingError(f"{_spelled(fn, numbers)} needs real operands")
     result = _evaluate(fn, numbers)
     dtype_of(result)
     return result

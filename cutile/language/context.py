@@ -26,12 +26,17 @@ class Trace:
     call: Callable[..., Any]  # `call(function, *args)` inlines a user's function, such as a reduction's
     static_form: str | None = None  # "static_eval", say, while real Python evaluates its argument
     how_to_make_constant: dict[Value, str] = field(default_factory=dict)  # advice, for parameters and loop counters
+    doubles: dict[Value, Value | float | None] = field(default_factory=dict)  # see `lowering.doubles`
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 OPERATIONS: set[Callable[..., Any]] = set()
 """The functions that the front end calls, where it would inline any other."""
+
+OPERATIONS_BY_NAME: dict[str, Callable[..., Any]] = {}
+NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""Operations make tiles, so a tile's methods find them in these two, and do not import them."""
 
 
 @contextlib.contextmanager
@@ -83,4 +88,5 @@ def static_operation(function: Callable[P, R]) -> Callable[P, R]:
 def host_operation(function: Callable[P, R]) -> Callable[P, R]:
     """Marks an operation that works everywhere, even on the host."""
     OPERATIONS.add(function)
+    OPERATIONS_BY_NAME[function.__qualname__] = function
     return function

@@ -15,12 +15,12 @@ from cutile.ir.functions import Domain
 from cutile.language import checks
 from cutile.language.constants import fold_loose, fold_strict
 from cutile.language.context import builder
+from cutile.language.lowering.complex_functions import FUNCTIONS as COMPLEX_FUNCTIONS
 from cutile.language.operands import (
     broadcast_shapes,
     check_range,
     constant_of,
     convert_constant,
-    dtype_of,
     numeric,
     promote,
     shape_of,
@@ -71,16 +71,27 @@ class Function:
 
 
 def check_domain(fn: Fn, dtype: DType) -> None:
-    if _DOMAINS.get(dtype.kind, Domain.OPAQUE) not in fn.domain:
-        remedy = "float32" if dtype.kind is Kind.RESTRICTED_FLOAT or Domain.INTEGER not in fn.domain else "int32"
-        advice = "" if dtype.pointee else f"; convert with `.astype(ct.{remedy})` first"
-        advice += ", or write `x * x` or `1 << n`" * (fn is Fn.POW and dtype.is_integer)
-        raise TypeCheckingError(f"'{fn.label}' is not defined for the {dtype.kind.value} dtype {dtype}{advice}")
+    if fn in COMPLEX_FUNCTIONS if dtype.is_complex else _DOMAINS.get(dtype.kind, Domain.OPAQUE) in fn.domain:
+        return
+    remedy = "float32" if dtype.kind is Kind.RESTRICTED_FLOAT or Domain.INTEGER not in fn.domain else "int32"
+    advice = "; take `.real`, `.imag` or `abs`" if dtype.is_complex else f"; convert with `.astype(ct.{remedy})` first"
+    raise TypeCheckingError(
+        f"'{fn.label}' is not defined for the {dtype.kind.value} dtype {dtype}{'' if dtype.pointee else advice}"
+    )
 
 
 def to_float(dtype: DType) -> DType:
     """The dtype in which a float function takes an operand."""
     return float32 if dtype.is_integer or dtype.kind is Kind.BOOL else dtype
+
+
+def widened(formula: Callable[..., Tile], fn: Fn, *inputs: object) -> Tile:
+    """A formula of one or two floats, whose domain is that of `fn`. 16-bit floats are computed in float32."""
+    operands = tuple(map(numeric, inputs))
+    dtype = to_float(promote(*operands))
+    check_domain(fn, dtype)
+    wide, shape = float32 if dtype.bitwidth == 16 else dtype, broadcast_shapes(*map(shape_of, operands))
+    return Tile(to_value(formula(*(Tile(to_value(x, wide, shape)) for x in operands)), dtype))
 
 
 def apply(function: Function | Fn, *inputs: object, widen: Callable[[DType], DType] | None = None) -> Tile:
@@ -92,7 +103,7 @@ def apply(function: Function | Fn, *inputs: object, widen: Callable[[DType], DTy
     operands = tuple(map(numeric, inputs))
     if function.fn in IN_PYTHON and not any(isinstance(operand, Tile) for operand in operands):
         return cast(Tile, fold_loose(function.fn, *cast(tuple[Number, ...], operands)))
-    dtype = promote(*operands) if len(operands) == 2 else dtype_of(operands[0])
+    dtype = promote(*operands)
     return apply_in(widen(dtype) if widen else dtype, function, *operands)
 
 
@@ -111,6 +122,6 @@ def apply_in(dtype: DType, function: Function, *operands: TileLike) -> Tile:
 def fold_constants(fn: Fn, dtype: DType, *operands: TileLike) -> Tile | None:
     """The strict result, if every operand is a constant."""
     numbers = [number for number in map(constant_of, operands) if number is not None]
-    if len(numbers) < len(operands) or fn not in IN_PYTHON:
+    if len(numbers) < len(operands) or fn not in IN_PYTHON or dtype.is_complex:
         return None
     return fold_strict(fn, dtype, *(convert_constant(number, dtype) for number in numbers))

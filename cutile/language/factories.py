@@ -11,7 +11,7 @@ from cutile.ir import Fn, Shape, Value
 from cutile.language import checks
 from cutile.language.context import builder, operation
 from cutile.language.elementwise import check_domain
-from cutile.language.operands import constant_of, convert_constant, to_value
+from cutile.language.operands import constant_of, convert_constant, strictly, to_value
 from cutile.language.tile import DTypeLike, Scalar, Tile, TileLike, strict_constant
 
 
@@ -25,7 +25,7 @@ def full(shape: int | Shape, fill_value: Scalar, dtype: DTypeLike) -> Tile:
     extents, fill, target = checks.shape(shape), checks.scalar(fill_value, "The fill value"), checks.dtype(dtype)
     if not extents and not target.pointee and (known := constant_of(fill)) is not None:
         return strict_constant(convert_constant(known, target), target)
-    return Tile(to_value(fill, target, extents))
+    return Tile(strictly(to_value(fill, target, extents)))
 
 
 @operation
@@ -58,7 +58,9 @@ def arange(size: int, /, *, dtype: DTypeLike = int32, start: Scalar = 0, step: S
     shape, target = checks.shape(checks.integer(size, "The size of arange()")), checks.dtype(dtype)
     if target.pointee or (constant_of(start), constant_of(step)) != (0, 1):
         check_domain(Fn.ADD, target)
-    if not target.is_float and shape[0] - 1 not in (range(2) if target is bool_ else integer_range(target)):
+    if not (target.is_float or target.is_complex) and shape[0] - 1 not in (
+        range(2) if target is bool_ else integer_range(target)
+    ):
         raise TypeCheckingError(f"{target} cannot count {shape[0]} elements; use a wider dtype")
     build = builder()
     vector = build.cast(build.iota(shape), target)
@@ -87,7 +89,7 @@ def astile(value: Scalar | tuple[object, ...], /, *, dtype: DTypeLike) -> Tile:
         pairs = zip(candidates[::2], candidates[1::2], strict=False)
         chosen = [build.apply(Fn.SELECT, is_even, *pair) for pair in pairs]
         candidates = chosen + candidates[2 * len(chosen) :]
-    return Tile(build.reshape(candidates[0], shape))
+    return Tile(strictly(build.reshape(candidates[0], shape)))
 
 
 def _unnest(value: object) -> tuple[Shape, list[TileLike]]:

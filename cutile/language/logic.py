@@ -2,6 +2,8 @@
 
 Comparisons promote their operands and give bools; with a NaN only `!=` is true. `&`, `|` and `^` take integers or
 bools, and two tiles must have the same dtype. `not x` negates a tile element by element.
+
+The array API standard's names work too: `bitwise_invert`, `bitwise_left_shift` and `bitwise_right_shift`.
 """
 
 from __future__ import annotations
@@ -169,9 +171,73 @@ def invert(x: TileLike, /) -> Tile:
     return bitwise_not(x)
 
 
+@static_operation
+def popcount(x: TileLike, /) -> Tile:
+    """How many bits of each integer are set, in the same dtype. A negative number counts its two's complement.
+
+    >>> ct.popcount(ct.arange(4, start=-1))
+    [32, 0, 1, 1]
+    """
+    return apply(Fn.POPCOUNT, x)
+
+
+@static_operation
+def clz(x: TileLike, /) -> Tile:
+    """How many zero bits lead each integer, in the same dtype. Zero gives the dtype's width.
+
+    >>> ct.clz(ct.arange(4, start=-1))
+    [0, 32, 31, 30]
+    """
+    return apply(Fn.CLZ, x)
+
+
+@static_operation
+def logical_and(x: TileLike, y: TileLike, /) -> Tile:
+    """Whether both are non-zero.
+
+    >>> ct.logical_and(ct.arange(4), 0.5)
+    [0, 1, 1, 1]
+    """
+    return apply(Fn.AND, truth(x), truth(y))
+
+
+@static_operation
+def logical_or(x: TileLike, y: TileLike, /) -> Tile:
+    """Whether either is non-zero.
+
+    >>> ct.logical_or(ct.arange(4), False)
+    [0, 1, 1, 1]
+    """
+    return apply(Fn.OR, truth(x), truth(y))
+
+
+@static_operation
+def logical_xor(x: TileLike, y: TileLike, /) -> Tile:
+    """Whether exactly one is non-zero.
+
+    >>> ct.logical_xor(ct.arange(4), 2)
+    [1, 0, 0, 0]
+    """
+    return apply(Fn.XOR, truth(x), truth(y))
+
+
+def truth(x: TileLike) -> TileLike:
+    """Whether each element is non-zero."""
+    known = constant_of(x := numeric(x))
+    return Tile(to_value(x, bool_)) if known is None else bool(known)
+
+
+@static_operation
 def logical_not(x: TileLike, /) -> Tile:
-    """The `not` operator."""
+    """`not x`: whether each element is zero.
+
+    >>> ct.logical_not(ct.arange(4))
+    [1, 0, 0, 0]
+    """
     x = numeric(x)
     if (known := constant_of(x)) is None:
         return Tile(builder().apply(Fn.NOT, to_value(x, bool_)))
     return strict_constant(not known, bool_) if isinstance(x, Tile) else cast(Tile, not known)
+
+
+bitwise_invert, bitwise_left_shift, bitwise_right_shift = bitwise_not, bitwise_lshift, bitwise_rshift

@@ -1,20 +1,17 @@
 """Mathematical functions.
 
 Floats keep their dtype, and integers and bools give float32, unless a function says otherwise. Outside its domain a
-function gives NaN or infinity. `APPROX` rounding and `flush_to_zero` are for float32 only.
+function gives NaN or infinity. `APPROX` rounding and `flush_to_zero` are for float32 only. The
+[error bounds](numerics.md#error-bounds) are stated apart.
 """
 
 from __future__ import annotations
 
-from typing import cast
-
-from cutile.base.dtypes import float32, float64
-from cutile.base.errors import TypeCheckingError
 from cutile.ir import Fn
-from cutile.language.casts import astype
 from cutile.language.context import operation
-from cutile.language.elementwise import Function, apply, check_domain, to_float
-from cutile.language.operands import dtype_of, numeric
+from cutile.language.elementwise import Function, apply, to_float, widened
+from cutile.language.logic import where
+from cutile.language.operands import numeric
 from cutile.language.tile import Rounding, Tile, TileLike
 
 
@@ -69,6 +66,16 @@ def log2(x: TileLike, /) -> Tile:
 
 
 @operation
+def log10(x: TileLike, /) -> Tile:
+    """The logarithm to base 10.
+
+    >>> f"{ct.log10(ct.astile((0.5, 100.0), dtype=ct.float32)):.3f}"
+    [-0.301, 2.000]
+    """
+    return apply(Fn.LOG10, x, widen=to_float)
+
+
+@operation
 def log1p(x: TileLike, /) -> Tile:
     """`log(1 + x)`, accurate near zero.
 
@@ -76,6 +83,21 @@ def log1p(x: TileLike, /) -> Tile:
     [0.223, 0.405]
     """
     return apply(Fn.LOG1P, x, widen=to_float)
+
+
+@operation
+def logaddexp(x1: TileLike, x2: TileLike, /) -> Tile:
+    """`log(exp(x1) + exp(x2))`, without overflow.
+
+    >>> f"{ct.logaddexp(ct.astile((0.0, 500.0), dtype=ct.float32), 0):.3f}"
+    [0.693, 500.000]
+    """
+
+    def formula(a: Tile, b: Tile) -> Tile:
+        gap = where(a == b, 0, abs(a - b))  # infinities may be equal
+        return apply(Fn.MAX_NAN, a, b) + log1p(exp(-gap))
+
+    return widened(formula, Fn.MAX_NAN, x1, x2)
 
 
 @operation
@@ -96,6 +118,26 @@ def rsqrt(x: TileLike, /, *, flush_to_zero: bool = False) -> Tile:
     [2.000, 0.500]
     """
     return apply(Function(Fn.RSQRT, flush_to_zero=flush_to_zero), x, widen=to_float)
+
+
+@operation
+def cbrt(x: TileLike, /) -> Tile:
+    """The cube root, with the sign of `x`.
+
+    >>> f"{ct.cbrt(ct.astile((-8.0, 2.0), dtype=ct.float32)):.3f}"
+    [-2.000, 1.260]
+    """
+    return apply(Fn.CBRT, x, widen=to_float)
+
+
+@operation
+def hypot(x1: TileLike, x2: TileLike, /) -> Tile:
+    """`sqrt(x1 * x1 + x2 * x2)`, without overflow.
+
+    >>> f"{ct.hypot(ct.arange(2, start=3), 4):.3f}"
+    [5.000, 5.657]
+    """
+    return apply(Fn.HYPOT, x1, x2, widen=to_float)
 
 
 @operation
@@ -129,6 +171,46 @@ def tan(x: TileLike, /) -> Tile:
 
 
 @operation
+def asin(x: TileLike, /) -> Tile:
+    """The inverse sine.
+
+    >>> f"{ct.asin(ct.astile((0.25, 1.0), dtype=ct.float32)):.3f}"
+    [0.253, 1.571]
+    """
+    return apply(Fn.ASIN, x, widen=to_float)
+
+
+@operation
+def acos(x: TileLike, /) -> Tile:
+    """The inverse cosine.
+
+    >>> f"{ct.acos(ct.astile((0.25, 1.0), dtype=ct.float32)):.3f}"
+    [1.318, 0.000]
+    """
+    return apply(Fn.ACOS, x, widen=to_float)
+
+
+@operation
+def atan(x: TileLike, /) -> Tile:
+    """The inverse tangent.
+
+    >>> f"{ct.atan(ct.astile((0.25, 1.0), dtype=ct.float32)):.3f}"
+    [0.245, 0.785]
+    """
+    return apply(Fn.ATAN, x, widen=to_float)
+
+
+@operation
+def atan2(x1: TileLike, x2: TileLike, /) -> Tile:
+    """The angle of the point (`x2`, `x1`), from -pi to pi. One operand must be a float.
+
+    >>> f"{ct.atan2(1.0, ct.arange(2)):.3f}"
+    [1.571, 0.785]
+    """
+    return apply(Fn.ATAN2, x1, x2)
+
+
+@operation
 def sinh(x: TileLike, /) -> Tile:
     """The hyperbolic sine.
 
@@ -159,13 +241,33 @@ def tanh(x: TileLike, /, *, rounding_mode: Rounding = None) -> Tile:
 
 
 @operation
-def erf(x: TileLike, /) -> Tile:
-    """The error function.
+def asinh(x: TileLike, /) -> Tile:
+    """The inverse hyperbolic sine.
 
-    >>> f"{ct.erf(ct.astile((0.25, 1.0), dtype=ct.float32)):.3f}"
-    [0.276, 0.843]
+    >>> f"{ct.asinh(ct.astile((0.25, 1.0), dtype=ct.float32)):.3f}"
+    [0.247, 0.881]
     """
-    return apply(Fn.ERF, x, widen=to_float)
+    return apply(Fn.ASINH, x, widen=to_float)
+
+
+@operation
+def acosh(x: TileLike, /) -> Tile:
+    """The inverse hyperbolic cosine.
+
+    >>> f"{ct.acosh(ct.astile((1.0, 2.0), dtype=ct.float32)):.3f}"
+    [0.000, 1.317]
+    """
+    return apply(Fn.ACOSH, x, widen=to_float)
+
+
+@operation
+def atanh(x: TileLike, /) -> Tile:
+    """The inverse hyperbolic tangent.
+
+    >>> f"{ct.atanh(ct.astile((0.25, 0.5), dtype=ct.float32)):.3f}"
+    [0.255, 0.549]
+    """
+    return apply(Fn.ATANH, x, widen=to_float)
 
 
 @operation
@@ -176,62 +278,7 @@ def sigmoid(x: TileLike, /) -> Tile:
     [0.500, 0.731]
     """
     x = numeric(x)
-    if not isinstance(x, Tile):
+    if isinstance(x, int | float):
         small = exp(-abs(x))  # a constant must not overflow
         return (small if x < 0 else 1) / (1 + small)
-    dtype = to_float(x.dtype)
-    check_domain(Fn.EXP, dtype)
-    return astype(1 / (1 + exp(-astype(x, float64 if dtype is float64 else float32))), dtype)
-
-
-@operation
-def atan2(x1: TileLike, x2: TileLike, /) -> Tile:
-    """The angle of the point (`x2`, `x1`), from -pi to pi. One operand must be a float.
-
-    >>> f"{ct.atan2(1.0, ct.arange(2)):.3f}"
-    [1.571, 0.785]
-    """
-    return apply(Fn.ATAN2, x1, x2)
-
-
-@operation
-def floor(x: TileLike, /) -> Tile:
-    """Rounds a float down. The result is still a float.
-
-    >>> ct.floor(ct.astile((1.5, -1.5), dtype=ct.float32))
-    [1.000000, -2.000000]
-    """
-    return apply(Fn.FLOOR, x)
-
-
-@operation
-def ceil(x: TileLike, /) -> Tile:
-    """Rounds a float up. The result is still a float.
-
-    >>> ct.ceil(ct.astile((1.5, -1.5), dtype=ct.float32))
-    [2.000000, -1.000000]
-    """
-    return apply(Fn.CEIL, x)
-
-
-@operation
-def round(x: TileLike, /) -> Tile:
-    """Rounds to the nearest whole number, ties to even, keeping the dtype.
-
-    >>> ct.round(ct.astile((1.5, 2.5), dtype=ct.float32))
-    [2.000000, 2.000000]
-    """
-    x = numeric(x)
-    return cast(Tile, x) if dtype_of(x).is_integer else apply(Fn.ROUND, x)
-
-
-@operation
-def isnan(x: TileLike, /) -> Tile:
-    """Whether each element of a float tile is NaN.
-
-    >>> ct.isnan(ct.sqrt(ct.arange(2, start=-1)))
-    [1, 0]
-    """
-    if isinstance(x := numeric(x), Tile) and not x.dtype.is_float:
-        raise TypeCheckingError(f"isnan() needs floats, but {x.dtype} has no NaN")
-    return apply(Fn.NE, x, x)
+    return widened(lambda wide: 1 / (1 + exp(-wide)), Fn.EXP, x)

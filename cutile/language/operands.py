@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,13 +13,20 @@ from cutile.base import dtypes, floats
 from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, uint64
 from cutile.base.enums import RoundingMode
 from cutile.base.errors import InvalidValueError, TypeCheckingError
-from cutile.ir import Shape, Value
-from cutile.language.context import builder
+from cutile.ir import Shape, Value, ops
+from cutile.language.context import builder, current_trace
+from cutile.language.lowering.front_ops import MakeComplex, Strict
 from cutile.language.tile import KernelObject, Number, Tile, TileLike, content_of, strict_constant
 
 MAX_TILE_ELEMENTS = 1 << 24
 
-_CLASS_RANK = {Kind.BOOL: 0, Kind.SIGNED: 1, Kind.UNSIGNED: 1, Kind.FLOAT: 2, Kind.RESTRICTED_FLOAT: 2}
+_RESTRICTED_INTEGERS = (Kind.RESTRICTED_SIGNED, Kind.RESTRICTED_UNSIGNED)
+_CLASS_RANK = {
+    Kind.BOOL: 0,
+    **dict.fromkeys((Kind.SIGNED, Kind.UNSIGNED, *_RESTRICTED_INTEGERS), 1),
+    **dict.fromkeys((Kind.FLOAT, Kind.RESTRICTED_FLOAT), 2),
+    Kind.COMPLEX: 3,
+}
 
 
 def recognize_dtype(x: object) -> DType | None:
@@ -37,7 +44,7 @@ def recognize_dtype(x: object) -> DType | None:
         name = str(x).removeprefix("torch.")
     else:
         return None
-    return dtypes.BY_NAME.get("bool_" if name == "bool" else name)
+    return dtypes.OF_ARRAYS.get("bool_" if name == "bool" else name)
 
 
 def from_host(x: Any) -> Any:
@@ -48,19 +55,21 @@ def from_host(x: Any) -> Any:
 
 
 def is_numeric(x: object) -> bool:
-    return isinstance(x, Tile | int | float) or (isinstance(x, np.generic) and recognize_dtype(x.dtype) is not None)
+    return isinstance(x, Tile | int | float | complex) or (
+        isinstance(x, np.generic) and recognize_dtype(x.dtype) is not None
+    )
 
 
 def numeric(x: object, what: str = "An operand") -> TileLike:
     """Checks that `x` is a tile or a number. Members of an `IntEnum` become plain numbers."""
-    if type(x) not in (Tile, int, float, bool):
+    if type(x) not in (Tile, int, float, bool, complex):
         x = from_host(x)
         if isinstance(x, int | float):
             x = int(x) if isinstance(x, int) else float(x)
-    if not isinstance(x, Tile | int | float):
+    if not isinstance(x, Tile | int | float | complex):
         advice = "; read it with `ct.load` or `ct.gather`" if hasattr(x, "strides") else ""
         raise TypeCheckingError(f"{what} must be a tile or a number, not {describe(x)}{advice}")
-    return x
+    return cast(TileLike, x)
 
 
 def describe(x: object) -> str:
@@ -75,7 +84,7 @@ def describe(x: object) -> str:
         return f"the dtype {x}"
     if isinstance(x, enum.Enum):
         return f"{type(x).__name__}.{x.name}"
-    if isinstance(x, KernelObject | type | int | float | str | None):
+    if isinstance(x, KernelObject | type | int | float | complex | str | None):
         return repr(x)
     return f"an object of type '{type(x).__name__}'"
 
@@ -83,7 +92,11 @@ def describe(x: object) -> str:
 def constant_of(x: object) -> Number | None:
     """The number that a loose or strict constant is."""
     content = content_of(x) if isinstance(x, Tile) else x
-    return content if isinstance(content, int | float) else None
+    return cast(Number, content) if isinstance(content, int | float | complex) else None
+
+
+def is_complex_constant(x: object) -> bool:
+    return isinstance(constant_of(x), complex)
 
 
 def shape_of(x: TileLike) -> Shape:
@@ -96,6 +109,8 @@ def dtype_of(x: TileLike) -> DType:
         return x.dtype
     if isinstance(x, bool | float):
         return bool_ if isinstance(x, bool) else float32
+    if is_complex_constant(x):
+        return dtypes.complex64
     for dtype in (int32, int64, uint64):
         if int(x) in dtypes.integer_range(dtype):
             return dtype
@@ -106,8 +121,10 @@ def promote_dtypes(a: DType, b: DType) -> DType | None:
     """The dtype in which two typed operands meet, if they can."""
     if a is b:
         return a
-    if {a.kind, b.kind} & {Kind.RESTRICTED_FLOAT, Kind.POINTER}:
+    if {a.kind, b.kind} & {Kind.RESTRICTED_FLOAT, Kind.POINTER, *_RESTRICTED_INTEGERS}:
         return None
+    if a.is_complex or b.is_complex:
+        return max(dtypes.complex_dtype(a), dtypes.complex_dtype(b), key=lambda dtype: dtype.bitwidth)
     if _CLASS_RANK[a.kind] != _CLASS_RANK[b.kind]:
         return max(a, b, key=lambda dtype: _CLASS_RANK[dtype.kind])
     if a.kind is not b.kind or a.bitwidth == b.bitwidth:
@@ -115,25 +132,26 @@ def promote_dtypes(a: DType, b: DType) -> DType | None:
     return max(a, b, key=lambda dtype: dtype.bitwidth)
 
 
-def promote(x: TileLike, y: TileLike) -> DType:
-    """The dtype in which two operands meet. A loose constant yields to a tile of its own class or a higher one."""
-    for typed, loose in ((x, y), (y, x)):
-        if isinstance(typed, Tile) and not isinstance(loose, Tile) and _class_admits(typed.dtype, loose):
-            return typed.dtype
-    a, b = dtype_of(x), dtype_of(y)
-    if (promoted := promote_dtypes(a, b)) is None:
-        raise TypeCheckingError(f"{a} and {b} have no common dtype; convert one operand with `.astype`")
-    return promoted
+def promote(*operands: TileLike) -> DType:
+    """The dtype in which operands meet. A loose constant yields to a tile of its own class or a higher one."""
+    typed = [x.dtype for x in operands if isinstance(x, Tile)]
+    loose = [x for x in operands if not isinstance(x, Tile) and not any(_class_admits(dtype, x) for dtype in typed)]
+    dtype, *others = typed + [dtype_of(x) for x in loose]
+    for other in others:
+        if (promoted := promote_dtypes(dtype, other)) is None:
+            raise TypeCheckingError(f"{dtype} and {other} have no common dtype; convert one operand with `.astype`")
+        dtype = promoted
+    return dtype
 
 
 def _class_admits(dtype: DType, loose: Number) -> bool:
-    rank = 0 if isinstance(loose, bool) else 1 if isinstance(loose, int) else 2
+    rank = next(rank for rank, kind in enumerate((bool, int, float, complex)) if isinstance(loose, kind))
     return _CLASS_RANK.get(dtype.kind, -1) >= rank
 
 
 def check_range(x: TileLike, dtype: DType) -> None:
     """A loose integer must fit the integer dtype that it is used as."""
-    if isinstance(x, int) and dtype.is_integer and x not in (valid := dtypes.integer_range(dtype)):
+    if isinstance(x, int) and _CLASS_RANK.get(dtype.kind) == 1 and x not in (valid := dtypes.integer_range(dtype)):
         raise InvalidValueError(
             f"The constant {x} is out of the range of {dtype}, {valid[0]} to {valid[-1]}; "
             f"convert the other operand to a dtype that holds it, or write `ct.{dtype}({x})` to wrap it"
@@ -171,6 +189,11 @@ def convert_constant(value: Number, dtype: DType, rounding: RoundingMode | None 
     """An explicit cast, at compile time."""
     if dtype is bool_:
         return bool(value)
+    if dtype.is_complex:
+        real, imag = (floats.round_to(part, dtypes.real_dtype(dtype)) for part in (value.real, value.imag))
+        return cast(Number, complex(real, imag))
+    if is_complex_constant(value):
+        raise _drops_imaginary_part(value, dtype)
     if dtype.is_float:
         form = floats.FORMATS[dtype]
         if (value < 0 and not form.has_sign) or (value != value and not form.has_nan):
@@ -188,9 +211,38 @@ def to_value(x: TileLike, dtype: DType | None = None, shape: Shape | None = None
         raise TypeCheckingError(f"Pointers cannot be cast, and so {describe(x)} cannot become {dtype}")
     build = builder()
     if not isinstance(content, Value):
-        return build.constant(convert_constant(content, dtype), dtype, shape or ())
+        is_loose = not isinstance(x, Tile) or x.dtype.is_integer
+        return _constant(content if is_loose else convert_constant(content, dtype), dtype, shape or (), is_loose)
+    if content.dtype.is_complex and not (dtype.is_complex or dtype is bool_):
+        raise _drops_imaginary_part(x, dtype)
     value = build.cast(content, dtype)
     return value if shape is None else build.broadcast(value, shape)
+
+
+def _constant(number: Number, dtype: DType, shape: Shape, is_loose: bool) -> Value:
+    build = builder()
+    if dtype.is_complex:
+        real, imag = (_constant(part, dtypes.real_dtype(dtype), shape, is_loose) for part in (number.real, number.imag))
+        return build.value(MakeComplex(real, imag), dtype, shape)
+    value = build.constant(convert_constant(number, dtype), dtype, shape)
+    if dtype is float32:
+        current_trace().doubles[value] = float(number) if is_loose else None
+    return value
+
+
+def strictly(value: Value) -> Value:
+    """`value`, whose dtype the kernel has named. If that is float32, it stops standing for a Python double."""
+    producer = value.producer
+    if dtypes.real_dtype(value.dtype) is not float32 or isinstance(producer, ops.Access | ops.Mma | Strict):
+        return value
+    if isinstance(producer, ops.Constant):
+        current_trace().doubles[value] = None
+        return value
+    return builder().value(Strict(value), value.dtype, value.shape)
+
+
+def _drops_imaginary_part(x: object, dtype: DType) -> TypeCheckingError:
+    return TypeCheckingError(f"Converting {describe(x)} to {dtype} would drop its imaginary part; take `.real` first")
 
 
 def fits_implicitly(x: TileLike, dtype: DType) -> bool:
@@ -206,9 +258,9 @@ def cast_implicitly(x: object, dtype: DType, shape: Shape | None, what: str) -> 
     operand = numeric(x, what)
     check_range(operand, dtype)
     if not fits_implicitly(operand, dtype):
-        raise TypeCheckingError(
-            f"{what}: cannot implicitly cast {dtype_of(operand)} to {dtype}; convert it with `.astype(ct.{dtype})`"
-        )
+        drops_part = dtype_of(operand).is_complex and not dtype.is_complex
+        advice = "take `.real` or `abs` of it" if drops_part else f"convert it with `.astype(ct.{dtype})`"
+        raise TypeCheckingError(f"{what}: cannot implicitly cast {dtype_of(operand)} to {dtype}; {advice}")
     if shape is not None:
         check_broadcasts_to(operand, shape, what)
     return to_value(operand, dtype, shape)

@@ -8,7 +8,7 @@ from cutile.base.dtypes import int32
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import Fn, Shape, Value, ops, with_extent
 from cutile.language import checks
-from cutile.language.context import builder, operation
+from cutile.language.context import builder, operation, static_operation
 from cutile.language.operands import (
     broadcast_shapes,
     check_size,
@@ -85,6 +85,7 @@ def pick_along(source: Value, axis: int, index: TileLike, extent: int) -> Value:
     return pick_piece(source, position, with_extent(source.shape, axis, extent))
 
 
+@static_operation
 def subscript(x: Tile, key: object) -> Tile:
     """`x[key]`."""
     items = list(key) if isinstance(key, tuple) else [key]
@@ -95,6 +96,7 @@ def subscript(x: Tile, key: object) -> Tile:
     place = ellipses[0] if ellipses else len(items)
     items[place : place + 1] = [slice(None)] * spare
 
+    index_count = sum(item is not None and not isinstance(item, slice) for item in items)
     value, axis = to_value(x), 0
     shape: list[int] = []
     for item in items:
@@ -104,6 +106,9 @@ def subscript(x: Tile, key: object) -> Tile:
         if isinstance(item, slice):
             value = _slice_along(value, axis, item)
             shape.append(value.shape[axis])
+        elif isinstance(item, Tile) and item.shape and item.dtype.is_integer and index_count == 1:
+            value = to_value(take_along_axis(Tile(value), item.reshape(with_extent((1,) * x.ndim, axis, -1)), axis))
+            shape += item.shape
         else:
             value = pick_along(value, axis, _element_index(item, x.shape[axis]), 1)
         axis += 1
@@ -112,7 +117,10 @@ def subscript(x: Tile, key: object) -> Tile:
 
 def _element_index(item: object, extent: int) -> TileLike:
     if isinstance(item, Tile) and item.shape:
-        raise TypeCheckingError(f"A subscript cannot be {describe(item)}; use `ct.take_along_axis` or `ct.where`")
+        raise TypeCheckingError(
+            f"A subscript cannot be {describe(item)}, unless it holds integers and the others are slices; "
+            "use `ct.take_along_axis` or `ct.where`"
+        )
     index = checks.signed_scalar(item, "A tile's subscript")
     if (known := constant_of(index)) is not None and not -extent <= known < extent:
         raise TypeCheckingError(f"Index {known} is out of range for an axis of extent {extent}")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from cutile.base.dtypes import bool_, float32, float64, int32
+from cutile.base.dtypes import bool_, float32, float64, int4, int32, uint4
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import Value, ops
 from cutile.language import checks
@@ -64,7 +64,9 @@ def _emit(text: str | Text) -> None:
 
 def _printable(x: TileLike) -> Value:
     dtype = float64 if isinstance(x, float) else dtype_of(x)
-    return to_value(x, int32 if dtype is bool_ else float32 if dtype.is_float and dtype is not float64 else dtype)
+    return to_value(
+        x, int32 if dtype in (bool_, int4, uint4) else float32 if dtype.is_float and dtype is not float64 else dtype
+    )
 
 
 @operation

@@ -5,6 +5,7 @@
 | float16, `float8_e4m3fn`, `float8_e5m2` | float16 or float32 |
 | bfloat16, float32, tfloat32 | float32 |
 | float64 | float64 |
+| complex64, complex128 | the same |
 | int8, uint8 | int32 |
 
 Axes before the last two are batch axes, and broadcast. float32 inputs keep all their bits: for speed on tensor cores,
@@ -29,7 +30,7 @@ _FLOAT8 = (dtypes.float8_e4m3fn, dtypes.float8_e5m2)
 _ACCUMULATORS: dict[DType, tuple[DType, ...]] = {  # `matmul` uses the first
     **dict.fromkeys((float16, *_FLOAT8), (float16, float32)),
     **dict.fromkeys((dtypes.bfloat16, float32, dtypes.tfloat32), (float32,)),
-    dtypes.float64: (dtypes.float64,),
+    **{dtype: (dtype,) for dtype in (dtypes.float64, dtypes.complex64, dtypes.complex128)},
     **dict.fromkeys((int8, uint8), (int32,)),
 }
 

@@ -17,7 +17,7 @@ from typing import Any
 from cutile.base.dtypes import DType, bool_
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import Value
-from cutile.language import arithmetic, casts, logic, printing, products
+from cutile.language import arithmetic, casts, complex_numbers, logic, numpy_calls, printing, products
 from cutile.language.arguments import ArrayList, build_arguments
 from cutile.language.array import Array
 from cutile.language.context import OPERATIONS
@@ -79,20 +79,17 @@ NUMERIC_OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {
 
 
 def as_operation(callee: object) -> Callable[..., Any] | None:
-    """What to call if `callee` is part of the language: an operation, a method, a dtype, `Slice` or `print`."""
+    """What to call if `callee` is part of the language: an operation, a method, a dtype, or a function of NumPy."""
     function = callee.__func__ if isinstance(callee, types.MethodType) else callee
-    if isinstance(function, types.FunctionType):
-        if function not in OPERATIONS and function not in _TILE_METHODS:
+    if not (isinstance(function, types.FunctionType) and (function in OPERATIONS or function in _TILE_METHODS)):
+        if isinstance(dtype := from_host(callee), DType):
+            callee = functools.partial(casts.convert_scalar, dtype)
+        elif (callee := _BUILTINS.get(id(callee)) or numpy_calls.find(callee)) is None:
             return None
-    elif isinstance(dtype := from_host(callee), DType):
-        callee = functools.partial(casts.convert_scalar, dtype)
-    elif callee is builtins.print:
-        callee = printing.print
-    elif callee is not Slice:
-        return None
     return functools.partial(_call, callee)
 
 
+_BUILTINS = {id(print): printing.print, id(complex): complex_numbers.complex, id(Slice): Slice}
 _TILE_METHODS = frozenset(member for member in vars(Tile).values() if isinstance(member, types.FunctionType))
 
 
@@ -109,11 +106,11 @@ def _call(function: Any, /, *args: object, **kwargs: object) -> Any:
         raise
 
 
-def get_attribute(target: KernelObject | bool | int | float, name: str) -> Any:
+def get_attribute(target: Any, name: str) -> Any:
     """A property's value, or a bound method. Plain numbers have the attributes of tiles."""
     owner = type(target) if isinstance(target, KernelObject) else Tile
     public = [member for member in dir(owner) if not member.startswith("_")]
-    if name not in public:
+    if name not in public and (owner, name) != (Tile, "__array_namespace__"):
         if owner is Array and hasattr(Tile, name):
             advice = "; tiles have it, so use `ct.load` first"
         else:
@@ -122,16 +119,20 @@ def get_attribute(target: KernelObject | bool | int | float, name: str) -> Any:
     if isinstance(target, KernelObject):
         return getattr(target, name)
     member = getattr(Tile, name)
+    if name in ("real", "imag"):
+        return getattr(target, name)
     if isinstance(member, property):
         return getattr(casts.convert_scalar(dtype_of(target), target), name)
     return types.MethodType(member, target)
 
 
-def length(target: KernelObject) -> Tile:
+def length(target: KernelObject) -> Any:
     """`len(target)`."""
-    if not isinstance(target, ArrayList):
-        raise TypeCheckingError(f"len() does not apply to {describe(target)}; use `.shape`")
-    return target._length
+    if isinstance(target, ArrayList):
+        return target.length
+    if not isinstance(target, Array | Tile) or not target.ndim:
+        raise TypeCheckingError(f"len() does not apply to {describe(target)}")
+    return target.shape[0]
 
 
 def condition(test: object) -> bool | Value:
@@ -143,7 +144,7 @@ def condition(test: object) -> bool | Value:
     if shape_of(test):
         raise TypeCheckingError(
             f"A condition must be a scalar, not {describe(test)}; use `ct.where` to choose element by element, "
-            "`&` and `|` to combine tiles, or `.item()` for a tile of one element"
+            "`&` and `|` to combine tiles, `.any()` or `.all()`, or `.item()` for a tile of one element"
         )
     known = constant_of(test)
     return to_value(test, bool_) if known is None else bool(known)

@@ -13,8 +13,10 @@ from typing import Any, overload
 
 from cutile.base.dtypes import DType, bool_, int32, integer_range
 from cutile.base.errors import TypeCheckingError, UnsupportedSyntaxError
-from cutile.ir import Block, Fn, TileType, Value, ops, with_extent
+from cutile.ir import Block, Builder, Fn, Op, TileType, Value, ops, with_extent
+from cutile.ir.rewriting import rewrite
 from cutile.language import checks
+from cutile.language.casts import astype
 from cutile.language.context import builder, current_trace, operation
 from cutile.language.elementwise import Function
 from cutile.language.operands import (
@@ -28,7 +30,7 @@ from cutile.language.operands import (
     shape_of,
     to_value,
 )
-from cutile.language.tile import Axes, Number, Rounding, Scalar, Tile, TileLike
+from cutile.language.tile import Axes, DTypeLike, Number, Rounding, Scalar, Tile, TileLike
 
 
 @operation
@@ -37,15 +39,17 @@ def sum(
     /,
     axis: Axes = None,
     *,
+    dtype: DTypeLike = None,
     keepdims: bool = False,
     rounding_mode: Rounding = None,
     flush_to_zero: bool = False,
 ) -> Tile:
-    """The sum, accumulated in the input's dtype.
+    """The sum, accumulated in `dtype`, which is by default the input's.
 
     >>> ct.sum(ct.arange(4).reshape((2, 2)), axis=1)
     [1, 5]
     """
+    x = x if dtype is None else astype(x, dtype)
     return _reduce(Function(Fn.ADD, rounding_mode, flush_to_zero), x, axis, keepdims)
 
 
@@ -55,15 +59,17 @@ def prod(
     /,
     axis: Axes = None,
     *,
+    dtype: DTypeLike = None,
     keepdims: bool = False,
     rounding_mode: Rounding = None,
     flush_to_zero: bool = False,
 ) -> Tile:
-    """The product, accumulated in the input's dtype.
+    """The product, accumulated in `dtype`, which is by default the input's.
 
     >>> ct.prod(ct.arange(4, start=1))
     24
     """
+    x = x if dtype is None else astype(x, dtype)
     return _reduce(Function(Fn.MUL, rounding_mode, flush_to_zero), x, axis, keepdims)
 
 
@@ -229,8 +235,8 @@ def reduce(
 def reduce(x: Any, /, axis: int, func: Callable[..., Any], identity: Any, *, keepdims: bool = False) -> Any:
     """Reduces one axis of a tile, or of a tuple of N tiles, by an associative function.
 
-    `func` takes N left scalars and then N right ones, and returns N. It may use outer values, but no run-time branch,
-    loop or memory access. `identity` is a constant, or a tuple of N.
+    `func` takes N left scalars and then N right ones, and returns N. It may use outer values, and may branch, but
+    both arms are computed. It cannot loop at run time or access memory. `identity` is a constant, or a tuple of N.
 
     >>> ct.reduce(ct.astile((1, 2, 4, 2), dtype=ct.int32), 0, lambda a, b: a | b, 0)
     7
@@ -299,15 +305,23 @@ def _custom_combination(
     return inputs, along, tuple(identities), body
 
 
+def _branch_as_selects(build: Builder, op: Op) -> list[Value] | None:
+    if not isinstance(op, ops.If):
+        return None
+    build.block.ops += op.then.ops + op.otherwise.ops
+    pairs = zip(op.then.yields, op.otherwise.yields, strict=True)
+    return [build.apply(Fn.SELECT, build.broadcast(op.condition, pair[0].shape), *pair) for pair in pairs]
+
+
 def _keep_only_scalar_work(body: Block) -> None:
     """Moves what does not depend on the arguments in front of the body, and checks the rest."""
+    rewrite(body, _branch_as_selects)
     varying, traced = set(body.arguments), body.ops
     body.ops = []
     for op in traced:
         if op.blocks or op.effect:
             raise UnsupportedSyntaxError(
-                "The function of a reduction or scan cannot branch, loop, reduce, print or access memory at run time; "
-                "use `ct.where`, `&` and `|`",
+                "The function of a reduction or scan cannot loop, reduce, print or access memory at run time",
                 op.location,
             )
         if varying.isdisjoint(op.operands()):

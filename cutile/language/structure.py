@@ -9,7 +9,7 @@ import abc
 import dataclasses
 import enum
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from cutile.base.dtypes import DType
 from cutile.ir import TileType, Value
@@ -47,8 +47,8 @@ def flatten(target: object) -> tuple[Structure, list[TileLike]]:
 
 def _flatten(target: Any, leaves: list[TileLike]) -> Structure:
     kind = type(target)
-    if isinstance(target, Tile | bool | int | float) and not isinstance(target, enum.Enum):
-        leaves.append(target)
+    if isinstance(target, Tile | bool | int | float | complex) and not isinstance(target, enum.Enum):
+        leaves.append(cast(TileLike, target))
         return _LEAF
     if isinstance(target, tuple):
         return Structure(kind, None, tuple(_flatten(item, leaves) for item in target))
@@ -72,7 +72,7 @@ def common_structure(first: Structure, second: Structure) -> Structure | None:
         return first
     if isinstance(first.static, Promises) and type(second.static) is type(first.static):
         shared = first.static.shared_with(second.static)
-        return shared and first._replace(static=shared)
+        return None if shared is None else first._replace(static=shared)
     if first[:2] != second[:2] or not first.children or len(first.children) != len(second.children or ()):
         return None
     children = tuple(filter(None, map(common_structure, first.children, second.children or ())))

@@ -20,17 +20,13 @@ _OUR_NAMES = {
     "dim": "ndim",
     "dot": "mma",
     "dot_scaled": "mma_scaled",
-    "logical_and": "bitwise_and",
-    "logical_not": "bitwise_not",
-    "logical_or": "bitwise_or",
-    "logical_xor": "bitwise_xor",
     "multiple_of": "assume_divisible_by",
     "num_programs": "num_blocks",
+    "numel": "size",
     "power": "pow",
     "program_id": "bid",
     "rand": "random_uniform",
     "randn": "random_normal",
-    "size": "shape",
     "static_range": "static_iter",
     "to": "astype",
     "trans": "transpose",
@@ -43,14 +39,11 @@ _OUR_KEYWORDS = {"dim": "axis", "dims": "axes", "other": "padding_value", "tile"
 _RECIPES = {
     name: recipe
     for names, recipe in {
-        "all": "use `ct.min(x) != 0`",
-        "any": "use `ct.max(x) != 0`",
         "barrier debug_barrier syncthreads": "a block acts as one thread, so it needs no barrier",
         "bfloat16 double float half int long": "convert with `.astype`",
         "e inf nan pi": "take it from `math`",
-        "empty full_like ones_like zeros_like": "use `ct.full(x.shape, value, x.dtype)`",
+        "empty full_like ones_like zeros_like": "call NumPy's, which takes tiles",
         "flatten ravel squeeze": "use `ct.reshape`",
-        "mean": "divide `ct.sum` by the number of elements",
         "relu": "use `ct.maximum(x, 0)`",
     }.items()
     for name in names.split()

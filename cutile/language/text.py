@@ -12,6 +12,7 @@ from typing import Any
 
 from cutile.base.dtypes import DType, Kind
 from cutile.base.errors import TypeCheckingError
+from cutile.language.complex_numbers import imag, real
 from cutile.language.context import current_trace
 from cutile.language.operands import constant_of, describe, dtype_of, is_numeric, numeric
 from cutile.language.tile import KernelObject, Tile, TileLike
@@ -56,6 +57,9 @@ def field(x: TileLike, modifiers: str = "", letter: str = "") -> Text:
     dtype = dtype_of(x)
     if dtype.pointee:
         raise TypeCheckingError("Pointers cannot be printed")
+    if dtype.is_complex:
+        first, second = (field(part, modifiers, letter) for part in (real(x), imag(x)))
+        return Text(parts_of(concatenate(("(", first, " + ", second, "j)"))))
     natural = "f" if dtype.is_float else "u" if dtype.kind is Kind.UNSIGNED else "d"
     if letter and (letter in "diouxX") == dtype.is_float:
         raise TypeCheckingError(f"The format '{letter}' does not apply to {dtype}; use '{natural}'")
@@ -71,7 +75,7 @@ def format_field(x: object, spec: str = "") -> str | Text:
         if spec:
             raise TypeCheckingError(f"The format spec '{spec}' applies only to numbers, not to {describe(x)}")
         return to_text(x)
-    if not spec and (known := constant_of(x)) is not None:
+    if not spec and (known := constant_of(x)) is not None and not isinstance(known, complex):
         return f"{known:f}" if isinstance(known, float) else f"{known:d}"
     if not (parsed := _SPEC.fullmatch(spec)):
         raise TypeCheckingError(

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import operator
+import math
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 
-from cutile import language  # operations make tiles, so methods look them up only when called
 from cutile.base.dtypes import DType
 from cutile.base.enums import RoundingMode
 from cutile.ir import Shape, TileType, Value
+from cutile.language.context import NUMPY_FUNCTIONS, OPERATIONS_BY_NAME
 
 Number: TypeAlias = bool | int | float
-"""A loose constant: it takes its dtype from where it is used."""
+"""A loose constant: it takes its dtype from where it is used. One may also be `complex`, which has no order."""
 
 TileLike: TypeAlias = "Tile | Number"
 
@@ -38,31 +38,37 @@ class KernelObject:
     __slots__ = ()
 
 
-_Binary: TypeAlias = "Callable[[Tile, TileLike], Tile]"
+def _call(name: str, /, *args: object, **kwargs: object) -> Tile:
+    return cast(Tile, OPERATIONS_BY_NAME[name](*args, **kwargs))
 
 
-def _operator(path: str, *, reflected: bool = False) -> Callable[[Tile, TileLike], Any]:
-    find_operation = operator.attrgetter(path)
+def _numpy(name: str, /, *args: object, **kwargs: object) -> Tile:
+    return cast(Tile, NUMPY_FUNCTIONS[name](*args, **kwargs))
 
+
+_Binary: TypeAlias = "Callable[[Tile, TileLike | complex], Tile]"
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Tile, TileLike | complex], Any]:
     def method(self: Tile, value: object, /) -> Any:
-        if not isinstance(value, Tile | int | float | np.generic):
+        if not isinstance(value, Tile | int | float | complex | np.generic):
             return NotImplemented
-        return find_operation(language)(*((value, self) if reflected else (self, value)))
+        return _call(name, *((value, self) if reflected else (self, value)))
 
     return method
 
 
-def _both_ways(path: str) -> tuple[_Binary, _Binary]:
-    return _operator(path), _operator(path, reflected=True)
+def _both_ways(name: str) -> tuple[_Binary, _Binary]:
+    return _operator(name), _operator(name, reflected=True)
 
 
 class Tile(KernelObject):
     """An immutable block of elements, with a constant dtype and shape.
 
     A run-time scalar is a tile of rank 0. Python's arithmetic, bitwise and comparison operators and `@` stand for
-    the operations of this page, and so does each method for the function of the same name.
+    the operations of this page, and so does each method for the function of the same name, or else for NumPy's.
 
-    A subscript takes `None` for a new axis, `:`, one `...`, integers, and constant slices.
+    A subscript takes `None` for a new axis, `:`, one `...`, integers, constant slices, and one tile of integers.
 
     >>> t = ct.arange(8).reshape((2, 4))
     >>> (t * 10 + 1)[1]
@@ -103,83 +109,171 @@ class Tile(KernelObject):
     @property
     def T(self) -> Tile:
         """The tile with its axes in reverse order."""
-        return language.shapes.permute(self, tuple(reversed(range(len(self.shape)))))
+        return _call("permute", self, tuple(reversed(range(len(self.shape)))))
+
+    @property
+    def mT(self) -> Tile:
+        """The tile with its last two axes swapped."""
+        return _call("transpose", self, -2, -1)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def real(self) -> Tile:
+        return _call("real", self)
+
+    @property
+    def imag(self) -> Tile:
+        return _call("imag", self)
 
     def item(self) -> Integer:
         """The only element, as a scalar."""
-        return language.shapes.reshape(self, ())
+        return _call("reshape", self, ())
 
     def astype(self, dtype: DTypeLike, *, rounding_mode: Rounding = None) -> Tile:
-        return language.casts.astype(self, dtype, rounding_mode=rounding_mode)
+        return _call("astype", self, dtype, rounding_mode=rounding_mode)
 
-    def reshape(self, shape: Shape) -> Tile:
-        return language.shapes.reshape(self, shape)
+    def reshape(self, shape: int | Shape, *extents: int) -> Tile:
+        """The shape may be spelled out, as in `reshape(2, 4)`."""
+        return _call("reshape", self, (shape, *extents) if extents else shape)
 
     def permute(self, axes: tuple[int, ...]) -> Tile:
-        return language.shapes.permute(self, axes)
+        return _call("permute", self, axes)
 
-    def transpose(self, axis0: int | None = None, axis1: int | None = None) -> Tile:
-        return language.shapes.transpose(self, axis0, axis1)
+    def transpose(self, axis0: Axes = None, axis1: int | None = None, *axes: int) -> Tile:
+        """Swaps two axes. As in NumPy, a tuple or more axes are a permutation, and none reverse the order."""
+        if axes or (axis1 is None and (axis0 is None or isinstance(axis0, tuple))):
+            return _numpy("transpose", self, (axis0, axis1, *axes) if axes else axis0)
+        return _call("transpose", self, axis0, axis1)
 
     def extract(self, index: Integers, shape: int | Shape) -> Tile:
-        return language.pieces.extract(self, index, shape)
+        return _call("extract", self, index, shape)
 
     def insert(self, index: Integers, value: TileLike) -> Tile:
-        return language.pieces.insert(self, index, value)
+        return _call("insert", self, index, value)
 
-    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tile:
-        return language.reductions.sum(self, axis, keepdims=keepdims)
+    def sum(self, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tile:
+        return _call("sum", self, axis, dtype=dtype, keepdims=keepdims)
 
-    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tile:
-        return language.reductions.prod(self, axis, keepdims=keepdims)
+    def prod(self, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tile:
+        return _call("prod", self, axis, dtype=dtype, keepdims=keepdims)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tile:
-        return language.reductions.max(self, axis, keepdims=keepdims)
+        return _call("max", self, axis, keepdims=keepdims)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tile:
-        return language.reductions.min(self, axis, keepdims=keepdims)
+        return _call("min", self, axis, keepdims=keepdims)
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
-        return language.reductions.argmax(self, axis, keepdims=keepdims)
+        return _call("argmax", self, axis, keepdims=keepdims)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tile:
-        return language.reductions.argmin(self, axis, keepdims=keepdims)
+        return _call("argmin", self, axis, keepdims=keepdims)
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tile:
+        return _call("any", self, axis, keepdims=keepdims)
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tile:
+        return _call("all", self, axis, keepdims=keepdims)
+
+    def mean(self, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tile:
+        return _numpy("mean", self, axis, dtype, keepdims=keepdims)
+
+    def var(self, axis: Axes = None, dtype: DTypeLike = None, *, ddof: float = 0, keepdims: bool = False) -> Tile:
+        return _numpy("var", self, axis, dtype, ddof=ddof, keepdims=keepdims)
+
+    def std(self, axis: Axes = None, dtype: DTypeLike = None, *, ddof: float = 0, keepdims: bool = False) -> Tile:
+        return _numpy("std", self, axis, dtype, ddof=ddof, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike = None) -> Tile:
+        """By default over the flattened tile, as in NumPy."""
+        return _numpy("cumsum", self, axis, dtype)
+
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike = None) -> Tile:
+        """By default over the flattened tile, as in NumPy."""
+        return _numpy("cumprod", self, axis, dtype)
+
+    def argsort(self, axis: int | None = -1) -> Tile:
+        return _numpy("argsort", self, axis)
+
+    def clip(self, min: TileLike | None = None, max: TileLike | None = None) -> Tile:
+        return _call("clip", self, min, max)
+
+    def round(self, decimals: int = 0) -> Tile:
+        return _numpy("round", self, decimals)
+
+    def conj(self) -> Tile:
+        return _call("conj", self)
+
+    conjugate = conj
+
+    def dot(self, other: TileLike) -> Tile:
+        return _numpy("dot", self, other)
+
+    def ravel(self) -> Tile:
+        return _call("reshape", self, (-1,))
+
+    flatten = ravel
+
+    def squeeze(self, axis: Axes = None) -> Tile:
+        return _numpy("squeeze", self, axis)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Tile:
+        return _call("transpose", self, axis1, axis2)
+
+    def repeat(self, repeats: int, axis: int | None = None) -> Tile:
+        return _numpy("repeat", self, repeats, axis)
+
+    def copy(self) -> Tile:
+        """The tile itself, since it cannot change."""
+        return self
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        """NumPy, which follows the array API standard, and whose functions take tiles in a kernel."""
+        return np
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self!r} is a scalar, and has no length")
+        return self.shape[0]
 
     def __getitem__(self, key: object, /) -> Tile:
-        return language.pieces.subscript(self, key)
+        return _call("subscript", self, key)
 
-    __add__, __radd__ = _both_ways("arithmetic.add")
-    __sub__, __rsub__ = _both_ways("arithmetic.sub")
-    __mul__, __rmul__ = _both_ways("arithmetic.mul")
-    __truediv__, __rtruediv__ = _both_ways("arithmetic.truediv")
-    __floordiv__, __rfloordiv__ = _both_ways("arithmetic.floordiv")
-    __mod__, __rmod__ = _both_ways("arithmetic.mod")
-    __pow__, __rpow__ = _both_ways("arithmetic.pow")
-    __matmul__, __rmatmul__ = _both_ways("products.matmul")
-    __and__, __rand__ = _both_ways("logic.bitwise_and")
-    __or__, __ror__ = _both_ways("logic.bitwise_or")
-    __xor__, __rxor__ = _both_ways("logic.bitwise_xor")
-    __lshift__, __rlshift__ = _both_ways("logic.bitwise_lshift")
-    __rshift__, __rrshift__ = _both_ways("logic.bitwise_rshift")
-    __lt__, __gt__ = _both_ways("logic.less")
-    __le__, __ge__ = _both_ways("logic.less_equal")
-    __eq__: _Binary = _operator("logic.equal")  # type: ignore[assignment]
-    __ne__: _Binary = _operator("logic.not_equal")  # type: ignore[assignment]
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("sub")
+    __mul__, __rmul__ = _both_ways("mul")
+    __truediv__, __rtruediv__ = _both_ways("truediv")
+    __floordiv__, __rfloordiv__ = _both_ways("floordiv")
+    __mod__, __rmod__ = _both_ways("mod")
+    __pow__, __rpow__ = _both_ways("pow")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("bitwise_lshift")
+    __rshift__, __rrshift__ = _both_ways("bitwise_rshift")
+    __lt__, __gt__ = _both_ways("less")
+    __le__, __ge__ = _both_ways("less_equal")
+    __eq__: _Binary = _operator("equal")  # type: ignore[assignment]
+    __ne__: _Binary = _operator("not_equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
-    __divmod__ = _operator("arithmetic.divmod")
-    __rdivmod__ = _operator("arithmetic.divmod", reflected=True)
+    __divmod__ = _operator("divmod")
+    __rdivmod__ = _operator("divmod", reflected=True)
 
     def __neg__(self) -> Tile:
-        return language.arithmetic.negative(self)
+        return _call("negative", self)
 
     def __pos__(self) -> Tile:
-        return language.arithmetic.positive(self)
+        return _call("positive", self)
 
     def __abs__(self) -> Tile:
-        return language.arithmetic.abs(self)
+        return _call("abs", self)
 
     def __invert__(self) -> Tile:
-        return language.logic.bitwise_not(self)
+        return _call("bitwise_not", self)
 
     # Only real Python, inside `static_eval`, converts tiles this way, so the errors are Python's.
 
@@ -192,8 +286,11 @@ class Tile(KernelObject):
     def __float__(self) -> float:
         return float(self._number())
 
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
     def __index__(self) -> int:
-        if isinstance(number := self._number(), float):
+        if isinstance(number := self._number(), float | complex):
             raise TypeError(f"{self!r} is not an integer")
         return int(number)
 

@@ -182,6 +182,14 @@ def _without_units(shape: Shape) -> list[int]:
     return [extent for extent in shape if extent > 1]
 
 
+def _reduce(builder: Builder, op: ops.Reduce) -> Value | None:
+    """A count of lanes, as a mean takes it where none is absent."""
+    number, function = constant_of(op.inputs[0]), op.sole_function
+    if number is None or not (function and function.fn is Fn.ADD and op.result.dtype.is_integer):
+        return None
+    return _constant_like(builder, op.result, wrap_integer(int(number) * op.inputs[0].shape[op.axis], op.result.dtype))
+
+
 # Control flow
 
 
@@ -224,6 +232,7 @@ _RULES: dict[type[Op], Callable[[Builder, Any], _Replacement]] = {
     ops.Reshape: _reshape,
     ops.Permute: _permute,
     ops.Broadcast: _broadcast,
+    ops.Reduce: _reduce,
     ops.If: _branch,
     ops.For: _counted_loop,
 }

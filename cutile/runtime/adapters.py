@@ -53,6 +53,8 @@ class Adapter:
     """Whether the library has started CUDA, so that its host arrays may be pinned and in a GPU's hands."""
     is_suspect: Callable[[Any], bool] | None = None
     """Spots an array that could be read, but wrongly."""
+    is_conjugated: Callable[[Any], bool] = lambda array: False
+    """Whether a complex array's elements are the conjugates of what `exchange_api` shows."""
     explain: Callable[[Any], None] = lambda array: None
     """Raises a better error, if it knows one, for an array that is suspect or could not be read."""
 

@@ -14,6 +14,10 @@ BY_DLPACK_CODE: dict[tuple[int, int], DType] = {
     **{(2, bits): dtypes.BY_NAME[f"float{bits}"] for bits in (16, 32, 64)},
     (2, 8): dtypes.float8_e5m2,  # from CuPy 14, which goes by the dtype's kind
     (4, 16): dtypes.bfloat16,
+    (0, 4): dtypes.int4,
+    (1, 4): dtypes.uint4,
+    (5, 64): dtypes.complex64,
+    (5, 128): dtypes.complex128,
     (6, 8): dtypes.bool_,
     (10, 8): dtypes.float8_e4m3fn,
     (12, 8): dtypes.float8_e5m2,
@@ -22,10 +26,9 @@ BY_DLPACK_CODE: dict[tuple[int, int], DType] = {
 }
 """Keyed by the code and the bits."""
 
-UNPACKED_FP4 = (
-    "each of its 4-bit elements takes a whole byte, but kernels take them packed in pairs, "
-    "as in torch.float4_e2m1fn_x2 or a ct.ArrayView of ct.float4_e2m1fn"
-)
+CONJUGATED = {dtype.element: dtype for dtype in dtypes.OF_ARRAYS.values() if dtype.element and dtype.is_complex}
+UNPACKED = {dtype.element: dtype for dtype in dtypes.OF_ARRAYS.values() if dtype.element and not dtype.is_complex}
+"""For arrays that give each 4-bit element a byte, as NumPy's do. Our own 4-bit dtypes mean packed pairs."""
 
 _NARROW_TYPESTRS = {"V2": dtypes.bfloat16, "f1": dtypes.float8_e5m2}
 
@@ -37,9 +40,7 @@ def of_array(dtype: object) -> DType:
     ours = recognize_dtype(dtype)
     if ours is None or ours.pointee:
         raise TypeError(f"kernels cannot take its dtype, {dtype}; convert it, or view it as real numbers or integers")
-    if ours.bitwidth == 4 and ours is not dtype:
-        raise TypeError(UNPACKED_FP4)
-    return ours
+    return ours if ours is dtype else UNPACKED.get(ours, ours)
 
 
 def of_typestr(typestr: str, array: object) -> object:

@@ -199,9 +199,9 @@ def test_an_unsupported_builtin(n):
     sum((1, 2))
 
 
-@refused(UnsupportedCallError, "for tiles, use ct.exp")
-def test_a_numpy_function(n):
-    np.exp(n)
+@refused(UnsupportedCallError, r"cannot call median\(\)")
+def test_a_numpy_function_that_tiles_lack(n):
+    np.median(n)
 
 
 @refused(UnsupportedCallError, "cannot create instances of 'suppress'")

@@ -30,6 +30,7 @@ def entries(topic):
         member
         for name, member in vars(topic).items()
         if getattr(member, "__module__", None) == topic.__name__
+        and member.__name__ == name  # and not another name for it
         and (getattr(ct, name, None) is member or name == "RawArrayMemory")
     ]
 

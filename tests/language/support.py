@@ -42,7 +42,7 @@ def check(run, inputs, cases, rtol=0.0):
         if want.dtype.kind in "biu":
             np.testing.assert_array_equal(got, want, err_msg=where)
         else:
-            np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=rtol, atol=0, err_msg=where)
+            np.testing.assert_allclose(got.astype(complex), want.astype(complex), rtol=rtol, atol=0, err_msg=where)
 
 
 def trace(function, *args):

@@ -192,3 +192,27 @@ def test_other_uses_see_zero_and_are_reported(monkeypatch):
     assert out[0] == 5
     with ct.checked_execution(), pytest.raises(ct.KernelFault, match="padding"):
         ct.launch(None, 1, greatest_by_where, (x, out))
+
+
+def test_statistics_solvers_and_transforms_leave_absent_lanes_out(run):
+    @ct.kernel
+    def kernel(a, z, out):
+        matrix, row = ct.load(a, (0, 0), (8, 8)), ct.load(z, 0, 8)
+        results = (
+            matrix.mean(0) + matrix.var() + matrix.all(1),
+            ct.solve_triangular(ct.cholesky(matrix), matrix[0]),
+            ct.fft(row) + row.prod() + row.std(),
+            ct.searchsorted(ct.sort(matrix[0]), ct.arange(8)),
+        )
+        for i, result in enumerate(results):
+            ct.store(out, (i, 0), result[None])
+
+    a, z, out = 1 + 4 * np.eye(5), np.exp(1j * np.arange(5)), np.zeros((4, 5), complex)
+    run(kernel, (1,), a, z, out)
+    expected = (
+        a.mean(0) + a.var() + 1,
+        np.linalg.solve(np.linalg.cholesky(a), a[0]),
+        np.fft.fft(z, 8)[:5] + z.prod() + z.std(),
+        np.searchsorted(np.sort(a[0]), np.arange(5)),
+    )
+    np.testing.assert_allclose(out, expected, atol=1e-13)

@@ -98,8 +98,6 @@ def freed_tensor():
     ("make", "message"),
     [
         (lambda: torch.ones(8, dtype=torch.complex64).conj().imag, r"resolve_neg\(\)"),
-        (lambda: torch.ones(8, dtype=torch.complex64).conj(), r"resolve_conj\(\)"),
-        (lambda: torch.ones(8, dtype=torch.complex64), "view_as_real"),
         (lambda: torch.ones(8).to_sparse(), r"to_dense\(\)"),
         (lambda: torch.ones(8, device="meta"), "meta tensor"),
         (freed_tensor, "no memory"),

@@ -85,7 +85,7 @@ class Emitter(FunctionWriter):
 
     def element_type(self, dtype: DType) -> Id:
         if dtype.pointee:
-            return self.module.type("ptr", pointee=self.element_type(dtype.pointee))
+            return self.module.type("ptr", pointee=self.element_type(addressed_as(dtype.pointee)))
         self.target.require_gpu(_OLDEST_GPU.get(dtype, (0, 0)), str(dtype))
         return self.module.type("i1" if dtype is dtypes.bool_ else _FLOAT_TYPES.get(dtype, f"i{dtype.bitwidth}"))
 
@@ -141,6 +141,11 @@ class Emitter(FunctionWriter):
             if hint is not None
         }
         return self.module.attribute("dictionary", value=entries)
+
+
+def addressed_as(pointee: DType) -> DType:
+    """A pointer to what the front end has lowered, such as complex numbers, is one to bytes."""
+    return pointee if pointee.name in dtypes.BY_NAME else dtypes.uint8
 
 
 def signedness(dtype: DType) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 from cutile.analysis.facts import Facts
 from cutile.backends.tileir.bytecode import BytecodeVersion
+from cutile.backends.tileir.emitter import addressed_as
 from cutile.backends.tileir.functions import expand_function
 from cutile.base import floats
 from cutile.base.dtypes import BY_NAME, DType, float32, int32, int64, pointer_to, tfloat32, uint64, unsigned_of_width
@@ -38,6 +39,10 @@ def expand(kernel: Kernel, version: BytecodeVersion) -> None:
         match op:
             case ops.Elementwise():
                 return expand_function(b, op, version)
+            case ops.OffsetPointer() if (pointee := op.pointer.dtype.pointee) and addressed_as(pointee) is not pointee:
+                offset_bytes = b.apply(Fn.FLOORDIV, b.apply(Fn.MUL, op.offset, pointee.bitwidth), 8)
+                start = b.bitcast(op.pointer, pointer_to(addressed_as(pointee)))
+                return b.bitcast(b.value(ops.OffsetPointer(start, offset_bytes), start.dtype), op.pointer.dtype)
             case ops.Take():
                 return _take(b, op)
             case ops.Bitcast() if tfloat32 in (op.source.dtype, op.result.dtype):

@@ -39,7 +39,8 @@ def _numbers(x: Operand, y: Operand) -> tuple[Tile, Tile]:
 def _apply(function: Function, *tiles: Tile) -> Tile:
     """Computes on wide values, and rounds once."""
     dtype = tiles[0].dtype
-    return Tile(convert(np.asarray(function(*(widened(tile.data) for tile in tiles))), dtype), dtype)
+    data = convert(np.asarray(function(*(widened(tile.data) for tile in tiles))), dtype)
+    return Tile(data, dtype, is_weak=all(tile.is_weak for tile in tiles))
 
 
 def _additive(function: Function, x: Operand, y: Operand) -> Tile:
@@ -129,7 +130,7 @@ def where(condition: Operand, x: Operand, y: Operand) -> Tile:
     common_shape(condition, x, y)
     x, y = _promoted(x, y)
     data = np.where(astype(condition, BOOL).data, x.data, y.data)
-    return Tile(data, x.dtype, x.holds_rounded_product or y.holds_rounded_product)
+    return Tile(data, x.dtype, x.holds_rounded_product or y.holds_rounded_product, x.is_weak and y.is_weak)
 
 
 def _arithmetic(x: Tile) -> Tile:
@@ -140,7 +141,7 @@ def _arithmetic(x: Tile) -> Tile:
 
 def negative(x: Tile) -> Tile:
     result = _apply(np.negative, astype(x, INT32) if x.dtype == BOOL else _arithmetic(x))
-    return Tile(result.data, result.dtype, x.holds_rounded_product)
+    return Tile(result.data, result.dtype, x.holds_rounded_product, x.is_weak)
 
 
 def absolute(x: Tile) -> Tile:
@@ -167,6 +168,26 @@ def _mathematical(function: Function, x: Tile) -> Tile:
     return _apply(function, _arithmetic(x) if x.dtype.is_float else astype(x, FLOAT32))
 
 
+def _on_integers(function: Function, *operands: Tile) -> Tile:
+    """`function` takes the dtype's width, and unbounded integers."""
+    tiles = _promoted(*operands) if len(operands) == 2 else operands
+    if not (dtype := tiles[0].dtype).is_integer:
+        raise Refused(f"an integer is needed, not {dtype}")
+    exact = np.vectorize(lambda *numbers: function(dtype.bits, *map(int, numbers)) % 2**64, otypes=[np.uint64])
+    return Tile(exact(*(tile.data for tile in tiles)).astype(dtype.storage), dtype)
+
+
+def _copysign(x: Tile, y: Tile) -> Tile:
+    if np.isnan(widened(_float(y).data)).any():
+        raise Undefined("the sign of a NaN is open")
+    return _apply(np.copysign, *_numbers(x, y))
+
+
+def _nextafter(x: Tile, y: Tile) -> Tile:
+    x, y = _numbers(_float(x), y)
+    return Tile(np.where(x.data == y.data, y.data, np.nextafter(x.data, y.data)), x.dtype)
+
+
 add, sub = functools.partial(_additive, np.add), functools.partial(_additive, np.subtract)
 maximum, minimum = functools.partial(_extreme, np.greater), functools.partial(_extreme, np.less)
 
@@ -177,6 +198,17 @@ FUNCTIONS: dict[str, Function] = {
     "rsqrt": functools.partial(_mathematical, lambda x: 1 / np.sqrt(x)),
     "ceil": lambda x: _apply(np.ceil, _float(x)),
     "isnan": lambda x: Tile(np.isnan(_float(x).data), BOOL),
+    "isinf": lambda x: Tile(np.isinf(widened(_arithmetic(x).data)), BOOL),
+    "trunc": lambda x: _apply(np.trunc, _numbers(x, x)[0]),
+    "sign": lambda x: _apply(np.sign, _numbers(x, x)[0]),
+    "copysign": _copysign,
+    "nextafter": _nextafter,
+    "popcount": functools.partial(_on_integers, lambda bits, x: (x % 2**bits).bit_count()),
+    "clz": functools.partial(_on_integers, lambda bits, x: bits - (x % 2**bits).bit_length()),
+    "mulhi": functools.partial(_on_integers, lambda bits, x, y: x * y >> bits),
+    "pow": functools.partial(
+        _on_integers, lambda bits, x, y: pow(x, y, 2**bits) if y >= 0 else x ** (y & 1) * (abs(x) == 1)
+    ),
     "maximum": maximum,
     "minimum": minimum,
 }

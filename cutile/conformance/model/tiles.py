@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cutile.conformance.model.dtypes import BOOL, DTYPES, DType, Number, convert, default_dtype, promote
+from cutile.conformance.model.dtypes import BOOL, DTYPES, FLOAT32, DType, Number, convert, default_dtype, promote
 from cutile.conformance.model.verdicts import Refused, Undefined
 from cutile.testing.values import Array
 
@@ -23,6 +23,7 @@ class Tile:
     data: Array
     dtype: DType
     holds_rounded_product: bool = False  # then adding to it gives a result that depends on fusion
+    is_weak: bool = False  # a float32 made of Python's numbers alone, which cutile keeps as a double too
 
     def __post_init__(self) -> None:
         self.data = np.asarray(self.data, self.dtype.storage)
@@ -35,7 +36,7 @@ class Tile:
 
     def rearranged(self, rearrange: Callable[..., Any], *arguments: Any) -> Tile:
         try:
-            return Tile(rearrange(self.data, *arguments), self.dtype, self.holds_rounded_product)
+            return Tile(rearrange(self.data, *arguments), self.dtype, self.holds_rounded_product, self.is_weak)
         except (ValueError, IndexError) as error:
             raise Refused(str(error)) from None
 
@@ -85,8 +86,13 @@ def common_shape(*operands: Operand) -> Shape:
 
 def astype(x: Operand, dtype: DType, rounding_mode: str = "RN") -> Tile:
     if not isinstance(x, Tile):
-        return Tile(convert(np.array(x), dtype), dtype)
-    return x if x.dtype == dtype else Tile(convert(x.data, dtype, rounding_mode), dtype, x.holds_rounded_product)
+        return Tile(convert(np.array(x), dtype), dtype, is_weak=dtype == FLOAT32)
+    if x.is_weak and dtype.name == "float64":
+        raise Undefined("an implementation may have kept more bits of this float32")
+    is_weak = dtype == FLOAT32 and not x.dtype.is_float and not x.shape
+    return (
+        x if x.dtype == dtype else Tile(convert(x.data, dtype, rounding_mode), dtype, x.holds_rounded_product, is_weak)
+    )
 
 
 def implicit_cast(x: Operand, dtype: DType) -> Tile:

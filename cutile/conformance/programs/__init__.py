@@ -22,7 +22,9 @@ _ACCESSES: dict[Move, float] = {
     **dict.fromkeys((accessing.gather, accessing.read_back), 4),
 }
 _OTHERS: dict[Move, float] = {
-    **dict.fromkeys((computing.factory, computing.rearrange, computing.combine, accessing.load_new), 1),
+    **dict.fromkeys(
+        (computing.factory, computing.rearrange, computing.combine, computing.library, accessing.load_new), 1
+    ),
     **dict.fromkeys((computing.unary, computing.select, computing.convert, computing.reshape, computing.scan), 2),
     **dict.fromkeys((computing.binary, computing.permute, computing.pieces, computing.reduce), 3),
     **dict.fromkeys((accessing.atomic_own, accessing.atomic_shared, control.branch, control.for_loop), 2),
@@ -104,7 +106,7 @@ def of_any_extents(random: Random, target: Target) -> Case:
 def _swarm(random: Random, target: Target) -> dict[Move, float]:
     weights = {move: weight for move, weight in (_ACCESSES | _OTHERS).items() if random.random() < 0.5}
     if not target.is_cutile:
-        weights.pop(computing.rearrange, None)
+        weights = {move: n for move, n in weights.items() if move not in (computing.rearrange, computing.library)}
     return weights | {computing.binary: 2}
 
 

@@ -33,6 +33,8 @@ _FOR_INTEGERS = (
 )
 _WITH_CONSTANT = ("{x} + {c}", "{c} - {x}", "{x} * {c}", "{x} // {c}", "{x} % {c}", "{x} / {c}", "{x} & {c}")
 _UNARY = ("-{x}", "abs({x})", "~{x}", "ct.floor({x})", "ct.ceil({x})", "{x} >> 1", "{x} * {x}", "{x} - {x}")
+_FLOAT_LIBRARY = ("ct.trunc({x})", "ct.sign({x})", "ct.isinf({x})", "ct.copysign({x}, {y})", "ct.nextafter({x}, {y})")
+_INTEGER_LIBRARY = ("ct.popcount({x})", "ct.clz({x})", "ct.sign({x})", "ct.mulhi({x}, {y})", "ct.pow({x}, {y})")
 
 
 def binary(w: Writer) -> None:
@@ -45,6 +47,13 @@ def binary(w: Writer) -> None:
 def unary(w: Writer) -> None:
     constant = w.random.choice((0, 1, -1, 2, 3, -3, 4, -4, 7, 16, 0.5, 0.1, -0.0))
     w.let(w.random.choice(_WITH_CONSTANT + _UNARY).format(x=pick(w), c=f"({constant})"))
+
+
+def library(w: Writer) -> None:
+    """With the exact functions among cutile's additions."""
+    x = pick_numbers(w)
+    y = operand(w, broadcastable(w, x.shape), x.dtype)
+    w.let(w.random.choice(_FLOAT_LIBRARY if x.dtype.is_float else _INTEGER_LIBRARY).format(x=x, y=y))
 
 
 def select(w: Writer) -> None:

@@ -5,10 +5,12 @@ cdef enum:
 
 cdef enum Tag:  # each value's part of the key starts with one, and ends with what the comment says
     SCALAR  # the dtype
+    DOUBLE  # the dtype that the kernel sees
     BOOL_CONSTANT  # the value
     INT_CONSTANT
     UINT_CONSTANT
     FLOAT_CONSTANT
+    COMPLEX_CONSTANT  # both parts
     SYMBOL_CONSTANT  # the kernel's number for it
     ARRAY  # facts, and static values
     LIST
@@ -18,6 +20,7 @@ cdef enum Tag:  # each value's part of the key starts with one, and ends with wh
 cdef int BOOL_DTYPE = DTYPES.index(dtypes.bool_)
 cdef int INT32_DTYPE = DTYPES.index(dtypes.int32)
 cdef int FLOAT32_DTYPE = DTYPES.index(dtypes.float32)
+cdef int COMPLEX64_DTYPE = DTYPES.index(dtypes.complex64)
 
 
 @cython.final
@@ -100,7 +103,7 @@ cdef class Arguments:
             return self._add_items(tuple([getattr(value, name) for name in route.field_names]), annotation)
         if kind == SYMBOL_VALUE:
             raise TypeError(f"{value!r} must be known at compile time; annotate the parameter with ct.Constant")
-        return self._add_scalar(value, kind) if annotation is None else self._add_wide_scalar(value, annotation.dtype)
+        return self._add_scalar(value, route) if annotation is None else self._add_wide_scalar(value, annotation.dtype)
 
     cdef inline int _tag(self, Tag tag, uint64_t word) except -1:
         cdef uint64_t* words = extend(&self.key, 2)
@@ -135,26 +138,35 @@ cdef class Arguments:
             return self._tag(UINT_CONSTANT, as_uint64(value))
         if kind == FLOAT_VALUE:
             return self._tag(FLOAT_CONSTANT, bits_of_double(value))
+        if kind == COMPLEX_VALUE:
+            self._tag(COMPLEX_CONSTANT, bits_of_double(value.real))
+            return push(&self.key, bits_of_double(value.imag))
         if kind == BOOL_VALUE:
             return self._tag(BOOL_CONSTANT, <bint>value)
         return self._tag(SYMBOL_CONSTANT, self.kernel._number_for(signatures.as_symbol(value)))
 
-    cdef int _add_scalar(self, value, Kind kind) except -1:
+    cdef int _add_scalar(self, value, Route route) except -1:
         cdef int overflow
         cdef int64_t integer
-        cdef float single
-        cdef uint64_t* word = extend(&self.parameters, 1)
-        if kind == INT_VALUE:
-            word[0] = integer = PyLong_AsLongLongAndOverflow(value, &overflow)
+        if route.kind == INT_VALUE:
+            integer = PyLong_AsLongLongAndOverflow(value, &overflow)
             if overflow or not INT32_MIN <= integer <= INT32_MAX:
                 raise OverflowError(f"{value} does not fit in int32; annotate the parameter with ct.ScalarInt64")
+            push(&self.parameters, integer)
             return self._tag(SCALAR, INT32_DTYPE)
-        if kind == FLOAT_VALUE:
-            word[0], single = 0, <float>PyFloat_AsDouble(value)
-            memcpy(word, &single, sizeof(float))
-            return self._tag(SCALAR, FLOAT32_DTYPE)
-        word[0] = <bint>value
+        if route.kind == FLOAT_VALUE:
+            self._add_real(value, route.is_single)
+            return self._tag(SCALAR if route.is_single else DOUBLE, FLOAT32_DTYPE)
+        if route.kind == COMPLEX_VALUE:
+            self._add_real(value.real, route.is_single)
+            self._add_real(value.imag, route.is_single)
+            return self._tag(SCALAR if route.is_single else DOUBLE, COMPLEX64_DTYPE)
+        push(&self.parameters, <bint>value)
         return self._tag(SCALAR, BOOL_DTYPE)
+
+    cdef inline int _add_real(self, value, bint is_single) except -1:
+        cdef uint64_t word = bits_of_double(value)
+        return push(&self.parameters, narrowed(word) if is_single else word)
 
     cdef int _add_wide_scalar(self, value, dtype) except -1:
         if dtype is dtypes.float64:
@@ -233,6 +245,8 @@ cdef class Arguments:
             view_from_tensor(view, &tensor, 0)
             if view.address >> LOW_ADDRESS_BITS == 0:  # it may be only an offset into a storage that has no memory
                 route.adapter.explain(array)
+            if tensor.code == DL_COMPLEX and route.adapter.is_conjugated(array):
+                view.dtype = DTYPES.index(array_dtypes.CONJUGATED[DTYPES[view.dtype]])
         elif route.describe is not None:
             described = route.describe(array)
             if not isinstance(described, tuple):
@@ -298,6 +312,16 @@ cdef class Arguments:
         return name if view.item < 0 else f"{name}[{view.item}]"
 
 
+cdef inline uint64_t narrowed(uint64_t word) noexcept:
+    """The bits of the float32 that is nearest to the double with these."""
+    cdef double wide
+    cdef uint32_t bits
+    memcpy(&wide, &word, sizeof(double))
+    cdef float single = <float>wide
+    memcpy(&bits, &single, sizeof(float))
+    return bits
+
+
 cdef bint _fits(annotation, Kind kind) except -1:
     if type(annotation) is ScalarAnnotation:
         return kind == INT_VALUE or kind == FLOAT_VALUE and annotation.dtype is dtypes.float64
@@ -336,15 +360,15 @@ cdef class KeyReader:
         return tuple([self._read() for _ in range(count)])
 
     cdef object _read(self):
-        cdef double real
+        cdef double real, imag
         cdef Tag tag = <Tag>self._take()
         if tag == ARRAY:
             return self._read_array()
         if tag == LIST:
             return ListConstraint(self._read_array(), alias_groups=(), elements_may_alias=True)
         cdef uint64_t word = self._take()
-        if tag == SCALAR:
-            return ScalarConstraint(DTYPES[word])
+        if tag == SCALAR or tag == DOUBLE:
+            return ScalarConstraint(DTYPES[word], is_double=tag == DOUBLE)
         if tag == TUPLE:
             return TupleConstraint(self.read_many(word))
         if tag == DATACLASS:
@@ -355,6 +379,11 @@ cdef class KeyReader:
         if tag == FLOAT_CONSTANT:
             memcpy(&real, &word, sizeof(double))
             return ConstantConstraint(real)
+        if tag == COMPLEX_CONSTANT:
+            memcpy(&real, &word, sizeof(double))
+            word = self._take()
+            memcpy(&imag, &word, sizeof(double))
+            return ConstantConstraint(complex(real, imag))
         if tag == INT_CONSTANT:
             return ConstantConstraint(<int64_t>word)
         return ConstantConstraint(bool(word)) if tag == BOOL_CONSTANT else ConstantConstraint(word)

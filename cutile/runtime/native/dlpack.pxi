@@ -6,6 +6,8 @@ cdef enum:
     DL_CUDA_HOST = 3
     DL_CUDA_MANAGED = 13
 
+    DL_COMPLEX = 5
+
     DL_READ_ONLY = 1
     DL_COPIED = 2
     DL_SUBBYTE_PADDED = 4
@@ -109,7 +111,7 @@ cdef inline int _dtype_of(DLTensor* tensor, uint64_t flags) except -1:
             f"kernels cannot take its dtype (DLPack code {tensor.code}, {tensor.bits} bits, {tensor.lanes} lanes)"
         )
     if tensor.bits == 4 and flags & DL_SUBBYTE_PADDED:
-        raise TypeError(array_dtypes.UNPACKED_FP4)
+        return DTYPES.index(array_dtypes.UNPACKED[DTYPES[number]])
     return number
 
 

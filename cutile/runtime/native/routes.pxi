@@ -4,6 +4,7 @@ cdef enum Kind:
     BOOL_VALUE
     INT_VALUE
     FLOAT_VALUE
+    COMPLEX_VALUE
     TUPLE_VALUE
     LIST_VALUE
     DATACLASS_VALUE
@@ -14,6 +15,7 @@ cdef enum Kind:
 @cython.final
 cdef class Route:
     cdef Kind kind
+    cdef bint is_single  # a NumPy scalar of single precision or less, which is no Python double
     cdef tuple field_names
     cdef DLPackExchangeAPI* exchange
     cdef object adapter, describe, export, is_suspect, uses_gpu, current_stream, mark_written
@@ -21,6 +23,7 @@ cdef class Route:
     def __init__(self, cls):
         self.adapter = adapters.adapter_for(cls)
         self.kind = ARRAY_VALUE if self.adapter else _kind_of(cls)
+        self.is_single = issubclass(cls, (numpy.float16, numpy.float32, numpy.complex64))
         if self.kind == DATACLASS_VALUE:
             self.field_names = signatures.field_names(cls)
         self.adapter = self.adapter or protocols.ADAPTER
@@ -40,6 +43,8 @@ cdef Kind _kind_of(cls) except *:
         return SYMBOL_VALUE
     if issubclass(cls, (float, numpy.floating)):
         return FLOAT_VALUE
+    if issubclass(cls, (complex, numpy.complexfloating)):
+        return COMPLEX_VALUE
     if issubclass(cls, tuple) and not hasattr(cls, "_fields"):
         return TUPLE_VALUE
     if issubclass(cls, list):

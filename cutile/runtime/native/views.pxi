@@ -33,10 +33,12 @@ cdef struct View:
     int64_t strides[MAX_RANK]  # in elements
 
 
-cdef tuple DTYPES = tuple(dtypes.BY_NAME.values())
+cdef tuple DTYPES = tuple(dtypes.OF_ARRAYS.values())
 cdef int _bitwidths[64]
+cdef int _alignments[64]  # in bytes
 for _number, _dtype in enumerate(DTYPES):
     _bitwidths[_number] = _dtype.bitwidth
+    _alignments[_number] = dtypes.real_dtype(_dtype).size_bytes
 
 
 cdef inline int element_bits(View* view) noexcept:
@@ -157,12 +159,12 @@ cdef int normalize(View* view, uint32_t kept_strides) except -1:
 
 cdef inline int _measure(View* view) except -1:
     cdef int axis
-    cdef int64_t reach_bits, bits = element_bits(view)
+    cdef int64_t reach_bits, bits = element_bits(view), alignment = _alignments[view.dtype]
     cdef uint64_t below_bits = 0, above_bits = bits
     if view.address < NULL_PAGE_BYTES:
         raise ValueError("it has elements but no memory: its address is null")
-    if view.address & ((bits - 1) >> 3):
-        raise ValueError(f"its address {view.address:#x} is not aligned to its elements of {bits // 8} bytes; copy it")
+    if view.address & (alignment - 1):
+        raise ValueError(f"its address {view.address:#x} is not aligned to its elements of {alignment} bytes; copy it")
     for axis in range(view.ndim):
         if view.shape[axis] == 1:
             continue

@@ -87,10 +87,12 @@ cdef class Variant:
     cdef object compiled
     cdef Function function
     cdef bytes key
+    cdef tuple narrowed_doubles
     cdef bytes forbidden  # for each array or list, the flags that its views may not have
 
     def __init__(self, bytes key, compiled, Function function):
         self.key, self.compiled, self.function = key, compiled, function
+        self.narrowed_doubles = compiled.narrowed_doubles
         self.forbidden = bytes(
             [(READ_ONLY if use.write else 0) | (BROADCAST if use.plain_store else 0) for use in compiled.array_uses]
         )
@@ -98,9 +100,12 @@ cdef class Variant:
     cdef inline int _forbidden_flags(self, View* view) noexcept:
         return PyBytes_AS_STRING(self.forbidden)[view.argument]
 
-    cdef int check_writes(self, Arguments arguments) except -1:
+    cdef int accept(self, Arguments arguments) except -1:
+        """Refuses arrays that may not be written, and rounds the doubles that this variant takes as float32."""
         cdef size_t i
         cdef View* view
+        for i in self.narrowed_doubles:
+            arguments.parameters.data[i] = narrowed(arguments.parameters.data[i])
         for i in range(arguments.view_count):
             view = &arguments.views[i]
             if view.flags & self._forbidden_flags(view) and not view.flags & EMPTY:
@@ -192,11 +197,11 @@ cdef class Dispatcher:
                 compiled, function = self._specialize(arguments.constraints(), context)
                 variant = Variant(key, compiled, function)
                 if self._revisions._current() != arguments.revision:  # another thread has changed a global
-                    variant.check_writes(arguments)
+                    variant.accept(arguments)
                     return variant
                 self._variants[key] = variant
             self._latest = variant
-        variant.check_writes(arguments)
+        variant.accept(arguments)
         return variant
 
 

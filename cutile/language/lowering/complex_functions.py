@@ -1,0 +1,235 @@
+"""Complex functions as formulas of real ones. Branch cuts and the signs of zeros follow C99, as NumPy's do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cutile.base import floats
+from cutile.ir import Fn, ops, terms
+from cutile.ir.terms import Operand, Term, cos, log1p, sin, where
+
+_INF = math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A complex tile. A part that is the constant zero takes no part in a product, as in C, so `1j * x` is cheap."""
+
+    real: Term
+    imag: Term
+
+    @property
+    def parts(self) -> tuple[Term, Term]:
+        return self.real, self.imag
+
+    @property
+    def is_real(self) -> bool:
+        return ops.constant_of(self.imag.value) == 0
+
+    def like(self, x: float) -> Pair:
+        return Pair(self.real.like(x), self.real.like(0))
+
+    def conjugate(self) -> Pair:
+        return Pair(self.real, -self.imag)
+
+    def scaled(self, factor: Operand) -> Pair:
+        return Pair(self.real * factor, self.imag * factor)
+
+    def turned_left(self) -> Pair:
+        """`1j * self`."""
+        return Pair(-self.imag, self.real)
+
+    def turned_right(self) -> Pair:
+        return Pair(self.imag, -self.real)
+
+    def __neg__(self) -> Pair:
+        return Pair(-self.real, -self.imag)
+
+    def __add__(self, other: Pair) -> Pair:
+        return Pair(self.real + other.real, self.imag + other.imag)
+
+    def __sub__(self, other: Pair) -> Pair:
+        return Pair(self.real - other.real, self.imag - other.imag)
+
+    def __mul__(self, other: Pair) -> Pair:
+        for z, factor in ((self, other), (other, self)):
+            if factor.is_real:
+                return z.scaled(factor.real)
+            if ops.constant_of(factor.real.value) == 0:
+                return z.turned_left().scaled(factor.imag)
+        (a, b), (c, d) = self.parts, other.parts
+        return Pair(a * c - b * d, a * d + b * c)
+
+    def __truediv__(self, other: Pair) -> Pair:
+        """Smith's method, which squares nothing, and so seldom overflows."""
+        (a, b), (c, d) = self.parts, other.parts
+        if other.is_real:
+            return Pair(a / c, b / c)
+        is_flat = abs(c) >= abs(d)
+        major, minor, p, q = where(is_flat, c, d), where(is_flat, d, c), where(is_flat, a, b), where(is_flat, b, a)
+        ratio = where(major.equals(0), 0, minor / major)
+        divisor = where(major.equals(0), 0, minor.fma(ratio, major))
+        imag = (-p).fma(ratio, q) / divisor
+        return Pair(q.fma(ratio, p) / divisor, where(is_flat, imag, -imag))
+
+
+def choose(condition: Term, chosen: Pair, other: Pair) -> Pair:
+    return Pair(where(condition, chosen.real, other.real), where(condition, chosen.imag, other.imag))
+
+
+def _hypot(x: Term, y: Term) -> Term:
+    return x.apply(Fn.HYPOT, y)
+
+
+def _longer_part(z: Pair) -> Term:
+    return abs(z.real).apply(Fn.MAX, abs(z.imag))
+
+
+def _is_finite(x: Term) -> Term:
+    return abs(x) < _INF
+
+
+def _largest(x: Term) -> float:
+    return floats.FORMATS[x.dtype].largest
+
+
+def _exp(z: Pair) -> Pair:
+    x, y = z.parts
+    is_huge = x > math.log(_largest(x)) - 1  # `exp(x)` may then overflow where a part of the result does not
+    growth = terms.exp(where(is_huge, x * 0.5, x))
+    rest = where(is_huge, growth, 1)
+    usual = Pair(cos(y) * growth * rest, where(y.equals(0), y, sin(y) * growth * rest))
+    without_angle = Pair(growth, where(x < 0, x.like(0).copysign(y), math.nan))
+    return choose(abs(x).equals(_INF) & ~_is_finite(y), without_angle, usual)
+
+
+def _expm1(z: Pair) -> Pair:
+    x, y = z.parts
+    half_sine, grown = sin(y * 0.5), _exp(z)
+    near_zero = x.apply(Fn.EXPM1) * cos(y) - 2 * half_sine * half_sine
+    return Pair(where(abs(x) < 1, near_zero, grown.real - 1), grown.imag)
+
+
+def _log(z: Pair) -> Pair:
+    x, y = z.parts
+    longer, shorter = _longer_part(z), abs(x).apply(Fn.MIN_NAN, abs(y))
+    scale = where(longer > _largest(x) / 2, 0.5, where(longer < 2.0**-100, 2.0**50, x.like(1)))
+    size = _hypot(x * scale, y * scale)
+    near_circle = log1p((longer - 1).fma(longer + 1, shorter * shorter)) * 0.5
+    far = terms.log(size) - terms.log(scale)
+    return Pair(where((size > 0.7) & (size < 1.5), near_circle, far), y.apply(Fn.ATAN2, x))
+
+
+def _log1p(z: Pair) -> Pair:
+    x, y = z.parts
+    plain = _log(Pair(x + 1, y))
+    return Pair(where(_longer_part(z) < 0.4, log1p(x.fma(x + 2, y * y)) * 0.5, plain.real), plain.imag)
+
+
+def _sqrt(z: Pair) -> Pair:
+    x, y = z.parts
+    longer = _longer_part(z)
+    root_scale = where(longer > _largest(x) / 4, 0.5, where(longer < 2.0**-100, 2.0**25, x.like(1)))
+    a, b = z.scaled(root_scale * root_scale).parts
+    major = where(abs(y).equals(_INF), _INF, terms.sqrt((abs(a) + _hypot(a, b)) * 0.5) / root_scale)
+    minor = where(major.equals(0), 0, where(abs(y).equals(_INF), _INF, abs(y) / (2 * major)))
+    major = where(abs(x).equals(_INF), _INF, major)
+    return Pair(where(x < 0, minor, major), where(x < 0, major, minor).copysign(y))
+
+
+def _pow(z: Pair, w: Pair) -> Pair:
+    is_zero = z.real.equals(0) & z.imag.equals(0)
+    power = choose(is_zero & (w.real > 0), z.like(0), _exp(w * _log(z)))
+    return choose(w.real.equals(0) & w.imag.equals(0), z.like(1), power)
+
+
+def _times_unless_zero(factor: Term, x: Term) -> Term:
+    """A product in which a zero `factor` wins over an infinity or a NaN."""
+    return where(factor.equals(0), factor * x.like(1).copysign(x), factor * x)
+
+
+def _sinh(z: Pair) -> Pair:
+    x, y = z.parts
+    return Pair(_times_unless_zero(x.apply(Fn.SINH), cos(y)), _times_unless_zero(sin(y), x.apply(Fn.COSH)))
+
+
+def _cosh(z: Pair) -> Pair:
+    x, y = z.parts
+    return Pair(x.apply(Fn.COSH) * cos(y), _times_unless_zero(sin(y), x.apply(Fn.SINH)))
+
+
+def _tanh(z: Pair) -> Pair:
+    x, y = z.parts
+    tangent, sinh = y.apply(Fn.TAN), x.apply(Fn.SINH)
+    secant_squared = tangent.fma(tangent, 1)
+    divisor = (secant_squared * sinh).fma(sinh, 1)
+    usual = Pair(secant_squared * terms.sqrt(sinh.fma(sinh, 1)) * sinh / divisor, tangent / divisor)
+    saturated = Pair(x.like(1).copysign(x), 4 * sin(y) * cos(y) * terms.exp(-2 * abs(x)))
+    return choose(abs(x) > (20 if x.dtype.bitwidth == 64 else 10), saturated, usual)
+
+
+# The inverse functions are in Kahan's forms, which use the square roots of `1 - z` and `1 + z`.
+
+
+def _roots_beside(z: Pair) -> tuple[Pair, Pair]:
+    return _sqrt(Pair(1 - z.real, -z.imag)), _sqrt(Pair(1 + z.real, z.imag))
+
+
+def _asin(z: Pair) -> Pair:
+    (a, b), (c, d) = (root.parts for root in _roots_beside(z))
+    return Pair(z.real.apply(Fn.ATAN2, a * c - b * d), (a * d - b * c).apply(Fn.ASINH))
+
+
+def _acos(z: Pair) -> Pair:
+    (a, b), (c, d) = (root.parts for root in _roots_beside(z))
+    return Pair(2 * a.apply(Fn.ATAN2, c), (c * b - d * a).apply(Fn.ASINH))
+
+
+def _acosh(z: Pair) -> Pair:
+    angle = _acos(z)
+    return Pair(abs(angle.imag), angle.real.copysign(z.imag))
+
+
+def _atanh(z: Pair) -> Pair:
+    x, y = abs(z.real), z.imag
+    distance = _hypot(1 - x, y)
+    real = log1p(4 * (x / distance) / distance) * 0.25
+    imag = y.apply(Fn.ATAN2, ((1 - x) * 0.5).fma(1 + x, y * y * -0.5)) * 0.5
+    return Pair(real.copysign(z.real), imag)
+
+
+FUNCTIONS: dict[Fn, Callable[..., Pair | Term]] = {
+    Fn.ADD: Pair.__add__,
+    Fn.SUB: Pair.__sub__,
+    Fn.MUL: Pair.__mul__,
+    Fn.DIV: Pair.__truediv__,
+    Fn.NEG: Pair.__neg__,
+    Fn.FMA: lambda z, factor, addend: z * factor + addend,
+    Fn.EQ: lambda z, w: z.real.equals(w.real) & z.imag.equals(w.imag),
+    Fn.NE: lambda z, w: z.real.differs_from(w.real) | z.imag.differs_from(w.imag),
+    Fn.ROUND: lambda z: Pair(z.real.apply(Fn.ROUND), z.imag.apply(Fn.ROUND)),
+    Fn.POW: _pow,
+    Fn.SQRT: _sqrt,
+    Fn.RSQRT: lambda z: z.like(1) / _sqrt(z),
+    Fn.EXP: _exp,
+    Fn.EXP2: lambda z: _exp(z.scaled(math.log(2))),
+    Fn.EXPM1: _expm1,
+    Fn.LOG: _log,
+    Fn.LOG2: lambda z: _log(z).scaled(1 / math.log(2)),
+    Fn.LOG10: lambda z: _log(z).scaled(1 / math.log(10)),
+    Fn.LOG1P: _log1p,
+    Fn.SINH: _sinh,
+    Fn.COSH: _cosh,
+    Fn.TANH: _tanh,
+    Fn.SIN: lambda z: _sinh(z.turned_left()).turned_right(),
+    Fn.COS: lambda z: _cosh(z.turned_left()),
+    Fn.TAN: lambda z: _tanh(z.turned_left()).turned_right(),
+    Fn.ASIN: _asin,
+    Fn.ACOS: _acos,
+    Fn.ATAN: lambda z: _atanh(z.turned_left()).turned_right(),
+    Fn.ASINH: lambda z: _asin(z.turned_left()).turned_right(),
+    Fn.ACOSH: _acosh,
+    Fn.ATANH: _atanh,
+}

@@ -1,0 +1,330 @@
+"""NumPy's functions that make arrays, change their shapes, or ask about them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from cutile.base import dtypes
+from cutile.base.dtypes import DType, float32
+from cutile.base.errors import TypeCheckingError
+from cutile.base.floats import FORMATS
+from cutile.ir import Shape, with_extent
+from cutile.language import checks, factories, pieces, shapes
+from cutile.language.casts import astype
+from cutile.language.logic import where
+from cutile.language.numpy_calls.table import NUMPY, stands_for
+from cutile.language.operands import broadcast_shapes, constant_of, dtype_of, numeric, promote, shape_of, to_value
+from cutile.language.tile import Axes, DTypeLike, Scalar, Tile, TileLike
+
+NUMPY.update(astype=astype, broadcast_to=shapes.broadcast_to, flip=pieces.flip, take_along_axis=pieces.take_along_axis)
+
+
+# Making
+
+
+@stands_for("array", "asanyarray", "ascontiguousarray", "copy")
+def asarray(a: Any, dtype: DTypeLike = None) -> Tile:
+    if isinstance(a, tuple):
+        return stack(a, dtype=dtype)
+    a = numeric(a)
+    return astype(a, dtype) if dtype is not None else a if isinstance(a, Tile) else Tile(to_value(a))
+
+
+@stands_for()
+def full(shape: int | Shape, fill_value: TileLike, dtype: DTypeLike = None) -> Tile:
+    return shapes.broadcast_to(asarray(fill_value, dtype), checks.shape(shape))
+
+
+@stands_for("empty")
+def zeros(shape: int | Shape, dtype: DTypeLike = float32) -> Tile:
+    return factories.zeros(shape, dtype or float32)
+
+
+@stands_for()
+def ones(shape: int | Shape, dtype: DTypeLike = float32) -> Tile:
+    return factories.ones(shape, dtype or float32)
+
+
+@stands_for()
+def full_like(a: TileLike, fill_value: TileLike, dtype: DTypeLike = None) -> Tile:
+    return full(shape_of(numeric(a)), fill_value, dtype or dtype_of(a))
+
+
+@stands_for("empty_like")
+def zeros_like(a: TileLike, dtype: DTypeLike = None) -> Tile:
+    return full_like(a, 0, dtype)
+
+
+@stands_for()
+def ones_like(a: TileLike, dtype: DTypeLike = None) -> Tile:
+    return full_like(a, 1, dtype)
+
+
+@stands_for()
+def arange(start: Scalar, stop: Scalar | None = None, step: Scalar = 1, dtype: DTypeLike = None) -> Tile:
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    first, last, distance = (_number(bound, "A bound of arange()") for bound in bounds)
+    count = math.ceil((last - first) / distance) if distance else 0
+    return factories.arange(count, dtype=dtype or promote(*bounds), start=first, step=distance)
+
+
+def _number(x: object, what: str) -> float:
+    if (known := constant_of(x)) is None:
+        raise checks.not_a_constant(x, what, "number")
+    return known
+
+
+@stands_for()
+def linspace(start: Scalar, stop: Scalar, num: int = 50, endpoint: bool = True, *, dtype: DTypeLike = None) -> Tile:
+    index = factories.arange(num)
+    steps = max(index.shape[0] - checks.flag(endpoint, "endpoint"), 1)
+    working = promote(numeric(start), numeric(stop), 0.0, *([] if dtype is None else [factories.zeros((), dtype)]))
+    points = where(index == steps, stop, astype(index, working) * ((stop - start) / steps) + start)
+    return asarray(points, dtype)
+
+
+@stands_for()
+def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float32) -> Tile:
+    return astype(_above_diagonal((N, N if M is None else M)) == k, dtype)
+
+
+@stands_for()
+def identity(n: int, dtype: DTypeLike = float32) -> Tile:
+    return eye(n, dtype=dtype)
+
+
+def _above_diagonal(shape: Shape) -> Tile:
+    rows, columns = (shape[checks.axis(axis, len(shape))] for axis in (-2, -1))
+    return factories.arange(columns) - factories.arange(rows)[:, None]
+
+
+@stands_for()
+def tril(m: Tile, k: int = 0) -> Tile:
+    return where(_above_diagonal(m.shape) <= k, m, False)
+
+
+@stands_for()
+def triu(m: Tile, k: int = 0) -> Tile:
+    return where(_above_diagonal(m.shape) >= k, m, False)
+
+
+@stands_for()
+def diagonal(a: Tile) -> Tile:
+    matrices = moveaxis(a, (0, 1), (-2, -1))
+    count = min(matrices.shape[-2:])
+    picks = shapes.reshape(factories.arange(count), (*(1,) * (a.ndim - 2), count, 1))
+    return pieces.take_along_axis(matrices[..., :count, :], picks)[..., 0]
+
+
+@stands_for()
+def diag(v: Tile) -> Tile:
+    return where(_above_diagonal(v.shape * 2) == 0, v, False) if v.ndim == 1 else diagonal(v)
+
+
+@stands_for()
+def meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Tile, ...]:
+    axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
+    return broadcast_arrays(
+        *(shapes.reshape(x, with_extent((1,) * len(xi), axis, -1)) for x, axis in zip(xi, axes, strict=True))
+    )
+
+
+# Shapes
+
+
+@stands_for()
+def reshape(a: TileLike, /, shape: Shape) -> Tile:
+    return shapes.reshape(a, shape)
+
+
+@stands_for()
+def ravel(a: TileLike) -> Tile:
+    return shapes.reshape(a, (-1,))
+
+
+@stands_for()
+def squeeze(a: TileLike, axis: Axes = None) -> Tile:
+    shape = shape_of(numeric(a))
+    axes = (
+        [i for i, extent in enumerate(shape) if extent == 1] if axis is None else checks.distinct_axes(axis, len(shape))
+    )
+    return shapes.reshape(a, tuple(extent for i, extent in enumerate(shape) if i not in axes))
+
+
+@stands_for()
+def expand_dims(a: TileLike, axis: int | tuple[int, ...]) -> Tile:
+    extents = iter(shape_of(numeric(a)))
+    rank = len(shape_of(a)) + len(checks.integers(axis, "`axis`"))
+    added = checks.distinct_axes(axis, rank)
+    return shapes.reshape(a, tuple(1 if i in added else next(extents) for i in range(rank)))
+
+
+@stands_for("permute_dims")
+def transpose(a: TileLike, axes: tuple[int, ...] | None = None) -> Tile:
+    return asarray(a).T if axes is None else shapes.permute(a, axes)
+
+
+@stands_for()
+def swapaxes(a: TileLike, axis1: int, axis2: int) -> Tile:
+    return shapes.transpose(a, axis1, axis2)
+
+
+@stands_for()
+def matrix_transpose(x: Tile, /) -> Tile:
+    return asarray(x).mT
+
+
+@stands_for()
+def moveaxis(a: Tile, source: int | tuple[int, ...], destination: int | tuple[int, ...]) -> Tile:
+    sources, destinations = checks.distinct_axes(source, a.ndim), checks.distinct_axes(destination, a.ndim)
+    if len(sources) != len(destinations):
+        raise TypeCheckingError(f"moveaxis() needs a destination for each of the axes {sources}, not {destinations}")
+    moved, others = dict(zip(destinations, sources, strict=True)), (i for i in range(a.ndim) if i not in sources)
+    return shapes.permute(a, tuple(moved[i] if i in moved else next(others) for i in range(a.ndim)))
+
+
+@stands_for()
+def broadcast_arrays(*args: Any) -> tuple[Tile, ...]:
+    shape = broadcast_shapes(*(shape_of(numeric(x)) for x in args))
+    return tuple(shapes.broadcast_to(x, shape) for x in args)
+
+
+def _promoted(arrays: Any, dtype: DTypeLike) -> tuple[Tile, ...]:
+    if not isinstance(arrays, tuple) or not arrays:
+        raise TypeCheckingError("Expected a tuple or a list of one or more tiles")
+    operands = [asarray(x, dtype) if isinstance(x, tuple) else numeric(x) for x in arrays]
+    common = checks.dtype(dtype) if dtype is not None else promote(*operands)
+    return tuple(Tile(to_value(x, common)) for x in operands)
+
+
+@stands_for("concat")
+def concatenate(arrays: tuple[Tile, ...], /, axis: int | None = 0, *, dtype: DTypeLike = None) -> Tile:
+    tiles = _promoted(arrays, dtype)
+    return shapes.cat(tuple(map(ravel, tiles)), 0) if axis is None else shapes.cat(tiles, axis)
+
+
+@stands_for()
+def stack(arrays: tuple[Any, ...], axis: int = 0, *, dtype: DTypeLike = None) -> Tile:
+    return shapes.cat(tuple(shapes.expand_dims(x, axis) for x in _promoted(arrays, dtype)), axis)
+
+
+@stands_for()
+def hstack(tup: tuple[Tile, ...]) -> Tile:
+    tiles = tuple(x if x.ndim else x[None] for x in _promoted(tup, None))
+    return shapes.cat(tiles, min(tiles[0].ndim - 1, 1))
+
+
+@stands_for()
+def vstack(tup: tuple[Tile, ...]) -> Tile:
+    return shapes.cat(tuple(x if x.ndim > 1 else shapes.reshape(x, (1, -1)) for x in _promoted(tup, None)), 0)
+
+
+@stands_for()
+def unstack(x: Tile, /, *, axis: int = 0) -> tuple[Tile, ...]:
+    along = checks.axis(axis, x.ndim)
+    return tuple(x[(*(slice(None),) * along, i)] for i in range(x.shape[along]))
+
+
+@stands_for()
+def split(ary: Tile, indices_or_sections: int | tuple[int, ...], axis: int = 0) -> tuple[Tile, ...]:
+    extent = ary.shape[along := checks.axis(axis, ary.ndim)]
+    cuts = checks.integers(indices_or_sections, "`indices_or_sections`")
+    if not isinstance(indices_or_sections, tuple):
+        if cuts[0] < 1 or extent % cuts[0]:
+            raise TypeCheckingError(f"An axis of extent {extent} cannot be split into {cuts[0]} equal parts")
+        cuts = tuple(range(0, extent, extent // cuts[0]))[1:]
+    return tuple(ary[(*(slice(None),) * along, part)] for part in map(slice, (0, *cuts), (*cuts, extent)))
+
+
+@stands_for()
+def roll(a: Tile, shift: Scalar | tuple[Scalar, ...], axis: Axes = None) -> Tile:
+    shifts, axes = shift if isinstance(shift, tuple) else (shift,), axis if isinstance(axis, tuple) else (axis,)
+    for i in range(max(len(shifts), len(axes))):
+        a = pieces.roll(a, shifts[i % len(shifts)], axes[i % len(axes)])
+    return a
+
+
+@stands_for()
+def repeat(a: TileLike, repeats: int, axis: int | None = None) -> Tile:
+    a = ravel(a) if axis is None else asarray(a)
+    along, count = checks.axis(axis or 0, a.ndim), checks.integer(repeats, "`repeats`")
+    copies = shapes.broadcast_to(shapes.expand_dims(a, along + 1), with_extent(a.shape, along, a.shape[along], count))
+    return shapes.reshape(copies, with_extent(a.shape, along, -1))
+
+
+@stands_for()
+def tile(A: TileLike, reps: int | Shape) -> Tile:
+    a, counts = asarray(A), checks.shape(reps)
+    rank = max(a.ndim, len(counts))
+    pairs = list(zip(*((1,) * (rank - len(extents)) + extents for extents in (counts, a.shape)), strict=True))
+    spread = shapes.reshape(a, tuple(n for _, extent in pairs for n in (1, extent)))
+    return shapes.reshape(
+        shapes.broadcast_to(spread, tuple(n for pair in pairs for n in pair)), tuple(map(math.prod, pairs))
+    )
+
+
+@stands_for()
+def take(a: Tile, indices: Any, axis: int | None = None) -> Tile:
+    a, picks = ravel(a) if axis is None else asarray(a), asarray(indices)
+    along = checks.axis(axis or 0, a.ndim)
+    taken = pieces.take_along_axis(a, shapes.reshape(picks, with_extent((1,) * a.ndim, along, -1)), along)
+    return shapes.reshape(taken, with_extent(a.shape, along, *picks.shape))
+
+
+# Questions
+
+
+@stands_for()
+def shape(a: Any) -> Any:
+    return getattr(a, "shape", ())
+
+
+@stands_for()
+def ndim(a: Any) -> int:
+    return len(shape(a))
+
+
+@stands_for()
+def size(a: Any) -> Any:
+    return getattr(a, "size", 1)
+
+
+@stands_for()
+def iscomplexobj(x: TileLike) -> bool:
+    return dtype_of(numeric(x)).is_complex
+
+
+@stands_for()
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    is_operand = (Tile, int, float, complex)
+    return promote(*(x if isinstance(x, is_operand) else factories.zeros((), x) for x in arrays_and_dtypes))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What `finfo` and `iinfo` give, as plain numbers."""
+
+    bits: int
+    min: float
+    max: float
+    eps: float | None = None
+    tiny: float | None = None
+    smallest_normal: float | None = None
+
+
+@stands_for()
+def finfo(dtype: DTypeLike) -> Limits:
+    if (part := dtypes.real_dtype(checks.dtype(dtype))) not in FORMATS:
+        raise TypeCheckingError(f"finfo() takes a float or complex dtype, not {part}")
+    form = FORMATS[part]
+    tiny = 2.0**form.min_exponent
+    return Limits(part.bitwidth, -form.largest, form.largest, 2.0**-form.fraction_bits, tiny, tiny)
+
+
+@stands_for()
+def iinfo(dtype: DTypeLike) -> Limits:
+    if not (integer := checks.dtype(dtype)).is_integer:
+        raise TypeCheckingError(f"iinfo() takes an integer dtype, not {integer}")
+    return Limits(integer.bitwidth, dtypes.integer_range(integer)[0], dtypes.integer_range(integer)[-1])

@@ -1,0 +1,153 @@
+"""NumPy's and SciPy's elementwise functions."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from cutile.base.dtypes import bool_, uint8
+from cutile.base.floats import FORMATS
+from cutile.ir import Fn
+from cutile.language import arithmetic, checks, complex_numbers, logic, mathematics, rounding, special
+from cutile.language.casts import astype
+from cutile.language.context import OPERATIONS
+from cutile.language.elementwise import apply, to_float
+from cutile.language.logic import where
+from cutile.language.numpy_calls.arrays import asarray, unstack
+from cutile.language.numpy_calls.table import NUMPY, SPECIAL, stands_for
+from cutile.language.operands import dtype_of, numeric
+from cutile.language.tile import Tile, TileLike
+
+
+def _operations_of(*modules: object) -> dict[str, Callable[..., Any]]:
+    members = {name: member for module in modules for name, member in vars(module).items()}
+    return {name: member for name, member in members.items() if callable(member) and member in OPERATIONS}
+
+
+# Where NumPy has a function of our name, it means the same, unless it is entered again below.
+NUMPY.update(_operations_of(arithmetic, complex_numbers, logic, mathematics, rounding), i0=special.i0)
+NUMPY.update(fmin=arithmetic.minimum, fmax=arithmetic.maximum, fabs=arithmetic.abs, rint=rounding.round)
+NUMPY.update({f"arc{name}": NUMPY[f"a{name}"] for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
+NUMPY.update(absolute=arithmetic.abs, conjugate=complex_numbers.conj, power=arithmetic.pow, fix=rounding.trunc)
+NUMPY.update(true_divide=arithmetic.truediv, invert=logic.bitwise_not)
+NUMPY.update(left_shift=logic.bitwise_lshift, right_shift=logic.bitwise_rshift)
+SPECIAL.update(_operations_of(special), gammaln=special.lgamma, psi=special.digamma, expit=mathematics.sigmoid)
+SPECIAL.update({name: NUMPY[name] for name in ("cbrt", "exp2", "expm1", "log1p")})
+
+
+def _is_exact(x: TileLike) -> bool:
+    return dtype_of(numeric(x)).is_integer or dtype_of(x) is bool_
+
+
+@stands_for()
+def minimum(x1: TileLike, x2: TileLike, /) -> Tile:
+    return arithmetic.minimum(x1, x2, propagate_nan=True)
+
+
+@stands_for()
+def maximum(x1: TileLike, x2: TileLike, /) -> Tile:
+    return arithmetic.maximum(x1, x2, propagate_nan=True)
+
+
+@stands_for()
+def clip(a: TileLike, a_min: TileLike | None = None, a_max: TileLike | None = None, **bounds: TileLike | None) -> Tile:
+    return arithmetic.clip(a, **{"min": a_min, "max": a_max} | bounds)
+
+
+@stands_for()
+def floor(x: TileLike, /) -> TileLike:
+    return x if _is_exact(x) else rounding.floor(x)
+
+
+@stands_for()
+def ceil(x: TileLike, /) -> TileLike:
+    return x if _is_exact(x) else rounding.ceil(x)
+
+
+@stands_for("around")
+def round(a: TileLike, decimals: int = 0) -> TileLike:
+    if (places := checks.integer(decimals, "`decimals`")) == 0 or (places > 0 and _is_exact(a)):
+        return rounding.round(a)
+    scale = 10.0 ** abs(places)
+    rounded = rounding.round(a * scale) / scale if places > 0 else rounding.round(a / scale) * scale
+    return astype(rounded, a.dtype) if isinstance(a, Tile) else rounded
+
+
+@stands_for()
+def isnan(x: TileLike, /) -> Tile:
+    return logic.not_equal(x, x)
+
+
+@stands_for("arctan2")
+def atan2(x1: TileLike, x2: TileLike, /) -> Tile:
+    return apply(Fn.ATAN2, x1, x2, widen=to_float)
+
+
+@stands_for()
+def fmod(x1: TileLike, x2: TileLike, /) -> Tile:
+    size = arithmetic.mod(arithmetic.abs(x1), arithmetic.abs(x2))
+    if _is_exact(size):
+        return size * rounding.sign(x1)
+    return rounding.copysign(size, x1)
+
+
+@stands_for()
+def heaviside(x1: TileLike, x2: TileLike, /) -> Tile:
+    return where(logic.equal(x1, 0), x2, maximum(rounding.sign(x1), 0.0))
+
+
+@stands_for()
+def sinc(x: TileLike) -> Tile:
+    return where(logic.equal(x, 0), 1, apply(Fn.SINPI, x, widen=to_float) / (math.pi * x))
+
+
+@stands_for("radians")
+def deg2rad(x: TileLike, /) -> Tile:
+    return arithmetic.mul(x, math.pi / 180)
+
+
+@stands_for("degrees")
+def rad2deg(x: TileLike, /) -> Tile:
+    return arithmetic.mul(x, 180 / math.pi)
+
+
+@stands_for()
+def bitwise_count(x: TileLike, /) -> Tile:
+    return astype(logic.popcount(arithmetic.abs(x)), uint8)
+
+
+@stands_for()
+def nan_to_num(x: Tile, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tile:
+    if _is_exact(x):
+        return x
+    if dtype_of(x).is_complex:
+        parts = (nan_to_num(part, nan=nan, posinf=posinf, neginf=neginf) for part in (x.real, x.imag))
+        return complex_numbers.complex(*parts)
+    largest = FORMATS[dtype_of(x)].largest
+    x, is_nan = where(x == math.inf, largest if posinf is None else posinf, x), isnan(x)
+    return where(is_nan, nan, where(x == -math.inf, -largest if neginf is None else neginf, x))
+
+
+@stands_for()
+def isclose(a: TileLike, b: TileLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tile:
+    is_near = (arithmetic.abs(a - b) <= atol + rtol * arithmetic.abs(b)) & rounding.isfinite(b) | logic.equal(a, b)
+    return is_near | isnan(a) & isnan(b) if checks.flag(equal_nan, "equal_nan") else is_near
+
+
+@stands_for()
+def polyval(p: Any, x: TileLike) -> TileLike:
+    if not (isinstance(p, tuple) and p):
+        p = unstack(asarray(p))
+    return functools.reduce(lambda total, coefficient: total * x + numeric(coefficient), p[1:], x * 0 + numeric(p[0]))
+
+
+@stands_for(table=SPECIAL)
+def ndtr(x: TileLike, /) -> Tile:
+    return 0.5 * special.erfc(x * -math.sqrt(0.5))
+
+
+@stands_for(table=SPECIAL)
+def xlogy(x: TileLike, y: TileLike, /) -> Tile:
+    return where(logic.equal(x, 0) & logic.equal(y, y), 0, x * mathematics.log(y))

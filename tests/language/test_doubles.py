@@ -1,0 +1,90 @@
+"""Python's floats keep all their bits where they meet float64, and are float32 everywhere else."""
+
+import dataclasses
+import io
+import math
+
+import numpy as np
+import pytest
+
+import cutile as ct
+from cutile.compilation import CallingConvention, KernelSignature, ScalarConstraint, export_kernel
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    step: float
+
+
+def by_returns(n):
+    for k in range(n):
+        if k == 2:
+            return 0.3
+    return 0.7
+
+
+def by_loop(step, n):
+    total = 0.1
+    for k in range(n):
+        total = total / 3 if k else total - step
+    return total
+
+
+def test_a_double_keeps_its_bits_where_it_meets_float64(run):
+    doubles = (
+        lambda a, settings, n: a,
+        lambda a, settings, n: -settings.step / a,
+        lambda a, settings, n: 0.1 if n else 0.2,
+        lambda a, settings, n: (0.1, a)[0] if n > 9 else max(a * 1e299, 0.1),
+        lambda a, settings, n: n * 0.1,
+        lambda a, settings, n: by_returns(n),
+        lambda a, settings, n: by_loop(a, n),
+        lambda a, settings, n: a or 0.3,
+    )
+
+    @ct.kernel
+    def kernel(x, out, a, settings, n):
+        one = ct.load(x, 0, 2)
+        for row, double in enumerate(doubles):
+            ct.store(out, (row, 0), (one * double(a, settings, n))[None])
+        chosen = ct.where(ct.arange(2) == 0, 0.1, a)[None]
+        ct.store(out, (8, 0), chosen)
+        out[9, 0], out[9, 1] = ct.sqrt(a), ct.full((), a, ct.float64)
+
+    arguments, out = (np.float64(0.1), Settings(1e-60), 3), np.zeros((10, 2))
+    run(kernel, (1,), np.ones(2), out, *arguments)
+    expected = [[double(*arguments)] * 2 for double in doubles]
+    assert out.tolist() == [*expected, [0.1, 0.1], [math.sqrt(0.1), 0.1]]
+
+
+def test_a_named_float32_or_a_float32_tile_ends_that(run):
+    @ct.kernel
+    def kernel(x, out, a, single):
+        narrow = (ct.float32(a), a.astype(ct.float32), ct.full((), a, ct.float32), x[0] * a, ct.float32(1) * a, single)
+        for i, value in enumerate((*narrow, ct.float32(0.1) if a else 0.2, a)):
+            out[i] = value
+        out[8] = a.dtype == ct.float32
+
+    out = np.zeros(9)
+    run(kernel, (1,), np.ones(1, np.float32), out, 0.1, np.float32(0.1))
+    assert out.tolist() == [float(np.float32(0.1))] * 7 + [0.1, 1]
+
+
+@ct.kernel
+def scale(x, factor):
+    ct.store(x, 0, ct.load(x, 0, 4) * (factor * factor / 3))
+
+
+def test_a_kernel_without_float64_computes_in_float32_alone(run):
+    x = np.ones(4, np.float32)
+    run(scale, (1,), x, 0.7)
+    assert x[0] == np.float32(0.7) * np.float32(0.7) / np.float32(3)
+    assert "f64" not in scale.inspect((x, 0.7), arch="sm_90").ptx
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_exported_kernel_still_takes_a_float32(dtype):
+    signature = KernelSignature.from_kernel_args(scale, (np.ones(4, dtype), 0.7), CallingConvention.cutile_python_v1())
+    assert signature.parameters[1] == ScalarConstraint(ct.float32)
+    assert "%factor: float32" in scale.inspect(signature, arch="sm_90").ir
+    export_kernel(scale, [signature], io.BytesIO(), output_format="tileir_bytecode")

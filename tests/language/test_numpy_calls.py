@@ -1,0 +1,135 @@
+"""Code that was written for NumPy's arrays runs on tiles, and gives what it gave there."""
+
+import numpy as np
+import pytest
+from scipy import special
+
+import cutile as ct
+from cutile.language import numpy_calls
+from tests.language.support import check, trace
+
+# The standard's 2024.12 functions of these kinds, but for `nonzero`, whose result has no static shape.
+STANDARD = """
+    abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift bitwise_or
+    bitwise_right_shift bitwise_xor ceil clip conj copysign cos cosh divide equal exp expm1 floor floor_divide
+    greater greater_equal hypot imag isfinite isinf isnan less less_equal log log1p log2 log10 logaddexp logical_and
+    logical_not logical_or logical_xor maximum minimum multiply negative nextafter not_equal positive pow real
+    reciprocal remainder round sign signbit sin sinh square sqrt subtract tan tanh trunc cumulative_prod
+    cumulative_sum max mean min prod std sum var argmax argmin count_nonzero searchsorted where all any diff
+"""
+
+X = np.float32([[0.5, -1.5, 2, 0], [3, np.nan, -0.25, 7]])
+Y = np.float32([[1, 2, 3, 5], [-4, 0.5, 9, 2]])
+N = np.int32([3, -1, 0, 2])
+
+
+def test_the_standard_functions_exist_under_their_names():
+    assert [
+        name for name in STANDARD.split() if name not in ct.__all__ or not numpy_calls.find(getattr(np, name))
+    ] == []
+
+
+def gelu(x):
+    xp = x.__array_namespace__()
+    return 0.5 * x * (1 + xp.tanh(xp.sqrt(2 / xp.pi) * (x + 0.044715 * x**3)))
+
+
+def swapped(y):
+    first, second = y
+    return np.stack([second, first])
+
+
+def narrowed(array):
+    """To the language's default dtypes."""
+    array = np.asarray(array)
+    return array.astype({"f": np.float32, "i": np.int32, "c": np.complex64}.get(array.dtype.kind, array.dtype))
+
+
+def like_numpy(run, *functions):
+    with np.errstate(all="ignore"):
+        check(run, (X, Y, N), [(function, narrowed(function(X, Y, N))) for function in functions], rtol=2e-6)
+
+
+def test_elementwise_functions(run):
+    like_numpy(
+        run,
+        lambda x, y, n: gelu(x),
+        lambda x, y, n: np.exp(x) * np.sqrt(2.0) / len(x) / x.size + n**2,
+        lambda x, y, n: np.where(x > 0, np.maximum(x, y), np.fmin(x, y)) + np.minimum(x, 1),
+        lambda x, y, n: np.power(n, n * n) + np.floor(n) + np.fmod(n - 3, 2) + np.bitwise_count(n).astype(np.int32),
+        lambda x, y, n: np.fmod(x, y) + np.heaviside(x, 0.25) + np.clip(x, 0, None) + np.round(y / 7, 2),
+        lambda x, y, n: np.sinc(x / 8) + np.degrees(np.arctan2(n, 2)),
+        lambda x, y, n: np.nan_to_num(1 / x, nan=3, posinf=4) + np.polyval([1, 2, 3], y),
+        lambda x, y, n: np.isclose(x, x + 1e-9, equal_nan=True) & ~np.isnan(n) ^ np.logical_or(x > 1, n),
+        lambda x, y, n: special.erfc(x) + special.expit(y) + special.ndtr(x) + special.xlogy(n, abs(y)),
+        lambda x, y, n: np.nextafter(x, y) - x,
+    )
+
+
+def test_reductions_and_products(run):
+    like_numpy(
+        run,
+        lambda x, y, n: np.max(x, axis=1) + np.nanmin(x, 1) + np.argmax(x, 1) + np.ptp(y, 1),
+        lambda x, y, n: y.mean() + y.std(0, ddof=1) + np.nanmean(x) + np.nansum(x, 0) + y.var(),
+        lambda x, y, n: (n * 40).astype(np.int8).sum(dtype=np.int32) + np.sum((n * 40).astype(np.int8)),
+        lambda x, y, n: (x > 5).any() & (y != 0).all(axis=0) & np.max(x > 2, 0) | np.allclose(x, y),
+        lambda x, y, n: y.cumsum() + np.cumprod(y) + np.sort(y, None) + y.ravel().argsort(),
+        lambda x, y, n: np.dot(y, y.T) + y.dot(y[0]) + np.vdot(y, y) + np.trace(y) + np.outer(y[:, 0], y[:, 1]),
+        lambda x, y, n: np.matmul(np.outer(n, n), n) + np.linalg.norm(y, axis=0) + np.linalg.norm(n, np.inf),
+        lambda x, y, n: np.fft.ifft(np.fft.fft(y) * 2).real + np.diff(y, prepend=0),
+    )
+
+
+def test_making_and_shaping(run):
+    like_numpy(
+        run,
+        lambda x, y, n: np.arange(1, 9, 2) + np.linspace(0, 1, 4) + np.array([1, 2, 3, 4.5]) + np.ones_like(y),
+        lambda x, y, n: np.eye(2, 4, 1) + np.triu(y, 1) + np.tril(y) + np.zeros(4) + np.full((2, 1), 3),
+        lambda x, y, n: np.diag(np.diag(y)) + np.meshgrid(n[:2], n[2:])[0] + np.finfo(y.dtype).eps * 2**20,
+        lambda x, y, n: np.moveaxis(y.reshape(2, 2, 2).transpose(2, 0, 1), 0, 1).transpose().squeeze().flatten(),
+        lambda x, y, n: np.concatenate([np.vstack([y, n, n]), np.hstack([swapped(y).mT, y.T])], axis=1),
+        lambda x, y, n: np.tile(n[:2], (2, 2)) + np.repeat(y[:, :2], 2, axis=1) + np.roll(y, (1, -1), (0, 1)),
+        lambda x, y, n: np.split(y, 2, axis=1)[1] + np.take(y, n[:2]) + y[:, n[2:]] + np.expand_dims(n[:2], (0, 1)),
+    )
+
+
+def test_array_subscripts_gather_and_scatter(run):
+    @ct.kernel
+    def spmv(starts, columns, values, x, y):
+        i, total = ct.bid(0), 0.0
+        for k in range(starts[i], starts[i + 1], 4):
+            places = k + ct.arange(4)
+            total += ct.sum(ct.where(places < starts[i + 1], values[places] * x[columns[places], 1], 0))
+        y[i] += total + len(x) + x.size + x[-1, -2] + x[i - 9, 0]
+
+    starts, columns, values = np.int32([0, 5, 6]), np.int32([0, 1, 2, 3, 1, 2]), np.arange(6, dtype=np.float32)
+    x, y = Y.T.copy(), np.ones(2, np.float32)
+    run(spmv, (2,), starts, columns, values, x, y)
+    assert y.tolist() == (np.add.reduceat(values * x[columns, 1], starts[:-1]) + 1 + 4 + 8 + 5).tolist()
+
+
+def test_the_function_of_a_scan_may_branch(run):
+    def restart(a, a_starts, b, b_starts):
+        return b if b_starts else a + b, a_starts or b_starts
+
+    check(run, (N,), [(lambda n: ct.scan((n, n < 0), 0, restart, (0, False))[0], np.int32([3, -1, -1, 1]))])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x[0], "one integer or tile of integers for each axis"),
+        (lambda x: x[0, :], "use `ct.arange`, `ct.load` or `.slice`"),
+        (lambda x: x[x[0, 0] > 0, 0], "must be an integer"),
+        (lambda x: np.exp(x), "read it with `ct.load`"),
+        (lambda x: np.sum(x[0, 0], where=True), "unexpected keyword argument 'where'"),
+        (lambda x: np.arange(x.shape[0]), "must be a constant"),
+        (lambda x: np.unique(x[0, 0]), r"cannot call unique\(\)"),
+        (lambda x: np.tril(x), "read it with `ct.load`"),
+        (lambda x: np.vecdot(1, 2), "out of range for rank 0"),
+    ],
+)
+def test_what_has_no_meaning_on_tiles_is_refused(function, message):
+    with pytest.raises(ct.TileError, match=message) as caught:
+        trace(function, X)
+    assert not isinstance(caught.value, ct.TileInternalError)

@@ -16,7 +16,7 @@ from cutile.passes.scaled_mma import expand_scaled_mma
 from cutile.passes.simplification import simplify
 from cutile.passes.surrogates import remove_surrogates
 
-__all__ = ["Extents", "optimize"]
+__all__ = ["Extents", "clean_up", "optimize"]
 
 
 class Extents(enum.Enum):
@@ -34,6 +34,12 @@ _CLEAN_UP = (
     merge_common_subexpressions,  # after hoisting, which brings twins from different loops together
     remove_dead_code,  # every other pass leaves what it replaced to this one
 )
+
+
+def clean_up(block: Block) -> None:
+    """Tidies what a back end's own pass has built."""
+    for run_pass in _CLEAN_UP:
+        run_pass(block)
 
 
 def optimize(

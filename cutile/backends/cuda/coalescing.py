@@ -10,7 +10,7 @@ from cutile.analysis.flat_bits import Bits, axis_bits, numbering
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, VECTOR_BYTES, SharedLayout, contiguous_run
 from cutile.base.enums import MemoryOrder
-from cutile.ir import AtomicFn, Value, ops
+from cutile.ir import AtomicFn, Effect, Value, ops
 
 SECTOR_BYTES = 32
 _WORD_BYTES = 4
@@ -28,6 +28,7 @@ class Footprint:
     contiguous: Bits  # the flat bits that step through neighbouring elements
     vector: Bits  # the first of those, as far as one instruction may cover them
     equally_active: Bits  # along these, elements are all inside the array and the mask, or all outside
+    repeated: Bits  # along these, a plain load reads the same element
 
     @staticmethod
     def of(access: ops.Access, facts: Facts) -> Footprint:
@@ -45,7 +46,13 @@ class Footprint:
         in_vectors = _has_vector_form(access)
         widest = min(facts[array.pointer].divisor, VECTOR_BYTES) // tile.dtype.size_bytes if in_vectors else 1
         vector = offset.aligned_run()[: max(widest, 1).bit_length() - 1]
-        return Footprint(tile.size, tile.dtype.size_bytes, offset.consecutive_bits, vector, tuple(equally_active))
+        repeated = tuple(bit for bit in offset.constant_bits if bit in equally_active and _may_share_reads(access))
+        contiguous = offset.consecutive_bits
+        return Footprint(tile.size, tile.dtype.size_bytes, contiguous, vector, tuple(equally_active), repeated)
+
+    @property
+    def distinct_bytes(self) -> int:
+        return self.size * self.element_bytes >> len(self.repeated)
 
     def best_layout(self, thread_count: int, *, whole_runs: bool) -> Layout:
         """With `whole_runs`, a small tile leaves threads idle rather than give them narrower vectors."""
@@ -98,6 +105,13 @@ def _has_vector_form(access: ops.Access) -> bool:
     if isinstance(access, ops.Atomic):
         return access.fn is AtomicFn.ADD and dtype.is_float and dtype.bitwidth <= 32
     return access.order is MemoryOrder.WEAK and dtype.bitwidth >= 8
+
+
+def _may_share_reads(access: ops.Access) -> bool:
+    """Whether elements that are equally active, and lie at one address, are equal."""
+    padding = access.padding if isinstance(access, ops.Gather) else None
+    is_plain_read = access.effect is Effect.READ
+    return is_plain_read and (padding is None or ops.constant_of(padding) is not None)
 
 
 def _coordinates(access: ops.Access, facts: Facts) -> list[Fact]:

@@ -11,7 +11,7 @@ from cutile.backends.cuda.products.instructions import ProductForm
 from cutile.backends.cuda.tensor_maps import Boxes
 from cutile.base.dtypes import DType, uint32
 from cutile.base.location import Location
-from cutile.ir import Effect, Op, TileType, Value, ops
+from cutile.ir import Effect, Fn, Op, TileType, Value, ops
 
 ADDRESS = TileType(uint32)
 _Op = TypeVar("_Op", bound=Op)
@@ -29,6 +29,27 @@ def defined(op: _Op, location: Location, *results: Value) -> _Op:
 @dataclass(eq=False)
 class HardwareBlock(Op):
     """This thread block's number and the number of them, in the one-dimensional grid of a persistent kernel."""
+
+
+@dataclass(eq=False)
+class LaneGroup(Op):
+    """Which of a thread block's groups of lanes this is, and the number of them. Each runs its own logical block."""
+
+
+@dataclass(eq=False)
+class ClusterRank(Op):
+    """This thread block's rank in the cluster that the launch spread its logical block over, and the cluster's size."""
+
+
+@dataclass(eq=False)
+class AllReduce(Op):
+    """Combines the tiles of the cluster's first `ranks` thread blocks, all of which must take part."""
+
+    EFFECT = Effect.OBSERVABLE
+
+    source: Value
+    fn: Fn
+    ranks: Value
 
 
 @dataclass(eq=False)

@@ -15,6 +15,11 @@ class Overrides:
     threads: int | None = None
     stages: int | None = None
     blocks_per_sm: int | None = None
+    packed_blocks: int | None = None
+    prefetch_bytes: int | None = None
+    prefetch_ahead: bool | None = None
+    spread: bool = True
+    chunk_elems: int | None = None  # of a large tile that is streamed
     pipeline: bool | None = None
     pipeline_arithmetic: bool | None = None
     persistent: bool | None = None

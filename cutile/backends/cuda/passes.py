@@ -14,11 +14,18 @@ from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.dumps import describe
 from cutile.backends.cuda.lowered import Lowered
+from cutile.backends.cuda.mapping.accumulation import defer_reductions
+from cutile.backends.cuda.mapping.gathers import unselect_indices
 from cutile.backends.cuda.mapping.multicast import share_loads
+from cutile.backends.cuda.mapping.packing import pack_blocks
 from cutile.backends.cuda.mapping.persistence import make_persistent
+from cutile.backends.cuda.mapping.prefetch import prefetch_loads
+from cutile.backends.cuda.mapping.spreading import spread_loops
+from cutile.backends.cuda.mapping.streaming import CHUNK_ELEMS, stream_large_tiles
 from cutile.backends.cuda.memory.allocation import allocate_shared_memory
 from cutile.backends.cuda.memory.barriers import place_barriers
 from cutile.backends.cuda.memory.handshakes import choose_handshakes
+from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.pipelining.operands import feed_products
 from cutile.backends.cuda.pipelining.roles import producer_threads, split_off_producer
 from cutile.backends.cuda.pipelining.schedule import schedule_products
@@ -36,6 +43,8 @@ from cutile.base.switches import is_on
 from cutile.ir import Kernel, ops
 from cutile.ir.rewriting import clone_block
 from cutile.ir.verifier import verify
+from cutile.passes import clean_up
+from cutile.passes.narrowing import narrow_indices
 
 _Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
 
@@ -43,11 +52,20 @@ Dump = Callable[[str, str], None]
 """Takes the name of a pass, and what it made as text."""
 
 
-def prepare(source: Kernel, target: Target, report: Report, dump: Dump | None) -> Kernel:
+def prepare(source: Kernel, target: Target, overrides: Overrides, report: Report, dump: Dump | None) -> Kernel:
     """The passes that no plan steers, on a copy of `source`."""
     kernel = _copy(source)
     run = _Runner(kernel, dump)
     run(legalize_products, kernel, target)
+    if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+        run(unselect_indices, kernel)
+        run(stream_large_tiles, kernel, report, overrides.chunk_elems or CHUNK_ELEMS)
+        run(clean_up, kernel.body)
+        if target.has_clusters and overrides.spread:
+            run(spread_loops, kernel, report)
+        run(defer_reductions, kernel.body, report)
+        run(narrow_indices, kernel)
+        run(clean_up, kernel.body)
     return kernel
 
 
@@ -63,6 +81,11 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         producer_kernel = run(split_off_producer, kernel)
         run(schedule_products, kernel, plan, report)
         run(defer_store, kernel, plan, report)
+    else:
+        if plan.prefetch_bytes:
+            run(prefetch_loads, kernel, plan.threads, report, plan.prefetch_bytes, plan.prefetch_ahead)
+        if plan.packed_blocks > 1:
+            run(pack_blocks, kernel)
 
     consumers = _role(kernel, plan.threads, plan, report, dump)
     producer = producer_kernel and _role(producer_kernel, producer_threads(producer_kernel), plan, report, dump)
@@ -71,7 +94,7 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
     handshakes = run(choose_handshakes, consumers)
     for role in filter(None, (consumers, producer)):
         _Runner(role.kernel, dump)(place_barriers, role, memory)
-    is_persistent, decisions = block_loop is not None, tuple(report.decisions)
+    is_persistent, decisions = block_loop is not None or plan.packed_blocks > 1, tuple(report.decisions)
     return Lowered(plan, consumers, producer, registers, memory, handshakes, is_persistent, cluster_blocks, decisions)
 
 

@@ -20,6 +20,11 @@ class Plan:
     stages: int = 6  # the most that a ring gets
     scratch_bytes: int = 32 * 1024  # the most that one op exchanges at once; this much does so at full speed
 
+    packed_blocks: int = 1  # the logical blocks in one thread block
+    max_spread: int = 1  # the largest cluster that a launch may spread a logical block over
+    prefetch_bytes: int = 0  # that each thread loads at once in a loop without products; 0 leaves such loops alone
+    prefetch_ahead: bool = False  # and it does so before it works on what it loaded last
+
     pipeline: bool = False  # a producer runs loads ahead, through rings
     pipeline_arithmetic: bool = False  # also those that are not themselves operands of a product
     persistent: bool | None = False  # resident blocks loop over the grid; None is "where it pays"

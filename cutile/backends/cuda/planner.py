@@ -8,12 +8,15 @@ falls. At the end it takes back whatever a later saving has made needless. Most 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.lowered import Lowered
+from cutile.backends.cuda.mapping.occupancy import choose_packing
+from cutile.backends.cuda.mapping.prefetch import GROUP_BYTES
+from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.pipelining.lookahead import Lookahead
@@ -52,6 +55,7 @@ class Fallback:
 
 _REGISTERS, _MEMORY, _STAGES = ("registers",), ("memory",), ("memory", "stages")
 _FALLBACKS = (  # from the least loss of speed to the greatest
+    Fallback("loads do not run ahead", _REGISTERS, {"prefetch_ahead": False}),
     Fallback("stores are not deferred", _REGISTERS, {"defer_store": False}),
     Fallback("products start in turn", _REGISTERS, {"issue_early": False}),
     Fallback("at most two on an SM", _REGISTERS + _STAGES, {"blocks_per_sm": 2}),
@@ -66,10 +70,21 @@ _FALLBACKS = (  # from the least loss of speed to the greatest
 )
 
 
-def first_plan(kernel: Kernel, target: Target, overrides: Overrides) -> Plan:
-    threads = overrides.threads or choose_threads(kernel.body, target)
+def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Report) -> Plan:
+    threads = overrides.threads or choose_threads(kernel, target)
     if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
-        return Plan(target, threads)
+        threads, packed_blocks = choose_packing(kernel, threads, report)
+        plan = Plan(
+            target,
+            threads,
+            packed_blocks=packed_blocks,
+            max_spread=max_spread(kernel),
+            prefetch_bytes=GROUP_BYTES,
+            prefetch_ahead=True,
+        )
+        return _overridden(
+            plan, overrides, ("prefetch_bytes", "prefetch_ahead", *["packed_blocks"] * (packed_blocks > 1))
+        )
     lookahead = Lookahead(kernel)
     pipeline = target.has_async_copy and not all(map(lookahead.obstacle, lookahead.loads_beside_products()))
     pipeline &= overrides.pipeline is not False
@@ -87,9 +102,13 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides) -> Plan:
         defer_store=target.is_hopper,
         stage_early=True,
     )
-    fields = {field.name for field in dataclasses.fields(Plan)}
+    fields = {field.name for field in dataclasses.fields(Plan)} - {"packed_blocks"}
+    return dataclasses.replace(_overridden(plan, overrides, fields), pipeline=pipeline)
+
+
+def _overridden(plan: Plan, overrides: Overrides, fields: Collection[str]) -> Plan:
     chosen = {name: value for name, value in vars(overrides).items() if name in fields and value is not None}
-    return dataclasses.replace(plan, **chosen | {"pipeline": pipeline})
+    return dataclasses.replace(plan, **chosen)
 
 
 def choose_plan(kernel: Kernel, first: Plan, lower: Callable[[Plan], Lowered], report: Report) -> Lowered:

@@ -44,6 +44,10 @@ class Target:
         return self.capability >= (8, 0)
 
     @property
+    def has_clusters(self) -> bool:
+        return self.capability >= (9, 0) and not self.portable
+
+    @property
     def is_hopper(self) -> bool:
         """Only Hopper has `wgmma`, and only there are TMA, `stmatrix` and `setmaxnreg` put to use."""
         return self.capability == (9, 0) and not self.portable

@@ -15,8 +15,14 @@ from cutile.ir.verifier import require, result_types
 
 
 @result_types.register
-def _hardware_block(op: cuda_ops.HardwareBlock) -> list[TileType]:
+def _place(op: cuda_ops.HardwareBlock | cuda_ops.LaneGroup | cuda_ops.ClusterRank) -> list[TileType]:
     return [TileType(int32)] * 2
+
+
+@result_types.register
+def _all_reduce(op: cuda_ops.AllReduce) -> list[TileType]:
+    require(op.ranks.type == TileType(int32), "the ranks are counted by an int32")
+    return [op.source.type]
 
 
 @result_types.register

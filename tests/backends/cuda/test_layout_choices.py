@@ -54,7 +54,8 @@ def test_an_access_in_a_loop_chooses_before_a_larger_one_outside():
         ct.store(out, (0, 0), total)
 
     args = np.zeros((16, 4096), ml_dtypes.bfloat16), np.zeros((1, 4096), np.float32)
-    assert {decision.choice for decision in column_sums.inspect(args, arch="sm_90").decisions} == {"16-byte accesses"}
+    decisions = column_sums.inspect(args, arch="sm_90").decisions
+    assert {each.choice for each in decisions if each.subject in ("load", "store")} == {"16-byte accesses"}
 
 
 @ct.kernel

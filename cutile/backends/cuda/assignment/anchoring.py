@@ -70,7 +70,7 @@ class _Anchors:
     ) -> dict[ops.Access, Layout]:
         def traffic(op: ops.Access) -> int:
             repeats: int = _ASSUMED_ITERATIONS ** len(self._structure.loops_around(op))
-            return footprints[op].size * footprints[op].element_bytes * repeats
+            return footprints[op].distinct_bytes * repeats
 
         of_access = {}
         for op in sorted(footprints, key=traffic, reverse=True):

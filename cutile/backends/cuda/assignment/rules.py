@@ -43,7 +43,7 @@ class Rule(Generic[_Op]):
 
 class _Pointwise(Rule[Pointwise]):
     def links(self) -> Iterable[Link]:
-        return _alike((operand, self.op.result) for operand in self.op.operands())
+        return _alike((x, self.op.result) for x in self.op.operands() if x.shape == self.op.result.shape)
 
     def wants(self, operand: Value, layouts: Layouts) -> Layout | None:
         return layouts[self.op.result]
@@ -174,7 +174,7 @@ def rule_of(op: Op) -> Rule[Op]:
 
 
 for _kinds, _rule in (
-    (Pointwise, _Pointwise),
+    (Pointwise | cuda_ops.AllReduce, _Pointwise),
     (View, _View),
     (ControlFlow, _ControlFlow),
     (ops.Concat, _Concat),

@@ -69,9 +69,14 @@ def _blocks_do_equal_work(body: Block) -> bool:
     return not any(isinstance(node, ops.BlockIndex) for node in Dependencies(body).needed_by(around_fills))
 
 
-def _loop_over_blocks(kernel: Kernel) -> ops.For:
+def add_grid_parameters(kernel: Kernel) -> list[Value]:
     extents = [Value(TileType(int32), f"grid_{axis}") for axis in "xyz"]
     kernel.parameters += tuple(Parameter(extent, extent.name, minimum=1) for extent in extents)
+    return extents
+
+
+def _loop_over_blocks(kernel: Kernel) -> ops.For:
+    extents = add_grid_parameters(kernel)
     work, kernel.body = kernel.body, Block()
     outer = Builder(kernel.body)
     first, stride = outer.add(cuda_ops.HardwareBlock(), TileType(int32), TileType(int32))

@@ -8,21 +8,23 @@ from __future__ import annotations
 from collections import Counter
 
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
+from cutile.backends.cuda.mapping.occupancy import choose_tile_threads
 from cutile.backends.cuda.products.instructions import MAX_ACCUMULATOR_REGISTERS, computed_size, may_use_wgmma
 from cutile.backends.cuda.resources import USABLE_REGISTERS
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, WARPGROUP_THREADS, Target
 from cutile.base.dtypes import float32
 from cutile.base.errors import UnsupportedFeatureError
-from cutile.ir import Block, ops
+from cutile.ir import Block, Kernel, ops
 from cutile.ir.rewriting import all_blocks
 
 MAX_TILE_ELEMENTS = 1 << 22
 
 
-def choose_threads(body: Block, target: Target) -> int:
+def choose_threads(kernel: Kernel, target: Target) -> int:
+    body = kernel.body
     largest = _largest_tile(body)
     if not any(isinstance(op, ops.Mma) for op in body.walk()):
-        return _threads_for_tile(largest)
+        return choose_tile_threads(kernel, largest)
     # Half of a block, which leaves room for a producer.
     return min(max(_threads_for_products(body, target), largest // 512), MAX_BLOCK_THREADS // 2)
 
@@ -37,13 +39,6 @@ def _largest_tile(body: Block) -> int:
         message = f"A tile on the GPU has at most {MAX_TILE_ELEMENTS} elements, not {size}: loop over smaller tiles"
         raise UnsupportedFeatureError(message, location)
     return size
-
-
-def _threads_for_tile(size: int) -> int:
-    """Few enough that each thread has several 16-byte loads in flight, and enough that it keeps them in registers."""
-    if size < 2048:
-        return max(WARP_THREADS, min(size // 4, 128))
-    return min(max(size // 32, 256), MAX_BLOCK_THREADS)
 
 
 def _threads_for_products(body: Block, target: Target) -> int:

@@ -51,6 +51,8 @@ def _moves(op: Op, layouts: Layouts) -> list[tuple[DType, Layout, Layout | None]
     match op:
         case cuda_ops.ConvertLayout(source):
             return [(source.dtype, layouts[source], layouts[op.result])]
+        case cuda_ops.AllReduce(source):
+            return [(source.dtype, layouts[op.result], layouts[op.result])]
         case ops.Extract(source) if layouts.needs_layout(source) and layouts.crosses_threads(op):
             owners = layouts[source].map(inverse(source_bits(op)), op.result.type.size)
             return [(source.dtype, owners, layouts[op.result])]

@@ -6,6 +6,7 @@ DEVICE u32 unsigned_quotient(u32 a, u32 b) {
   return a;
 }
 DEVICE u64 unsigned_quotient(u64 a, u64 b) {
+  if ((a | b) >> 32 == 0) return unsigned_quotient(u32(a), u32(b));  // which is several times faster
   asm("div.u64 %0, %0, %1;" : "+l"(a) : "l"(b));
   return a;
 }

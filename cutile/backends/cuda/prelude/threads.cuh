@@ -16,6 +16,9 @@ DEVICE i32 saturated_count(i64 count) { return count < 0 ? 0 : count > 0x7ffffff
 // The shuffle tells ptxas that all lanes agree, so that what follows from it can stay in uniform registers.
 DEVICE i32 uniform_warp() { return __shfl_sync(~0u, i32(threadIdx.x / 32), 0); }
 
+// The lanes that work on the same logical block as this one, where a warp runs several.
+template <int THREADS> DEVICE u32 lane_group() { return ((1u << THREADS) - 1) << (threadIdx.x & (32 - THREADS)); }
+
 template <int BARRIER, int THREADS> DEVICE void sync_threads() {
   asm volatile("bar.sync %0, %1;" ::"n"(BARRIER), "n"(THREADS) : "memory");
 }

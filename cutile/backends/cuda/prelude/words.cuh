@@ -46,11 +46,11 @@ DEVICE void store_nibble(u64 address, u32 value) {
                ::"l"(address / 8 * 4), "r"(~(15u << shift)), "r"(value << shift) : "memory");
 }
 
-// The value that the lane whose number differs by `mask` has.
-template <class T> DEVICE T lane_xor(T x, int mask) {
+// The value that the lane whose number differs by `mask` has. All lanes of `members` must take part.
+template <class T> DEVICE T lane_xor(T x, int mask, u32 members = ~0u) {
   const u64 bits = to_bits(x);
-  u64 other = __shfl_xor_sync(~0u, u32(bits), mask);
-  if (sizeof(T) == 8) other |= u64(__shfl_xor_sync(~0u, u32(bits >> 32), mask)) << 32;
+  u64 other = __shfl_xor_sync(members, u32(bits), mask);
+  if (sizeof(T) == 8) other |= u64(__shfl_xor_sync(members, u32(bits >> 32), mask)) << 32;
   set_bits(x, other);
   return x;
 }

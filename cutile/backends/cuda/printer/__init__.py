@@ -6,6 +6,7 @@ from cutile.backends.cuda.printer import (  # noqa: F401
     atomics,
     combining,
     control_flow,
+    grid,
     memory,
     products,
     reports,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from cutile.analysis.flat_bits import bits_of, inverse, numbering, source_bits
-from cutile.backends.cuda import cuda_ops, scalars
+from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.division import bits_that_share_divisor, divide_by_shared
@@ -34,22 +34,6 @@ def _constant(op: ops.Constant, p: Printer) -> None:
 @lower.register
 def _iota(op: ops.Iota, p: Printer) -> None:
     p[op.result] = Expression(str)
-
-
-@lower.register
-def _block_index(op: ops.BlockIndex, p: Printer) -> None:
-    p.bind_scalar(op.result, f"blockIdx.{'xyz'[op.axis]}")
-
-
-@lower.register
-def _grid_extent(op: ops.GridExtent, p: Printer) -> None:
-    p.bind_scalar(op.result, f"gridDim.{'xyz'[op.axis]}")
-
-
-@lower.register
-def _hardware_block(op: cuda_ops.HardwareBlock, p: Printer) -> None:
-    for result, builtin in zip(op.results, ("blockIdx.x", "gridDim.x"), strict=True):
-        p.bind_scalar(result, builtin)
 
 
 @lower.register

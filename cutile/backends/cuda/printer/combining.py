@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from cutile.analysis.flat_bits import Bits, axis_bits, numbering, source_bits, union
 from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
-from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.layouts.registers import WARP_THREADS, Layout
 from cutile.backends.cuda.memory.exchanges import combining_runs
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.elements import Elements, Registers, viewed
@@ -115,10 +115,11 @@ class _Combiner:
     def _across_lanes(self, tiles: Tiles, layout: Layout, run: Bits, before: Tiles) -> Tiles:
         p = self._p
         totals = [p.copy("total", dtype, tile, layout) for dtype, tile in zip(self._dtypes, tiles, strict=True)]
+        members = f", lane_group<{p.layouts.threads}>()" * (p.layouts.threads < WARP_THREADS)
         with p.each(layout) as index:
             own = _at(totals, index)
             for done, bit in enumerate(run):
-                shuffles = [f"lane_xor({total}, {1 << layout.lanes.index(bit)})" for total in own]
+                shuffles = [f"lane_xor({total}, {1 << layout.lanes.index(bit)}{members})" for total in own]
                 other = [p.code.constant("auto", "other", shuffle) for shuffle in shuffles]
                 is_later = self.position(index, (bit,))
                 if before:

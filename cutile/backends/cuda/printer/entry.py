@@ -9,6 +9,7 @@ from cutile.backends.cuda import prelude
 from cutile.backends.cuda.cuda_ops import Copy
 from cutile.backends.cuda.decisions import Decision
 from cutile.backends.cuda.layouts.registers import THREAD, WARP, WARP_THREADS
+from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.plan import PRODUCER_THREADS
 from cutile.backends.cuda.printer.code import SHARED, address_of
@@ -44,20 +45,38 @@ def source_of(programs: Iterable[CudaProgram]) -> str:
 
 def print_program(lowered: Lowered, symbol: str, decisions: tuple[Decision, ...]) -> CudaProgram:
     entry, plan, shared_bytes = Entry(lowered), lowered.plan, lowered.memory.size_bytes
+    own_part = ""
+    if plan.packed_blocks > 1:
+        part_bytes = shared_bytes + -shared_bytes % VECTOR_BYTES
+        shared_bytes, own_part = part_bytes * plan.packed_blocks, f" + threadIdx.x / {plan.threads} * {part_bytes}"
     entry.parameters = {
         p.value: entry.code.name(p.value.name or p.argument) for p in lowered.consumers.kernel.parameters
     }
     if shared_bytes:
-        entry.code.line(f"const u32 {SHARED} = shared_start();")
+        entry.code.line(f"const u32 {SHARED} = shared_start(){own_part};")
     if lowered.producer:
         _print_roles(entry, lowered.producer)
     else:
-        _print_consumers(entry, "__syncthreads();" if plan.threads > WARP_THREADS else "__syncwarp();")
+        _print_consumers(entry, _barrier_for(plan.threads))
 
-    threads, maps = plan.block_threads if lowered.producer else plan.threads, tuple(entry.tensor_maps)
-    recipe = LaunchRecipe(symbol, threads, shared_bytes, maps, lowered.is_persistent, lowered.cluster_blocks)
+    recipe = LaunchRecipe(
+        symbol,
+        plan.block_threads if lowered.producer else plan.threads * plan.packed_blocks,
+        shared_bytes,
+        tuple(entry.tensor_maps),
+        lowered.is_persistent,
+        lowered.cluster_blocks,
+        packed_blocks=plan.packed_blocks,
+        max_spread=plan.max_spread,
+    )
     text = "\n".join([_header(entry, recipe), *entry.code.finished_lines(), "}\n"])
     return CudaProgram(text, entry.functions, recipe, plan.target.name + "a" * _is_for_hopper(lowered), decisions)
+
+
+def _barrier_for(threads: int) -> str:
+    if threads >= WARP_THREADS:
+        return "__syncthreads();" if threads > WARP_THREADS else "__syncwarp();"
+    return f"__syncwarp(lane_group<{threads}>());" if threads > 1 else ""
 
 
 def _is_for_hopper(lowered: Lowered) -> bool:

@@ -30,7 +30,9 @@ _PADDING = {
 def _load(op: ops.Load | ops.Gather, p: Printer) -> None:
     addressing = addressing_of(op, p)
     with in_order(op, p):
-        p[op.result] = read_global(op, p, addressing, addressing.layout, Index())
+        shared = [bit for bit in addressing.footprint.repeated if bit in addressing.layout.registers]
+        elements = read_global(op, p, addressing, addressing.layout.without(shared), Index())
+    p[op.result] = Expression(elements.at) if shared else elements
 
 
 def read_global(op: ops.Load | ops.Gather, p: Printer, addressing: Addressing, part: Layout, at: Index) -> Registers:

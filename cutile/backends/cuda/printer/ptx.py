@@ -108,6 +108,12 @@ def move_shared(size_bytes: int, element_bytes: int, *, stores: bool) -> Functio
 
 
 @functools.cache
+def load_from_cluster(size_bytes: int, element_bytes: int) -> Function:
+    words = _Words.of(size_bytes, element_bytes)
+    return _shared_function(f"ld.shared::cluster{words.suffix}", words, words.placeholder, stores=False)
+
+
+@functools.cache
 def move_matrices(count: int, *, transposed: bool, stores: bool) -> Function:
     opcode = f"{'st' if stores else 'ld'}matrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"
     return _shared_function(opcode, _Words(4 * count, 4), "{$0}", stores)

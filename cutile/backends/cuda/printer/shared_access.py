@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cutile.analysis.flat_bits import BitMap, Bits, bits_of
 from cutile.backends.cuda.layouts.bits import Index, padded
-from cutile.backends.cuda.layouts.registers import THREAD, Layout
+from cutile.backends.cuda.layouts.registers import LANE_BITS, THREAD, Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES, contiguous_run
 from cutile.backends.cuda.printer import ptx
 from cutile.backends.cuda.printer.elements import Elements, Registers
@@ -73,7 +73,7 @@ def _choose(tile: InShared, layout: Layout, first: Bits, *, stores: bool, matric
         function = ptx.move_matrices(1 << len(picks), transposed=transposed, stores=stores)
         return _Move(function, (*word, *picks), Index.of(THREAD, (*rows, *padded(tuple(picks), 2), *layout.warps)))
 
-    if matrices and size <= 4 and size << len(row) == VECTOR_BYTES:
+    if matrices and len(lanes) == LANE_BITS and size <= 4 and size << len(row) == VECTOR_BYTES:
         if row[-2:] == lanes[:2] and set(row[:-2]) <= set(layout.registers):
             return by_matrices(row[:-2], lanes[2:], others[:2], transposed=False)
         if size == 2 and row == lanes[2:] and others:

@@ -1,0 +1,54 @@
+"""Small facts and edits of counted loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cutile.analysis.ranges import Range, Ranges
+from cutile.base.dtypes import int64
+from cutile.ir import Block, Builder, Op, TileType, Value, ops
+
+
+def constant_trips(loop: ops.For) -> int | None:
+    start, stop, step = (ops.constant_of(value) for value in loop.steering)
+    return None if start is None or stop is None or step is None else len(range(int(start), int(stop), int(step)))
+
+
+def has_headroom(loop: ops.For, ranges: Ranges, steps: int) -> bool:
+    """Whether `make_headroom` can let the counter run this many steps past its stop."""
+    return _overshoot(loop, ranges, steps).fits(int64)
+
+
+def make_headroom(builder: Builder, loop: ops.For, ranges: Ranges, steps: int) -> None:
+    """Counts in int64 if the counter could overflow when it runs this many steps past its stop."""
+    narrow = loop.counter
+    if _overshoot(loop, ranges, steps).fits(narrow.dtype):
+        return
+    loop.start, loop.stop, loop.step = (builder.cast(value, int64) for value in loop.steering)
+    loop.body.arguments = (Value(TileType(int64), narrow.name), *loop.carried)
+    narrowing = ops.Cast(loop.counter, location=loop.location)
+    narrowing.define(narrow)
+    loop.body.ops.insert(0, narrowing)
+
+
+def _overshoot(loop: ops.For, ranges: Ranges, steps: int) -> Range:
+    return Range(0, max(ranges[loop.start].high, ranges[loop.stop].high, 0) + steps * ranges[loop.step].high)
+
+
+def inputs_of(op: Op) -> Iterator[Value]:
+    """All that an op uses, in its blocks too."""
+    yield from op.operands()
+    for block in op.blocks:
+        yield from block.yields
+        for inner in block.ops:
+            yield from inputs_of(inner)
+
+
+def outermost_loops(block: Block) -> Iterator[Op]:
+    """The loops that only branches enclose."""
+    for op in block.ops:
+        if isinstance(op, ops.If):
+            for branch in op.blocks:
+                yield from outermost_loops(branch)
+        elif isinstance(op, ops.For | ops.Loop):
+            yield op

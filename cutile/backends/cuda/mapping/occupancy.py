@@ -1,0 +1,146 @@
+"""Chooses the threads of a logical block without products, and how many such blocks share a thread block.
+
+Memory is busy when each SM has some 32 KB of loads in flight. So a thread takes enough elements to load 32 bytes in
+whole vectors, and fewer where its registers or its arithmetic would be the limit. The grid has no say, since the number
+of threads shapes the order of a floating-point sum.
+"""
+
+from __future__ import annotations
+
+from cutile.analysis.facts import Facts
+from cutile.backends.cuda.assignment.rematerialization import find_rematerialized
+from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint, tile_of
+from cutile.backends.cuda.decisions import Declined, Report
+from cutile.backends.cuda.layouts.registers import WARP_THREADS
+from cutile.backends.cuda.mapping.loops import constant_trips
+from cutile.backends.cuda.mapping.packing import require_packable
+from cutile.backends.cuda.resources import peak_registers
+from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM
+from cutile.ir import Effect, Fn, Kernel, LoopLike, Pointwise, Value, View, ops
+
+_LOADED_BYTES = 32  # by each thread, before it waits
+_MIN_ELEMS, _MAX_ELEMS = 4, 16  # of each thread, in a tile that leaves a choice
+_MAX_LARGE_TILE_ELEMS = 32
+_MAX_STRIDED_ELEMS = 64
+_MAX_OPERATIONS = 1024  # that one thread does in turn; a small grid waits for all of them
+_LARGE_TILE_THREADS = 256
+_COMFORTABLE_REGISTERS = 96
+_PACKED_THREADS = 128
+_MAX_PACKED_ELEMS = 8192  # which bounds the shared memory of all groups
+
+
+def choose_tile_threads(kernel: Kernel, size: int) -> int:
+    """`size` is that of the kernel's largest tile."""
+    facts = Facts(kernel)
+    footprints = {op: Footprint.of(op, facts) for op in kernel.body.walk() if isinstance(op, ops.Access)}
+    threads = max(size // _elements_each(kernel, size, footprints), 1)
+    if threads > _LARGE_TILE_THREADS:
+        threads = min(max(size // _MAX_LARGE_TILE_ELEMS, _LARGE_TILE_THREADS), MAX_BLOCK_THREADS)
+    threads = max(_with_room_for_registers(kernel, size, threads), *map(_lanes_for_a_sector, footprints.values()), 1)
+    for op, footprint in footprints.items():
+        lanes = _lanes_beside_neighbours(op, footprint)
+        if lanes and footprint.size == size <= _MAX_STRIDED_ELEMS * WARP_THREADS // 2:
+            threads = min(threads, max(lanes, size // _MAX_STRIDED_ELEMS))
+    return threads
+
+
+def choose_packing(kernel: Kernel, threads: int, report: Report) -> tuple[int, int]:
+    """Gives the threads of a logical block, at least a warp if it runs alone, and the blocks that run together."""
+    if threads > WARP_THREADS:
+        return threads, 1
+    try:
+        require_packable(kernel)
+    except Declined as declined:
+        report.add(kernel, "blocks", "not packed", declined)
+        return WARP_THREADS, 1
+    size = max((result.type.size for op in kernel.body.walk() for result in op.results), default=1)
+    blocks = max(min(_PACKED_THREADS // threads, _MAX_PACKED_ELEMS // size), WARP_THREADS // threads)
+    if blocks > 1:
+        report.add(
+            kernel, "blocks", f"packed {blocks} to a thread block, with {threads} thread{'s' * (threads > 1)} each"
+        )
+    return threads, blocks
+
+
+def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footprint]) -> int:
+    whole = [footprint for footprint in footprints.values() if footprint.size == size]
+    vector = max((1 << len(footprint.vector) for footprint in whole), default=1)
+    loads = (footprint for op, footprint in footprints.items() if Effect.READ in op.effect)
+    loaded_bytes = sum(footprint.distinct_bytes for footprint in loads)
+    operations = sum(op.result.type.size for op in kernel.body.walk() if isinstance(op, Pointwise))
+    if size < WARP_THREADS * _MAX_ELEMS and any(map(_is_long_loop, kernel.body.walk())):
+        return min(
+            max(size // WARP_THREADS, 1), _MIN_ELEMS
+        )  # its iterations wait for one another, so they are kept short
+    elements = max(vector, _MIN_ELEMS)
+    while (
+        elements < max(_MAX_ELEMS, 2 * vector)
+        and loaded_bytes * elements < _LOADED_BYTES * size
+        and operations * 2 * elements <= _MAX_OPERATIONS * size
+    ):
+        elements *= 2
+    return elements
+
+
+def _is_long_loop(op: object) -> bool:
+    trips = constant_trips(op) if isinstance(op, ops.For) else None
+    return isinstance(op, LoopLike) and (trips is None or trips > _MIN_ELEMS)
+
+
+def _with_room_for_registers(kernel: Kernel, size: int, threads: int) -> int:
+    """More threads hold less each. But each needs its own scalars, so at the limit fewer threads hold more."""
+    free = find_rematerialized(kernel.body)
+
+    def registers(count: int) -> int:
+        def of(value: Value) -> float:
+            return 0 if value in free else max(value.type.size // count, 1) * value.dtype.size_bytes / 4
+
+        return peak_registers(kernel.body, of)
+
+    def fits(count: int) -> bool:
+        return registers(count) * count <= REGISTERS_PER_SM
+
+    while threads * _MIN_ELEMS < size and threads < MAX_BLOCK_THREADS and registers(threads) > _COMFORTABLE_REGISTERS:
+        if fits(threads) and not fits(2 * threads):
+            break
+        threads *= 2
+    return threads // 2 if threads == MAX_BLOCK_THREADS and not fits(threads) and fits(threads // 2) else threads
+
+
+def _lanes_for_a_sector(footprint: Footprint) -> int:
+    """With fewer, one instruction would touch only a part of each sector."""
+    run_bytes = min(footprint.element_bytes << len(footprint.contiguous), SECTOR_BYTES)
+    return run_bytes // (footprint.element_bytes << len(footprint.vector))
+
+
+def _lanes_beside_neighbours(access: ops.Access, footprint: Footprint) -> int | None:
+    """Where a block reads only a part of each sector and the next blocks read the rest, they should share a warp."""
+    if footprint.element_bytes << len(footprint.contiguous) >= SECTOR_BYTES or footprint.repeated:
+        return None
+    for axis, stride in enumerate(access.array.strides):
+        if ops.constant_of(stride) != 1:
+            continue
+        if isinstance(access, ops.TileAccess):
+            step = _step_between_blocks(access.index[axis]) * access.steps[axis]
+        else:
+            assert isinstance(access, ops.IndexedAccess)
+            step = _step_between_blocks(access.indices[axis])
+        step_bytes = step * tile_of(access).dtype.size_bytes
+        if 0 < step_bytes < SECTOR_BYTES:
+            return 1 << (step_bytes * WARP_THREADS // SECTOR_BYTES - 1).bit_length()
+    return None
+
+
+def _step_between_blocks(index: Value, depth: int = 8) -> int:
+    """A guess at how an index mostly changes from one block to the next."""
+    match op := index.producer if depth else None:
+        case ops.BlockIndex(axis=0):
+            return 1
+        case View(source=source) | ops.Cast(source) | ops.Elementwise(Fn.MOD, (source, _)):
+            return _step_between_blocks(source, depth - 1)
+        case ops.Elementwise(Fn.ADD, inputs):
+            return sum(_step_between_blocks(each, depth - 1) for each in inputs)
+        case ops.Elementwise(Fn.MUL, (a, b)):
+            factors = (ops.constant_of(x) or SECTOR_BYTES for x in (b, a))
+            return sum(_step_between_blocks(x, depth - 1) * int(k) for x, k in zip(op.inputs, factors, strict=True))
+    return 0

@@ -1,0 +1,69 @@
+"""Runs several small logical blocks in one thread block, each on its own group of up to 32 lanes.
+
+    body(block_index)    ->    for block in range(hardware_block * groups + group, blocks, hardware_blocks * groups):
+                                   body(block % grid_x, ...)
+
+A GPU starts thread blocks more slowly than it moves their data, if they move under about 2 KB each. The groups of a
+warp share each instruction, so their accesses merge, and the hardware masks those that branch another way. A group has
+its own barrier and shared memory, and computes what it would alone: no bit depends on the grid or on the launcher.
+
+It is legal unless one block may wait for another, which a launcher that starts few thread blocks could queue behind it.
+"""
+
+from __future__ import annotations
+
+from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.decisions import Declined
+from cutile.backends.cuda.mapping.persistence import add_grid_parameters, require_independent_blocks
+from cutile.base.dtypes import int32, int64, uint32, uint64
+from cutile.ir import Block, Builder, Fn, Kernel, Op, TileType, Value, ops
+from cutile.ir.rewriting import rewrite
+from cutile.passes.dead_code import remove_dead_code
+
+
+def require_packable(kernel: Kernel) -> None:
+    require_independent_blocks(kernel)
+    if any(isinstance(op, ops.Print | ops.Assert) for op in kernel.body.walk()):
+        raise Declined("the kernel prints or asserts")
+
+
+def pack_blocks(kernel: Kernel) -> None:
+    """Adds the extents of the logical grid as the last three parameters."""
+    extents, work = add_grid_parameters(kernel), kernel.body
+    outer, inner = Builder(Block(), kernel.location), Builder(Block((Value(TileType(int64), "block"),)))
+    pair = TileType(int32), TileType(int32)
+    place = *outer.add(cuda_ops.HardwareBlock(), *pair), *outer.add(cuda_ops.LaneGroup(), *pair)
+    hardware_block, hardware_blocks, group, groups = (_widened(outer, value) for value in place)
+    x, y, z = (_widened(outer, extent) for extent in extents)
+    first = outer.apply(Fn.ADD, outer.apply(Fn.MUL, hardware_block, groups), group)
+    count, stride = outer.apply(Fn.MUL, outer.apply(Fn.MUL, x, y), z), outer.apply(Fn.MUL, hardware_blocks, groups)
+    first.name, count.name = "first_block", "blocks"
+    indices = _logical_indices(inner, inner.block.arguments[0], extents)
+
+    def in_logical_grid(builder: Builder, op: Op) -> Value | None:
+        if isinstance(op, ops.BlockIndex | ops.GridExtent):
+            return (indices if isinstance(op, ops.BlockIndex) else extents)[op.axis]
+        return None
+
+    rewrite(work, in_logical_grid)
+    inner.block.ops += work.ops
+    outer.add(ops.For(first, count, stride, (), inner.block))
+    kernel.body = outer.block
+    remove_dead_code(kernel.body)
+
+
+def _widened(builder: Builder, count: Value) -> Value:
+    return builder.cast(builder.cast(count, uint32), int64)
+
+
+def _logical_indices(builder: Builder, block: Value, extents: list[Value]) -> list[Value]:
+    """A grid of one axis needs no division. The blocks of a larger one may number more than 2 ** 32."""
+    number, width = builder.cast(block, uint64), builder.cast(builder.cast(extents[0], uint32), uint64)
+    with builder.inside(Block()) as first_row:
+        first_row.yields = (builder.constant(0, uint32),)
+    with builder.inside(Block()) as later_row:
+        later_row.yields = (builder.cast(builder.apply(Fn.FLOORDIV, number, width), uint32),)
+    row = builder.value(ops.If(builder.apply(Fn.LT, number, width), first_row, later_row), uint32)
+    x = builder.apply(Fn.SUB, builder.cast(number, uint32), builder.apply(Fn.MUL, row, builder.cast(width, uint32)))
+    y, z = (builder.apply(fn, row, builder.cast(extents[1], uint32)) for fn in (Fn.MOD, Fn.FLOORDIV))
+    return [builder.value(ops.Assume(builder.cast(index, int32), minimum=0), int32) for index in (x, y, z)]

@@ -1,0 +1,202 @@
+"""Keeps memory busy in a loop, by starting its loads early and holding their tiles in registers.
+
+    for i in range(n):            ahead = load(0), load(1)
+        work(load(i))       ->    for i in range(0, n, 2):
+                                      (first, second), ahead = ahead, (load(i + 2), load(i + 3))
+                                      work(first); work(second)
+
+Iterations are grouped until a group's loads are worth waiting for, and each group starts the loads of the next. No
+load or work runs for an iteration that does not exist. A load may start early if its position follows from the counter
+and from invariants, and no earlier iteration can write what it reads.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from cutile.analysis.facts import Facts
+from cutile.analysis.ranges import Ranges
+from cutile.backends.cuda.coalescing import Footprint
+from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.mapping.loops import constant_trips, has_headroom, make_headroom
+from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
+from cutile.base.dtypes import float8_e8m0fnu
+from cutile.base.enums import MemoryOrder
+from cutile.ir import Block, Builder, Effect, Fn, Kernel, LoopLike, Op, TileType, Value, ops
+from cutile.ir.rewriting import Substitution, clone_op, rewrite
+from cutile.passes import clean_up
+
+GROUP_BYTES = 64
+"""What each thread should have in flight."""
+
+_MAX_AHEAD_BYTES = 128  # for each thread
+_MAX_GROUP = 8
+_MAX_GROUP_OPS = 256
+_REGISTER_BYTES = 4
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    group: int  # of iterations
+    ahead: bool  # whether a group starts the next one's loads
+
+
+def prefetch_loads(
+    kernel: Kernel, threads: int, report: Report, group_bytes: int = GROUP_BYTES, ahead: bool = True
+) -> None:
+    innermost = {op for op in kernel.body.walk() if isinstance(op, ops.For) and not _has_loop(op.body)}
+    if not innermost:
+        return
+    reordering, facts = Reordering(kernel), Facts(kernel)
+    ranges = facts.ranges
+
+    def pipeline(builder: Builder, loop: Op) -> tuple[Value, ...] | None:
+        if not (isinstance(loop, ops.For) and loop in innermost):
+            return None
+        obstacles = _obstacles(loop, reordering, ranges)
+        loads = [load for load, obstacle in obstacles.items() if not obstacle]
+        schedule = _choose_schedule(loop, [Footprint.of(load, facts) for load in loads], threads, group_bytes, ahead)
+        early = schedule.group * (1 + schedule.ahead) - 1
+        if not has_headroom(loop, ranges, 2 * schedule.group):
+            obstacles, early = dict.fromkeys(obstacles, "the counter could overflow"), 0
+        for load, obstacle in obstacles.items():
+            if obstacle or not early:
+                reason = obstacle or "the loop is short, or its tiles are too large to hold twice"
+                report.add(load, "prefetch", "none", reason)
+            else:
+                report.add(load, "prefetch", f"up to {early} iteration{'s' * (early > 1)} ahead")
+        if not early:
+            return None
+        trips = constant_trips(loop)
+        make_headroom(builder, loop, ranges, 2 * schedule.group)
+        return _Pipeline(builder, loop, loads).build(schedule, whole_groups=bool(trips and trips % schedule.group == 0))
+
+    rewrite(kernel.body, pipeline)
+    clean_up(kernel.body)
+
+
+def _has_loop(block: Block) -> bool:
+    return any(isinstance(op, LoopLike) for op in block.walk())
+
+
+def _obstacles(loop: ops.For, reordering: Reordering, ranges: Ranges) -> dict[ops.Access, str]:
+    """For each load of the loop's own block, why it cannot start early, or nothing."""
+    aliasing, late, found = reordering.aliasing, set(loop.carried), {}
+    writes = [op for op in loop.body.walk() if isinstance(op, ops.Access) and Effect.WRITE in op.effect]
+    order = {op: position for position, op in enumerate(loop.body.walk())}
+
+    def may_be_overwritten(load: ops.Access) -> bool:
+        rivals = [op for op in writes if not aliasing.alias_sets(op).isdisjoint(aliasing.alias_sets(load))]
+        if not rivals:
+            return False
+        own, span = partition_of(load, loop, ranges, aliasing), 2 * _MAX_GROUP * ranges[loop.step].high
+        if own is None or not own.holds_over(span, loop):
+            return True
+        return any(order[op] < order[load] or partition_of(op, loop, ranges, aliasing) != own for op in rivals)
+
+    for op in loop.body.ops:
+        depends = not late.isdisjoint(op.operands())
+        if isinstance(op, ops.Load | ops.Gather):
+            if op.order is not MemoryOrder.WEAK or reordering.synchronises:
+                found[op] = "it is ordered against other blocks"
+            elif depends:
+                found[op] = "its position depends on a load or on an earlier iteration"
+            else:
+                found[op] = "the loop may write what it reads" if may_be_overwritten(op) else ""
+        if depends or op.effect or op.blocks:
+            late.update(op.results)
+    is_checked = any(isinstance(op, ops.Assert) for op in loop.body.walk())
+    return dict.fromkeys(found, "an assertion may guard it") if is_checked else dict(found.items())
+
+
+def _choose_schedule(loop: ops.For, loads: list[Footprint], threads: int, group_bytes: int, ahead: bool) -> _Schedule:
+    if not loads:
+        return _Schedule(1, ahead=False)
+    held_bytes = sum(_held_bytes(footprint, threads) for footprint in loads)
+    trips, op_count = constant_trips(loop), sum(1 for op in loop.body.walk() if not isinstance(op, ops.Constant))
+    limit = min(
+        group_bytes // held_bytes, _MAX_GROUP_OPS // op_count, _MAX_GROUP, _MAX_GROUP if trips is None else trips
+    )
+    group = 1 << max(limit, 1).bit_length() - 1
+    return _Schedule(group, ahead and held_bytes <= _MAX_AHEAD_BYTES and (trips is None or trips > group))
+
+
+def _held_bytes(load: Footprint, threads: int) -> int:
+    """The registers that a thread needs for a load's tile, in bytes. No two instructions share a register."""
+    elements = max(load.size // threads, 1)
+    return max(elements * load.element_bytes, max(elements >> len(load.vector), 1) * _REGISTER_BYTES)
+
+
+class _Pipeline:
+    def __init__(self, builder: Builder, loop: ops.For, loads: list[ops.Access]) -> None:
+        self._builder, self._loop, self._loads = builder, loop, loads
+        self._types = [load.result.type for load in loads]
+        needed = {value for load in loads for value in load.operands()}
+        self._fetching: list[Op] = []  # the loads, and the ops that compute their positions
+        for op in reversed(loop.body.ops):
+            if op in loads or not needed.isdisjoint(op.results):
+                self._fetching.insert(0, op)
+                needed.update(op.operands())
+
+    def build(self, schedule: _Schedule, *, whole_groups: bool) -> tuple[Value, ...]:
+        builder, loop, group = self._builder, self._loop, schedule.group
+        stride = builder.apply(Fn.MUL, loop.step, group)
+        first_tiles = self._fetch_group(loop.start, group, certain=0) if schedule.ahead else []
+        initial = (*loop.initial, *first_tiles)
+        counter, *arguments = (Value(value.type, value.name) for value in (loop.counter, *loop.carried, *first_tiles))
+        carried, tiles = tuple(arguments[: len(loop.carried)]), arguments[len(loop.carried) :]
+        certain = group if whole_groups else 1
+        with builder.inside(Block((counter, *arguments))) as body:
+            if schedule.ahead:
+                next_tiles = self._fetch_group(builder.apply(Fn.ADD, counter, stride), group, certain=0)
+            else:
+                tiles, next_tiles = self._fetch_group(counter, group, certain), []
+            for turn in range(group):
+                own = tiles[turn * len(self._loads) : (turn + 1) * len(self._loads)]
+                carried = self._work(self._advanced(counter, turn), own, carried, is_certain=turn < certain)
+            body.yields = (*carried, *next_tiles)
+        results = builder.add(ops.For(loop.start, loop.stop, stride, initial, body), *(x.type for x in initial))
+        return results[: len(loop.results)]
+
+    def _advanced(self, counter: Value, steps: int) -> Value:
+        builder = self._builder
+        return builder.apply(Fn.ADD, counter, builder.apply(Fn.MUL, self._loop.step, steps)) if steps else counter
+
+    def _fetch_group(self, first: Value, group: int, certain: int) -> list[Value]:
+        """Loads the tiles of `group` iterations, of which the first `certain` are known to exist."""
+        tiles: list[Value] = []
+        for turn in range(group):
+            counter = self._advanced(first, turn)
+            copies = {self._loop.counter: counter}
+            fetch = Block(ops=[clone_op(op, copies) for op in self._fetching])
+            fetch.yields = tuple(copies[load.result] for load in self._loads)
+            unread = tuple(self._builder.constant(_any_value(t), t.dtype, t.shape) for t in self._types)
+            tiles += self._if_it_exists(counter, fetch, unread, is_certain=turn < certain)
+        for tile, load in zip(tiles, self._loads * group, strict=True):
+            tile.name = load.result.name
+        return tiles
+
+    def _work(
+        self, counter: Value, tiles: list[Value], carried: tuple[Value, ...], *, is_certain: bool
+    ) -> tuple[Value, ...]:
+        loop = self._loop
+        copies: Substitution = dict(zip(loop.body.arguments, (counter, *carried), strict=True))
+        copies.update(zip((load.result for load in self._loads), tiles, strict=True))
+        work = Block(ops=[clone_op(op, copies) for op in loop.body.ops if op not in self._loads])
+        work.yields = tuple(copies.get(value, value) for value in loop.next_values)
+        return self._if_it_exists(counter, work, carried, is_certain=is_certain)
+
+    def _if_it_exists(
+        self, counter: Value, block: Block, otherwise: tuple[Value, ...], *, is_certain: bool
+    ) -> tuple[Value, ...]:
+        builder = self._builder
+        if is_certain:
+            builder.block.ops += block.ops
+            return block.yields
+        exists = builder.apply(Fn.LT, counter, self._loop.stop)
+        return builder.add(ops.If(exists, block, Block(yields=otherwise)), *(value.type for value in otherwise))
+
+
+def _any_value(tile: TileType) -> int:
+    """Zero is the cheapest, but one float format lacks it."""
+    return int(tile.dtype is float8_e8m0fnu)

@@ -1,0 +1,120 @@
+"""Which accesses may be repeated, or moved past others, by the passes that reshape loops."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from cutile.analysis.ranges import Ranges
+from cutile.backends.cuda.coalescing import tile_of
+from cutile.base.dtypes import int32
+from cutile.base.enums import MemoryOrder
+from cutile.ir import Effect, Fn, Kernel, Op, Value, View, ops
+from cutile.ir.aliasing import Aliasing
+from cutile.ir.rewriting import use_counts
+
+_MAX_DEPTH = 12  # of the index expressions that are taken apart
+
+
+class Reordering:
+    def __init__(self, kernel: Kernel) -> None:
+        self.aliasing = Aliasing(kernel)
+        uses = use_counts(kernel.body)
+        self.synchronises = any(
+            isinstance(op, ops.WaitForPreviousGrid) or (isinstance(op, ops.Access) and op.acquires and uses[op.result])
+            for op in kernel.body.walk()
+        )
+        """Whether the kernel waits for others, who may therefore write what it only reads."""
+
+    def is_unchanging(self, op: Op) -> bool:
+        """Whether an op is a read that gives the same tile whenever it runs."""
+        is_plain = isinstance(op, ops.Load | ops.Gather) and op.order is MemoryOrder.WEAK
+        return is_plain and not self.synchronises and isinstance(op, ops.Access) and self.aliasing.is_read_only(op)
+
+    def is_movable(self, op: Op) -> bool:
+        """Whether only its operands limit where an op may run."""
+        inside = (inner for block in op.blocks for inner in block.walk())
+        return all(each.effect is Effect.NONE or self.is_unchanging(each) for each in (op, *inside))
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A proof that each iteration of a loop reaches elements of its own.
+
+    Accesses with equal partitions divide the array in the same way. The proof holds while `scale` times the span of
+    the counter fits in int32, since indices wrap.
+    """
+
+    key: Hashable
+    scale: int = 1
+
+    def holds_over(self, span: int, loop: ops.For) -> bool:
+        return self.scale * span < 1 << 31 or (self.scale == 1 and loop.counter.dtype is int32)
+
+
+def partition_of(access: ops.Access, loop: ops.For, ranges: Ranges, aliasing: Aliasing) -> Partition | None:
+    """Finds an axis along which the access moves on by at least its own width, or the pair `i // n`, `i % n`."""
+    array, forms = access.array, _LinearForms(loop, ranges)
+    if any(parameter.may_overlap_itself for parameter in aliasing.origins(access)):
+        return None
+    if not all(map(forms.is_invariant, (array.pointer, *array.strides))):
+        return None
+    if isinstance(access, ops.TileAccess):
+        axes = list(zip(access.index, access.steps, tile_of(access).shape, strict=True))
+    else:
+        assert isinstance(access, ops.IndexedAccess)
+        axes = [(index, 1, 1) for index in access.indices]
+    parts: dict[Value, dict[Fn, Hashable]] = {}
+    for axis, (index, step, extent) in enumerate(axes):
+        form, place = forms.of(index), (axis, index, step, extent)
+        if (abs(form.scale) * ranges[loop.step].low - form.width) * step >= extent:
+            return Partition((array.pointer, array.strides, place), abs(form.scale))
+        match _unviewed(index).producer if step >= extent else None:
+            case ops.Elementwise(Fn.FLOORDIV | Fn.MOD as fn, (loop.counter, divisor)) if forms.is_invariant(divisor):
+                parts.setdefault(divisor, {})[fn] = place
+    pair = next((frozenset(found.values()) for found in parts.values() if len(found) == 2), None)
+    return Partition((array.pointer, array.strides, pair)) if pair else None
+
+
+@dataclass(frozen=True)
+class _LinearForm:
+    """Modulo 2 ** 32, a tile is `scale` times the counter plus numbers from one fixed interval of this `width`."""
+
+    scale: int
+    width: int
+
+
+class _LinearForms:
+    def __init__(self, loop: ops.For, ranges: Ranges) -> None:
+        self._counter, self._ranges = loop.counter, ranges
+        self._varying = set(loop.body.arguments)
+        for op in loop.body.walk():
+            if op.effect or op.blocks or not self._varying.isdisjoint(op.operands()):
+                self._varying.update(op.results, *(block.arguments for block in op.blocks))
+
+    def is_invariant(self, value: Value) -> bool:
+        return value not in self._varying
+
+    def of(self, value: Value, depth: int = _MAX_DEPTH) -> _LinearForm:
+        if value is self._counter:
+            return _LinearForm(1, 0)
+        if self.is_invariant(value) and value.type.size == 1:
+            return _LinearForm(0, 0)
+        match value.producer if depth and value.dtype.bitwidth >= 32 else None:
+            case View(source=source) | ops.Cast(source) | ops.Assume(source) if source.dtype.is_integer:
+                return self.of(source, depth - 1)
+            case ops.Elementwise(Fn.ADD | Fn.SUB as fn, inputs):
+                a, b = (self.of(each, depth - 1) for each in inputs)
+                return _LinearForm(a.scale + (b.scale if fn is Fn.ADD else -b.scale), a.width + b.width)
+            case ops.Elementwise(Fn.MUL, inputs):
+                for tile, factor in (inputs, inputs[::-1]):
+                    if (constant := self._ranges[factor].only) is not None:
+                        form = self.of(tile, depth - 1)
+                        return _LinearForm(form.scale * constant, form.width * abs(constant))
+        return _LinearForm(0, self._ranges[value].high - self._ranges[value].low)
+
+
+def _unviewed(value: Value) -> Value:
+    while isinstance(value.producer, View):
+        value = value.producer.source
+    return value

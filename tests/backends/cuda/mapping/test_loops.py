@@ -1,0 +1,83 @@
+"""Reductions leave loops, and loads start early."""
+
+import numpy as np
+import pytest
+
+import cutile as ct
+from cutile.backends.cuda.mapping.accumulation import defer_reductions
+from cutile.backends.cuda.mapping.prefetch import prefetch_loads
+from cutile.ir import ops
+from tests.backends.cuda.mapping.transformed import after, integers
+
+ZERO = ct.PaddingMode.ZERO
+
+
+def deferring(ir, report):
+    defer_reductions(ir.body, report)
+
+
+def prefetching(ir, report):
+    prefetch_loads(ir, 32, report)
+
+
+@ct.kernel
+def statistics(x, out, trips, rows: ct.Constant[int]):
+    total, top, seen = ct.full((8,), -0.0, ct.float32), ct.full((), -9, ct.float32), ct.zeros((), ct.float32)
+    for i in range(trips):
+        tile = ct.load(x, (i, 0), (rows, 8), padding_mode=ZERO)
+        total = total + ct.sum(tile, 0)
+        top = ct.maximum(ct.max(tile), top)
+        seen = seen + ct.sum(ct.where(seen > 0, -tile, tile))
+    ct.store(out, (0,), total)
+    ct.store(out, (8,), top.reshape((1,)))
+    ct.store(out, (9,), seen.reshape((1,)))
+
+
+@pytest.mark.parametrize(("trips", "rows"), [(0, 4), (5, 4), (3, 1024)])
+@pytest.mark.parametrize("special", [-0.0, np.nan, -np.inf])
+def test_a_reduction_that_is_only_accumulated_follows_the_loop(trips, rows, special):
+    x = integers(3000, 8)
+    x[:, 1] = special
+    decisions, _ = after(deferring, statistics, 1, x, integers(10), trips, rows)
+    assert decisions == {"once, after the loop", "in every iteration (the loop uses the running total)"}
+
+
+@ct.kernel
+def recurrence(x, out, start, stop, step):
+    state = ct.zeros((32,), ct.float32)
+    for i in range(start, stop, step):
+        state = state * 0.5 + ct.gather(x, (i - start, ct.arange(32, dtype=ct.int32)), check_bounds=False)
+        ct.store(out, ((i - start) // step, 0), state[None])
+
+
+@pytest.mark.parametrize(
+    "bounds", [(0, 0, 1), (0, 1, 1), (-3, 5, 1), (0, 19, 1), (2, 21, 2), (2**31 - 20, 2**31 - 1, 3)], ids=str
+)
+def test_loads_run_ahead_but_not_past_the_last_iteration(bounds):
+    decisions, _ = after(prefetching, recurrence, 1, integers(19, 32), integers(19, 32), *bounds)
+    assert decisions == {"up to 15 iterations ahead"}
+
+
+@ct.kernel
+def update_rows(x, lag: ct.Constant[int]):
+    for i in range(lag, x.shape[0]):
+        ct.store(x, (i, 0), ct.load(x, (i - lag, 0), (1, 32)) + 1)
+
+
+@pytest.mark.parametrize(
+    ("lag", "decision"), [(0, "up to 15 iterations ahead"), (1, "none (the loop may write what it reads)")]
+)
+def test_a_load_passes_only_the_stores_to_other_elements(lag, decision):
+    assert after(prefetching, update_rows, 1, integers(20, 32), lag)[0] == {decision}
+
+
+def test_a_loop_of_whole_groups_needs_no_branch():
+    @ct.kernel
+    def total(x, out):
+        running = ct.zeros((32,), ct.float32)
+        for i in range(4):
+            running += ct.load(x, (i,), (32,))
+        ct.store(out, (0,), running)
+
+    _, ir = after(prefetching, total, 1, integers(128), integers(32))
+    assert not any(isinstance(op, ops.If) for op in ir.body.walk())

@@ -6,8 +6,6 @@ come last in either direction, and stay absent.
 
 from __future__ import annotations
 
-import math
-
 from cutile.base import dtypes
 from cutile.base.dtypes import DType, bool_, uint8
 from cutile.base.errors import TypeCheckingError
@@ -18,7 +16,7 @@ from cutile.language import checks
 from cutile.language.context import builder, operation
 from cutile.language.elementwise import check_domain
 from cutile.language.operands import numeric, to_value
-from cutile.language.pieces import pick_along
+from cutile.language.sorting_network import SortingNetwork
 from cutile.language.tile import Tile
 
 
@@ -75,8 +73,9 @@ def _first_in_order(x: object, axis: object, descending: bool, count: int = 0, w
     ]
 
     def first_of(columns: list[Value]) -> list[Value]:
-        network = _Network([_padded_to_power_of_two(column, along) for column in columns], along)
-        return [build.slice(column, along, 0, count) for column in network.smallest(_rounded_up(count))]
+        padded = tuple(_padded_to_power_of_two(column, along) for column in columns)
+        ordered = SortingNetwork(build, along).smallest(padded, _rounded_up(count))
+        return [build.slice(column, along, 0, count) for column in ordered]
 
     keys, *indices = first_of(columns[: 1 + with_indices])
     values = _from_keys(build.apply(Fn.NOT, keys) if descending else keys, source.dtype)
@@ -118,58 +117,3 @@ def _mirror_negatives(bits: Value) -> Value:
     build = builder()
     sign = build.apply(Fn.SHR, bits, bits.dtype.bitwidth - 1)
     return build.apply(Fn.XOR, bits, build.apply(Fn.AND, sign, dtypes.integer_range(bits.dtype)[-1]))
-
-
-class _Network:
-    """A bitonic network over integer keys, and perhaps a second column that breaks their ties.
-
-    An element finds its partner by an XOR reduction of the pair, which on a GPU is one shuffle at most and leaves
-    every element in its thread.
-    """
-
-    def __init__(self, columns: list[Value], axis: int) -> None:
-        self._columns = columns
-        self._axis = axis
-
-    @property
-    def _shape(self) -> tuple[int, ...]:
-        return self._columns[0].shape
-
-    def smallest(self, count: int) -> list[Value]:
-        """The first `count` elements in ascending order."""
-        for level in range(1, count.bit_length()):
-            self._merge(1 << level)
-        # Runs now rise and fall in turn, so the lesser of each facing pair make one bitonic run of the smallest.
-        while (extent := self._shape[self._axis]) > count:
-            self._exchange(count, run=extent)
-            halved = with_extent(self._shape, self._axis, extent // 2)
-            lower = (pick_along(self._paired(column, count), self._axis + 1, 0, 1) for column in self._columns)
-            self._columns = [builder().reshape(column, halved) for column in lower]
-            self._merge(count)
-        return self._columns
-
-    def _merge(self, run: int) -> None:
-        """Sorts each bitonic run of this length: the even ones up, the odd ones down."""
-        for level in reversed(range(int(math.log2(run)))):
-            self._exchange(1 << level, run)
-
-    def _paired(self, column: Value, distance: int) -> Value:
-        pairs = column.shape[self._axis] // (2 * distance)
-        return builder().reshape(column, with_extent(column.shape, self._axis, pairs, 2, distance))
-
-    def _partner(self, column: Value, distance: int) -> Value:
-        build, paired = builder(), self._paired(column, distance)
-        both = build.broadcast(build.reduce(Fn.XOR, paired, self._axis + 1, 0), paired.shape)
-        return build.apply(Fn.XOR, column, build.reshape(both, column.shape))
-
-    def _exchange(self, distance: int, run: int) -> None:
-        build, own = builder(), self._columns
-        other = [self._partner(column, distance) for column in own]
-        is_above = build.apply(Fn.GT, own[0], other[0])
-        if len(own) == 2:
-            is_tied = build.apply(Fn.EQ, own[0], other[0])
-            is_above = build.apply(Fn.SELECT, is_tied, build.apply(Fn.GT, own[1], other[1]), is_above)
-        place = build.iota(self._shape, self._axis)
-        is_second, in_falling_run = (build.apply(Fn.NE, build.apply(Fn.AND, place, bit), 0) for bit in (distance, run))
-        swaps = build.apply(Fn.XOR, is_above, build.apply(Fn.XOR, is_second, in_falling_run))
-        self._columns = [build.apply(Fn.SELECT, swaps, *pair) for pair in zip(other, own, strict=True)]

@@ -38,3 +38,14 @@ def test_sorting_floats(run):
 def test_top_of_a_long_vector(run):
     x = RNG.standard_normal(512, np.float32)
     check(run, (x,), [(lambda x: ct.topk(x, 8)[1], stable_order(-x)[:8])])
+
+
+def test_long_rows_are_sorted_by_a_loop(run):
+    x = RNG.integers(-99, 99, (2, 512)).astype(np.float32)
+    x[0, :3] = np.nan, np.inf, -np.inf
+    cases = [
+        (lambda x: ct.sort(x), np.sort(x)),
+        (lambda x: ct.argsort(x[1], descending=True), stable_order(-x[1])),
+        (lambda x: ct.topk(x, 64, largest=False)[1], stable_order(x)[:, :64]),
+    ]
+    check(run, (x,), cases)

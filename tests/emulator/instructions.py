@@ -193,11 +193,12 @@ def _move(i):
     return i.assign(" | ".join(f"({value} & {(1 << width) - 1}) << {width * n}" for n, value in enumerate(values)))
 
 
-@rule("setp", r"eq|ne|lt|le|gt|ge|[bsu](?:16|32|64)")
+@rule("setp", r"eq|neu?|lt|le|gt|ge|[bsu](?:16|32|64)|f32|f64")
 def _compare(i):
-    operator = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}[i.modifiers[0]]
-    cast = "i64" if i.types[0][0] == "S" else "u64"
-    return i.assign(f" {operator} ".join(f"{cast}(extended({i.types[0]}, {value}))" for value in i.values(1)))
+    operator = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}[i.modifiers[0][:2]]
+    (kind,) = i.types
+    read = {"F": f"float_value({kind}, {{}})", "S": f"i64(extended({kind}, {{}}))", "U": f"u64(extended({kind}, {{}}))"}
+    return i.assign(f" {operator} ".join(map(read[kind[0]].format, i.values(1))))
 
 
 @rule("selp", TYPE)

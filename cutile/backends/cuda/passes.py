@@ -10,6 +10,7 @@ from typing import ParamSpec, TypeVar
 from cutile.backends.cuda.accesses import choose_access_forms
 from cutile.backends.cuda.assignment import assign_layouts
 from cutile.backends.cuda.assignment.conversions import verify_layouts
+from cutile.backends.cuda.assignment.pairing import choose_pairs
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.dumps import describe
@@ -34,6 +35,7 @@ from cutile.backends.cuda.products.legalize import legalize_products
 from cutile.backends.cuda.products.selection import choose_forms
 from cutile.backends.cuda.resources import budget_registers
 from cutile.backends.cuda.role import Role
+from cutile.backends.cuda.small_casts import speed_up_small_casts
 from cutile.backends.cuda.stores.deferral import defer_store
 from cutile.backends.cuda.stores.tma_stores import TmaStores
 from cutile.backends.cuda.target import Target
@@ -56,6 +58,7 @@ def prepare(source: Kernel, target: Target, overrides: Overrides, report: Report
     """The passes that no plan steers, on a copy of `source`."""
     kernel = _copy(source)
     run = _Runner(kernel, dump)
+    run(speed_up_small_casts, kernel)
     run(legalize_products, kernel, target)
     if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
         run(unselect_indices, kernel)
@@ -107,7 +110,7 @@ def _role(kernel: Kernel, threads: int, plan: Plan, report: Report, dump: Dump |
     if run.verifies:
         verify_layouts(kernel.body, layouts)
         verify_schedule(kernel)
-    return Role(kernel, layouts, accesses)
+    return Role(kernel, layouts, accesses, run(choose_pairs, kernel.body, layouts))
 
 
 def _copy(kernel: Kernel) -> Kernel:

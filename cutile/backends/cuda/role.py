@@ -18,6 +18,7 @@ class Role:
     kernel: Kernel
     layouts: Layouts
     accesses: Mapping[ops.Access, AccessForm]
+    pair_bits: Mapping[Value, int]
 
     @functools.cached_property
     def rings(self) -> tuple[cuda_ops.Ring, ...]:

@@ -40,7 +40,7 @@ _FORMATS = {
     dtypes.float4_e2m1fn: "e2m1",
 }
 _FP8 = (dtypes.float8_e4m3fn, dtypes.float8_e5m2)
-_HALVES = (dtypes.float16, dtypes.bfloat16)
+HALVES = (dtypes.float16, dtypes.bfloat16)
 
 # CUDA's intrinsics spell directed rounding differently from PTX, whose spelling the prelude follows.
 _INTRINSIC_ROUNDINGS = {RoundingMode.RZ: "rz", RoundingMode.RM: "rd", RoundingMode.RP: "ru"}
@@ -92,14 +92,15 @@ def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
     if op.fn is Fn.SELECT:
         return "{} ? {} : {}".format(*operands)
     if op.fn in COMPARISONS:
-        return _infix(op.fn, [_widened(dtype, operand) for operand in operands])
+        widened = [_widened(dtype, operand) for operand in operands]
+        return _call(f"float_{op.fn.label}", widened) if dtype.is_float else _infix(op.fn, widened)
     if dtype.kind is Kind.BOOL:
         return _BOOLEAN_FORMS[op.fn].format(*operands)
     if op.fn in _DIVISIONS and dtype.is_integer:
         return _integer_division(op.fn, dtype, operands, ops.constant_of(op.inputs[1]))
     if dtype.is_integer:
         return _integer_function(op.fn, dtype, operands)
-    return _half_function(op, operands) if dtype in _HALVES else _float_function(op, dtype, operands)
+    return _half_function(op, operands) if dtype in HALVES else _float_function(op, dtype, operands)
 
 
 def _infix(fn: Fn, operands: Sequence[str]) -> str:
@@ -192,7 +193,11 @@ def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: s
         return f"{_FORMATS[source]}_to_f16({operand})"
     value = _widened(source, operand)
     if target is dtypes.bool_:
-        return f"{value} != 0"
+        return (
+            f"float_ne({value}, {'0.0' if source is dtypes.float64 else '0.0f'})"
+            if source.is_float
+            else f"{value} != 0"
+        )
     if target in _FORMATS:
         return _narrowed(target, rounding, _float32_to_round_again(source, target, value))
     if source is dtypes.float64 and rounding in _INTRINSIC_ROUNDINGS:
@@ -202,11 +207,33 @@ def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: s
     return f"static_cast<{c_type(target)}>({value})"  # C++ would read `(u64(u32(x))) * y` as a cast to a function type
 
 
-def paired_cast(source: DType, target: DType, rounding: RoundingMode | None) -> str | None:
-    """The prelude's function, if any, that casts two elements in one instruction, and gives them as one word."""
-    if source is dtypes.float32 and rounding is None and target in (*_HALVES, *_FP8):
-        return f"f32_to_{_FORMATS[target]}_pair"
-    return None
+def cast_pair(source: DType, target: DType, rounding: RoundingMode | None, low: str, high: str) -> str | None:
+    """Two elements converted by one instruction, as one word, if there is such an instruction."""
+    if rounding or target not in (*HALVES, *_FP8) or (source in _FP8 and target is dtypes.float16):
+        return None
+    singles = [_float32_to_round_again(source, target, _widened(source, operand)) for operand in (low, high)]
+    return _call(f"f32_to_{_FORMATS[target]}_pair", singles)
+
+
+def elementwise_pair(op: ops.Elementwise, words: Sequence[str], capability: tuple[int, int]) -> str | None:
+    """Two elements of a 16-bit result from a word of each input, if the GPU has such an instruction."""
+    dtype = op.result.dtype
+    if op.fn in (Fn.NEG, Fn.ABS):
+        return f"{words[0]} {'^ 0x80008000' if op.fn is Fn.NEG else '& 0x7fff7fff'}"
+    if op.fn not in _NATIVE_ON_HALVES or op.rounding:
+        return None
+    since = (8, 0) if op.fn in (Fn.MIN, Fn.MAX) else (7, 5)
+    if dtype is dtypes.bfloat16:
+        since = (8, 0) if op.fn in (Fn.MIN, Fn.MAX, Fn.FMA) else (9, 0)
+    return _call(f"{op.fn.label}_{_FORMATS[dtype]}x2", words) if capability >= since else None
+
+
+def in_float32(op: ops.Elementwise, operands: Sequence[str]) -> str | None:
+    """One element of a 16-bit result before it is rounded to nearest, if that is how it is computed."""
+    if op.rounding or op.fn is Fn.FMA:
+        return None
+    widened = [_widened(value.dtype, operand) for value, operand in zip(op.inputs, operands, strict=True)]
+    return _float_function(op, dtypes.float32, widened)
 
 
 def _float32_to_round_again(source: DType, target: DType, value: str) -> str:

@@ -202,9 +202,9 @@ def test_inline_ptx_compiles_without_warnings(gpu_name):
 
 @pytest.mark.also_emulate("sm75")
 def test_paired_casts_keep_their_order(run_cuda):
-    targets = [dtype for dtype in DTYPES if scalars.paired_cast(dtypes.float32, dtype, None)]
+    targets = [dtype for dtype in DTYPES if scalars.cast_pair(dtypes.float32, dtype, None, "a", "b")]
     statements = [
-        f"put(out, {i}, {scalars.paired_cast(dtypes.float32, dtype, None)}(1.5f, -3.0f));"
+        f"put(out, {i}, {scalars.cast_pair(dtypes.float32, dtype, None, '1.5f', '-3.0f')});"
         for i, dtype in enumerate(targets)
     ]
     outputs = np.zeros((len(targets), THREADS), np.uint64)

@@ -159,7 +159,6 @@ void complete_later(std::function<void()>);
 // arithmetic.cpp
 int size_of(Type);
 bool is_float(Type);
-double float_value(Type, u64 bits);
 u64 float_bits(Type, double value, Rounding = RN, bool saturate = false);
 
 // memory.cpp

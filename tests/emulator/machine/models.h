@@ -35,6 +35,7 @@ void poll();
 // arithmetic.cpp. `lanes` is 2 for a packed type such as f16x2.
 u64 compute(Operation, Type, int lanes, Rounding, bool flush, u64 a, u64 b = 0, u64 c = 0);
 u64 convert(Type to, Type from, Rounding, bool saturate, u64 bits);
+double float_value(Type, u64 bits);
 u64 extended(Type, u64 bits);  // to 64 bits, by its sign if it has one
 u64 permute_bytes(u32 a, u32 b, u32 selectors);
 

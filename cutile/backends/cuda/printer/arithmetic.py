@@ -7,11 +7,11 @@ from collections.abc import Callable
 from cutile.analysis.flat_bits import bits_of, inverse, numbering, source_bits
 from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
-from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.division import bits_that_share_divisor, divide_by_shared
-from cutile.backends.cuda.printer.elements import Expression, Pairs, Registers
+from cutile.backends.cuda.printer.elements import Expression, Pairs, Registers, viewed
+from cutile.backends.cuda.printer.pairs import cast_in_pairs, elementwise_in_pairs
 from cutile.backends.cuda.printer.printer import Printer, lower
-from cutile.base.dtypes import DType, uint32, unsigned_of_width
+from cutile.base.dtypes import DType, uint32
 from cutile.ir import Value, ops
 
 
@@ -54,21 +54,17 @@ def _elementwise(op: ops.Elementwise, p: Printer) -> None:
     inputs = [p[value] for value in op.inputs]
     if shared := bits_that_share_divisor(op, p):
         divide_by_shared(op, p, shared)
+    elif op.result.dtype in scalars.HALVES and (high := p.role.pair_bits.get(op.result)):
+        elementwise_in_pairs(op, p, high)
     else:
         compute(p, op.result, lambda index: scalars.elementwise(op, [elements.at(index) for elements in inputs]))
 
 
 @lower.register
 def _cast(op: ops.Cast, p: Printer) -> None:
-    source, result, layout = p[op.source], op.result, p.layouts[op.result]
-    paired = scalars.paired_cast(op.source.dtype, result.dtype, op.rounding)
-    if not paired or not layout.registers or result in p.layouts.rematerialized:
+    source, result, high = p[op.source], op.result, p.role.pair_bits.get(op.result)
+    if not (high and cast_in_pairs(op, p, high)):
         compute(p, result, lambda index: scalars.cast(op.source.dtype, result.dtype, op.rounding, source.at(index)))
-        return
-    high = layout.registers[0]
-    words = Expression(lambda low: f"{paired}({bare(source.at(low))}, {bare(source.at(low ^ high))})")
-    word_dtype = unsigned_of_width(2 * result.dtype.bitwidth)
-    p[result] = Pairs(p.copy(result.name, word_dtype, words, layout.without([high])), high, result.dtype)
 
 
 @lower.register
@@ -91,7 +87,10 @@ def _bitcast(op: ops.Bitcast, p: Printer) -> None:
     if scalars.c_type(dtype) == scalars.c_type(op.source.dtype) and dtype.bitwidth == source_width:
         p[op.result] = source
     elif isinstance(source, Pairs) and source.high == 1 and dtype is source.word_dtype:
-        p[op.result] = source.words.renumbered(inverse(to_source))
+        words = source.words
+        p[op.result] = (
+            words.renumbered(inverse(to_source)) if isinstance(words, Registers) else viewed(words, to_source)
+        )
     elif isinstance(source, Registers) and op.source.dtype is uint32 and dtype.bitwidth == 16:
         p[op.result] = Pairs(source.renumbered(inverse(to_source)), 1, dtype)
     else:

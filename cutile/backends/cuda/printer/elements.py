@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cutile.analysis.flat_bits import BitMap, Bits, numbering
+from cutile.analysis.flat_bits import BitMap, Bits, inverse, numbering
 from cutile.backends.cuda.layouts.bits import Index, image
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.scalars import c_type
@@ -37,7 +37,7 @@ class Expression:
 class Pairs:
     """Narrow elements, two to a word, so that NVRTC need not take words apart and put them together again."""
 
-    words: Registers
+    words: Registers | Expression
     high: int  # the flat bit that selects a word's upper half
     dtype: DType
 
@@ -53,5 +53,17 @@ Elements = Registers | Expression | Pairs
 """Its `at` gives a primary expression for the element with a flat index."""
 
 
-def viewed(elements: Elements, to_own_bits: BitMap, offset: Index | int = 0) -> Expression:
+def viewed(elements: Elements, to_own_bits: BitMap, offset: Index | int = 0) -> Expression | Pairs:
+    """The elements of a tile whose flat bits map to these."""
+    if isinstance(elements, Pairs) and not offset and elements.high in inverse(to_own_bits):
+        words = elements.words
+        high = inverse(to_own_bits)[elements.high]
+        return Pairs(Expression(lambda index: words.at(index.map(to_own_bits))), high, elements.dtype)
     return Expression(lambda index: elements.at(index.map(to_own_bits) ^ offset))
+
+
+def word_of(halves: Elements, low: Index, high: int) -> str:
+    """The word of the 16-bit elements at `low` and at `low ^ high`."""
+    if isinstance(halves, Pairs) and halves.high == high:
+        return halves.words.at(low)
+    return f"pair_of({bare(halves.at(low))}, {bare(halves.at(low ^ high))})"

@@ -187,6 +187,12 @@ class Combine(Op):
         """Whether the body is known to give the same result with its two sides swapped."""
         return self.sole_function is not None and self.sole_function.fn in COMMUTATIVE
 
+    @property
+    def depends_on_order(self) -> bool:
+        """Whether the association may change the result, because the body rounds."""
+        arithmetic = (op for op in self.body.ops if isinstance(op, Elementwise) and op.result.dtype.is_float)
+        return any(op.fn not in (Fn.MIN, Fn.MAX, Fn.MIN_NAN, Fn.MAX_NAN, Fn.SELECT, Fn.ABS) for op in arithmetic)
+
 
 @dataclass(eq=False)
 class Reduce(Combine):

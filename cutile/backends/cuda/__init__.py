@@ -27,7 +27,7 @@ def generate(
     """Leaves `kernel` as it is."""
     overrides, report = options.overrides(), Report()
     target = Target(capability, overrides.portable)
-    prepared = passes.prepare(kernel, target, overrides, report, dump)
+    prepared = passes.prepare(kernel, target, hints or Hints(), overrides, report, dump)
     first = planner.first_plan(prepared, target, overrides, report)
     lowered = planner.choose_plan(prepared, first, lambda plan: passes.lower(prepared, plan, dump), report)
     return print_program(lowered, symbol or _symbol_for(kernel.name), (*report.decisions, *lowered.decisions))

@@ -53,6 +53,13 @@ class AllReduce(Op):
 
 
 @dataclass(eq=False)
+class BlockPart(Op):
+    """Which of the `parts` of its logical block this thread block computes. Persistence replaces it."""
+
+    parts: int
+
+
+@dataclass(eq=False)
 class Barrier(Op):
     """Waits for all threads of the role."""
 

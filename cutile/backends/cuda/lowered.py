@@ -15,6 +15,17 @@ from cutile.backends.cuda.role import Role
 
 
 @dataclass(frozen=True)
+class Grid:
+    """How thread blocks relate to logical blocks. `LaunchRecipe` has the same fields."""
+
+    persistent: bool = False
+    cluster_blocks: int = 1
+    split_blocks: int = 1
+    packed_blocks: int = 1
+    max_spread: int = 1
+
+
+@dataclass(frozen=True)
 class Lowered:
     plan: Plan
     consumers: Role  # all threads, if there is no producer
@@ -22,6 +33,5 @@ class Lowered:
     registers: RegisterBudget
     memory: SharedMemory
     handshakes: Mapping[Ring, Handshake]
-    is_persistent: bool
-    cluster_blocks: int
+    grid: Grid
     decisions: tuple[Decision, ...]

@@ -14,24 +14,30 @@ from cutile.backends.cuda.assignment.pairing import choose_pairs
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.dumps import describe
-from cutile.backends.cuda.lowered import Lowered
+from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.lowered import Grid, Lowered
 from cutile.backends.cuda.mapping.accumulation import defer_reductions
 from cutile.backends.cuda.mapping.gathers import unselect_indices
 from cutile.backends.cuda.mapping.multicast import share_loads
 from cutile.backends.cuda.mapping.packing import pack_blocks
 from cutile.backends.cuda.mapping.persistence import make_persistent
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
+from cutile.backends.cuda.mapping.splitting import split_blocks
 from cutile.backends.cuda.mapping.spreading import spread_loops
 from cutile.backends.cuda.mapping.streaming import CHUNK_ELEMS, stream_large_tiles
 from cutile.backends.cuda.memory.allocation import allocate_shared_memory
 from cutile.backends.cuda.memory.barriers import place_barriers
 from cutile.backends.cuda.memory.handshakes import choose_handshakes
 from cutile.backends.cuda.options import Overrides
+from cutile.backends.cuda.pipelining.epilogue import load_epilogues_early, suits_epilogue
 from cutile.backends.cuda.pipelining.operands import feed_products
 from cutile.backends.cuda.pipelining.roles import producer_threads, split_off_producer
 from cutile.backends.cuda.pipelining.schedule import schedule_products
 from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.products.accumulation import fold_sums_into_products
+from cutile.backends.cuda.products.chunking import chunk_products
 from cutile.backends.cuda.products.legalize import legalize_products
+from cutile.backends.cuda.products.orientation import orient_products
 from cutile.backends.cuda.products.selection import choose_forms
 from cutile.backends.cuda.resources import budget_registers
 from cutile.backends.cuda.role import Role
@@ -41,6 +47,7 @@ from cutile.backends.cuda.stores.tma_stores import TmaStores
 from cutile.backends.cuda.target import Target
 from cutile.backends.cuda.tensor_maps import TensorMaps
 from cutile.backends.cuda.verifier import verify_schedule
+from cutile.base.hints import Hints
 from cutile.base.switches import is_on
 from cutile.ir import Kernel, ops
 from cutile.ir.rewriting import clone_block
@@ -54,13 +61,20 @@ Dump = Callable[[str, str], None]
 """Takes the name of a pass, and what it made as text."""
 
 
-def prepare(source: Kernel, target: Target, overrides: Overrides, report: Report, dump: Dump | None) -> Kernel:
+def prepare(
+    source: Kernel, target: Target, hints: Hints, overrides: Overrides, report: Report, dump: Dump | None
+) -> Kernel:
     """The passes that no plan steers, on a copy of `source`."""
     kernel = _copy(source)
     run = _Runner(kernel, dump)
     run(speed_up_small_casts, kernel)
-    run(legalize_products, kernel, target)
-    if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+    if any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+        run(fold_sums_into_products, kernel)
+        run(legalize_products, kernel, target)
+        run(split_blocks, kernel, hints, report)
+        run(orient_products, kernel, target, report)
+        run(chunk_products, kernel, target, report)
+    else:
         run(unselect_indices, kernel)
         run(stream_large_tiles, kernel, report, overrides.chunk_elems or CHUNK_ELEMS)
         run(clean_up, kernel.body)
@@ -76,11 +90,12 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
     """Decides all that the printer needs, under one plan, on a copy of `prepared`."""
     kernel, report = _copy(prepared), Report()
     run = _Runner(kernel, dump)
-    block_loop, cluster_blocks, producer_kernel = None, 1, None
+    grid, producer_kernel = Grid(), None
     if forms := run(choose_forms, kernel, plan, report):
         run(feed_products, kernel, forms, plan, report)
-        block_loop = run(make_persistent, kernel, plan, report)
-        cluster_blocks = run(share_loads, kernel, block_loop, plan, report)
+        run(load_epilogues_early, kernel, plan, report)
+        if blocks := run(make_persistent, kernel, plan, report):
+            grid = Grid(True, run(share_loads, kernel, blocks, plan, report), blocks.parts)
         producer_kernel = run(split_off_producer, kernel)
         run(schedule_products, kernel, plan, report)
         run(defer_store, kernel, plan, report)
@@ -89,6 +104,7 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
             run(prefetch_loads, kernel, plan.threads, report, plan.prefetch_bytes, plan.prefetch_ahead)
         if plan.packed_blocks > 1:
             run(pack_blocks, kernel)
+        grid = Grid(plan.packed_blocks > 1, packed_blocks=plan.packed_blocks, max_spread=plan.max_spread)
 
     consumers = _role(kernel, plan.threads, plan, report, dump)
     producer = producer_kernel and _role(producer_kernel, producer_threads(producer_kernel), plan, report, dump)
@@ -97,15 +113,18 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
     handshakes = run(choose_handshakes, consumers)
     for role in filter(None, (consumers, producer)):
         _Runner(role.kernel, dump)(place_barriers, role, memory)
-    is_persistent, decisions = block_loop is not None or plan.packed_blocks > 1, tuple(report.decisions)
-    return Lowered(plan, consumers, producer, registers, memory, handshakes, is_persistent, cluster_blocks, decisions)
+    return Lowered(plan, consumers, producer, registers, memory, handshakes, grid, tuple(report.decisions))
 
 
 def _role(kernel: Kernel, threads: int, plan: Plan, report: Report, dump: Dump | None) -> Role:
     run, maps = _Runner(kernel, dump), TensorMaps(kernel)
     footprints = {op: Footprint.of(op, maps.facts) for op in kernel.body.walk() if isinstance(op, ops.Access)}
     tma_stores = TmaStores(kernel, maps, plan)
-    layouts = run(assign_layouts, kernel, threads, footprints, tma_stores.accepts)
+
+    def accepts(op: ops.Access, layout: Layout) -> bool:
+        return tma_stores.accepts(op, layout) or (plan.load_early and suits_epilogue(op, footprints[op], layout))
+
+    layouts = run(assign_layouts, kernel, threads, footprints, accepts)
     accesses = run(choose_access_forms, kernel, layouts, footprints, tma_stores, plan, report)
     if run.verifies:
         verify_layouts(kernel.body, layouts)

@@ -57,6 +57,7 @@ _REGISTERS, _MEMORY, _STAGES = ("registers",), ("memory",), ("memory", "stages")
 _FALLBACKS = (  # from the least loss of speed to the greatest
     Fallback("loads do not run ahead", _REGISTERS, {"prefetch_ahead": False}),
     Fallback("stores are not deferred", _REGISTERS, {"defer_store": False}),
+    Fallback("epilogues load late", _REGISTERS, {"load_early": False}),
     Fallback("products start in turn", _REGISTERS, {"issue_early": False}),
     Fallback("at most two on an SM", _REGISTERS + _STAGES, {"blocks_per_sm": 2}),
     Fallback("loops are not rotated", _REGISTERS, {"rotate": False}),
@@ -98,6 +99,7 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
         overlap=True,
         rotate=target.is_hopper,
         issue_early=target.is_hopper,
+        load_early=True,
         tma_store=target.is_hopper,
         defer_store=target.is_hopper,
         stage_early=True,

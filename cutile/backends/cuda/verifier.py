@@ -26,6 +26,11 @@ def _all_reduce(op: cuda_ops.AllReduce) -> list[TileType]:
 
 
 @result_types.register
+def _block_part(op: cuda_ops.BlockPart) -> list[TileType]:
+    return [TileType(int32)]
+
+
+@result_types.register
 def _convert_layout(op: cuda_ops.ConvertLayout) -> list[TileType]:
     return [op.source.type]
 

@@ -22,9 +22,9 @@ _L2_BYTES_PER_CYCLE = 64  # that one SM can draw while all do
 _PRODUCT_BYTES_PER_CYCLE = 4096  # an SM's multiply-adds in one cycle, times the size of their operands
 
 
-def share_loads(kernel: Kernel, blocks: BlockLoop | None, plan: Plan, report: Report) -> int:
+def share_loads(kernel: Kernel, blocks: BlockLoop, plan: Plan, report: Report) -> int:
     """Gives the number of blocks in a cluster."""
-    if not blocks or not plan.target.is_hopper:
+    if not plan.target.is_hopper:
         return 1
     maps = TensorMaps(kernel)
     try:

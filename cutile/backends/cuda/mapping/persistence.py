@@ -27,11 +27,15 @@ class BlockLoop:
     """The loop of a persistent kernel."""
 
     op: ops.For = field(repr=False)
+    parts: int  # the iterations that make up one logical block
     neighbours_keep_step: bool  # blocks 2n and 2n + 1 fill their rings equally often
 
 
 def make_persistent(kernel: Kernel, plan: Plan, report: Report) -> BlockLoop | None:
     """Adds the extents of the logical grid as the last three parameters."""
+    parts = next((op.parts for op in kernel.body.ops if isinstance(op, cuda_ops.BlockPart)), 1)
+    if parts > 1:  # this is how a split block is launched
+        return BlockLoop(_loop_over_blocks(kernel, parts), parts, neighbours_keep_step=True)
     if not plan.pipeline:
         return None
     equal_work = _blocks_do_equal_work(kernel.body)
@@ -45,7 +49,7 @@ def make_persistent(kernel: Kernel, plan: Plan, report: Report) -> BlockLoop | N
         report.add(kernel, "blocks", "not persistent", declined)
         return None
     report.add(kernel, "blocks", "persistent")
-    return BlockLoop(_loop_over_blocks(kernel), equal_work)
+    return BlockLoop(_loop_over_blocks(kernel, 1), 1, equal_work)
 
 
 def require_independent_blocks(kernel: Kernel) -> None:
@@ -75,21 +79,24 @@ def add_grid_parameters(kernel: Kernel) -> list[Value]:
     return extents
 
 
-def _loop_over_blocks(kernel: Kernel) -> ops.For:
+def _loop_over_blocks(kernel: Kernel, parts: int) -> ops.For:
     extents = add_grid_parameters(kernel)
     work, kernel.body = kernel.body, Block()
     outer = Builder(kernel.body)
     first, stride = outer.add(cuda_ops.HardwareBlock(), TileType(int32), TileType(int32))
     count = outer.apply(Fn.MUL, outer.apply(Fn.MUL, extents[0], extents[1]), extents[2])
+    count = outer.apply(Fn.MUL, count, parts) if parts > 1 else count
     block = Value(TileType(int32), "block")
     first.name, stride.name, count.name = "first_block", "resident_blocks", "blocks"
 
     def in_logical_grid(builder: Builder, op: Op) -> Value | None:
         if isinstance(op, ops.GridExtent):
             return extents[op.axis]
+        if isinstance(op, cuda_ops.BlockPart):
+            return builder.apply(Fn.AND, block, parts - 1)
         if not isinstance(op, ops.BlockIndex):
             return None
-        index = builder.bitcast(block, uint32)
+        index = builder.bitcast(builder.apply(Fn.SHR, block, parts.bit_length() - 1) if parts > 1 else block, uint32)
         for extent in extents[: op.axis]:
             index = builder.apply(Fn.FLOORDIV, index, builder.bitcast(extent, uint32))
         return builder.bitcast(builder.apply(Fn.MOD, index, builder.bitcast(extents[op.axis], uint32)), int32)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from cutile.backends.cuda.structure import Structure
 from cutile.base.enums import MemoryOrder
-from cutile.ir import ControlFlow, Effect, Fn, Kernel, Op, ops
+from cutile.ir import ControlFlow, Effect, Kernel, Op, ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import use_counts
 
 Read = ops.Load | ops.Gather
-_ROUNDING = {Fn.ADD, Fn.SUB, Fn.MUL, Fn.FMA, Fn.DIV}
 
 
 class Lookahead:
@@ -27,7 +26,7 @@ class Lookahead:
         needed = (node for node in self._dependencies.needed_by([load]) if isinstance(node, Op))
         for op in sorted(needed, key=self._position.__getitem__, reverse=True):
             subject = "it" if op is load else "its position"
-            if isinstance(op, ops.Mma) or (isinstance(op, ops.Combine) and _rounds(op)):
+            if isinstance(op, ops.Mma) or (isinstance(op, ops.Combine) and op.depends_on_order):
                 return "its position depends on a product or a sum of floats"
             if isinstance(op, ops.Access):
                 if op.order is not MemoryOrder.WEAK or Effect.WRITE in op.effect or self._follows_acquire(op):
@@ -63,11 +62,6 @@ class Lookahead:
             self._position[acquire] < self._position[op] or loops.intersection(self._structure.loops_around(acquire))
             for acquire in self._acquires
         )
-
-
-def _rounds(op: ops.Combine) -> bool:
-    """Whether the result depends on the order, which would differ between the two roles."""
-    return any(isinstance(x, ops.Elementwise) and x.fn in _ROUNDING and x.result.dtype.is_float for x in op.body.ops)
 
 
 def observed_acquires(kernel: Kernel) -> list[ops.Access]:

@@ -59,16 +59,8 @@ def print_program(lowered: Lowered, symbol: str, decisions: tuple[Decision, ...]
     else:
         _print_consumers(entry, _barrier_for(plan.threads))
 
-    recipe = LaunchRecipe(
-        symbol,
-        plan.block_threads if lowered.producer else plan.threads * plan.packed_blocks,
-        shared_bytes,
-        tuple(entry.tensor_maps),
-        lowered.is_persistent,
-        lowered.cluster_blocks,
-        packed_blocks=plan.packed_blocks,
-        max_spread=plan.max_spread,
-    )
+    threads = plan.block_threads if lowered.producer else plan.threads * plan.packed_blocks
+    recipe = LaunchRecipe(symbol, threads, shared_bytes, tuple(entry.tensor_maps), **vars(lowered.grid))
     text = "\n".join([_header(entry, recipe), *entry.code.finished_lines(), "}\n"])
     return CudaProgram(text, entry.functions, recipe, plan.target.name + "a" * _is_for_hopper(lowered), decisions)
 
@@ -105,7 +97,7 @@ def _print_roles(entry: Entry, producer: Role) -> None:
         if registers.producer:
             code.line(f"grow_registers<{registers.available}>();")
         _print_consumers(entry, f"sync_threads<1, {threads}>();")
-    if entry.lowered.cluster_blocks > 1:
+    if entry.lowered.grid.cluster_blocks > 1:
         code.line("sync_cluster();  // the peer may still signal this block's barriers")
 
 
@@ -120,7 +112,7 @@ def _set_up_rings(entry: Entry) -> None:
             code.line(f"{entry.rings[ring]}.init({handshake.fillers}, {handshake.readers});")
         if lowered.plan.target.is_hopper:
             code.line("fence_mbarrier_init();")
-    code.line("sync_cluster();" if lowered.cluster_blocks > 1 else "__syncthreads();")
+    code.line("sync_cluster();" if lowered.grid.cluster_blocks > 1 else "__syncthreads();")
 
 
 def _print_producer(entry: Entry, role: Role) -> None:

@@ -12,13 +12,12 @@ from cutile.backends.cuda.printer.elements import Elements, Expression, Register
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.backends.cuda.printer.rings import converted
 from cutile.backends.cuda.printer.shared_access import InShared, read_shared
-from cutile.backends.cuda.products.instructions import Matrix, ProductForm, Unit
+from cutile.backends.cuda.products.instructions import PARTIAL_SUM_DEPTH_BITS, Matrix, ProductForm, Unit
 from cutile.base.dtypes import float32, uint32, uint64
 from cutile.ir import LoopLike, Value, ops
 
 _FMA_DEPTH_BITS = 2  # of K in one step, so that a K-major operand is read in vectors
 _FMA_UNROLLED_BITS = 10  # of the multiply-adds in one trip of the rolled loop
-_PARTIAL_SUM_DEPTH_BITS = 7
 _PARTIAL_SUM_REGISTER_BITS = 6  # what fits beside the largest accumulator
 
 
@@ -124,9 +123,9 @@ def _by_wgmma(op: cuda_ops.Product, p: Printer) -> Registers:
         return acc
 
     together, apart = acc.order[:_PARTIAL_SUM_REGISTER_BITS], acc.order[_PARTIAL_SUM_REGISTER_BITS:]
-    with p.code.loop(k[_PARTIAL_SUM_DEPTH_BITS:]) as depth, p.code.loop(apart) as part:
+    with p.code.loop(k[PARTIAL_SUM_DEPTH_BITS:]) as depth, p.code.loop(apart) as part:
         partial = p.declare("partial", form.acc.dtype, layout.without(apart), together)
-        wgmma.issue(partial, part, k[:_PARTIAL_SUM_DEPTH_BITS], depth, overwrites=True)
+        wgmma.issue(partial, part, k[:PARTIAL_SUM_DEPTH_BITS], depth, overwrites=True)
         p.code.line("wgmma_wait<0>();")
         p.pin(partial)
         with p.code.loop(together) as step:

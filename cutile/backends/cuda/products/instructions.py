@@ -21,6 +21,7 @@ from cutile.base import dtypes
 from cutile.ir import TileType, ops
 
 MAX_ACCUMULATOR_REGISTERS = 128
+PARTIAL_SUM_DEPTH_BITS = 7  # of K: an fp8 wgmma keeps enough bits for a sum this long
 FP8 = (dtypes.float8_e4m3fn, dtypes.float8_e5m2)
 PTX_TYPES = {
     dtypes.float16: "f16",
@@ -130,9 +131,10 @@ def choose_form(op: ops.Mma, plan: Plan, *, by_rows: bool) -> tuple[ProductForm,
         warps = (*acc.rows[4:6], *acc.batch, *acc.rows[6:][::-1], *acc.columns[6:][::-1])[:warp_bits]
         layout = Layout(op.acc.type.size - 1, lanes + warps)
         if len(warps) == warp_bits and 1 << len(layout.registers) <= MAX_ACCUMULATOR_REGISTERS:
-            is_precise_fp8 = op.a.dtype in FP8 and not op.fast_accumulate
+            is_one_partial_sum = ops.constant_of(op.acc) == 0 and op.a.shape[-1] <= 1 << PARTIAL_SUM_DEPTH_BITS
+            promotes = op.a.dtype in FP8 and not (op.fast_accumulate or is_one_partial_sum)
             acc_bits = (plan.launch_registers - SCALAR_REGISTERS).bit_length() - 1
-            return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits, acc_bits, is_precise_fp8), ""
+            return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits, acc_bits, promotes), ""
         reason = f"the accumulator is too {'small' if len(warps) < warp_bits else 'large'} for {threads} threads"
     rows, columns = acc.rows[m_bits:], acc.columns[3:]
     spread = (*rows[::-1], *columns[::-1]) if by_rows else _squarest_split(rows, columns[1:]) + columns[:1]

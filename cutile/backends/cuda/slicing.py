@@ -1,0 +1,83 @@
+"""Computes one of the equal pieces of a tile without computing the whole, by slicing the ops that make it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from cutile.analysis.flat_bits import BitMap, axis_bits, source_bits
+from cutile.base.dtypes import int32, integer_range
+from cutile.ir import Builder, Fn, Op, Pointwise, Shape, TileType, Value, View, ops, with_extent
+from cutile.ir.rewriting import clone_op
+
+
+class Slicer:
+    """Gives piece number `index` of `count`. A tile whose op cannot be sliced is computed whole, and then cut.
+
+    `builder_for` says where the ops for a tile's piece go. `may_slice` can forbid the slicing of an op.
+    """
+
+    def __init__(
+        self, index: Value, count: int, builder_for: Callable[[Value], Builder], may_slice: Callable[[Op], bool]
+    ) -> None:
+        self._index, self._count, self._builder_for, self._may_slice = index, count, builder_for, may_slice
+        self._pieces: dict[tuple[Value, int], Value] = {}
+
+    def piece(self, tile: Value, axis: int) -> Value:
+        if (tile, axis) not in self._pieces:
+            op, shape = tile.producer, self.shape_of_piece(tile.shape, axis)
+            piece = self._sliced(op, axis, shape) if op and len(op.results) == 1 and self._may_slice(op) else None
+            self._pieces[tile, axis] = piece or self._extracted(tile, axis, shape)
+        return self._pieces[tile, axis]
+
+    def shape_of_piece(self, shape: Shape, axis: int) -> Shape:
+        return with_extent(shape, axis, shape[axis] // self._count)
+
+    def axis_after(self, bit_map: BitMap, shape: Shape, axis: int, new_shape: Shape) -> int | None:
+        """The axis that is cut once the flat bits are mapped, if the bits that count pieces are again its highest."""
+        depth = self._count.bit_length() - 1
+        bits = tuple(bit_map.get(bit) for bit in axis_bits(shape, axis)[-depth:])
+        return next((new for new in range(len(new_shape)) if axis_bits(new_shape, new)[-depth:] == bits), None)
+
+    def narrow(self, access: ops.TileAccess, shape: Shape, axis: int, builder: Builder) -> None:
+        """Makes an access, whose tiles of `shape` partition its array, reach only the piece."""
+        whole = access.index[axis]
+        # An index far outside the array must not wrap back into it.
+        limit = integer_range(whole.dtype)[-1] // self._count - 1
+        bounded = builder.apply(Fn.MAX, builder.apply(Fn.MIN, whole, limit), -2)
+        index = builder.apply(
+            Fn.ADD, builder.apply(Fn.MUL, bounded, self._count), builder.cast(self._index, whole.dtype)
+        )
+        access.index = (*access.index[:axis], index, *access.index[axis + 1 :])
+        access.steps = with_extent(access.steps, axis, shape[axis] // self._count)
+
+    def _sliced(self, op: Op, axis: int, shape: Shape) -> Value | None:
+        tile, names = op.result, {}
+        if isinstance(op, ops.Broadcast) and op.source.shape[axis] == 1:
+            pass
+        elif isinstance(op, View) or (isinstance(op, ops.Bitcast) and op.source.shape == tile.shape):
+            (source,) = op.operands()
+            if (source_axis := self.axis_after(source_bits(op), tile.shape, axis, source.shape)) is None:
+                return None
+            names = {source: self.piece(source, source_axis)}
+        elif isinstance(op, Pointwise | ops.Gather):
+            names = {operand: self.piece(operand, axis) for operand in op.operands() if operand.shape}
+        elif not (isinstance(op, ops.Constant | ops.Iota) or (isinstance(op, ops.Load) and partitions(op, tile, axis))):
+            return None
+        builder, twin = self._builder_for(tile), clone_op(op, names)
+        builder.location = op.location
+        if isinstance(twin, ops.Load):
+            self.narrow(twin, tile.shape, axis, builder)
+        (piece,) = builder.add(twin, TileType(tile.dtype, shape))
+        piece.name = tile.name
+        if isinstance(op, ops.Iota):
+            return builder.apply(Fn.ADD, piece, builder.broadcast(builder.apply(Fn.MUL, self._index, shape[0]), shape))
+        return piece
+
+    def _extracted(self, tile: Value, axis: int, shape: Shape) -> Value:
+        builder = self._builder_for(tile)
+        index = tuple(self._index if each == axis else builder.constant(0, int32) for each in range(len(shape)))
+        return builder.value(ops.Extract(tile, index), tile.dtype, shape)
+
+
+def partitions(access: ops.TileAccess, tile: Value, axis: int) -> bool:
+    return access.steps[axis] == tile.shape[axis]

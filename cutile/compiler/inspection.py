@@ -68,7 +68,7 @@ def inspect(
     target: GpuTarget,
 ) -> Inspection:
     kernel = pipeline.optimized(definition, {"": signature}, cuda, settings)[""]
-    program = cuda.generate(kernel, target, settings)
+    program = cuda.generate(kernel, target, options, settings)
     binary = cuda.run_nvrtc(program.source, program.gpu_name, settings)
     warnings = binary.performance_warnings
     if (options.backend or settings.backend) == "tileir":

@@ -209,6 +209,8 @@ def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: s
 
 def cast_pair(source: DType, target: DType, rounding: RoundingMode | None, low: str, high: str) -> str | None:
     """Two elements converted by one instruction, as one word, if there is such an instruction."""
+    if source.is_integer and target is dtypes.uint16:
+        return _call("low_halves", (low, high))
     if rounding or target not in (*HALVES, *_FP8) or (source in _FP8 and target is dtypes.float16):
         return None
     singles = [_float32_to_round_again(source, target, _widened(source, operand)) for operand in (low, high)]
@@ -218,6 +220,8 @@ def cast_pair(source: DType, target: DType, rounding: RoundingMode | None, low: 
 def elementwise_pair(op: ops.Elementwise, words: Sequence[str], capability: tuple[int, int]) -> str | None:
     """Two elements of a 16-bit result from a word of each input, if the GPU has such an instruction."""
     dtype = op.result.dtype
+    if dtype.is_integer:
+        return _infix(op.fn, words) if op.fn in (Fn.AND, Fn.OR, Fn.XOR) else None
     if op.fn in (Fn.NEG, Fn.ABS):
         return f"{words[0]} {'^ 0x80008000' if op.fn is Fn.NEG else '& 0x7fff7fff'}"
     if op.fn not in _NATIVE_ON_HALVES or op.rounding:
@@ -230,7 +234,7 @@ def elementwise_pair(op: ops.Elementwise, words: Sequence[str], capability: tupl
 
 def in_float32(op: ops.Elementwise, operands: Sequence[str]) -> str | None:
     """One element of a 16-bit result before it is rounded to nearest, if that is how it is computed."""
-    if op.rounding or op.fn is Fn.FMA:
+    if op.rounding or op.fn is Fn.FMA or op.result.dtype.is_integer:
         return None
     widened = [_widened(value.dtype, operand) for value, operand in zip(op.inputs, operands, strict=True)]
     return _float_function(op, dtypes.float32, widened)

@@ -12,8 +12,8 @@ from __future__ import annotations
 from cutile.analysis.ranges import Ranges
 from cutile.base import floats
 from cutile.base.dtypes import bfloat16, float16, uint16
-from cutile.ir import Builder, Fn, Kernel, Op, Value, ops
-from cutile.ir.rewriting import rewrite
+from cutile.ir import Builder, Fn, Kernel, Op, Value, View, ops
+from cutile.ir.rewriting import clone_op, rewrite
 from cutile.passes.dead_code import remove_dead_code
 
 _FRACTION_BITS = {float16: 10, bfloat16: 7}
@@ -38,9 +38,8 @@ def speed_up_small_casts(kernel: Kernel) -> None:
         if isinstance(op, ops.Cast) and _is_candidate(op):
             known, unit = ranges[op.source], 1 << _FRACTION_BITS[op.result.dtype]
             if known.high - known.low < unit and -unit <= known.low <= unit:
-                bits = builder.apply(
-                    Fn.ADD, builder.cast(op.source, uint16), floats.to_bits(unit, op.result.dtype) - known.low
-                )
+                offset = floats.to_bits(unit, op.result.dtype) - known.low
+                bits = builder.apply(Fn.ADD if known.low else Fn.OR, _low_bits(builder, op.source), offset)
                 return subtract(builder, builder.bitcast(bits, op.result.dtype), unit - known.low)
         if isinstance(op, ops.Elementwise) and op.fn in (Fn.ADD, Fn.SUB) and op.inputs[0] in biased and not op.rounding:
             (value, bias), constant = biased[op.inputs[0]], ops.constant_of(op.inputs[1])
@@ -50,6 +49,16 @@ def speed_up_small_casts(kernel: Kernel) -> None:
 
     rewrite(kernel.body, rule)
     remove_dead_code(kernel.body)
+
+
+def _low_bits(builder: Builder, integer: Value) -> Value:
+    """Casts to uint16 before a constant mask, since one instruction then masks two elements."""
+    match integer.producer:
+        case ops.Elementwise(Fn.AND, (masked, mask)) if (constant := ops.constant_of(mask)) is not None:
+            return builder.apply(Fn.AND, builder.cast(masked, uint16), int(constant) & 0xFFFF)
+        case View() as view:
+            return builder.value(clone_op(view, {view.source: _low_bits(builder, view.source)}), uint16, integer.shape)
+    return builder.cast(integer, uint16)
 
 
 def _is_candidate(op: Op) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from cutile.analysis.flat_bits import source_bits
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.layouts.assigned import Layouts
+from cutile.base.dtypes import uint16
 from cutile.ir import Block, Pointwise, Value, View, ops
 
 
@@ -22,7 +23,8 @@ def choose_pairs(body: Block, layouts: Layouts) -> dict[Value, int]:
             wanted.setdefault(op.source, source_bits(op).get(wanted[op.result], 0))
         elif isinstance(op, Pointwise) and layouts.needs_layout(tile := op.result):
             registers = layouts[tile].registers
-            if registers and tile.dtype.is_float and tile.dtype.bitwidth <= 16:
+            is_bits_of_floats = tile.dtype is uint16 and tile in wanted
+            if registers and (is_bits_of_floats or (tile.dtype.is_float and tile.dtype.bitwidth <= 16)):
                 pairs[tile] = wanted[tile] if wanted.get(tile) in registers else registers[0]
                 for operand in op.operands():
                     wanted.setdefault(operand, pairs[tile])

@@ -16,6 +16,7 @@ class Handshake:
     readers: int  # and those that make it empty
     read_by_wgmma: bool
     read_by_threads: bool
+    is_multicast: bool
     released_by_each_thread: bool  # and not by one lane of each warp
 
 
@@ -33,6 +34,7 @@ def choose_handshakes(consumers: Role) -> dict[Ring, Handshake]:
             readers=blocks * consumers.layouts.threads // (1 if by_each else WARP_THREADS),
             read_by_wgmma=not consumers.read_by_wgmma.isdisjoint(stages),
             read_by_threads=by_threads,
+            is_multicast=blocks > 1,
             released_by_each_thread=by_each,
         )
     return handshakes

@@ -2,6 +2,11 @@
 
 DEVICE u32 pair_of(u16 low, u16 high) { return low | u32(high) << 16; }
 
+DEVICE u32 low_halves(u32 low, u32 high) {
+  asm("prmt.b32 %0, %0, %1, 0x5410;" : "+r"(low) : "r"(high));
+  return low;
+}
+
 // Selects whole words. Given a select of one half, ptxas 13.0 makes it a float32 maximum, whose NaN fills both.
 DEVICE u32 select_pair(bool low, bool high, u32 a, u32 b) {
   asm("prmt.b32 %0, %1, %2, 0x7610;" : "=r"(a) : "r"(low ? a : b), "r"(high ? a : b));

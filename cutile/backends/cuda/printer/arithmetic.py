@@ -54,7 +54,7 @@ def _elementwise(op: ops.Elementwise, p: Printer) -> None:
     inputs = [p[value] for value in op.inputs]
     if shared := bits_that_share_divisor(op, p):
         divide_by_shared(op, p, shared)
-    elif op.result.dtype in scalars.HALVES and (high := p.role.pair_bits.get(op.result)):
+    elif op.result.dtype.bitwidth == 16 and (high := p.role.pair_bits.get(op.result)):
         elementwise_in_pairs(op, p, high)
     else:
         compute(p, op.result, lambda index: scalars.elementwise(op, [elements.at(index) for elements in inputs]))

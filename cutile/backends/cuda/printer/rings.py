@@ -57,7 +57,7 @@ def _ring_release(op: cuda_ops.RingRelease, p: Printer) -> None:
         p.code.line(f"mbarrier_arrive({barrier});")
         return
     if handshake.read_by_threads:
-        if op.ring.copy is Copy.TMA:
+        if handshake.is_multicast:  # the peer's fence would not cover this block's memory
             p.code.line("fence_async_proxy();")
         p.code.line("__syncwarp();")
     if op.peer_rank:

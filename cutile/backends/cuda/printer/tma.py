@@ -21,7 +21,7 @@ def fill_by_tma(op: cuda_ops.LoadFill, p: Printer, ring: str) -> None:
     boxes, layout = op.boxes, op.ring.layout
     assert boxes
     outside = tuple(bit for bit in layout.bits_by_offset if bit not in boxes.bits)
-    corner = _Corner(op, p, boxes)
+    corner, handshake = _Corner(op, p, boxes), p.entry.lowered.handshakes[op.ring]
 
     def copy(kind: str, bits: Bits, start: Index) -> None:
         with p.code.loop(bits) as step:
@@ -31,6 +31,8 @@ def fill_by_tma(op: cuda_ops.LoadFill, p: Printer, ring: str) -> None:
 
     with p.code.when([f"{THREAD} == 0"] if p.layouts.threads > 1 else []):
         p.code.line(f"{ring}.wait_empty();")
+        if handshake.read_by_threads and not handshake.is_multicast:
+            p.code.line("fence_async_proxy();")  # one fence here is far cheaper than one in every reader
         p.code.line(f"mbarrier_arrive_expecting({ring}.full(), {layout.size_bytes});")
         if op.same_in_peer is None:
             copy("load", outside, Index())

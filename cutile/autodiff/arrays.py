@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
-from cutile.base.dtypes import DType, bool_, float32, float64, int32, int64, pointer_to
+from cutile.base.dtypes import DType, bool_, float32, float64, int32, int64, pointer_to, real_dtype
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode
 from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Effect, Fn, Op, Shape, TileType, Value, ops
 from cutile.ir.rewriting import rewrite
@@ -21,7 +21,11 @@ _Access = TypeVar("_Access", bound=ops.Access)
 
 def widened(dtype: DType) -> DType:
     """The dtype in which derivatives of `dtype` are computed and summed."""
-    return float64 if dtype is float64 else float32
+    return dtype if dtype is float64 or dtype.is_complex else float32
+
+
+def is_inexact(dtype: DType) -> bool:
+    return dtype.is_float or dtype.is_complex
 
 
 @dataclass(eq=False)
@@ -52,7 +56,8 @@ class Array(Value):
 
     @property
     def element(self) -> DType:
-        return self.whole.dtype
+        assert self.dtype.pointee
+        return self.dtype.pointee
 
     @property
     def index_dtype(self) -> DType:
@@ -83,18 +88,58 @@ class View:
     """The slices taken: an axis of the array, and an int64 start. None stands for 1."""
 
 
+def root_of(pointer: Value) -> Value:
+    while isinstance(pointer.producer, ops.OffsetPointer | ops.Bitcast):
+        pointer = pointer.producer.operands()[0]
+    return pointer
+
+
+def rebased(builder: Builder, pointer: Value, root: Value) -> Value:
+    """The pointer that is made from `root` as this one is made from its own."""
+    match pointer.producer:
+        case ops.OffsetPointer(base, offset):
+            base = rebased(builder, base, root)
+            return builder.value(ops.OffsetPointer(base, offset), base.dtype)
+        case ops.Bitcast(base):
+            return builder.bitcast(rebased(builder, base, root), pointer.dtype)
+    return root
+
+
 def array_of(access: ops.Access) -> Array | None:
     """None if the array is chosen at run time."""
-    pointer = access.array.pointer
-    while isinstance(pointer.producer, ops.OffsetPointer):
-        pointer = pointer.producer.pointer
-    return pointer if isinstance(pointer, Array) else None
+    root = root_of(access.array.pointer)
+    return root if isinstance(root, Array) else None
+
+
+def as_reals(builder: Builder, ref: ArrayRef, index_dtype: DType = int64) -> ArrayRef:
+    """A complex array as the IR accesses it, with a last axis for the two parts. A real one is left as it is."""
+    if not ref.dtype.is_complex:
+        return ref
+    shape = [builder.cast(extent, index_dtype) for extent in ref.shape]
+    strides = [builder.apply(Fn.MUL, builder.cast(stride, index_dtype), 2) for stride in ref.strides]
+    pointer = builder.bitcast(ref.pointer, pointer_to(real_dtype(ref.dtype)))
+    return ArrayRef(pointer, (*shape, builder.constant(2, index_dtype)), (*strides, builder.constant(1, index_dtype)))
+
+
+def _uncast(value: Value) -> Value:
+    return value.producer.source if isinstance(value.producer, ops.Cast) else value
+
+
+def _as_complex(access: ops.Access) -> ArrayRef | None:
+    """The inverse of `as_reals`, for an access to both parts."""
+    ref, cast = access.array, access.array.pointer.producer
+    if not isinstance(cast, ops.Bitcast) or tile_shape(access)[-1:] != (2,):
+        return None
+    doubled = [op for stride in ref.strides[:-1] if isinstance(op := stride.producer, ops.Elementwise)]
+    strides = tuple(_uncast(op.inputs[0]) for op in doubled if op.fn is Fn.MUL and ops.constant_of(op.inputs[1]) == 2)
+    return ArrayRef(cast.source, ref.shape[:-1], strides) if len(strides) == len(ref.shape) - 1 else None
 
 
 def view_of(access: ops.Access) -> View | None:
     """None unless the access is to an array, or to slices of one. Any other reckons in addresses."""
-    array, ref = array_of(access), access.array
-    if array is None or len(ref.strides) != len(array.strides) or set(ref.strides) != set(array.strides):
+    array = array_of(access)
+    ref = _as_complex(access) if array and array.element.is_complex else access.array
+    if not array or not ref or len(ref.strides) != len(array.strides) or set(ref.strides) != set(array.strides):
         return None
     starts, pointer = [], ref.pointer
     while isinstance(step := pointer.producer, ops.OffsetPointer):
@@ -103,7 +148,7 @@ def view_of(access: ops.Access) -> View | None:
             if (start := _slice_start(step.offset, array)) is None:
                 return None
             starts.append(start)
-    return View(array, tuple(map(array.strides.index, ref.strides)), tuple(starts))
+    return View(array, tuple(map(array.strides.index, ref.strides)), tuple(starts)) if pointer is array else None
 
 
 def _slice_start(offset: Value, array: Array) -> tuple[int, Value | None] | None:
@@ -111,7 +156,7 @@ def _slice_start(offset: Value, array: Array) -> tuple[int, Value | None] | None
     match offset.producer:
         case ops.Elementwise(Fn.MUL, (first, second)):
             start, offset = first, second
-    stride = offset.producer.source if isinstance(offset.producer, ops.Cast) else offset
+    stride = _uncast(offset)
     return (array.strides.index(stride), start) if stride in array.strides else None
 
 
@@ -134,23 +179,23 @@ def tile_shape(access: ops.Access) -> Shape:
 def moved(builder: Builder, access: _Access, target: Array) -> _Access:
     """A copy of `access`, for the same elements of `target`. Without a view, the two arrays must be laid out alike."""
     ref, view = access.array, view_of(access)
-
-    def advanced(pointer: Value, offset: Value) -> Value:
-        return builder.value(ops.OffsetPointer(pointer, offset), pointer.dtype)
-
-    def mirrored(pointer: Value) -> Value:
-        step = pointer.producer
-        return advanced(mirrored(step.pointer), step.offset) if isinstance(step, ops.OffsetPointer) else target
-
     if view is None:
-        return dataclasses.replace(access, array=dataclasses.replace(ref, pointer=mirrored(ref.pointer)))
+        return dataclasses.replace(
+            access, array=dataclasses.replace(ref, pointer=rebased(builder, ref.pointer, target))
+        )
     pointer: Value = target
     for axis, start in view.starts:
         stride = builder.cast(target.strides[axis], int64)
-        pointer = advanced(pointer, stride if start is None else builder.apply(Fn.MUL, start, stride))
+        offset = stride if start is None else builder.apply(Fn.MUL, start, stride)
+        pointer = builder.value(ops.OffsetPointer(pointer, offset), pointer.dtype)
     own = dict(zip(view.array.extents, target.extents, strict=True))
-    shape, strides = tuple(own.get(n, n) for n in ref.shape), tuple(target.strides[axis] for axis in view.axes)
-    return dataclasses.replace(access, array=ArrayRef(pointer, shape, strides, axes=ref.axes))
+    shape = tuple(
+        own.get(_uncast(extent) if target.element.is_complex else extent, extent)
+        for extent in ref.shape[: len(view.axes)]
+    )
+    strides = tuple(target.strides[axis] for axis in view.axes)
+    there = ArrayRef(pointer, shape, strides, axes=ref.axes)
+    return dataclasses.replace(access, array=as_reals(builder, there, ref.shape[0].dtype if ref.shape else int32))
 
 
 def retarget(block: Block, targets: Mapping[Array, Array], only: Callable[[Op], bool] = lambda op: True) -> None:
@@ -159,13 +204,14 @@ def retarget(block: Block, targets: Mapping[Array, Array], only: Callable[[Op], 
     def rule(builder: Builder, op: Op) -> Sequence[Value] | None:
         if not (isinstance(op, ops.Access) and (array := array_of(op)) and array in targets and only(op)):
             return None
-        twin, dtype = moved(builder, op, targets[array]), targets[array].element
+        twin = moved(builder, op, targets[array])
+        dtype = twin.array.dtype
         if isinstance(twin, ops.Store | ops.Scatter | ops.Atomic):
             twin.value = builder.cast(twin.value, dtype)
         elif isinstance(twin, ops.Gather) and twin.padding:
             twin.padding = builder.cast(twin.padding, dtype)
         results = builder.add(twin, *(TileType(dtype, result.shape) for result in op.results))
-        return [builder.cast(result, array.element) for result in results]
+        return [builder.cast(result, op.array.dtype) for result in results]
 
     rewrite(block, rule)
 

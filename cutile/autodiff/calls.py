@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cutile.autodiff.arrays import Array, written_arrays
+from cutile.autodiff.arrays import Array, is_inexact, written_arrays
 from cutile.autodiff.forward import plan_jvp
 from cutile.autodiff.hazards import find_hazards
 from cutile.autodiff.inspector import Sizes
@@ -55,7 +55,7 @@ def jvp(call: KernelCall, tangents: Sequence[Any], launch: Launcher) -> list[Any
     """The tangent of each result, from that of each value. None stands for zero."""
     bound = _Bound(call)
     given = bound.by_array(range(len(call.values)), tangents)
-    wanted = frozenset(filter(None, map(bound.float_array, call.results)))
+    wanted = frozenset(filter(None, map(bound.inexact_array, call.results)))
     plan = bound.plans.forward(frozenset(given), wanted, bound.sizes) if given else Plan()
     return bound.run(plan, given, call.results, launch)
 
@@ -64,7 +64,7 @@ def vjp(call: KernelCall, cotangents: Sequence[Any], wanted: Sequence[bool], lau
     """The gradient of each value that is wanted, from the cotangent of each result. None stands for zero."""
     bound = _Bound(call)
     given = bound.by_array(call.results, cotangents)
-    varied = frozenset(array for i, flag in enumerate(wanted) if flag and (array := bound.float_array(i)))
+    varied = frozenset(array for i, flag in enumerate(wanted) if flag and (array := bound.inexact_array(i)))
     plan = bound.plans.reverse(varied, frozenset(given), bound.sizes) if given and varied else Plan()
     return bound.run(plan, given, range(len(call.values)), launch)
 
@@ -126,6 +126,8 @@ class _Bound:
         self.plans = _plans_for(candidate.kernel, variant)
         self._primal = self.plans.primal
         self._values = {key: value for key, value in zip(self._primal.arguments, values, strict=True) if key}
+        for real, imaginary in self._primal.imaginary.items():
+            self._values[real], self._values[imaginary] = self._values[real].real, self._values[real].imag
         self._shapes = {key: _shape(value) for key, value in self._values.items() if isinstance(key, Array)}
         grid = candidate.grid(call.grid)
         self._grid = (*grid, 1, 1)[:3] if isinstance(grid, tuple | list) else (grid, 1, 1)
@@ -144,12 +146,12 @@ class _Bound:
         x, y, z = self._grid
         return Sizes((int(x), int(y), int(z)) if all(map(_is_number, self._grid)) else None, known)
 
-    def float_array(self, position: int) -> Array | None:
+    def inexact_array(self, position: int) -> Array | None:
         argument = self._primal.arguments[self._places[position]]
-        return argument if isinstance(argument, Array) and argument.element.is_float else None
+        return argument if isinstance(argument, Array) and is_inexact(argument.element) else None
 
     def by_array(self, positions: Sequence[int], derivatives: Sequence[Any]) -> dict[Array, Any]:
-        pairs = zip(map(self.float_array, positions), derivatives, strict=True)
+        pairs = zip(map(self.inexact_array, positions), derivatives, strict=True)
         given = {array: derivative for array, derivative in pairs if array and derivative is not None}
         for array, derivative in given.items():
             if (shape := getattr(derivative, "shape", None)) is None or tuple(shape) != self._shapes[array]:
@@ -166,7 +168,7 @@ class _Bound:
             run.values[stand_in] = given[array] if is_alike else converted(launch, given[array], stand_in.element)
         for step in plan.steps:
             step.run(run)
-        found = [run.values[plan.found[a]] if (a := self.float_array(i)) in plan.found else None for i in positions]
+        found = [run.values[plan.found[a]] if (a := self.inexact_array(i)) in plan.found else None for i in positions]
         return [None if isinstance(each, Output) else each for each in found]
 
     def _check(self) -> None:
@@ -177,7 +179,7 @@ class _Bound:
                 "Pass a ct.Output, or ct.InputOutput(array)"
             )
         for array in primal.addressed:
-            if (array.element.is_float or array in results) and not _is_row_major(self._values[array]):
+            if (is_inexact(array.element) or array in results) and not _is_row_major(self._values[array]):
                 raise NotDifferentiableError(
                     f"Cannot differentiate a kernel that computes addresses in '{array.name}', or chooses it at run "
                     "time, unless that array is contiguous",
@@ -226,7 +228,8 @@ def _is_row_major(array: Any) -> bool:
 def _stand_in(call: KernelCall, position: int) -> Any:
     value = call.values[position]
     if position in call.scalars:
-        return 1.0 if _dtype(value).is_float else True if _dtype(value) is bool_ else 1
+        dtype = _dtype(value)
+        return 1j if dtype.is_complex else 1.0 if dtype.is_float else True if dtype is bool_ else 1
     if isinstance(value, np.generic) or not hasattr(value, "shape"):
         return value
     return leaves.stand_in(position, _shape(value), _dtype(value), _strides_bytes(value))

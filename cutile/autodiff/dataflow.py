@@ -61,6 +61,8 @@ def data_operands(op: Op) -> Sequence[Value]:
             return [padding]
         case ops.Access() | ops.OffsetPointer():
             return []
+        case ops.Bitcast() if op.result.dtype.pointee:
+            return []
         case Surrogate():
             return [op.like] if op.like else []
         case ops.Cast() if op.source.dtype.is_float and not op.result.dtype.is_float:

@@ -9,11 +9,11 @@ from __future__ import annotations
 import functools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from cutile import ir
-from cutile.autodiff.arrays import Array, Dimension, accesses, view_of, written_arrays
+from cutile.autodiff.arrays import Array, Dimension, accesses, root_of, view_of, written_arrays
 from cutile.autodiff.dataflow import free_values, tidy
 from cutile.base.constraints import ArrayConstraint
 from cutile.base.dtypes import bfloat16, float16, float32, int64
@@ -99,12 +99,14 @@ def _specialized(
 ) -> ir.Kernel:
     binary, prologue = binary_parameters(parameters, constraints), ir.Builder(ir.Block(), template.location)
     words, known = (parameter.value for parameter in binary), Substitution()
-    small: set[ir.Value] = set()
+    small, conjugated = set[ir.Value](), set[ir.Value]()
     for argument, constraint in zip(arguments, constraints, strict=True):
-        known[argument] = prologue.cast(next(words), argument.dtype)
         if not isinstance(argument, Array):
+            known[argument] = prologue.cast(next(words), argument.dtype)
             continue
         assert isinstance(constraint, ArrayConstraint)
+        known[argument] = prologue.bitcast(next(words), argument.dtype)
+        conjugated |= {argument} if constraint.dtype.is_complex and constraint.dtype.element else set()
         if argument.extents and constraint.index_dtype is int64 and argument.index_dtype is not int64:
             raise UnsupportedFeatureError(
                 f"'{argument.name}' has a stride beyond int32, and the array that it belongs to has none; copy it",
@@ -119,5 +121,20 @@ def _specialized(
     for original, twin in zip(accesses(template.body), accesses(body), strict=True):
         view = view_of(original)
         twin.array = replace(twin.array, offsets_fit_int32=view is not None and view.array in small)
+    if conjugated:
+        rewrite(body, functools.partial(_conjugating, {root_of(known[array]) for array in conjugated}))
     body.ops[:0] = prologue.block.ops
     return replace(template, parameters=binary, body=body)
+
+
+def _conjugating(pointers: Collection[ir.Value], builder: ir.Builder, op: ir.Op) -> ir.Value | None:
+    """PyTorch conjugates lazily, so such an array holds the negatives of its imaginary parts."""
+    if not (isinstance(op, ops.Load | ops.Gather) and root_of(op.array.pointer) in pointers):
+        return None
+
+    def conjugate(pairs: ir.Value) -> ir.Value:
+        is_imaginary = builder.apply(ir.Fn.EQ, builder.iota(pairs.shape, len(pairs.shape) - 1), 1)
+        return builder.apply(ir.Fn.SELECT, is_imaginary, builder.apply(ir.Fn.NEG, pairs), pairs)
+
+    twin = replace(op, padding=conjugate(op.padding)) if isinstance(op, ops.Gather) and op.padding else replace(op)
+    return conjugate(builder.value(twin, op.result.dtype, op.result.shape))

@@ -42,7 +42,7 @@ def linearize(block: Block, sources: Iterable[Array]) -> dict[Array, Array]:
     shadows = {
         array: array.companion(f"d_{array.name}", widened(array.element))
         for array in active
-        if isinstance(array, Array) and array.element.is_float
+        if isinstance(array, Array) and arrays.is_inexact(array.element)
     }
     singular = (result for op in block.walk() if _is_singular(op) for result in op.results)
     unbounded = influenced_by(block, singular)

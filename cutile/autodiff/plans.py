@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from cutile.autodiff.arrays import Array
+from cutile.autodiff.arrays import Array, as_reals
 from cutile.autodiff.derived import Derived, derive
 from cutile.autodiff.scratch import Scratch
 from cutile.base.dtypes import DType, int32, int64, integer_range
@@ -131,6 +131,8 @@ def converted(launch: Launcher, source: Any, dtype: DType) -> Any:
 
 @functools.cache
 def _copy_kernel(source_dtype: DType, dtype: DType, tile: Shape, index_dtype: DType) -> Derived:
+    if source_dtype.is_complex != dtype.is_complex:
+        raise TypeError(f"A derivative of {dtype} cannot be given as {source_dtype}")
     source = Array.declare("source", source_dtype, len(tile), index_dtype)
     target, builder = source.companion("target", dtype), Builder(Block())
     number, index = builder.cast(builder.value(ops.BlockIndex(0), int32), index_dtype), list[Value]()
@@ -138,7 +140,11 @@ def _copy_kernel(source_dtype: DType, dtype: DType, tile: Shape, index_dtype: DT
         count = builder.apply(Fn.CEILDIV, extent, length)
         index.insert(0, builder.apply(Fn.MOD, number, count))
         number = builder.apply(Fn.FLOORDIV, number, count)
-    load = ops.Load(array=source.whole, index=tuple(index), steps=tile, padding=PaddingMode.ZERO)
-    value = builder.cast(builder.value(load, source_dtype, tile), dtype)
-    builder.add(ops.Store(array=target.whole, index=tuple(index), steps=tile, value=value))
+    if dtype.is_complex:
+        tile = (*tile, 2)
+        index = [*(builder.cast(each, int64) for each in index), builder.constant(0, int64)]
+    read, written = as_reals(builder, source.whole), as_reals(builder, target.whole)
+    load = ops.Load(array=read, index=tuple(index), steps=tile, padding=PaddingMode.ZERO)
+    value = builder.cast(builder.value(load, read.dtype, tile), written.dtype)
+    builder.add(ops.Store(array=written, index=tuple(index), steps=tile, value=value))
     return derive("copy", builder.block, UNKNOWN_LOCATION)

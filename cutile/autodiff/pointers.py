@@ -12,7 +12,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from cutile.autodiff.arrays import Array, array_of
+from cutile.autodiff.arrays import Array, array_of, rebased, root_of
 from cutile.base.dtypes import int64
 from cutile.ir import Block, Builder, ControlFlow, Fn, Op, TileType, Value, ops
 from cutile.ir.rewriting import control_flow_edges, rewrite
@@ -37,7 +37,8 @@ def name_arrays(block: Block, arrays: Sequence[Array], lists: Mapping[Value, Seq
         types = [result.type for result in op.results]
         if len(among) == 1:
             offset = builder.apply(Fn.FLOORDIV, code, len(arrays))
-            pointer = builder.value(ops.OffsetPointer(among[0], offset), among[0].dtype)
+            base = builder.value(ops.OffsetPointer(among[0], offset), among[0].dtype)
+            pointer = rebased(builder, op.array.pointer, base)
             return builder.add(dataclasses.replace(op, array=dataclasses.replace(op.array, pointer=pointer)), *types)
         halves, branches = (among[: len(among) // 2], among[len(among) // 2 :]), (Block(), Block())
         for half, branch in zip(halves, branches, strict=True):
@@ -52,7 +53,7 @@ def name_arrays(block: Block, arrays: Sequence[Array], lists: Mapping[Value, Seq
                 return None
             if not candidates[op]:  # an item of an empty list
                 return [builder.constant(0, result.dtype, result.shape) for result in op.results]
-            return dispatched(builder, op, encoded(builder, op.array.pointer), candidates[op])
+            return dispatched(builder, op, encoded(builder, root_of(op.array.pointer)), candidates[op])
         if isinstance(op, ops.ListItem):
             return _item(builder, op, lists[op.table], arrays)
         if isinstance(op, ops.Assume) and op.result.dtype.pointee:

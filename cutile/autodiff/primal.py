@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cutile import ir
-from cutile.autodiff.arrays import Array, accesses, array_of, view_of
+from cutile.autodiff.arrays import Array, accesses, array_of, as_reals, view_of
 from cutile.autodiff.dataflow import drop, tidy
 from cutile.autodiff.pointers import name_arrays
 from cutile.autodiff.shifts import detach_shifts
@@ -20,7 +21,7 @@ from cutile.base.constraints import (
     ScalarConstraint,
     TupleConstraint,
 )
-from cutile.base.dtypes import DType
+from cutile.base.dtypes import DType, int64
 from cutile.base.enums import PaddingMode
 from cutile.base.location import Location
 from cutile.ir import Block, Builder, Effect, Value, ops
@@ -53,6 +54,8 @@ class Primal:
     """Transforms work on copies."""
     arguments: tuple[Value | None, ...]
     """For each position an `Array`, a scalar parameter, or None for a constant."""
+    imaginary: Mapping[Value, Value]
+    """A complex scalar is two parameters. This gives the second for the first."""
 
     @functools.cached_property
     def addressed(self) -> frozenset[Array]:
@@ -114,7 +117,9 @@ def build_primal(kernel: Kernel, variant: Variant) -> Primal:
         _restore_strides(op, parameters.static_strides)
     tidy(body)
     detach_shifts(body)
-    return Primal(source.name, source.location, kernel.options.backend, body, tuple(parameters.arguments))
+    return Primal(
+        source.name, source.location, kernel.options.backend, body, tuple(parameters.arguments), parameters.imaginary
+    )
 
 
 class _Parameters:
@@ -123,6 +128,7 @@ class _Parameters:
     def __init__(self, source: ir.Kernel, variant: Variant) -> None:
         self.arguments: list[Value | None] = []
         self.replacements: Substitution = {}
+        self.imaginary: dict[Value, Value] = {}
         self.lists: dict[Value, list[Array]] = {}
         self.static_strides: dict[Value, int] = {}
         self.prologue = Builder(Block(), source.location)
@@ -138,13 +144,13 @@ class _Parameters:
                 table, length, count = next(self._words), next(self._words), next(self._lengths)
                 self.lists[table] = [self._array(f"{name}[{i}]", element) for i in range(count)]
                 self.replacements[length] = self.prologue.constant(count, length.dtype)
-            case ScalarConstraint() if dtype := self._in_memory.get(len(self.arguments)):
-                scalar, array = next(self._words), Array.declare(name, dtype, 0)
-                load = ops.Load(array=array.whole, index=(), steps=())
-                self.replacements[scalar] = self.prologue.cast(self.prologue.value(load, dtype), scalar.dtype)
-                self.arguments.append(array)
             case ScalarConstraint():
-                self.arguments.append(next(self._words))
+                parts = tuple(itertools.islice(self._words, 1 + constraint.dtype.is_complex))
+                if dtype := self._in_memory.get(len(self.arguments)):
+                    self._load(parts, Array.declare(name, dtype, 0))
+                else:
+                    self.arguments.append(parts[0])
+                    self.imaginary.update(itertools.pairwise(parts))
             case _:
                 self.arguments.append(None)
 
@@ -157,6 +163,15 @@ class _Parameters:
         self.replacements = {word: same.get(value, value) for word, value in self.replacements.items()}
         self.lists = {table: [array if a is duplicate else a for a in items] for table, items in self.lists.items()}
         self.arguments[position] = None
+
+    def _load(self, parts: Sequence[Value], array: Array) -> None:
+        builder, ref = self.prologue, as_reals(self.prologue, array.whole)
+        shape, origin = (2,) * len(ref.shape), tuple(builder.constant(0, int64) for _ in ref.shape)
+        loaded = builder.value(ops.Load(array=ref, index=origin, steps=shape), ref.dtype, shape)
+        for i, part in enumerate(parts):
+            number = builder.reshape(builder.slice(loaded, 0, i, 1), ()) if shape else loaded
+            self.replacements[part] = builder.cast(number, part.dtype)
+        self.arguments.append(array)
 
     def _array(self, name: str, constraint: ArrayConstraint) -> Array:
         array = Array.declare(name, constraint.dtype, constraint.ndim, constraint.index_dtype)

@@ -205,3 +205,17 @@ def test_default_padding_is_absent_from_derivatives_too(run):
         return softmax(x), np.exp(np.sort(x)).cumsum(1)
 
     check(run, kernel, 3, (normal(3, 5), blank(3, 5), blank(3, 5)), reference, inputs=(0,), outputs=(1, 2))
+
+
+def test_complex_arrays_are_differentiated_as_pairs_of_reals(run):
+    @ct.kernel
+    def kernel(x, y, out, factor):
+        tile = ct.load(x.slice(0, 1, 4), (ct.bid(0), 0), (1, 4), padding_mode=ZERO)
+        ct.scatter(out, (ct.bid(0), ct.arange(4)[None]), ct.exp(tile) * ct.conj(ct.gather(y, ct.arange(4))) * factor)
+
+    x, y, u, v, w = (normal(*shape) + 1j * normal(*shape) for shape in ((4, 4), (4,), (4, 4), (4,), (3, 4)))
+    launch, slope = Differentiated(run, kernel, 3, (x.T, y, np.zeros_like(w), 2j), [2]), np.exp(x.T[1:]) * 2j
+    np.testing.assert_allclose(launch.jvp({0: u, 1: v})[2], slope * (u[1:] * y.conj() + v.conj()))
+    gradients = launch.vjp({2: w}, [0, 1])
+    np.testing.assert_allclose(gradients[0], np.vstack([np.zeros(4), w * slope.conj() * y]))
+    np.testing.assert_allclose(gradients[1], (w.conj() * slope).sum(0))

@@ -115,6 +115,7 @@ from cutile.language.grid import (
     num_blocks,
 )
 from cutile.language.indexing import Slice, gather, load_advanced_indexing, scatter, store_advanced_indexing
+from cutile.language.inline_code import inline_cuda, inline_ptx
 from cutile.language.linear_algebra import cholesky, solve_triangular
 from cutile.language.logic import (
     bitwise_and,
@@ -372,6 +373,8 @@ __all__ = [
     "i1",
     "ifft",
     "imag",
+    "inline_cuda",
+    "inline_ptx",
     "insert",
     "int4",
     "int8",

@@ -72,6 +72,8 @@ class Backend(Protocol):
 
     LOWERS_SCALED_MMA: bool
     """Otherwise a shared pass expands scaled products."""
+    RUNS_INLINE_CODE: bool
+    """Otherwise a user's PTX and CUDA give way to their fallbacks."""
     EXTENTS: Extents
     CHECKS_EXECUTION: bool
 

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping
 
 from cutile import ir
 from cutile.backends import cuda
 from cutile.backends.cuda import nvrtc
-from cutile.base.errors import faults_reported_as_ours
+from cutile.base.errors import CompilerExecutionError, TileSyntaxError, faults_reported_as_ours
 from cutile.base.options import CompilerOptions
 from cutile.base.target import GpuTarget
 from cutile.compiler import toolchain
 from cutile.compiler.backend import Export, GpuKernel, Job
 from cutile.compiler.launch_facts import define_launch_facts
 from cutile.compiler.settings import Settings
+from cutile.ir.inline_code import InlineCode, Snippet
 from cutile.passes import Extents
 
 LOWERS_SCALED_MMA = False
+RUNS_INLINE_CODE = True
 EXTENTS = Extents.PIECES
 CHECKS_EXECUTION = False
 
@@ -60,7 +63,22 @@ def generate(
     toolchain.require_parameters_to_fit(kernel, program.recipe)
     if "CUDA" in settings.logs:
         toolchain.log("CUDA", kernel.name, program.source)
+    for snippet in dict.fromkeys(op.snippet for op in kernel.body.walk() if isinstance(op, InlineCode)):
+        _check_snippet(snippet, program.gpu_name, settings)
     return program
+
+
+def _check_snippet(snippet: Snippet, gpu_name: str, settings: Settings) -> None:
+    """Compiles a user's own code by itself, since a failure of the whole kernel counts as a fault of ours."""
+    nvrtc.version()  # NVRTC's absence is not the snippet's fault
+    try:
+        run_nvrtc(cuda.trial_of(snippet), gpu_name, settings)
+    except CompilerExecutionError as error:
+        complaints = "\n".join(re.findall(r"(?:error|fatal) *: (.*)", error.message)[:3])
+        language = "PTX" if snippet.is_ptx else "CUDA"
+        raise TileSyntaxError(
+            f"This {language} does not compile for {gpu_name}: {complaints}", snippet.location
+        ) from None
 
 
 def run_nvrtc(source: str, gpu_name: str, settings: Settings, *, line_info: bool = False) -> nvrtc.Binary:

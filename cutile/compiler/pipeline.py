@@ -63,6 +63,7 @@ def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Ke
         optimize(
             kernel,
             keep_scaled_mma=backend.LOWERS_SCALED_MMA,
+            keep_inline_code=backend.RUNS_INLINE_CODE,
             extents=backend.EXTENTS,
             for_checking=backend.CHECKS_EXECUTION,
         )

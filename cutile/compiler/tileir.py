@@ -16,6 +16,7 @@ from cutile.compiler.settings import Settings
 from cutile.passes import Extents
 
 LOWERS_SCALED_MMA = True
+RUNS_INLINE_CODE = False
 EXTENTS = Extents.PADDED
 CHECKS_EXECUTION = False
 

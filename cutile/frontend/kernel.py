@@ -41,7 +41,9 @@ def _interpret(
 ) -> ir.Kernel:
     closure = calls.closure_of(compilation, function)
     location = compilation.builder.location = closure.definition.locate(closure.definition.node, None)
-    with tracing(Trace(compilation.builder, lambda *call: compilation.frames[-1].call(*call))) as trace:
+    with tracing(
+        Trace(compilation.builder, lambda *args, **kwargs: compilation.frames[-1].call(*args, **kwargs))
+    ) as trace:
         arguments, binary_parameters = build_arguments(function, parameters)
         calls.inline(compilation, closure, dict(zip(closure.definition.signature.parameters, arguments, strict=True)))
     _check_nesting(compilation.body, MAX_NESTING)

@@ -15,6 +15,7 @@ from cutile.language import (
     fourier,
     grid,
     indexing,
+    inline_code,
     linear_algebra,
     logic,
     mathematics,
@@ -39,5 +40,5 @@ __all__ = [  # noqa: RUF022
     "tile", "grid", "factories", "casts", "arithmetic", "logic", "rounding", "mathematics", "special",
     "complex_numbers", "shapes", "pieces", "reductions", "statistics", "sorting", "products", "linear_algebra",
     "fourier", "randomness", "array", "memory", "views", "indexing", "atomics", "printing", "static",
-    "derivatives", "multicast",
+    "derivatives", "inline_code", "multicast",
 ]  # fmt: skip

@@ -18,6 +18,9 @@ R = TypeVar("R")
 CALLABLE_IN_KERNELS: weakref.WeakKeyDictionary[Callable[..., Any], bool] = weakref.WeakKeyDictionary()
 """The `tile` option of each wrapper that `function` has made. Kernels inline its `__wrapped__`."""
 
+MADE_OPERATIONS: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
+"""Operations that a user has made, as with `inline_ptx`. Unlike the language's own, they may be freed."""
+
 
 @overload
 def function(func: Callable[P, R], /, *, host: bool = False, tile: bool = True) -> Callable[P, R]: ...

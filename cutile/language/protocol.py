@@ -21,6 +21,7 @@ from cutile.language import arithmetic, casts, complex_numbers, logic, numpy_cal
 from cutile.language.arguments import ArrayList, build_arguments
 from cutile.language.array import Array
 from cutile.language.context import OPERATIONS
+from cutile.language.function import MADE_OPERATIONS
 from cutile.language.indexing import Slice
 from cutile.language.operands import constant_of, describe, dtype_of, from_host, is_numeric, shape_of, to_value
 from cutile.language.structure import (
@@ -81,7 +82,7 @@ NUMERIC_OPERATORS: dict[Callable[..., Any], Callable[..., Any]] = {
 def as_operation(callee: object) -> Callable[..., Any] | None:
     """What to call if `callee` is part of the language: an operation, a method, a dtype, or a function of NumPy."""
     function = callee.__func__ if isinstance(callee, types.MethodType) else callee
-    if not (isinstance(function, types.FunctionType) and (function in OPERATIONS or function in _TILE_METHODS)):
+    if not (isinstance(function, types.FunctionType) and any(function in known for known in _OPERATIONS)):
         if isinstance(dtype := from_host(callee), DType):
             callee = functools.partial(casts.convert_scalar, dtype)
         elif (callee := _BUILTINS.get(id(callee)) or numpy_calls.find(callee)) is None:
@@ -91,6 +92,7 @@ def as_operation(callee: object) -> Callable[..., Any] | None:
 
 _BUILTINS = {id(print): printing.print, id(complex): complex_numbers.complex, id(Slice): Slice}
 _TILE_METHODS = frozenset(member for member in vars(Tile).values() if isinstance(member, types.FunctionType))
+_OPERATIONS = (OPERATIONS, _TILE_METHODS, MADE_OPERATIONS)
 
 
 def _call(function: Any, /, *args: object, **kwargs: object) -> Any:

@@ -11,6 +11,7 @@ from cutile.passes.dead_code import remove_dead_code
 from cutile.passes.forwarding import forward_unchanged_values
 from cutile.passes.fusion import fuse_multiply_adds
 from cutile.passes.hoisting import hoist_invariant_scalars
+from cutile.passes.inline_code import drop_fallbacks, use_fallbacks
 from cutile.passes.pieces import has_other_extents, pad_tiles, split_tiles
 from cutile.passes.scaled_mma import expand_scaled_mma
 from cutile.passes.simplification import simplify
@@ -43,7 +44,12 @@ def clean_up(block: Block) -> None:
 
 
 def optimize(
-    kernel: Kernel, *, keep_scaled_mma: bool = False, extents: Extents = Extents.ANY, for_checking: bool = False
+    kernel: Kernel,
+    *,
+    keep_scaled_mma: bool = False,
+    keep_inline_code: bool = False,
+    extents: Extents = Extents.ANY,
+    for_checking: bool = False,
 ) -> None:
     """`for_checking` keeps every mask of absent lanes, which checked execution needs to see."""
 
@@ -53,7 +59,7 @@ def optimize(
             verify_if_asked(kernel, run_pass.__name__)
 
     verify_if_asked(kernel, "the front end")
-    run(remove_surrogates)
+    run(remove_surrogates, drop_fallbacks if keep_inline_code else use_fallbacks)
     mask_absent_lanes(kernel, explicit=for_checking)
     verify_if_asked(kernel, mask_absent_lanes.__name__)
     run(remove_dead_code)  # a dead use must not keep a product from being fused

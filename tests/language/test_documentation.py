@@ -20,11 +20,14 @@ def examples_of(entry):
 
 def as_helper(entry):
     """A function that prints the entry's name, and then what its examples should show."""
-    lines = [f"print('{entry.__name__}:')\n"]
+    definitions, lines = "", [f"print('{entry.__name__}:')\n"]
     for example in examples_of(entry):
+        if example.source.startswith("@"):  # a kernel cannot decorate, so this goes before the function
+            definitions += example.source
+            continue
         shows_value = example.want and not example.source.startswith("ct.print")
         lines.append(f"print(({example.source.rstrip()}))\n" if shows_value else example.source)
-    return f"def show_{entry.__name__}(vector, matrix):\n{textwrap.indent(''.join(lines), '    ')}"
+    return f"{definitions}def show_{entry.__name__}(vector, matrix):\n{textwrap.indent(''.join(lines), '    ')}"
 
 
 @pytest.mark.parametrize("topics", [DOCUMENTED_TOPICS[i::3] for i in range(3)], ids=lambda topics: topics[0].__name__)

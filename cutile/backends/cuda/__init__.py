@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from cutile.backends.cuda import options, passes, planner, prelude
 from cutile.backends.cuda.decisions import Report
-from cutile.backends.cuda.printer import CudaProgram, print_program, source_of
+from cutile.backends.cuda.printer import CudaProgram, print_program, source_of, trial_of
 from cutile.backends.cuda.printer.code import identifier
 from cutile.backends.cuda.target import Target
 from cutile.base.hints import Hints
 from cutile.ir import Kernel
 
-__all__ = ["CudaProgram", "generate", "is_reserved", "source_of"]
+__all__ = ["CudaProgram", "generate", "is_reserved", "source_of", "trial_of"]
 
 
 def generate(

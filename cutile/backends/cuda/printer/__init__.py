@@ -14,5 +14,6 @@ from cutile.backends.cuda.printer import (  # noqa: F401
     shapes,
 )
 from cutile.backends.cuda.printer.entry import CudaProgram, print_program, source_of
+from cutile.backends.cuda.printer.inline_code import trial_of
 
-__all__ = ["CudaProgram", "print_program", "source_of"]
+__all__ = ["CudaProgram", "print_program", "source_of", "trial_of"]

@@ -6,8 +6,10 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cutile.analysis.flat_bits import Bits
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.accesses import AccessForm
+from cutile.backends.cuda.assignment.sharing import choose_words, find_repeats
 from cutile.backends.cuda.layouts.assigned import Layouts
 from cutile.backends.cuda.products.instructions import Unit
 from cutile.ir import Kernel, Value, ops
@@ -41,3 +43,11 @@ class Role:
         return frozenset(
             [*operands, *(op.buffer for op in self.kernel.body.walk() if isinstance(op, cuda_ops.ReadShared))]
         )
+
+    @functools.cached_property
+    def words(self) -> Mapping[Value, Bits]:
+        return choose_words(self.kernel, self.accesses)
+
+    @functools.cached_property
+    def repeats(self) -> Mapping[Value, Bits]:
+        return find_repeats(self.kernel)

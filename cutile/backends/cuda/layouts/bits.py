@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cutile.analysis.flat_bits import BitMap, Bits, bits_of
+from cutile.analysis.flat_bits import BitMap, Bits, bits_of, union
 
 
 def padded(bits: Bits, count: int) -> Bits:
@@ -48,6 +48,12 @@ class Index:
 
     def without(self, variable: str) -> Index:
         return Index(tuple(term for term in self.terms if term[0] != variable), self.constant)
+
+    def cleared(self, bits: Sequence[int], apart_from: str) -> Index:
+        """Without these bits, except where one variable gives them."""
+        kept = ~union(bits)
+        terms = ((name, masks if name == apart_from else tuple(m & kept for m in masks)) for name, masks in self.terms)
+        return Index(tuple(term for term in terms if any(term[1])), self.constant & kept)
 
     def __xor__(self, other: Index | int) -> Index:
         if isinstance(other, int):

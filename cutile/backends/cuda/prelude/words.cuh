@@ -18,6 +18,11 @@ template <class T, class Word> DEVICE T from_bits(Word word) {
   return x;
 }
 
+template <class T> DEVICE u32 word_from(T a, T b) { return u32(to_bits(a)) | u32(to_bits(b)) << 16; }
+template <class T> DEVICE u32 word_from(T a, T b, T c, T d) {
+  return u32(to_bits(a)) | u32(to_bits(b)) << 8 | u32(to_bits(c)) << 16 | u32(to_bits(d)) << 24;
+}
+
 // These recurse, since a loop in every load and store makes NVRTC much slower.
 template <int COUNT, class Word, class T> DEVICE void pack_words(Word* words, const T* run) {
   constexpr int PER_WORD = sizeof(Word) / sizeof(T), LAST = COUNT - 1;

@@ -6,24 +6,25 @@ from collections.abc import Sequence
 
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.printer.code import bare
-from cutile.backends.cuda.printer.elements import Elements, Registers
+from cutile.backends.cuda.printer.elements import Elements, Pairs, Registers
 from cutile.backends.cuda.printer.printer import Printer, lower
+from cutile.backends.cuda.printer.variables import Variable
 from cutile.backends.cuda.scalars import c_type
 from cutile.ir import LoopLike, Value, ops
 
 
 @lower.register
 def _if(op: ops.If, p: Printer) -> None:
-    variables = [p.declare(result.name, result.dtype, p.layouts[result]) for result in op.results]
+    variables = [Variable.declare(p, result, p.layouts[result]) for result in op.results]
     headers = f"if ({bare(p.scalar(op.condition))})", "else"
     for header, block in zip(headers, op.blocks, strict=True):
         if block is op.then or block.ops or block.yields:
             with p.code.block(header):
                 p.run(block)
-                for result, variable, value in zip(op.results, variables, block.yields, strict=True):
-                    p.assign(variable, p[value], p.layouts[result])
+                for variable, value in zip(variables, block.yields, strict=True):
+                    variable.assign(p, p[value])
     for result, variable in zip(op.results, variables, strict=True):
-        p[result] = variable
+        p[result] = variable.elements
 
 
 @lower.register
@@ -54,32 +55,37 @@ def _pragma(loop: LoopLike) -> str:
     return "ROLLED " * any(isinstance(op, cuda_ops.Product | cuda_ops.Fill) for op in loop.body.walk())
 
 
-def _carry_in(loop: LoopLike, p: Printer) -> list[Registers]:
+def _carry_in(loop: LoopLike, p: Printer) -> list[Variable]:
     variables = []
     for carried, value in zip(loop.carried, loop.initial, strict=True):
-        variables.append(p.copy(carried.name, carried.dtype, p[value], p.layouts[carried]))
-        p[carried] = variables[-1]
+        variables.append(variable := Variable.declare(p, carried, p.layouts[carried]))
+        variable.assign(p, p[value])
+        p[carried] = variable.elements
     # Without this, ptxas 13.0 serialises the products (C7515) before some epilogues, such as one that takes a lock.
     for variable, value in zip(variables, loop.next_values, strict=True):
         if cuda_ops.is_in_flight(value):
-            p.pin(variable)
+            p.pin(variable.registers)
     return variables
 
 
-def _carry_on(loop: LoopLike, p: Printer, variables: Sequence[Registers]) -> None:
+def _carry_on(loop: LoopLike, p: Printer, variables: Sequence[Variable]) -> None:
     def settled(carried: Value, elements: Elements) -> Elements:
         """A next value that may read a carried variable is computed before any of them changes."""
-        is_settled = isinstance(elements, Registers) and elements not in variables
-        return elements if is_settled else p.copy(f"next_{carried.name}", carried.dtype, elements, p.layouts[carried])
+        held = elements.words if isinstance(elements, Pairs) else elements
+        if isinstance(held, Registers) and all(held.name != variable.registers.name for variable in variables):
+            return elements
+        copy = Variable.declare(p, carried, p.layouts[carried])
+        copy.assign(p, elements)
+        return copy.elements
 
     # NVRTC 13.0 takes quadratic time over results of one asm statement that go straight to the next iteration.
     for running in filter(cuda_ops.is_in_flight, loop.next_values):
         p.pin(p[running])
     sources = [settled(carried, p[value]) for carried, value in zip(loop.carried, loop.next_values, strict=True)]
-    for carried, variable, source in zip(loop.carried, variables, sources, strict=True):
-        p.assign(variable, source, p.layouts[carried])
+    for variable, source in zip(variables, sources, strict=True):
+        variable.assign(p, source)
 
 
-def _carry_out(loop: LoopLike, p: Printer, variables: Sequence[Registers]) -> None:
+def _carry_out(loop: LoopLike, p: Printer, variables: Sequence[Variable]) -> None:
     for result, variable in zip(loop.results, variables, strict=True):
-        p[result] = variable
+        p[result] = variable.elements

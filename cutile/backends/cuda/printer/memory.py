@@ -9,10 +9,11 @@ from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.printer import ptx
 from cutile.backends.cuda.printer.addressing import Addressing, addressing_of
 from cutile.backends.cuda.printer.code import all_of
-from cutile.backends.cuda.printer.elements import Elements, Expression, Registers
+from cutile.backends.cuda.printer.elements import Elements, Expression
 from cutile.backends.cuda.printer.ordering import in_order, scope_of
 from cutile.backends.cuda.printer.printer import Printer, is_leader, lower
 from cutile.backends.cuda.printer.tma import store_by_warps
+from cutile.backends.cuda.printer.variables import Variable
 from cutile.backends.cuda.scalars import c_type, literal
 from cutile.base.dtypes import uint64
 from cutile.base.enums import MemoryOrder, PaddingMode
@@ -35,23 +36,27 @@ def _load(op: ops.Load | ops.Gather, p: Printer) -> None:
     p[op.result] = Expression(elements.at) if shared else elements
 
 
-def read_global(op: ops.Load | ops.Gather, p: Printer, addressing: Addressing, part: Layout, at: Index) -> Registers:
+def read_global(op: ops.Load | ops.Gather, p: Printer, addressing: Addressing, part: Layout, at: Index) -> Elements:
     """Reads the slice `part` of the access's tile that starts `at` an index."""
     dtype, widest = op.result.dtype, addressing.footprint.run_in(part)
-    result = p.declare(op.result.name, dtype, part, widest)
-    p.assign(result, _padding(op, p), part, at)
+    result = Variable.declare(p, op.result, part, widest)
+    result.assign(p, _padding(op, p), at)
     # Threads that saw different values of a racing location could branch apart.
     guard = [] if op.order is MemoryOrder.WEAK else is_leader(part)
     qualifiers = _qualifiers(op) + ".nc" * addressing.form.is_invariant
     for run in addressing.runs(widest):
+        in_words = len(run) >= len(result.word)
+        target = result.registers if in_words else p.copy("narrow", dtype, result.elements, part, widest)
         with p.each(part, run) as index:
             address, active = addressing.address(index ^ at), all_of([*guard, *addressing.conditions(index ^ at)])
             if dtype.bitwidth < 8:
-                p.code.line(f"if ({active}) {result.at(index)} = load_nibble({address});")
+                p.code.line(f"if ({active}) {target.at(index)} = load_nibble({address});")
             else:
                 load = ptx.load_global(qualifiers, dtype.size_bytes << len(run), dtype.size_bytes)
-                p.call(load, f"&{result.at(index)}", address, active)
-    return result
+                p.call(load, f"&{target.at(index)}", address, active)
+        if not in_words:
+            result.assign(p, target)
+    return result.elements
 
 
 @lower.register

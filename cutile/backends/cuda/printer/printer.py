@@ -13,7 +13,7 @@ from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import THREAD, Layout
 from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.printer.code import Code, bare
-from cutile.backends.cuda.printer.elements import Elements, Pairs, Registers
+from cutile.backends.cuda.printer.elements import Elements, Expression, Pairs, Registers
 from cutile.backends.cuda.printer.ptx import Function
 from cutile.backends.cuda.role import Role
 from cutile.backends.cuda.scalars import c_type
@@ -71,6 +71,8 @@ class Printer:
 
     def __setitem__(self, value: Value, elements: Elements) -> None:
         self._elements[value] = elements
+        if bits := self.role.repeats.get(value):  # the first of equal elements stands for all, so no other is computed
+            self._elements[value] = Expression(lambda index: elements.at(index.cleared(bits, apart_from=THREAD)))
 
     def scalar(self, value: Value) -> str:
         return self[value].at(Index())

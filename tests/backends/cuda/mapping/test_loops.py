@@ -81,3 +81,18 @@ def test_a_loop_of_whole_groups_needs_no_branch():
 
     _, ir = after(prefetching, total, 1, integers(128), integers(32))
     assert not any(isinstance(op, ops.If) for op in ir.body.walk())
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16])
+def test_narrow_tiles_that_run_ahead_keep_their_ragged_edges(run_cuda, dtype):
+    @ct.kernel
+    def running_maximum(x, out, n):
+        lanes, top = ct.arange(1024, dtype=ct.int32), ct.full((1024,), -3, x.dtype)
+        for row in range(x.shape[0]):
+            top = ct.maximum(top, ct.gather(x, (row, lanes), mask=lanes < n - row, padding_value=-2))
+            ct.store(out, (row, 0), top[None])
+
+    x, out = integers(11, 1024, dtype=dtype), np.zeros((11, 1024), dtype)
+    run_cuda(running_maximum, 1, x, out, 1001)
+    masked = np.where(np.arange(1024) < 1001 - np.arange(11)[:, None], x, -2)
+    np.testing.assert_array_equal(out, np.maximum.accumulate(masked.clip(-3)))

@@ -1,0 +1,44 @@
+"""Chooses which elements of a tile share a register: narrow ones that are loaded together, and equal ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from cutile.analysis.facts import Facts
+from cutile.analysis.flat_bits import Bits
+from cutile.backends.cuda.accesses import AccessForm
+from cutile.base.dtypes import bool_
+from cutile.ir import Fn, Kernel, Value, ops
+from cutile.ir.functions import COMPARISONS
+from cutile.ir.rewriting import control_flow_edges
+
+_WORD_BITS = 32
+_HIDING_STEPS = frozenset({Fn.FLOORDIV, Fn.MOD, Fn.SHR, Fn.AND, *COMPARISONS})
+
+
+def choose_words(kernel: Kernel, accesses: Mapping[ops.Access, AccessForm]) -> dict[Value, Bits]:
+    """Gives the flat bits within a word, for each narrow tile that is loaded in words, or passed on from such a load.
+
+    To take the words apart where branches join would be to wait for the load there.
+    """
+    words: dict[Value, Bits] = {}
+    for op, form in accesses.items():
+        if type(op) in (ops.Load, ops.Gather) and op.result.dtype.bitwidth in (8, 16) and op.result.dtype is not bool_:
+            count = (_WORD_BITS // op.result.dtype.bitwidth).bit_length() - 1
+            if len(form.vector) >= count:
+                words[op.result] = form.vector[:count]
+    edges = [edge for op in kernel.body.walk() for edge in control_flow_edges(op)]
+    while passed_on := {target: words[source] for source, target in edges if source in words and target not in words}:
+        words |= passed_on
+    return words
+
+
+def find_repeats(kernel: Kernel) -> dict[Value, Bits]:
+    """Gives the flat bits along which a quotient or a test is constant, where a C++ compiler cannot see that."""
+    facts, repeats = Facts(kernel), {}
+    for op in kernel.body.walk():
+        if isinstance(op, ops.Elementwise) and op.fn in _HIDING_STEPS:
+            constant = facts[op.result].constant_bits
+            if bits := tuple(bit for bit in constant if any(facts[value].steps.get(bit) for value in op.inputs)):
+                repeats[op.result] = bits
+    return repeats

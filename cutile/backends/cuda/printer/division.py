@@ -5,6 +5,8 @@ That gives the same bits as `div.rn`, which is slower, and far slower on tiny di
 
 from __future__ import annotations
 
+import math
+
 from cutile.analysis.flat_bits import Bits, source_bits
 from cutile.backends.cuda.printer.elements import Elements, Registers
 from cutile.backends.cuda.printer.printer import Printer
@@ -18,9 +20,13 @@ _MAX_UNROLLED_FALLBACK_BITS = 5  # beyond this, it would be a third of an attent
 def bits_that_share_divisor(op: ops.Elementwise, p: Printer) -> Bits:
     """The register bits along which the divisor stays the same, if the op is one for `divide_by_shared`."""
     exact = op.fn is Fn.DIV and op.result.dtype is float32 and not op.rounding and not op.flush_to_zero
-    if not exact or op.result in p.layouts.rematerialized or not isinstance(view := op.inputs[1].producer, View):
+    if not exact or op.result in p.layouts.rematerialized:
         return ()
-    shared = tuple(bit for bit in p.layouts[op.result].registers if bit not in source_bits(view))
+    divisor, shared = op.inputs[1].producer, p.layouts[op.result].registers
+    if isinstance(divisor, View):
+        shared = tuple(bit for bit in shared if bit not in source_bits(divisor))
+    elif not isinstance(divisor, ops.Constant) or not 0.5 < math.frexp(divisor.value)[0] < 1:
+        return ()  # NVRTC multiplies for a power of two, and a negative divisor never takes the fast steps
     return shared if len(shared) >= _MIN_SHARED_BITS else ()
 
 

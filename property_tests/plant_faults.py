@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 _COPIED = ("cutile", "adapters", "tests", "property_tests")
-_TESTS = [f"property_tests/test_{name}.py" for name in ("programs", "atomics", "caching", "scalars")]
+_TESTS = [f"property_tests/test_{name}.py" for name in ("extents", "programs", "atomics", "caching", "scalars")]
 
 # The file under cutile/, the text in it, and what takes its place.
 FAULTS = {
@@ -60,6 +60,11 @@ FAULTS = {
         "if not self._aliasing.is_read_only(op):",
         "if False:",
     ),
+    "reduction-sees-absent-lanes": ("passes/absence/combining.py", "t.masked(tile, crossed, identity)", "tile"),
+    "product-sees-absent-lanes": ("passes/absence/combining.py", "for e in crossed + moving", "for e in moving"),
+    "accumulator-sees-absent-lanes": ("passes/absence/elementwise.py", "t.masked(term, skipped, identity)", "term"),
+    "reduction-sees-a-piece's-padding": ("passes/pieces/combining.py", "hide_padding=True", "hide_padding=False"),
+    "store-writes-a-piece's-padding": ("passes/pieces/effects.py", "if not piece.is_padded:", "if True:"),
     "narrowing-round-trip-removed": ("passes/simplification.py", "wide.bitwidth > narrow.bitwidth", "True"),
 }
 

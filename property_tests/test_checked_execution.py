@@ -2,12 +2,14 @@
 
 import dataclasses
 import re
+from unittest import mock
 
 import pytest
 from hypothesis import assume, given
 
 import cutile as ct
 from cutile.conformance import Mismatch
+from cutile.conformance.model import absence, memory
 from cutile.conformance.model.verdicts import Undefined
 from cutile.conformance.suite import PROPERTIES
 from property_tests.support import check_examples, quick, target_for
@@ -35,8 +37,12 @@ def test_defined_programs_raise_nothing(name):
 @given(PROPERTIES["accesses"].cases(CPU) | PROPERTIES["programs"].cases(CPU))
 def test_padding_that_changes_a_result_is_reported(case):
     undetermined = edited(case, r"PaddingMode\.ZERO", "PaddingMode.UNDETERMINED")
+    assume(not re.search(r"\b(for|while) ", case.source))  # the model knows only some accumulators
     try:
-        case.judge({}, case.modelled(), undetermined.modelled())
+        with mock.patch.object(absence, "require_present"):
+            with mock.patch.dict(memory.PADDING, UNDETERMINED=0):
+                with_zeros = undetermined.modelled()
+            case.judge({}, with_zeros, undetermined.modelled())
     except Undefined:
         assume(False)
     except Mismatch:

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from cutile.conformance.model import combining, elementwise, memory, tiles
+from cutile.conformance.model import combining, elementwise, loops, memory, tiles
 from cutile.conformance.model.dtypes import DTYPES, INT32
 from cutile.conformance.model.tiles import Tile, astype
 from cutile.conformance.model.verdicts import Refused, Undefined
@@ -34,6 +34,7 @@ def environment(grid: tuple[int, ...], block: tuple[int, ...]) -> dict[str, Any]
         bid=lambda axis: astype((*block, 0, 0)[axis], INT32),
         num_blocks=lambda axis: astype((*grid, 1, 1)[axis], INT32),
         assume_divisible_by=_assume_divisible_by,
+        static_iter=iter,
         IndexedWithInt64=None,
         static_assert=_static_assert,
         PaddingMode=_enumeration(memory.PADDING),
@@ -41,16 +42,24 @@ def environment(grid: tuple[int, ...], block: tuple[int, ...]) -> dict[str, Any]
         MemoryOrder=_enumeration(("RELAXED", "ACQUIRE", "RELEASE", "ACQ_REL")),
         MemoryScope=_enumeration(("BLOCK", "DEVICE", "SYS")),
     )
-    return {"ct": ct, "range": _range}
+    return {"ct": ct, "range": loops.counters, "accumulated": loops.accumulated}
 
 
 def as_argument(value: Any) -> memory.GlobalArray | Tile:
     return memory.GlobalArray(value) if isinstance(value, np.ndarray) else tiles.as_tile(value)
 
 
+def parse(source: str) -> ast.Module:
+    """A kernel's code, as the model runs it."""
+    tree = ast.parse(source)
+    if "for " in source:
+        loops.mark_accumulators(tree)
+    return tree
+
+
 def launch(source: str, grid: tuple[int, ...], arguments: Iterable[Any], *, backwards: bool = False) -> None:
     """Runs the function `kernel` of the source on NumPy arrays and numbers. Raises `Refused` or `Undefined`."""
-    tree, iterations = ast.parse(source), itertools.count()
+    tree, iterations = parse(source), itertools.count()
 
     def count_iteration() -> None:
         if next(iterations) > _MOST_ITERATIONS:
@@ -65,10 +74,6 @@ def launch(source: str, grid: tuple[int, ...], arguments: Iterable[Any], *, back
         exec(code, names)
         with np.errstate(all="ignore"):
             names["kernel"](*arguments)
-
-
-def _range(*bounds: Any) -> Iterator[Tile]:
-    return (astype(value, INT32) for value in range(*bounds))
 
 
 def _assume_divisible_by(x: Tile, divisor: int) -> Tile:

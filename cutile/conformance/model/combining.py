@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cutile.conformance.model import absence
 from cutile.conformance.model.dtypes import BOOL, DTYPES, INT32, DType, convert, promote, widened
 from cutile.conformance.model.elementwise import Function, maximum, minimum
 from cutile.conformance.model.tiles import Tile, as_tuple, astype, cat, full, implicit_cast, zeros
@@ -54,28 +55,53 @@ def _terms(ufunc: np.ufunc, x: Tile, axis: Any) -> Array:
 
 def _fold(ufunc: np.ufunc, x: Tile, axis: Any = None, *, keepdims: bool = False) -> Tile:
     x = _operand(x, axis)
-    return Tile(convert(np.asarray(ufunc.reduce(_terms(ufunc, x, axis), axis, keepdims=keepdims)), x.dtype), x.dtype)
+    totals = ufunc.reduce(_terms(ufunc, x.filled(ufunc.identity), axis), axis, keepdims=True)
+    return _reduction_of(x, Tile(convert(np.asarray(totals), x.dtype), x.dtype), axis, keepdims)
+
+
+def _axes(x: Tile, axis: Any) -> tuple[int, ...]:
+    return tuple(range(len(x.shape))) if axis is None else as_tuple(axis)
+
+
+def _reduction_of(x: Tile, result: Tile, axis: Any, keepdims: bool) -> Tile:
+    """`result` still has the reduced axes."""
+    result = result.with_absent(absence.reduced(x.absent, _axes(x, axis)))
+    return result if keepdims else result.rearranged(np.squeeze, _axes(x, axis))
 
 
 def _accumulate(ufunc: np.ufunc, x: Tile, axis: int = 0, *, reverse: bool = False) -> Tile:
     x, flipped = _operand(x, axis), (axis,) * reverse
-    running = ufunc.accumulate(np.flip(_terms(ufunc, x, axis), flipped), axis)
-    return Tile(convert(np.flip(running, flipped), x.dtype), x.dtype)
+    running = ufunc.accumulate(np.flip(_terms(ufunc, x.filled(ufunc.identity), axis), flipped), axis)
+    return Tile(convert(np.flip(running, flipped), x.dtype), x.dtype, absent=x.absent)
 
 
 def _extremum(choose: Function, x: Tile, axis: Any = None, *, keepdims: bool = False, **options: bool) -> Tile:
     x = _operand(x, axis)
-    axes = tuple(range(len(x.shape))) if axis is None else as_tuple(axis)
-    for each in axes:
-        x = reduce(x, each, functools.partial(choose, **options), None, keepdims=True)
-    if np.isnan(x.data).any() and not options.get("propagate_nan"):
+    ends = (-np.inf, np.inf) if x.dtype.is_float else (x.dtype.integers[0], x.dtype.integers[-1])
+    if x.absent and x.dtype.is_float and np.isnan(x.data).any():
+        raise Undefined("NaN may lose to an absent lane")
+    best = x.filled(ends[choose is minimum])
+    for each in _axes(x, axis):
+        best = reduce(best, each, functools.partial(choose, **options), None, keepdims=True)
+    if np.isnan(best.data).any() and not options.get("propagate_nan"):
         raise Undefined("a lane holds only NaN")
-    return x if keepdims else x.rearranged(np.squeeze, axes)
+    return _reduction_of(x, best, axis, keepdims)
 
 
 def _position(choose: Function, x: Tile, axis: int | None = None, *, keepdims: bool = False) -> Tile:
-    best = _extremum(choose, x, axis, keepdims=True)
-    return Tile(np.argmax(x.data == best.data, axis, keepdims=keepdims), INT32)
+    wins = (x.data == _extremum(choose, x, axis, keepdims=True).data) & ~absence.lanes_of(x.absent)
+    return _reduction_of(x, Tile(np.argmax(wins, axis, keepdims=True), INT32), axis, keepdims)
+
+
+def _present_parts(x: Any, identity: Any) -> tuple[list[Tile], Tile]:
+    """The inputs with identities where any of them is absent, and a tile that is absent there."""
+    tiles = list(as_tuple(x))
+    like = tiles[0].with_absent(absence.broadcast(tiles[0].shape, *(tile.absent for tile in tiles)))
+    if like.absent:
+        tiles = [
+            tile.with_absent(like.absent).filled(unit) for tile, unit in zip(tiles, as_tuple(identity), strict=True)
+        ]
+    return tiles, like
 
 
 def _combine(func: Function, left: list[Tile], right: list[Tile]) -> list[Tile]:
@@ -89,20 +115,21 @@ def _take(tiles: list[Tile], positions: range, axis: int) -> list[Tile]:
 
 
 def reduce(x: Any, axis: int, func: Function, identity: Any, *, keepdims: bool = False) -> Any:
-    tiles = list(as_tuple(x))
-    _operand(tiles[0], axis)
+    tiles, like = _present_parts(x, identity)
+    _operand(like, axis)
     while (extent := tiles[0].shape[axis]) > 1:
         pairs = _combine(func, _take(tiles, range(0, extent - 1, 2), axis), _take(tiles, range(1, extent, 2), axis))
         last = _take(tiles, range(extent - 1, extent), axis)
         tiles = [cat(both, axis) for both in zip(pairs, last, strict=True)] if extent % 2 else pairs
-    results = tuple(tile if keepdims else tile.rearranged(np.squeeze, axis) for tile in tiles)
+    results = tuple(_reduction_of(like, tile, axis, keepdims) for tile in tiles)
     return results if isinstance(x, tuple) else results[0]
 
 
 def scan(x: Any, axis: int, func: Function, identity: Any, *, reverse: bool = False) -> Any:
     """Hillis and Steele's scan: each step combines every element with one twice as far back."""
-    _operand(as_tuple(x)[0], axis)
-    tiles = [tile.rearranged(np.flip, (axis,) * reverse) for tile in as_tuple(x)]
+    tiles, like = _present_parts(x, identity)
+    _operand(like, axis)
+    tiles = [tile.rearranged(np.flip, (axis,) * reverse) for tile in tiles]
     extent = tiles[0].shape[axis]
     for step in range((extent - 1).bit_length()):
         padded = [
@@ -110,7 +137,7 @@ def scan(x: Any, axis: int, func: Function, identity: Any, *, reverse: bool = Fa
             for tile, neutral in zip(tiles, as_tuple(identity), strict=True)
         ]
         tiles = _combine(func, _take(padded, range(extent - 2**step, 2 * extent - 2**step), axis), tiles)
-    results = tuple(tile.rearranged(np.flip, (axis,) * reverse) for tile in tiles)
+    results = tuple(tile.rearranged(np.flip, (axis,) * reverse).with_absent(like.absent) for tile in tiles)
     return results if isinstance(x, tuple) else results[0]
 
 
@@ -120,10 +147,13 @@ def mma(x: Tile, y: Tile, acc: Tile) -> Tile:
         raise Refused(f"cannot multiply {x.dtype} by {y.dtype} into {acc.dtype}")
     if _product_shape(x, y) != acc.shape:
         raise Refused("the accumulator has the wrong shape")
-    a, b, c = (tile.data.astype(np.float64) for tile in (x, y, acc))
+    a, b, c = (tile.data.astype(np.float64) for tile in (x.filled(0), y.filled(0), acc))
     _require_no_negative_zero(c)
     _require_exact([a, b, c], np.abs(a) @ np.abs(b) + np.abs(c), _accumulator_bits(x.dtype, acc.dtype))
-    return Tile(convert(a @ b + c, acc.dtype), acc.dtype)
+    absent = absence.broadcast(
+        acc.shape, absence.reduced(x.absent, (-1,)), absence.reduced(y.absent, (-2,)), acc.absent
+    )
+    return Tile(convert(a @ b + c, acc.dtype), acc.dtype, absent=absent)
 
 
 def _accumulator_bits(operand: DType, accumulator: DType) -> int:

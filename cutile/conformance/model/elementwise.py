@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from cutile.conformance.model import absence
 from cutile.conformance.model.dtypes import BOOL, FLOAT32, INT32, DType, convert, default_dtype, promote, widened
 from cutile.conformance.model.tiles import Operand, Tile, as_tile, astype, common_shape, implicit_cast
 from cutile.conformance.model.verdicts import Refused, Undefined, inexact
@@ -40,7 +41,12 @@ def _apply(function: Function, *tiles: Tile) -> Tile:
     """Computes on wide values, and rounds once."""
     dtype = tiles[0].dtype
     data = convert(np.asarray(function(*(widened(tile.data) for tile in tiles))), dtype)
-    return Tile(data, dtype, is_weak=all(tile.is_weak for tile in tiles))
+    return _made_of(Tile(data, dtype, is_weak=all(tile.is_weak for tile in tiles)), *tiles)
+
+
+def _made_of(result: Tile, *operands: Tile) -> Tile:
+    result.absent = absence.broadcast(result.shape, *(tile.absent for tile in operands))
+    return result
 
 
 def _additive(function: Function, x: Operand, y: Operand) -> Tile:
@@ -107,7 +113,13 @@ def _bitwise(function: Function, x: Operand, y: Operand) -> Tile:
         raise Refused("bitwise operands need one dtype")
     if common_dtype(x, y).is_float:
         raise Refused("floats have no bitwise operations")
-    return _apply(function, *_promoted(x, y))
+    x, y = _promoted(x, y)
+    result = _apply(function, x, y)
+    if result.dtype == BOOL and function is not np.bitwise_xor:
+        for settling in (x, y):
+            settles = (settling.data == (function is np.bitwise_or)) & ~absence.lanes_of(settling.absent)
+            result.absent = absence.only(result.absent, ~settles)
+    return result
 
 
 def _shift(function: Function, x: Operand, y: Operand) -> Tile:
@@ -123,14 +135,19 @@ def _shift(function: Function, x: Operand, y: Operand) -> Tile:
 
 def _compare(function: Function, x: Operand, y: Operand) -> Tile:
     x, y = _promoted(x, y)
-    return Tile(function(widened(_arithmetic(x).data), widened(y.data)), BOOL)
+    return _made_of(Tile(function(widened(_arithmetic(x).data), widened(y.data)), BOOL), x, y)
 
 
 def where(condition: Operand, x: Operand, y: Operand) -> Tile:
     common_shape(condition, x, y)
     x, y = _promoted(x, y)
-    data = np.where(astype(condition, BOOL).data, x.data, y.data)
-    return Tile(data, x.dtype, x.holds_rounded_product or y.holds_rounded_product, x.is_weak and y.is_weak)
+    test = astype(condition, BOOL)
+    data = np.where(test.data, x.data, y.data)
+    picked = [absence.only(absence.broadcast(data.shape, t.absent), test.data == (t is x)) for t in (x, y)]
+    absent = absence.broadcast(data.shape, test.absent, *(picked if x is not y else [x.absent]))
+    return Tile(
+        data, x.dtype, x.holds_rounded_product or y.holds_rounded_product, x.is_weak and y.is_weak, absent=absent
+    )
 
 
 def _arithmetic(x: Tile) -> Tile:
@@ -141,7 +158,7 @@ def _arithmetic(x: Tile) -> Tile:
 
 def negative(x: Tile) -> Tile:
     result = _apply(np.negative, astype(x, INT32) if x.dtype == BOOL else _arithmetic(x))
-    return Tile(result.data, result.dtype, x.holds_rounded_product, x.is_weak)
+    return Tile(result.data, result.dtype, x.holds_rounded_product, x.is_weak, absent=x.absent)
 
 
 def absolute(x: Tile) -> Tile:
@@ -174,7 +191,7 @@ def _on_integers(function: Function, *operands: Tile) -> Tile:
     if not (dtype := tiles[0].dtype).is_integer:
         raise Refused(f"an integer is needed, not {dtype}")
     exact = np.vectorize(lambda *numbers: function(dtype.bits, *map(int, numbers)) % 2**64, otypes=[np.uint64])
-    return Tile(exact(*(tile.data for tile in tiles)).astype(dtype.storage), dtype)
+    return _made_of(Tile(exact(*(tile.data for tile in tiles)).astype(dtype.storage), dtype), *tiles)
 
 
 def _copysign(x: Tile, y: Tile) -> Tile:
@@ -185,7 +202,7 @@ def _copysign(x: Tile, y: Tile) -> Tile:
 
 def _nextafter(x: Tile, y: Tile) -> Tile:
     x, y = _numbers(_float(x), y)
-    return Tile(np.where(x.data == y.data, y.data, np.nextafter(x.data, y.data)), x.dtype)
+    return _made_of(Tile(np.where(x.data == y.data, y.data, np.nextafter(x.data, y.data)), x.dtype), x, y)
 
 
 add, sub = functools.partial(_additive, np.add), functools.partial(_additive, np.subtract)
@@ -197,8 +214,8 @@ FUNCTIONS: dict[str, Function] = {
     **{function.__name__: function for function in (cdiv, floor, where)},
     "rsqrt": functools.partial(_mathematical, lambda x: 1 / np.sqrt(x)),
     "ceil": lambda x: _apply(np.ceil, _float(x)),
-    "isnan": lambda x: Tile(np.isnan(_float(x).data), BOOL),
-    "isinf": lambda x: Tile(np.isinf(widened(_arithmetic(x).data)), BOOL),
+    "isnan": lambda x: Tile(np.isnan(_float(x).data), BOOL, absent=x.absent),
+    "isinf": lambda x: Tile(np.isinf(widened(_arithmetic(x).data)), BOOL, absent=x.absent),
     "trunc": lambda x: _apply(np.trunc, _numbers(x, x)[0]),
     "sign": lambda x: _apply(np.sign, _numbers(x, x)[0]),
     "copysign": _copysign,

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from cutile.conformance.model import absence
 from cutile.conformance.model.dtypes import BOOL, INT32, DType, dtype_of
 from cutile.conformance.model.elementwise import Function
+from cutile.conformance.model.loops import Counter
 from cutile.conformance.model.tiles import Operand, Shape, Tile, as_tile, as_tuple, broadcast_to, common_shape
 from cutile.conformance.model.tiles import implicit_cast as cast
 from cutile.conformance.model.verdicts import Refused, Undefined
@@ -71,17 +73,29 @@ class TiledView:
         region, part = self._overlap(index, check_bounds, offset)
         tile = np.full(self.tile_shape or (1,) * self.data.ndim, PADDING[self.padding_mode]).astype(region.dtype)
         tile[part] = region
-        return Tile(tile.reshape(self.tile_shape), dtype_of(tile))
+        absent = self._beyond(part, as_tuple(index)) if self.padding_mode == "UNDETERMINED" and self.tile_shape else {}
+        return Tile(tile.reshape(self.tile_shape), dtype_of(tile), absent=absent)
+
+    def _beyond(self, part: tuple[slice, ...], index: tuple[Any, ...]) -> absence.Absence:
+        """Beyond an axis of extent 1, the whole tile is absent."""
+        long_axes = frozenset(axis for axis, extent in enumerate(self.tile_shape) if extent > 1)
+        return absence.joined(
+            (
+                absence.Cause(frozenset({axis}) & long_axes or long_axes, isinstance(index[axis], Counter)),
+                (positions < part[axis].start) | (positions >= part[axis].stop),
+            )
+            for axis, positions in enumerate(np.indices(self.tile_shape))
+        )
 
     def store(self, index: Any, tile: Operand, *, offset: Any = None, check_bounds: bool = True, **hints: Any) -> None:
-        data = broadcast_to(cast(tile, dtype_of(self.data)), self.tile_shape or (1,) * self.data.ndim).data
+        value = broadcast_to(cast(tile, dtype_of(self.data)), self.tile_shape or (1,) * self.data.ndim)
         region, part = self._overlap(index, check_bounds, offset)
-        region[...] = data[part]
+        region[...] = _present(value, part)
 
     def atomic_store_add(self, index: Any, update: Operand) -> None:
-        data = broadcast_to(_atomic_operand("add", dtype_of(self.data), update), self.tile_shape).data
+        value = broadcast_to(_atomic_operand("add", dtype_of(self.data), update), self.tile_shape)
         region, part = self._overlap(index, True)
-        region += data[part]
+        region += _present(value, part)
 
     def _overlap(self, index: Any, check_bounds: bool, offset: Any = None) -> tuple[Array, tuple[slice, ...]]:
         """The elements of the array that a tile covers, and the part of the tile that they fill."""
@@ -99,6 +113,17 @@ class TiledView:
             raise Undefined("the tile is out of range")
         skipped = [max(-start, 0) for start in starts]
         return region, tuple(slice(first, first + count) for first, count in zip(skipped, region.shape, strict=True))
+
+
+def _present(tile: Tile, part: Any) -> Array:
+    """Some lanes of a tile, which are about to decide a result."""
+    absence.require_present({cause: lanes[part] for cause, lanes in tile.absent.items()})
+    return np.asarray(tile.data[part])
+
+
+def _require_present(*operands: Operand) -> None:
+    for operand in operands:
+        absence.require_present(as_tile(operand).absent)
 
 
 def _tiled(array: GlobalArray, shape: Any, order: Any, padding_mode: str = "UNDETERMINED") -> TiledView:
@@ -142,14 +167,18 @@ def gather(
     active, positions = _select(array, indices, mask, check_bounds)
     data = broadcast_to(cast(padding_value, array.dtype), active.shape).data.copy()
     data[active] = array.data[positions]
-    return Tile(data, array.dtype)
+    _require_present(padding_value)
+    by_index = absence.broadcast(active.shape, *(as_tile(index).absent for index in as_tuple(indices)))
+    absent = absence.broadcast(active.shape, absence.only(by_index, as_tile(mask).data), as_tile(mask).absent)
+    return Tile(data, array.dtype, absent=absent)
 
 
 def scatter(
     array: GlobalArray, indices: Any, value: Operand, *, mask: Operand = True, check_bounds: bool = True
 ) -> None:
     active, positions = _select(array, indices, mask, check_bounds)
-    data = broadcast_to(cast(value, array.dtype), active.shape).data[active]
+    _require_present(mask, *as_tuple(indices))
+    data = _present(broadcast_to(cast(value, array.dtype), active.shape), active)
     array.data[positions] = data
     if array.data[positions].tobytes() != data.tobytes():
         raise Undefined("different values are scattered to one element")
@@ -164,6 +193,7 @@ def _atomic_operand(name: str, dtype: DType, operand: Operand) -> Tile:
 def _atomic(name: str, array: GlobalArray, indices: Any, *operands: Operand, **ordering: Any) -> Tile:
     """Duplicates are applied in row-major order, which is only one of the allowed orders."""
     active, positions = _select(array, indices, True, ordering.get("check_bounds", True))
+    _require_present(*operands, *as_tuple(indices))
     updates = [broadcast_to(_atomic_operand(name, array.dtype, each), active.shape).data for each in operands]
     previous = []
     for position, *update in zip(zip(*positions, strict=True), *(each[active] for each in updates), strict=True):

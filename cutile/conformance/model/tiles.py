@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from cutile.conformance.model import absence
 from cutile.conformance.model.dtypes import BOOL, DTYPES, FLOAT32, DType, Number, convert, default_dtype, promote
 from cutile.conformance.model.verdicts import Refused, Undefined
 from cutile.testing.values import Array
@@ -24,6 +25,7 @@ class Tile:
     dtype: DType
     holds_rounded_product: bool = False  # then adding to it gives a result that depends on fusion
     is_weak: bool = False  # a float32 made of Python's numbers alone, which cutile keeps as a double too
+    absent: absence.Absence = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         self.data = np.asarray(self.data, self.dtype.storage)
@@ -36,9 +38,19 @@ class Tile:
 
     def rearranged(self, rearrange: Callable[..., Any], *arguments: Any) -> Tile:
         try:
-            return Tile(rearrange(self.data, *arguments), self.dtype, self.holds_rounded_product, self.is_weak)
+            data = rearrange(self.data, *arguments)
         except (ValueError, IndexError) as error:
             raise Refused(str(error)) from None
+        absent = absence.moved(self.absent, lambda lanes: rearrange(lanes, *arguments))
+        return Tile(data, self.dtype, self.holds_rounded_product, self.is_weak, absent=absent)
+
+    def filled(self, value: Number) -> Tile:
+        """With this value in place of the absent lanes."""
+        data = np.where(absence.lanes_of(self.absent), convert(np.array(value), self.dtype), self.data)
+        return Tile(data, self.dtype, self.holds_rounded_product)
+
+    def with_absent(self, absent: absence.Absence) -> Tile:
+        return Tile(self.data, self.dtype, self.holds_rounded_product, self.is_weak, absent=absent)
 
     def astype(self, dtype: DType) -> Tile:
         return astype(self, dtype)
@@ -89,10 +101,10 @@ def astype(x: Operand, dtype: DType, rounding_mode: str = "RN") -> Tile:
         return Tile(convert(np.array(x), dtype), dtype, is_weak=dtype == FLOAT32)
     if x.is_weak and dtype.name == "float64":
         raise Undefined("an implementation may have kept more bits of this float32")
+    if x.dtype == dtype:
+        return x
     is_weak = dtype == FLOAT32 and not x.dtype.is_float and not x.shape
-    return (
-        x if x.dtype == dtype else Tile(convert(x.data, dtype, rounding_mode), dtype, x.holds_rounded_product, is_weak)
-    )
+    return Tile(convert(x.data, dtype, rounding_mode), dtype, x.holds_rounded_product, is_weak, absent=x.absent)
 
 
 def implicit_cast(x: Operand, dtype: DType) -> Tile:
@@ -110,19 +122,21 @@ def implicit_cast(x: Operand, dtype: DType) -> Tile:
 def bitcast(x: Tile, dtype: DType) -> Tile:
     if x.dtype.bits != dtype.bits or BOOL in (x.dtype, dtype):
         raise Refused(f"cannot view {x.dtype} as {dtype}")
-    return Tile(x.data.view(dtype.storage), dtype)
+    return Tile(x.data.view(dtype.storage), dtype, absent=x.absent)
 
 
 def pack_to_bytes(x: Tile) -> Tile:
     if x.dtype == BOOL:
         raise Refused("bools cannot be packed")
-    return Tile(x.data.flatten().view(np.uint8), DTYPES["uint8"])
+    absent = absence.moved(x.absent, lambda lanes: lanes.ravel().repeat(x.dtype.storage.itemsize))
+    return Tile(x.data.flatten().view(np.uint8), DTYPES["uint8"], absent=absent)
 
 
 def unpack_from_bytes(x: Tile, dtype: DType) -> Tile:
     if x.dtype.name != "uint8" or len(x.shape) != 1 or x.data.size % dtype.storage.itemsize:
         raise Refused(f"these are not the bytes of {dtype}")
-    return Tile(x.data.copy().view(dtype.storage), dtype)
+    absent = absence.moved(x.absent, lambda lanes: lanes.reshape(-1, dtype.storage.itemsize).max(1))
+    return Tile(x.data.copy().view(dtype.storage), dtype, absent=absent)
 
 
 def full(shape: Shape, fill_value: Operand, dtype: DType) -> Tile:
@@ -164,19 +178,31 @@ def roll(x: Tile, shift: int, axis: int) -> Tile:
 
 
 def sort(x: Tile, axis: int) -> Tile:
-    return x.rearranged(np.sort, axis)
+    """Absent lanes come last."""
+    is_absent = np.broadcast_to(absence.lanes_of(x.absent), x.shape)
+    return _picked(x, np.lexsort((x.data, is_absent), axis) if x.absent else np.argsort(x.data, axis), axis)
 
 
 def take_along_axis(x: Tile, indices: Tile, axis: int) -> Tile:
-    return x.rearranged(np.take_along_axis, indices.data, axis)
+    picked = _picked(x, indices.data, axis)
+    return picked.with_absent(absence.broadcast(picked.shape, picked.absent, indices.absent))
+
+
+def _picked(x: Tile, indices: Array, axis: int) -> Tile:
+    absent = absence.joined((cause, np.take_along_axis(lanes, indices, axis)) for cause, lanes in x.absent.items())
+    return x.with_absent({}).rearranged(np.take_along_axis, indices, axis).with_absent(absent)
 
 
 def cat(tiles: tuple[Tile, Tile], axis: int) -> Tile:
     x, y = tiles
     if x.dtype != y.dtype:
         raise Refused("cat needs tiles of one dtype")
-    joined = x.rearranged(lambda data: np.concatenate((data, y.data), axis))
+    joined = x.with_absent({}).rearranged(lambda data: np.concatenate((data, y.data), axis))
     joined.holds_rounded_product |= y.holds_rounded_product
+    joined.absent = absence.joined(
+        (cause, np.concatenate([each.absent.get(cause, np.zeros(each.shape, bool)) for each in tiles], axis))
+        for cause in x.absent | y.absent
+    )
     return joined
 
 
@@ -188,6 +214,8 @@ def extract(x: Tile, index: tuple[Any, ...], shape: Shape) -> Tile:
 def insert(x: Tile, index: tuple[Any, ...], value: Tile) -> Tile:
     if value.dtype != x.dtype:
         raise Refused("insert needs tiles of one dtype")
+    absence.require_present(x.absent)
+    absence.require_present(value.absent)
     data = x.data.copy()
     data[_piece(x, index, value.shape)] = value.data
     return Tile(data, x.dtype, x.holds_rounded_product or value.holds_rounded_product)

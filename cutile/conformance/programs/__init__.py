@@ -10,7 +10,16 @@ from collections.abc import Mapping, Sequence
 from random import Random
 
 from cutile.conformance.case import Case, kernel_source, random_hints
-from cutile.conformance.programs import accessing, computing, control, operands, products, spelled_products, streaming
+from cutile.conformance.programs import (
+    accessing,
+    computing,
+    control,
+    operands,
+    products,
+    ragged,
+    spelled_products,
+    streaming,
+)
 from cutile.conformance.programs.writer import Counter, Move, Writer
 from cutile.conformance.target import Target
 from cutile.conformance.views import View
@@ -101,6 +110,19 @@ def of_any_extents(random: Random, target: Target) -> Case:
     if random.random() < 0.25:
         moves = [random.choice((products.product, products.product_loop)), None]
     return _program(random, target, random.choice((16, 256, 1024, 2048, 4096)), weights, moves, has_any_extents=True)
+
+
+def of_absent_lanes(random: Random, target: Target) -> Case:
+    """With ragged arrays and default padding. Loops are only of the forms in which the model knows accumulators."""
+    weights = _swarm(random, target) | {computing.reduce: 3, computing.slices: 1, accessing.at_offset: 1}
+    for move in (control.for_loop, control.while_loop, products.product_loop):
+        weights.pop(move, None)
+    w = Writer(random, target, random.choice(GRIDS), random.choice((16, 64, 256, 1024, 2048)), weights)
+    w.pads_by_default = True
+    first = random.choice(
+        (ragged.accumulation, ragged.accumulation, ragged.accumulated_product, products.product, None, None)
+    )
+    return written(w, [first, *[None] * random.randint(1, 4)], has_any_extents=w.chance(0.5))
 
 
 def _swarm(random: Random, target: Target) -> dict[Move, float]:

@@ -103,7 +103,8 @@ def load(
     offset: Offset = (),
 ) -> str:
     modes = ("NEG_ZERO", "NAN", "POS_INF", "NEG_INF") if region.dtype.is_float and not zero_padded else ("ZERO",)
-    padding = f"ct.PaddingMode.{w.random.choice(modes) if w.chance(0.15) else 'ZERO'}"
+    mode = w.random.choice(modes) if w.chance(0.15) else "ZERO"
+    padding = None if w.pads_by_default and w.chance(0.85) else f"ct.PaddingMode.{mode}"
     lead = region.has_block_axis
     options = _options(w, region, shape, axes, "ACQUIRE", offset)
     loaded = call(
@@ -136,6 +137,20 @@ def _options(
 
 def keep(w: Writer, tile: Variable) -> None:
     """Stores a tile in a new array that nothing else touches, so that it is compared with the model's."""
+    if not w.pads_by_default:
+        _keep_whole(w, tile)
+    elif not (w.chance(0.5) and w.attempt(lambda w: _keep_whole(w, tile))):
+        w.attempt(lambda w: _keep_whole(w, _checksum(w, tile)))
+
+
+def _checksum(w: Writer, tile: Variable) -> Variable:
+    """Of a tile whose absent lanes cannot be stored. It depends on which lanes are present, and on each of them."""
+    numbers = f"ct.where(abs({tile}) < 30000, {tile}, 1)" if tile.dtype.is_float else tile
+    weights = f"(ct.arange({tile.size}, dtype=ct.int32).reshape({tile.shape}) * 14 + 3)"
+    return w.let(f"ct.sum(({numbers}.astype(ct.int32) * 2 + 1) * {weights})", offered=False)
+
+
+def _keep_whole(w: Writer, tile: Variable) -> None:
     shape = tile.shape or (1,)
     positions = [_ONLY] * len(shape)
     axes = w.random.sample(range(len(shape)), len(shape))

@@ -80,6 +80,7 @@ class Writer(_Progress):
         self.blocks, self.depth = math.prod(grid), 0
         self.is_tidy = False  # then arrays are dense and aligned, as a compiler's fastest paths want them
         self.has_any_extents = False  # otherwise they are powers of two, as NVIDIA's compiler wants them
+        self.pads_by_default = False  # then most loads name no padding mode, and lanes past the edges are absent
         self._weights = weights
         self._numbers = itertools.count()
         self._names = [model.environment(grid, block) for block in np.ndindex(grid)]
@@ -169,7 +170,7 @@ class Writer(_Progress):
         del self.variables[variable_count:], self.counters[counter_count:]
 
     def _run(self, source: str) -> None:
-        code = compile(source, "<model>", "exec")
+        code = compile(model.parse(source), "<model>", "exec")
         with np.errstate(all="ignore"):
             for names in self._names:
                 names.update(self._parameters)

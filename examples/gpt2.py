@@ -19,7 +19,6 @@ from examples.gallery.layer_norm import layer_norm
 from examples.quickstart import array_library
 
 Int, Bool = ct.Constant[int], ct.Constant[bool]
-ZERO = ct.PaddingMode.ZERO
 
 
 @ct.kernel
@@ -34,8 +33,8 @@ def linear(x, weight, bias, out, gelu: Bool, add_to_out: Bool, tm: Int, tn: Int,
     i, j = ct.bid(0), ct.bid(1)
     y = ct.zeros((tm, tn), ct.float32)
     for k in range(ct.cdiv(x.shape[1], tk)):
-        left = ct.load(x, (i, k), (tm, tk), padding_mode=ZERO)
-        y = ct.mma(left, ct.load(weight, (k, j), (tk, tn), padding_mode=ZERO), y)
+        left = ct.load(x, (i, k), (tm, tk))
+        y = ct.mma(left, ct.load(weight, (k, j), (tk, tn)), y)
     y += ct.load(bias, j, tn)
     if gelu:
         y = 0.5 * y * (1 + ct.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y * y * y)))
@@ -75,7 +74,7 @@ class Gpt2:
             raise ValueError(f"tokens must be from 0 to {self.config['vocab_size'] - 1}")
         x, hidden, end = self.stream[:count], self.hidden[:count], self.length + count
         tables = self.weights["wte.weight"], self.weights["wpe.weight"]
-        launch(embed, count, self.to_device(np.int32(tokens)), *tables, x, self.length, ct.next_power_of_2(x.shape[1]))
+        launch(embed, count, self.to_device(np.int32(tokens)), *tables, x, self.length, x.shape[1])
         for layer, cache in enumerate(self.caches):
             name = f"h.{layer}"
             project(self._normalise(x, f"{name}.ln_1"), *self._pair(f"{name}.attn.c_attn"), cache[self.length : end])
@@ -96,7 +95,7 @@ class Gpt2:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
 
     def _normalise(self, x, name):
-        out, eps, width = self.normal[: len(x)], self.config["layer_norm_epsilon"], ct.next_power_of_2(x.shape[1])
+        out, eps, width = self.normal[: len(x)], self.config["layer_norm_epsilon"], x.shape[1]
         launch(layer_norm, len(x), x, *self._pair(name), out, self.statistics[0], self.statistics[1], eps, width)
         return out
 

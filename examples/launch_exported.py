@@ -22,8 +22,8 @@ def matmul(a, b, c):
     i, j = ct.bid(0), ct.bid(1)
     total = ct.zeros((TILE_M, TILE_N), ct.float32)
     for k in range(ct.cdiv(a.shape[1], TILE_K)):
-        left = ct.load(a, (i, k), (TILE_M, TILE_K), padding_mode=ct.PaddingMode.ZERO)
-        right = ct.load(b, (k, j), (TILE_K, TILE_N), padding_mode=ct.PaddingMode.ZERO)
+        left = ct.load(a, (i, k), (TILE_M, TILE_K))
+        right = ct.load(b, (k, j), (TILE_K, TILE_N))
         total = ct.mma(left, right, total)
     ct.store(c, (i, j), total.astype(c.dtype))
 

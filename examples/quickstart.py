@@ -16,8 +16,8 @@ def add(x, y, out, tile: ct.Constant[int]):
 
 @ct.kernel
 def softmax(x, out, width: ct.Constant[int]):
-    """Each block takes one row, padded to a power of two with a value that adds nothing to the sum."""
-    row = ct.load(x, (ct.bid(0), 0), (1, width), padding_mode=ct.PaddingMode.NEG_INF)
+    """Each block takes one row."""
+    row = ct.load(x, (ct.bid(0), 0), (1, width))
     weights = ct.exp(row - ct.max(row))
     ct.store(out, (ct.bid(0), 0), weights / ct.sum(weights))
 
@@ -28,8 +28,8 @@ def matmul(a, b, out, tile: ct.Constant[int]):
     i, j = ct.bid(0), ct.bid(1)
     total = ct.zeros((tile, tile), ct.float32)
     for k in range(ct.cdiv(a.shape[1], tile)):
-        left = ct.load(a, (i, k), (tile, tile), padding_mode=ct.PaddingMode.ZERO)
-        right = ct.load(b, (k, j), (tile, tile), padding_mode=ct.PaddingMode.ZERO)
+        left = ct.load(a, (i, k), (tile, tile))
+        right = ct.load(b, (k, j), (tile, tile))
         total = ct.mma(left, right, total)
     ct.store(out, (i, j), total)
 
@@ -63,7 +63,7 @@ def main():
 
     x = random.standard_normal((256, 1000), np.float32)
     out = xp.empty(x.shape, np.float32)
-    ct.launch(None, len(x), softmax, (xp.asarray(x), out, ct.next_power_of_2(x.shape[1])))
+    ct.launch(None, len(x), softmax, (xp.asarray(x), out, x.shape[1]))
     check("softmax", out, np.exp(x) / np.exp(x).sum(axis=1, keepdims=True), tolerance=1e-6)
 
     a, b = random.standard_normal((300, 200)).astype(np.float16), random.standard_normal((200, 400)).astype(np.float16)

@@ -13,11 +13,11 @@ LOG2_E = math.log2(math.e)
 
 
 def load_rows(x: ct.Array, head: int, index: int, rows: int, dim: int) -> ct.Tile:
-    return ct.load(x, (head, index, 0), (1, rows, dim), padding_mode=ct.PaddingMode.ZERO).reshape((rows, dim))
+    return ct.load(x, (head, index, 0), (1, rows, dim)).reshape((rows, dim))
 
 
 def load_vector(x: ct.Array, head: int, index: int, rows: int) -> ct.Tile:
-    return ct.load(x, (head, index), (1, rows), padding_mode=ct.PaddingMode.ZERO).reshape((rows,))
+    return ct.load(x, (head, index), (1, rows)).reshape((rows,))
 
 
 def store_rows(x: ct.Array, head: int, index: int, tile: ct.Tile) -> None:

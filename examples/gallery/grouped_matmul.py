@@ -3,7 +3,6 @@
 import cutile as ct
 
 Int = ct.Constant[int]
-ZERO = ct.PaddingMode.ZERO
 
 
 @ct.kernel
@@ -20,8 +19,8 @@ def grouped_matmul(
             i, j = tile // columns, tile % columns
             total = ct.zeros((tm, tn), ct.float32)
             for k in range(ct.cdiv(a.shape[1], tk)):
-                left = ct.load(a, (i, k), (tm, tk), padding_mode=ZERO)
-                right = ct.load(b, (k, j), (tk, tn), padding_mode=ZERO)
+                left = ct.load(a, (i, k), (tm, tk))
+                right = ct.load(b, (k, j), (tk, tn))
                 total = ct.mma(left, right, total)
             ct.store(out, (i, j), total.astype(out.dtype))
             tile += ct.num_blocks(0)

@@ -1,4 +1,4 @@
-"""Layer normalisation of each row of a matrix, and its gradients. A row is one tile, `width` a power of two."""
+"""Layer normalisation of each row of a matrix, and its gradients. A row is one tile, of at least its width."""
 
 import cutile as ct
 
@@ -6,11 +6,11 @@ Int = ct.Constant[int]
 
 
 def load_row(x: ct.Array, row: int, width: int) -> ct.Tile:
-    return ct.load(x, (row, 0), (1, width), padding_mode=ct.PaddingMode.ZERO).astype(ct.float32)
+    return ct.load(x, (row, 0), (1, width)).astype(ct.float32)
 
 
 def load_vector(x: ct.Array, width: int) -> ct.Tile:
-    return ct.load(x, 0, width, padding_mode=ct.PaddingMode.ZERO).astype(ct.float32)
+    return ct.load(x, 0, width).astype(ct.float32)
 
 
 @ct.kernel
@@ -22,7 +22,7 @@ def layer_norm(
     row, columns = ct.bid(0), x.shape[1]
     values = load_row(x, row, width)
     mean = ct.sum(values) / columns
-    centred = ct.where(ct.arange(width) < columns, values - mean, 0)
+    centred = values - mean
     scale = ct.rsqrt(ct.sum(centred * centred) / columns + eps)
     result = centred * scale * load_vector(weight, width) + load_vector(bias, width)
     ct.store(out, (row, 0), result.astype(out.dtype))
@@ -57,5 +57,5 @@ def column_sums(parts: ct.Array, out: ct.Array, height: Int, width: Int) -> None
     """Grid: cdiv(columns, width)."""
     total = ct.zeros((height, width), ct.float32)
     for i in range(ct.cdiv(parts.shape[0], height)):
-        total += ct.load(parts, (i, ct.bid(0)), (height, width), padding_mode=ct.PaddingMode.ZERO)
+        total += ct.load(parts, (i, ct.bid(0)), (height, width))
     ct.store(out, ct.bid(0), ct.sum(total, axis=0).astype(out.dtype))

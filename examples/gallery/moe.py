@@ -30,6 +30,6 @@ def moe_matmul(
     total = ct.zeros((tm, tn), ct.float32)
     for k in range(ct.cdiv(x.shape[1], tk)):
         tokens = ct.gather(x, (rows // choices, k * tk + ct.arange(tk)))  # a negative row is outside, and reads zeros
-        matrix = ct.load(weights, (expert, j, k), (1, tn, tk), padding_mode=ct.PaddingMode.ZERO)
+        matrix = ct.load(weights, (expert, j, k), (1, tn, tk))
         total = ct.mma(tokens, matrix.reshape((tn, tk)).T, total)
     ct.scatter(out, (rows, j * tn + ct.arange(tn)), (total * ct.gather(gates, rows)).astype(out.dtype))

@@ -19,7 +19,7 @@ def paged_attention(
     """
     head, sequence = ct.bid(0), ct.bid(1)
     length = ct.load(lengths, sequence, ()).item()
-    query = ct.load(q, (sequence, head, 0, 0), (1, 1, group, dim), padding_mode=ct.PaddingMode.ZERO)[0, 0]
+    query = ct.load(q, (sequence, head, 0, 0), (1, 1, group, dim))[0, 0]
     top, total = ct.full((group, 1), -math.inf, ct.float32), ct.zeros((group, 1), ct.float32)
     result = ct.zeros((group, dim), ct.float32)
     for j in range(ct.cdiv(length, page_size)):

@@ -14,8 +14,8 @@ def linear_recurrence(gates: ct.Array, x: ct.Array, out: ct.Array, chunk: ct.Con
     channel = ct.bid(0)
     state = ct.zeros((1, 1), ct.float32)
     for i in range(ct.cdiv(x.shape[1], chunk)):
-        gate = ct.load(gates, (channel, i), (1, chunk), padding_mode=ct.PaddingMode.ZERO).astype(ct.float32)
-        value = ct.load(x, (channel, i), (1, chunk), padding_mode=ct.PaddingMode.ZERO).astype(ct.float32)
+        gate = ct.load(gates, (channel, i), (1, chunk)).astype(ct.float32)
+        value = ct.load(x, (channel, i), (1, chunk)).astype(ct.float32)
         decay, fresh = ct.scan((gate, value), 1, compose, (1.0, 0.0))
         states = decay * state + fresh
         ct.store(out, (channel, i), states.astype(out.dtype))

@@ -3,7 +3,6 @@
 import cutile as ct
 
 Int = ct.Constant[int]
-ZERO = ct.PaddingMode.ZERO
 
 
 @ct.kernel
@@ -12,7 +11,7 @@ def split_k_matmul(a: ct.Array, b: ct.Array, out: ct.Array, tm: Int, tn: Int, tk
     i, j = ct.bid(0), ct.bid(1)
     total = ct.zeros((tm, tn), ct.float32)
     for k in range(ct.bid(2), ct.cdiv(a.shape[1], tk), ct.num_blocks(2)):
-        left = ct.load(a, (i, k), (tm, tk), padding_mode=ZERO)
-        right = ct.load(b, (k, j), (tk, tn), padding_mode=ZERO)
+        left = ct.load(a, (i, k), (tm, tk))
+        right = ct.load(b, (k, j), (tk, tn))
         total = ct.mma(left, right, total)
     out.tiled_view((tm, tn)).atomic_store_add((i, j), total)

@@ -28,7 +28,7 @@ def summed(run, parts):
 
 @aligned_and_ragged
 def test_layer_norm_and_its_gradients(run, dtype, columns):
-    rows, blocks, width = 7, 3, ct.next_power_of_2(columns)
+    rows, blocks, width = 7, 3, columns
     x, d_out, weight, bias = normals(dtype, (rows, columns), (rows, columns), columns, columns)
     x += 2
     out, d_x, means, scales = blank(x.shape, dtype), blank(x.shape, dtype), blank(rows), blank(rows)

@@ -13,8 +13,10 @@ from cutile.base.options import BACKENDS
 from cutile.base.switches import is_on
 
 _LOG_TOPICS = ("CUTILEIR", "TILEIR", "CUDA")
+_LONGEST_WAIT_SEC = 2e6  # `poll` counts milliseconds in an int32; a longer limit is as good as none
 
-_timeout_override_sec: float | None = None
+_open_timeouts_sec: dict[object, float] = {}
+"""Those of the `compiler_timeout` blocks that are open, the latest last. Threads may leave them in any order."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def current() -> Settings:
         backend=_backend(),
         cache_directory=_cache_directory(),
         cache_limit_bytes=_cache_limit_bytes(),
-        timeout_sec=_timeout_override_sec or _timeout_sec(),
+        timeout_sec=_timeout_sec(),
         logs=_logs(),
         bytecode_dump_directory=_directory("CUDA_TILE_DUMP_BYTECODE"),
         tileir_dump_directory=_directory("CUDA_TILE_DUMP_TILEIR"),
@@ -47,14 +49,13 @@ def current() -> Settings:
 @contextlib.contextmanager
 def compiler_timeout(timeout_sec: float) -> Iterator[None]:
     """Limits each run of NVRTC or tileiras, on every thread, until the `with` block ends."""
-    global _timeout_override_sec
     if not timeout_sec > 0:
         raise ValueError(f"timeout_sec must be positive, got {timeout_sec!r}")
-    outer, _timeout_override_sec = _timeout_override_sec, timeout_sec
+    _open_timeouts_sec[block := object()] = timeout_sec
     try:
         yield
     finally:
-        _timeout_override_sec = outer
+        del _open_timeouts_sec[block]
 
 
 def _backend() -> str:
@@ -79,11 +80,13 @@ def _cache_limit_bytes() -> int:
 
 
 def _timeout_sec() -> float | None:
+    if limits_sec := list(_open_timeouts_sec.values()):
+        return limits_sec[-1] if limits_sec[-1] < _LONGEST_WAIT_SEC else None
     if not (given := os.environ.get("CUDA_TILE_COMPILER_TIMEOUT_SEC")):
         return None
     with contextlib.suppress(ValueError):
         if 0 < float(given) < math.inf:
-            return float(given)
+            return float(given) if float(given) < _LONGEST_WAIT_SEC else None
     raise ValueError(f"CUDA_TILE_COMPILER_TIMEOUT_SEC must be a positive number, got {given!r}")
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import contextvars
 import dataclasses
 import dis
 import functools
@@ -31,7 +32,11 @@ from cutile.language.text import is_generated
 MAX_ITEMS = 65536
 """Every launch compares the items of a list or an array. Of a larger one, it compares only the length."""
 
-_LIBRARIES = sys.stdlib_module_names | {"cutile", "numpy", "ml_dtypes", "torch", "jax", "jaxlib", "cupy", "numba"}
+_MAX_INSTALLED = 16
+"""Of installed packages' functions and objects, the nearest. One call may lead to a whole library, and slow every launch."""
+
+_FRAMEWORKS = {"numpy", "ml_dtypes", "torch", "jax", "jaxlib", "cupy", "numba"}
+_LIBRARIES = sys.stdlib_module_names | _FRAMEWORKS | {"cutile"}
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"}
 _CONVERSIONS = {"item", "tolist", "numpy", "float", "int", "bool"}
 _NEVER_COMPUTE = {"__repr__", "__del__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__setattr__"}
@@ -88,7 +93,7 @@ def _reads_of(outermost: types.CodeType) -> tuple[tuple[_Path, ...], frozenset[s
                 names.add(value)
                 if steps is not None:
                     steps.append(value)
-            elif steps is not None and name in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_key(steps, following):
+            elif steps is not None and name in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_key(paths[-1], following):
                 steps.append(_Item(value))
                 steps = steps if _is_subscript(following) else None
             elif name == "IMPORT_NAME":
@@ -104,15 +109,21 @@ def _is_subscript(instruction: dis.Instruction) -> bool:
     return instruction.opname == "BINARY_SUBSCR" or (instruction.opname, instruction.argrepr) == ("BINARY_OP", "[]")
 
 
-def _is_key(steps: list[str | _Item], following: dis.Instruction) -> bool:
+def _is_key(path: tuple[str, list[str | _Item]], following: dis.Instruction) -> bool:
     """Whether the constant that was just loaded is the key in `path[key]` or `path.get(key)`."""
-    is_lookup = steps[-1:] in (["get"], ["getenv"]) and following.opname in ("LOAD_CONST", "PRECALL", "CALL")
+    root, steps = path
+    is_lookup = (steps[-1:] == ["get"] or (root, *steps)[-1] == "getenv") and following.opname in (
+        "LOAD_CONST",
+        "PRECALL",
+        "CALL",
+    )
     return is_lookup or _is_subscript(following)
 
 
 class _Search:
     def __init__(self) -> None:
         self._names: set[str] = set()
+        self._installed_count = 0
         self._pending: collections.deque[Any] = collections.deque()
         self._seen: dict[int, Any] = {}
         self._objects: list[tuple[Any, set[str]]] = []  # each with the names that it has been asked for
@@ -135,7 +146,9 @@ class _Search:
         for root, steps in paths:
             value = sys.modules.get(root.removeprefix("import "), ABSENT) if " " in root else look_up(root)
             if value is os and steps[:1] == ("getenv",):
-                value, steps = os.environ, ("get", *steps[1:])
+                value, steps = os.getenv, steps[1:]
+            if value is os.getenv:
+                value, steps = os.environ, ("get", *steps) if steps else ()
             self._pending.append(self._walk(value, steps))
 
     def _walk(self, value: Any, steps: tuple[str | _Item, ...]) -> Any:
@@ -162,30 +175,41 @@ class _Search:
         if cls.__module__.startswith("cutile."):  # a tile, say
             return ABSENT
         if isinstance(owner, types.ModuleType):
-            return guards.read(Place.ITEM, vars(owner), name, f"attribute '{name}' of {owner.__name__}")
+            return guards.read_attribute(owner, name)
         member = inspect.getattr_static(cls, name, ABSENT)
         if isinstance(member, functools.cached_property) and name in vars(owner):
             member = ABSENT
         runs_code = inspect.isroutine(member) or isinstance(member, property | functools.cached_property)
         if runs_code and not isinstance(owner, type):
-            if _is_the_users(cls):
-                self._pending.append(guards.read_attribute(cls, name))
+            for base in filter(_is_the_users, cls.__mro__):  # `super()` leads to those that are overridden
+                if base is cls or name in vars(base):
+                    self._pending.append(guards.read_attribute(base, name))
             if hasattr(owner, "__dict__"):
                 self._pending.append(guards.read(Place.COMPUTED, owner, _OwnAttribute(name), f"attribute '{name}'"))
-            is_library_property = isinstance(member, property) and not _is_the_users(member.fget)
-            return guards.read_attribute(owner, name) if is_library_property else owner
+            if not isinstance(member, property) or _is_the_users(member.fget):
+                return owner
         if isinstance(owner, tuple) or (guards.is_frozen_dataclass(owner) and name in cls.__dataclass_fields__):
             return getattr(owner, name, ABSENT)
-        return guards.read_attribute(cls if guards.is_frozen_dataclass(owner) else owner, name)
+        holder = cls if guards.is_frozen_dataclass(owner) else owner
+        value = guards.read_attribute(holder, name)
+        is_made_anew = not guards.is_same(value, guards.read_attribute(holder, name))
+        return owner if is_made_anew else value
 
     def _open(self, value: Any) -> None:
         """Guards a value that may be used in any way."""
+        if _is_installed(value):
+            self._installed_count += 1
+            if self._installed_count > _MAX_INSTALLED:
+                return
         if isinstance(value, types.FunctionType):
             self._pending.append(getattr(value, "__wrapped__", ABSENT))
             if value.__globals__.get("__name__", "").partition(".")[0] not in _LIBRARIES:
                 guards.watch_function(value)
                 self._pending += (value.__defaults__ or ()) + tuple((value.__kwdefaults__ or {}).values())
                 self._follow(value.__code__, functools.partial(guards.read_name, value))
+                if "globals" in value.__code__.co_names:
+                    names = (each for each in value.__code__.co_consts if isinstance(each, str))
+                    self._pending += (guards.read_name(value, name) for name in names)
         elif isinstance(value, types.MethodType):
             self._pending += value.__func__, value.__self__
         elif isinstance(value, types.BuiltinMethodType):
@@ -196,6 +220,8 @@ class _Search:
             self._pending.append(value.fget)
         elif isinstance(value, functools.cached_property):
             self._pending.append(value.func)
+        elif isinstance(value, contextvars.ContextVar):
+            self._pending.append(guards.read(Place.COMPUTED, value, _present_value, f"variable '{value.name}'"))
         elif isinstance(value, tuple | frozenset):
             self._pending += value
         elif isinstance(value, Mapping | MutableSequence | Set | np.ndarray) and _is_plain(value):
@@ -224,7 +250,9 @@ class _Search:
             names = names & {"shape", "dtype"}
         elif names & _REFLECTION:
             self._open_every_attribute(owner)
-        is_dynamic = hasattr(type(owner), "__getattr__")
+        # The user's own `__getattr__` is followed, and a mock's would make up objects without end. That leaves those of
+        # frameworks, by which a module of PyTorch finds its layers.
+        is_dynamic = _library_of(getattr(type(owner), "__getattr__", None)) in _FRAMEWORKS
         for name in sorted(names):
             if is_dynamic or inspect.getattr_static(owner, name, ABSENT) is not ABSENT:
                 self._pending.append(self._attribute(owner, name))
@@ -237,10 +265,21 @@ class _Search:
             self._pending += found if isinstance(found, tuple) else ()
 
 
-def _is_the_users(thing: object) -> bool:
+def _library_of(thing: object) -> str:
     """For a module, a class or a function."""
     module = getattr(thing, "__name__" if isinstance(thing, types.ModuleType) else "__module__", None)
-    return str(module).partition(".")[0] not in _LIBRARIES
+    return str(module).partition(".")[0]
+
+
+def _is_the_users(thing: object) -> bool:
+    return _library_of(thing) not in _LIBRARIES
+
+
+def _is_installed(value: object) -> bool:
+    """Whether it comes from a package that is followed, but is not the user's own work."""
+    thing = value if isinstance(value, types.ModuleType | type | types.FunctionType) else type(value)
+    file = getattr(sys.modules.get(_library_of(thing)), "__file__", None)
+    return _is_the_users(thing) and "-packages" in str(file)
 
 
 def _is_plain(container: object) -> bool:
@@ -255,6 +294,10 @@ def _contents(container: Any) -> object:
     if len(container) > MAX_ITEMS:
         return len(container)
     return (*container, *container.values()) if isinstance(container, Mapping) else tuple(container)
+
+
+def _present_value(variable: contextvars.ContextVar[Any]) -> object:
+    return variable.get(ABSENT)
 
 
 def _attributes(owner: object) -> object:

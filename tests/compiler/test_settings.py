@@ -105,6 +105,22 @@ def test_a_slow_nvrtc_is_given_up_on(monkeypatch):
     assert settings.current().timeout_sec is None
 
 
+def test_time_limits_may_end_in_any_order():
+    first, second = ct.compiler_timeout(1), ct.compiler_timeout(2)
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert settings.current().timeout_sec == 2
+    second.__exit__(None, None, None)
+    assert settings.current().timeout_sec is None
+
+
+@pytest.mark.parametrize("backend", ["cuda", "tileir"])
+def test_an_endless_time_limit(backend):
+    with ct.compiler_timeout(float("inf")):
+        assert cubin(backend=backend)
+
+
 def test_a_crash_dump_holds_what_the_compiler_was_given(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CUDA_TILE_ENABLE_CRASH_DUMP", "yes")

@@ -1,6 +1,7 @@
 """A launch computes what Python would now, and compiles again only when that may differ."""
 
 import collections
+import contextvars
 import dataclasses
 import functools
 import gc
@@ -10,6 +11,7 @@ import signal
 import threading
 import types
 import weakref
+from os import getenv
 from unittest import mock
 
 import numpy as np
@@ -19,6 +21,7 @@ import cutile as ct
 from cutile.compiler import pipeline
 
 SCALE = 2
+VARIABLE = contextvars.ContextVar("variable", default=1)
 
 
 def stored(kernel, *more, length=1):
@@ -151,21 +154,35 @@ def test_derived_and_hinted_kernels_share_what_was_read(caplog):
     assert "kernel 'twin': variable 'value' changed" in caplog.text
 
 
-class Model:
-    __slots__ = ("__dict__", "__weakref__", "slot")
+class Layer:
+    def triple(self):
+        return 3 * self.inner.depth
+
+
+class Lazy:
+    def __init__(self):
+        self.depth = 1
+
+    def __getattr__(self, name):
+        return types.SimpleNamespace(depth=self.depth)
+
+
+class Model(Layer):
+    __slots__ = ("slot",)
     shared = 1
 
     def __init__(self):
         self.width, self.slot, self.step = 1, 1, 0
         self.options, self.sizes, self.table = {"tile": 1, "step": 0}, [1, [1]], np.ones(2)
         self.chained, self.inner = collections.ChainMap({"a": 1}), types.SimpleNamespace(depth=1)
+        self.lazy = Lazy()
 
     @property
     def double(self):
         return 2 * self.width
 
     def triple(self):
-        return 3 * self.inner.depth
+        return super().triple()
 
     def __getitem__(self, index):
         return self.sizes[index]
@@ -194,6 +211,10 @@ class Model:
         (lambda m: lambda: getattr(m.inner, "other", 1), "m.inner.other = 2"),
         (lambda m: lambda: sum(each.width for each in (m, m)), "m.width = 2"),
         (lambda m: functools.partial(lambda a: a.width, m), "m.width = 2"),
+        (lambda m: lambda: m.lazy.anything.depth, "m.lazy.depth = 2"),
+        (lambda m: lambda: VARIABLE.get(), "scope['VARIABLE'].set(2)"),
+        (lambda m: lambda: globals()["SCALE"], "patch.setitem(scope, 'SCALE', 5)"),
+        (lambda m: lambda: int(getenv("A_TILE", "1")), "patch.setenv('A_TILE', '2')"),
         (lambda m: lambda: SCALE * m.width, "patch.setitem(scope, 'SCALE', 5)"),
         (lambda m: lambda: int(os.environ.get("A_TILE", "1")), "patch.setenv('A_TILE', '2')"),
         (lambda m: lambda: int(os.getenv("A_TILE", "1")), "patch.setenv('A_TILE', '2')"),
@@ -236,6 +257,12 @@ def test_what_static_eval_changes_is_no_input():
     for length in 1, 16, 1, 16:
         stored(kernel, length=length)
     assert len(log) == 2
+
+
+def test_a_mock_which_has_every_attribute():
+    function = mock.Mock(return_value=1)
+    kernel = evaluating(lambda: function() + len(str(function.__class__.__name__)))
+    assert (stored(kernel), stored(kernel), function.call_count) == (5, 5, 1)
 
 
 def test_a_module_of_pytorch(compilations):

@@ -33,7 +33,7 @@ MAX_ITEMS = 65536
 """Every launch compares the items of a list or an array. Of a larger one, it compares only the length."""
 
 _MAX_INSTALLED = 16
-"""Of installed packages' functions and objects, the nearest. One call may lead to a whole library, and slow every launch."""
+"""Functions and objects of installed packages. One call may lead to a whole library, and slow every launch."""
 
 _FRAMEWORKS = {"numpy", "ml_dtypes", "torch", "jax", "jaxlib", "cupy", "numba"}
 _LIBRARIES = sys.stdlib_module_names | _FRAMEWORKS | {"cutile"}

@@ -105,7 +105,7 @@ class Facts:
 
     def product(self, fact: Fact, factor: Value, size: int) -> Fact:
         """The fact of a tile of `size` elements, times a scalar or a tile."""
-        if isinstance(constant := ops.constant_of(factor), int):
+        if (constant := self.ranges[factor].only) is not None:
             return fact.scaled(constant)
         return fact.times(self[factor] if factor.shape else uniform(size, self[factor].divisor))
 
@@ -176,7 +176,7 @@ class Facts:
         match op.fn:
             case Fn.ADD | Fn.SUB:
                 return left.plus(right, 1 if op.fn is Fn.ADD else -1)
-            case Fn.MUL if ops.constant_of(op.inputs[0]) is not None:
+            case Fn.MUL if self.ranges[op.inputs[0]].only is not None:
                 return self.product(right, op.inputs[0], size)
             case Fn.MUL:
                 return self.product(left, op.inputs[1], size)

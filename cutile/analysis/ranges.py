@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from cutile.analysis.flat_bits import View
 from cutile.base.dtypes import DType, bool_, integer_range
-from cutile.ir import Block, Fn, Kernel, Op, Value, ops
+from cutile.ir import Block, Fn, Kernel, Op, Parameter, Value, ops
 from cutile.ir.functions import COMPARISONS
 
 _MAX_GRID_EXTENTS = (1 << 31) - 1, 65535, 65535  # CUDA's own, since other launchers start exported kernels
@@ -51,11 +51,7 @@ class Range:
 
 class Ranges:
     def __init__(self, kernel: Kernel) -> None:
-        self._known = {
-            p.value: Range.of(p.value.dtype).at_least(p.minimum).multiples_of(p.divisible_by)
-            for p in kernel.parameters
-            if has_range(p.value)
-        }
+        self._known = {p.value: _promised(p) for p in kernel.parameters if has_range(p.value)}
         self._visit(kernel.body)
 
     def __getitem__(self, value: Value) -> Range:
@@ -135,6 +131,12 @@ class Ranges:
 
 def has_range(value: Value) -> bool:
     return value.dtype.is_integer or value.dtype is bool_
+
+
+def _promised(parameter: Parameter) -> Range:
+    if parameter.constant is not None:
+        return Range(parameter.constant, parameter.constant)
+    return Range.of(parameter.value.dtype).at_least(parameter.minimum).multiples_of(parameter.divisible_by)
 
 
 def _widened(assumed: Range, found: Range, dtype: DType) -> Range:

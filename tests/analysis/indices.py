@@ -44,7 +44,9 @@ class IndexExpressions:
         match self.random.randrange(8):
             case 0 | 1:
                 extent = b.broadcast(b.cast(self.scalars[0], dtype), SHAPE)
-                divisor = choice([extent, self.constant(dtype, [3, 8, 24, 96])])
+                divisor = choice(
+                    [extent, b.broadcast(b.cast(self.scalars[2], dtype), SHAPE), self.constant(dtype, [3, 8, 24, 96])]
+                )
                 return b.apply(choice([Fn.FLOORDIV, Fn.MOD, Fn.CEILDIV]), x, divisor)
             case 2:
                 return b.apply(choice([Fn.SHL, Fn.SHR]), x, self.constant(dtype, [1, 2, 5]))

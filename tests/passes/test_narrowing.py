@@ -1,5 +1,6 @@
 """Index arithmetic gets cheaper, and gives the same numbers."""
 
+import itertools
 import random
 
 import numpy as np
@@ -32,9 +33,9 @@ def test_narrowing_changes_no_result(capsys):
 
 def test_only_scalars_of_a_flat_index_are_divided_in_64_bits():
     @ct.kernel
-    def coordinates(out, first):
+    def coordinates(out, first, width):
         at = (ct.bid(0).astype(ct.int64) + first) * 64 + ct.arange(64, dtype=ct.int64)
-        ct.store(out, (0,), at // 24 // 7 * 1000 + at // 24 % 7 * 100 + at % 24)
+        ct.store(out, (0,), at // width // 7 * 1000 + at // 24 % width * 100 + at % 24)
 
     def narrowed(constraints):
         ir = coordinates.build_ir(constraints)
@@ -45,7 +46,8 @@ def test_only_scalars_of_a_flat_index_are_divided_in_64_bits():
         assert {op.result.dtype for op in divisions if op.result.shape} == {uint32}
         return ir
 
-    for first in 0, -(2**31), 2**31 - 1:
+    derived = coordinates.derive("narrowed", narrowed)
+    for first, width in itertools.product((0, -(2**31), 2**31 - 1), (1, -1, 5, -24, 2**31 - 1, -(2**31))):
         out, at = np.zeros(64, np.int64), first * 64 + np.arange(64)
-        ct.launch(None, 1, coordinates.derive("narrowed", narrowed), (out, first))
-        assert (out == at // 24 // 7 * 1000 + at // 24 % 7 * 100 + at % 24).all()
+        ct.launch(None, 1, derived, (out, first, width))
+        assert (out == at // width // 7 * 1000 + at // 24 % width * 100 + at % 24).all()

@@ -19,6 +19,7 @@ class Overrides:
     prefetch_bytes: int | None = None
     prefetch_ahead: bool | None = None
     spread: bool = True
+    guess_scalars: bool = True
     chunk_elems: int | None = None  # of a large tile that is streamed
     pipeline: bool | None = None
     pipeline_arithmetic: bool | None = None

@@ -25,6 +25,7 @@ from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.backends.cuda.mapping.splitting import split_blocks
 from cutile.backends.cuda.mapping.spreading import spread_loops
 from cutile.backends.cuda.mapping.streaming import CHUNK_ELEMS, stream_large_tiles
+from cutile.backends.cuda.mapping.versioning import add_version
 from cutile.backends.cuda.memory.allocation import allocate_shared_memory
 from cutile.backends.cuda.memory.barriers import place_barriers
 from cutile.backends.cuda.memory.handshakes import choose_handshakes
@@ -53,6 +54,7 @@ from cutile.ir import Kernel, ops
 from cutile.ir.rewriting import clone_block
 from cutile.ir.verifier import verify
 from cutile.passes import clean_up
+from cutile.passes.induction import close_induction_variables
 from cutile.passes.narrowing import narrow_indices
 
 _Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
@@ -75,13 +77,13 @@ def prepare(
         run(orient_products, kernel, target, report)
         run(chunk_products, kernel, target, report)
     else:
+        run(close_induction_variables, kernel.body)
         run(unselect_indices, kernel)
         run(stream_large_tiles, kernel, report, overrides.chunk_elems or CHUNK_ELEMS)
         run(clean_up, kernel.body)
         if target.has_clusters and overrides.spread:
             run(spread_loops, kernel, report)
         run(defer_reductions, kernel.body, report)
-        run(narrow_indices, kernel)
         run(clean_up, kernel.body)
     return kernel
 
@@ -100,6 +102,11 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         run(schedule_products, kernel, plan, report)
         run(defer_store, kernel, plan, report)
     else:
+        if plan.guesses:
+            run(add_version, kernel, plan.guesses)
+            run(unselect_indices, kernel)
+        run(narrow_indices, kernel)
+        run(clean_up, kernel.body)
         if plan.prefetch_bytes:
             run(prefetch_loads, kernel, plan.threads, report, plan.prefetch_bytes, plan.prefetch_ahead)
         if plan.packed_blocks > 1:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from cutile.backends.cuda.mapping.versioning import Guesses
 from cutile.backends.cuda.target import REGISTERS_PER_SM, WARPGROUP_THREADS, Target
 
 PRODUCER_THREADS = WARPGROUP_THREADS
@@ -24,6 +25,7 @@ class Plan:
     max_spread: int = 1  # the largest cluster that a launch may spread a logical block over
     prefetch_bytes: int = 0  # that each thread loads at once in a loop without products; 0 leaves such loops alone
     prefetch_ahead: bool = False  # and it does so before it works on what it loaded last
+    guesses: Guesses = field(default_factory=Guesses)  # for which the kernel has a second version
 
     pipeline: bool = False  # a producer runs loads ahead, through rings
     pipeline_arithmetic: bool = False  # also those that are not themselves operands of a product

@@ -18,6 +18,7 @@ from cutile.backends.cuda.mapping.occupancy import choose_packing
 from cutile.backends.cuda.mapping.prefetch import GROUP_BYTES
 from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
+from cutile.backends.cuda.mapping.versioning import Guesses, guess_scalars
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.pipelining.lookahead import Lookahead
 from cutile.backends.cuda.plan import Plan
@@ -72,20 +73,9 @@ _FALLBACKS = (  # from the least loss of speed to the greatest
 
 
 def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Report) -> Plan:
-    threads = overrides.threads or choose_threads(kernel, target)
     if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
-        threads, packed_blocks = choose_packing(kernel, threads, report)
-        plan = Plan(
-            target,
-            threads,
-            packed_blocks=packed_blocks,
-            max_spread=max_spread(kernel),
-            prefetch_bytes=GROUP_BYTES,
-            prefetch_ahead=True,
-        )
-        return _overridden(
-            plan, overrides, ("prefetch_bytes", "prefetch_ahead", *["packed_blocks"] * (packed_blocks > 1))
-        )
+        return _plan_without_products(kernel, target, overrides, report)
+    threads = overrides.threads or choose_threads(kernel, target)
     lookahead = Lookahead(kernel)
     pipeline = target.has_async_copy and not all(map(lookahead.obstacle, lookahead.loads_beside_products()))
     pipeline &= overrides.pipeline is not False
@@ -106,6 +96,22 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
     )
     fields = {field.name for field in dataclasses.fields(Plan)} - {"packed_blocks"}
     return dataclasses.replace(_overridden(plan, overrides, fields), pipeline=pipeline)
+
+
+def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides, report: Report) -> Plan:
+    guesses = guess_scalars(kernel, report) if overrides.guess_scalars else Guesses()
+    threads = overrides.threads or choose_threads(guesses.promised_in(kernel), target)
+    threads, packed_blocks = choose_packing(kernel, threads, report)
+    plan = Plan(
+        target,
+        threads,
+        packed_blocks=packed_blocks,
+        max_spread=max_spread(kernel),
+        prefetch_bytes=GROUP_BYTES,
+        prefetch_ahead=True,
+        guesses=guesses,
+    )
+    return _overridden(plan, overrides, ("prefetch_bytes", "prefetch_ahead", *["packed_blocks"] * (packed_blocks > 1)))
 
 
 def _overridden(plan: Plan, overrides: Overrides, fields: Collection[str]) -> Plan:

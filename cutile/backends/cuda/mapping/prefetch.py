@@ -6,8 +6,8 @@
                                       work(first); work(second)
 
 Iterations are grouped until a group's loads are worth waiting for, and each group starts the loads of the next. No
-load or work runs for an iteration that does not exist. A load may start early if its position follows from the counter
-and from invariants, and no earlier iteration can write what it reads.
+load or work runs for an iteration that does not exist. A load may start early if its position follows from the counter,
+invariants and other such loads, and no earlier iteration can write what it reads.
 """
 
 from __future__ import annotations
@@ -81,7 +81,7 @@ def _has_loop(block: Block) -> bool:
 
 def _obstacles(loop: ops.For, reordering: Reordering, ranges: Ranges) -> dict[ops.Access, str]:
     """For each load of the loop's own block, why it cannot start early, or nothing."""
-    aliasing, late, found = reordering.aliasing, set(loop.carried), {}
+    aliasing, late, found = reordering.aliasing, set(loop.carried), dict[Op, str]()
     writes = [op for op in loop.body.walk() if isinstance(op, ops.Access) and Effect.WRITE in op.effect]
     order = {op: position for position, op in enumerate(loop.body.walk())}
 
@@ -100,13 +100,17 @@ def _obstacles(loop: ops.For, reordering: Reordering, ranges: Ranges) -> dict[op
             if op.order is not MemoryOrder.WEAK or reordering.synchronises:
                 found[op] = "it is ordered against other blocks"
             elif depends:
-                found[op] = "its position depends on a load or on an earlier iteration"
+                found[op] = "its position depends on an earlier iteration, or on a load that must wait"
             else:
                 found[op] = "the loop may write what it reads" if may_be_overwritten(op) else ""
-        if depends or op.effect or op.blocks:
+        if found.get(op, depends or op.effect or op.blocks):
             late.update(op.results)
     is_checked = any(isinstance(op, ops.Assert) for op in loop.body.walk())
-    return dict.fromkeys(found, "an assertion may guard it") if is_checked else dict(found.items())
+    return {
+        op: "an assertion may guard it" if is_checked else why
+        for op, why in found.items()
+        if isinstance(op, ops.Access)
+    }
 
 
 def _choose_schedule(loop: ops.For, loads: list[Footprint], threads: int, group_bytes: int, ahead: bool) -> _Schedule:

@@ -217,7 +217,7 @@ from cutile.language.statistics import (
 )
 from cutile.language.tile import Scalar, Tile
 from cutile.language.views import TiledView
-from cutile.portable.call import Output, call
+from cutile.portable.call import InputOutput, Output, call
 from cutile.portable.op import op
 from cutile.runtime.adapters import ArrayView, register_adapter
 from cutile.runtime.description import describe
@@ -236,6 +236,7 @@ __all__ = [
     "ConstantAnnotation",
     "DType",
     "IndexedWithInt64",
+    "InputOutput",
     "KernelFault",
     "ListAnnotation",
     "MemoryOrder",

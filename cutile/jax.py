@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cutile.portable.call import Output, require_kernel
-from cutile.runtime import leaves
+from cutile.portable.call import Call, InputOutput, Output
 
 __all__ = ["InputOutput", "OutputPlaceholder", "cutile_call"]
 
@@ -29,13 +28,6 @@ class OutputPlaceholder:
     dtype: Any
 
 
-@dataclass(frozen=True)
-class InputOutput:
-    """Among the arguments of `cutile_call`, an array that the kernel updates. The call returns its new value."""
-
-    array: Any
-
-
 def cutile_call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
     """Runs `kernel` as a JAX operation, traced or not. Returns the only output, or a tuple of them in order.
 
@@ -47,10 +39,7 @@ def cutile_call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
     """
     if not _HAS_JAX:
         raise ModuleNotFoundError(_MISSING, name="jax")
-    require_kernel(kernel, args)
-    values, skeleton = leaves.flatten_arguments(args, whole=(InputOutput, Output, OutputPlaceholder))
-    updated = {number for number, value in enumerate(values) if isinstance(value, InputOutput)}
-    values = [value.array if number in updated else value for number, value in enumerate(values)]
-    values = [Output(value.shape, value.dtype) if isinstance(value, OutputPlaceholder) else value for value in values]
-    outputs = _adapter.call(grid, kernel, skeleton, values, updated=updated)
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    call = Call.of(grid, kernel, args, whole=(OutputPlaceholder,))
+    values = [Output(each.shape, each.dtype) if isinstance(each, OutputPlaceholder) else each for each in call.values]
+    results = _adapter.call(call._replace(values=values))
+    return results[0] if len(results) == 1 else tuple(results)

@@ -7,6 +7,6 @@ if importlib.util.find_spec("torch") is None:
         "cutile.torch needs PyTorch, which is not installed; run pip install 'cutile[torch]'", name="torch"
     )
 
-import cutile_adapters.calls.torch_dynamo  # noqa: F401
+import cutile_adapters.calls.torch.dynamo  # noqa: F401
 
 __all__: list[str] = []

@@ -1,10 +1,67 @@
 """PyTorch, through DLPack's C exchange API. Unlike `__dlpack__`, that takes tensors that require a gradient."""
 
+import threading
+from collections.abc import Callable, Sequence
 from operator import attrgetter
+from typing import Any, NoReturn
 
 import torch
+from torch._C import _increment_version, _is_tracing  # type: ignore[attr-defined]
+from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
 
+from cutile.portable import frameworks
 from cutile.runtime.adapters import Adapter, ArrayView, provide, provide_stream
+
+OVERWRITTEN = (
+    "A ct.launch overwrote a tensor of this graph, and autograd does not see a plain launch. "
+    "Launch it inside a ct.op, or use ct.call with ct.InputOutput"
+)
+
+
+class _Scope(threading.local):
+    is_in_op = False
+    watchers: tuple[Callable[[Sequence[torch.Tensor]], None], ...] = ()
+    """Each is told of the tensors that a kernel is about to write."""
+
+
+scope = _Scope()
+
+
+def _intercept(stream: object, grid: Any, kernel: Any, args: Any, is_dependent: bool) -> bool:
+    """Every launch pays for this test, so it reads flags and leaves the exact question to the slow path."""
+    if scope.is_in_op or _python_dispatch._is_in_torch_dispatch_mode or forward_ad._current_level >= 0 or _is_tracing():
+        return bool(frameworks.named("torch").intercept(stream, grid, kernel, args, is_dependent))
+    return False
+
+
+def announce_writes(tensors: Sequence[torch.Tensor]) -> None:
+    """Autograd then knows that a saved tensor was overwritten."""
+    _increment_version(tensors)
+    for watcher in scope.watchers:
+        watcher(tensors)
+
+
+def _mark_written(tensors: list[torch.Tensor]) -> None:
+    _increment_version(tensors)  # `announce_writes`, without the cost of a call
+    for watcher in scope.watchers:
+        watcher(tensors)
+    for tensor in tensors:
+        if tensor.requires_grad and has_history(tensor):
+            base_of(tensor).register_hook(_refuse_gradient)
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def has_history(tensor: torch.Tensor) -> bool:
+    """Whether overwriting it now would falsify a gradient. A parameter, as an optimiser updates it, has none."""
+    return torch.is_grad_enabled() and not base_of(tensor).is_leaf
+
+
+def _refuse_gradient(gradient: torch.Tensor) -> NoReturn:
+    raise RuntimeError(OVERWRITTEN)
 
 
 def _explain(tensor: torch.Tensor) -> None:
@@ -12,6 +69,10 @@ def _explain(tensor: torch.Tensor) -> None:
         raise ValueError("its negation is pending, so its memory has the wrong sign; call resolve_neg()")
     if tensor.layout != torch.strided:
         raise ValueError(f"its layout is {tensor.layout}; call to_dense(), or pass its indices and values")
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise TypeError("a transform of torch.func is tracing it; use ct.call, or launch inside a ct.op")
+    if hasattr(tensor, "placements"):
+        raise TypeError("it is a DTensor; use ct.call or a ct.op, or launch on its to_local()")
     if tensor.is_meta:
         raise ValueError("it is a meta tensor, which has no memory")
     if tensor.numel() and not _has_memory(tensor):
@@ -56,9 +117,8 @@ provide(
         is_suspect=torch.Tensor.is_neg,  # every export drops the bit
         is_conjugated=torch.Tensor.is_conj,
         explain=_explain,
-        # Autograd then knows that a saved tensor was overwritten. This is all that
-        # `torch.autograd.graph.increment_version` does, at twice the cost.
-        mark_written=torch._C._increment_version,
+        mark_written=_mark_written,
+        intercept=_intercept,
     ),
 )
 provide_stream(torch.Stream, _handle_of)

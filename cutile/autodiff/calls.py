@@ -22,6 +22,7 @@ from cutile.base.constraints import ListConstraint
 from cutile.base.dtypes import DType, bool_, int64, integer_range
 from cutile.base.errors import NotDifferentiableError, faults_reported_as_ours
 from cutile.ir import Value
+from cutile.portable import symbolic
 from cutile.portable.call import Output
 from cutile.runtime import leaves, signatures
 from cutile.runtime.kernel import kernel as Kernel
@@ -216,11 +217,11 @@ def _strides_bytes(array: Any) -> Sequence[int] | None:
     """None for row-major, which is all that an `Output` or a tracer can be."""
     stride: Callable[[], Sequence[int]] | None = getattr(array, "stride", None)
     strides = [n * _dtype(array).size_bytes for n in stride()] if stride else getattr(array, "strides", None)
-    return None if strides is None else list(strides)
+    return None if strides is None else list(map(symbolic.example, strides))
 
 
 def _is_row_major(array: Any) -> bool:
-    shape, strides = _shape(array), _strides_bytes(array)
+    shape, strides = list(map(symbolic.example, _shape(array))), _strides_bytes(array)
     dense = [math.prod(shape[axis + 1 :]) * _dtype(array).size_bytes for axis in range(len(shape))]
     return strides is None or 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
 
@@ -231,5 +232,5 @@ def _stand_in(call: KernelCall, position: int) -> Any:
         dtype = _dtype(value)
         return 1j if dtype.is_complex else 1.0 if dtype.is_float else True if dtype is bool_ else 1
     if isinstance(value, np.generic) or not hasattr(value, "shape"):
-        return value
-    return leaves.stand_in(position, _shape(value), _dtype(value), _strides_bytes(value))
+        return symbolic.example(value)
+    return leaves.stand_in(position, list(map(symbolic.example, _shape(value))), _dtype(value), _strides_bytes(value))

@@ -37,6 +37,7 @@ from cutile.language.multicast import unsupported
 from cutile.language.operands import constant_of, from_host, to_value
 from cutile.language.structure import STATIC, Promises, instantiate
 from cutile.language.tile import Integers, KernelObject, Tile, strict_constant
+from cutile.language.undecided import Undecided, UndecidedConstraint
 
 
 def build_arguments(
@@ -68,6 +69,9 @@ class _Arguments:
                 return from_host(constraint.value)
             case ScalarConstraint():
                 return self._scalar(name, constraint)
+            case UndecidedConstraint():
+                scalar = self._declare(name, constraint.scalar.dtype)
+                return Undecided(name, scalar, self._array(name, constraint, None), constraint.accessed)
             case ArrayConstraint():
                 return self._array(name, constraint, annotation)
             case ListConstraint():

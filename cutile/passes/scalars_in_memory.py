@@ -1,27 +1,60 @@
-"""Turns scalar parameters into pointers, for values that only the device knows, such as those that JAX traces.
+"""Turns scalar parameters into arrays, for values that only the device knows, such as those that JAX traces.
 
 Assumes valid IR, and never declines. Each value is loaded once, when a block starts, and cast to the dtype that the
-parameter had. Nothing may write its memory during the launch.
+parameter had; an integer that does not fit fails an assertion. Nothing may write its memory during the launch.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Mapping, Sequence
 
-from cutile.base.dtypes import DType, pointer_to
-from cutile.ir import ArrayRef, Block, Builder, Kernel, Parameter, TileType, Value, ops
+from cutile.base.dtypes import DType, integer_range, uint64
+from cutile.ir import ArrayRef, Block, Builder, Fn, Kernel, Parameter, Value, ops
 from cutile.ir.rewriting import substitute
 
 
-def load_scalars_from_memory(kernel: Kernel, dtype_by_position: Mapping[int, DType]) -> None:
+def load_scalars_from_memory(kernel: Kernel, arrays: Mapping[str, Sequence[Parameter]]) -> None:
+    """`arrays` has the parameters of the array that replaces each of these arguments.
+
+    Such an array has no axes, or holds the two uint32 halves of a uint64, the high one first.
+    """
     prologue = Builder(Block(), kernel.location)
-    parameters, loaded = list(kernel.parameters), {}
-    for position, dtype in dtype_by_position.items():
-        scalar = parameters[position]
-        pointer = Value(TileType(pointer_to(dtype)), f"{scalar.argument}.address")
-        unused_set = 1 + max(parameter.alias_set or 0 for parameter in parameters)
-        parameters[position] = Parameter(pointer, scalar.argument, dtype.size_bytes, alias_set=unused_set)
-        load = ops.Load(array=ArrayRef(pointer, (), (), offsets_fit_int32=True), index=(), steps=())
-        loaded[scalar.value] = prologue.cast(prologue.value(load, dtype), scalar.value.dtype)
+    parameters, loaded = list[Parameter](), {}
+    unused_set = 1 + max(parameter.alias_set or 0 for parameter in kernel.parameters)
+    for scalar in kernel.parameters:
+        if scalar.argument not in arrays:
+            parameters.append(scalar)
+            continue
+        pointer, *axis = arrays[scalar.argument]
+        parameters += dataclasses.replace(pointer, alias_set=unused_set + len(loaded)), *axis
+        if axis:
+            halves = ArrayRef(pointer.value, (axis[0].value,), (prologue.constant(1, axis[1].value.dtype),), True)
+            value = _joined(prologue, halves)
+        else:
+            load = ops.Load(array=ArrayRef(pointer.value, (), (), offsets_fit_int32=True), index=(), steps=())
+            value = prologue.value(load, load.array.dtype)
+            _assert_fits(prologue, value, scalar.value.dtype, scalar.argument)
+        loaded[scalar.value] = prologue.cast(value, scalar.value.dtype)
     substitute(kernel.body, loaded)
     kernel.parameters, kernel.body.ops[:0] = tuple(parameters), prologue.block.ops
+
+
+def _joined(builder: Builder, halves: ArrayRef) -> Value:
+    def half(position: int) -> Value:
+        load = ops.Load(array=halves, index=(builder.constant(position, halves.shape[0].dtype),), steps=(1,))
+        load.check_bounds = False
+        return builder.cast(builder.reshape(builder.value(load, halves.dtype, (1,)), ()), uint64)
+
+    return builder.apply(Fn.OR, builder.apply(Fn.SHL, half(0), 32), half(1))
+
+
+def _assert_fits(builder: Builder, value: Value, dtype: DType, argument: str) -> None:
+    if not (value.dtype.is_integer and dtype.is_integer):
+        return
+    given, allowed = integer_range(value.dtype), integer_range(dtype)
+    message = f"The traced argument '{argument}' does not fit in {dtype}; annotate it with a wider ct.Scalar type"
+    if given.start < allowed.start:
+        builder.add(ops.Assert(builder.apply(Fn.GE, value, allowed.start), message))
+    if given.stop > allowed.stop:
+        builder.add(ops.Assert(builder.apply(Fn.LT, value, allowed.stop), message))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from cutile.base.dtypes import DType, float4_e2m1fn, float8_e5m3fnu, tfloat32
-from cutile.portable import frameworks
+from cutile.base.dtypes import DType, float4_e2m1fn, float8_e5m3fnu, integer_range, tfloat32
+from cutile.portable import frameworks, symbolic
 from cutile.runtime import adapters, leaves, signatures
-from cutile.runtime.native.warm import launch
+from cutile.runtime.native import warm
 
 
 @dataclass(frozen=True)
@@ -31,63 +31,67 @@ class Output:
         """With the shape and dtype of `array`."""
         return Output(array.shape, array.dtype, fill)
 
-    @property
-    def _extents(self) -> tuple[int, ...]:
-        extents: tuple[Any, ...] = tuple(self.shape) if isinstance(self.shape, tuple | list) else (self.shape,)
-        for extent in extents:
-            if not hasattr(extent, "__index__"):
-                raise TypeError(f"An output's shape must be an int or a sequence of ints, got {self.shape!r}")
-            if extent < 0:
-                raise ValueError(f"An output's shape cannot be negative, got {self.shape!r}")
-        return extents
+
+@dataclass(frozen=True)
+class InputOutput:
+    """Among the arguments of `call`, an array that the kernel updates in place. The call returns its new value.
+
+    JAX's arrays are immutable, so there only the returned array has the new value.
+    """
+
+    array: Any
+
+
+class Call(NamedTuple):
+    """A call with its arguments taken apart. Its results are its `Output`s and its updated arrays, in order."""
+
+    grid: Any
+    kernel: Any
+    skeleton: leaves.Skeleton
+    values: Sequence[Any]
+    updated: frozenset[int] = frozenset()
+    """The positions among `values` of the arrays that are written in place."""
+
+    @staticmethod
+    def of(grid: Any, kernel: Any, args: Sequence[Any], whole: tuple[type, ...] = ()) -> Call:
+        require_kernel(kernel, args)
+        values, skeleton = leaves.flatten_arguments(args, (Output, InputOutput, *whole))
+        if InputOutput not in map(type, values):
+            return Call(grid, kernel, skeleton, values)
+        updated = frozenset(position for position, value in enumerate(values) if type(value) is InputOutput)
+        values = [value.array if type(value) is InputOutput else value for value in values]
+        if others := [values[position] for position in updated if not frameworks.of_arrays([values[position]])]:
+            raise TypeError(f"InputOutput takes an array, got {type(others[0]).__name__}")
+        return Call(grid, kernel, skeleton, values, updated)
+
+    @staticmethod
+    def flat(grid: Any, kernel: Any, values: Sequence[Any], updated: Sequence[int] | frozenset[int] = ()) -> Call:
+        """Of arguments that do not nest."""
+        return Call(grid, kernel, (tuple, (), (None,) * len(values)), values, frozenset(updated))
 
     @property
-    def _dtype_name(self) -> str:
-        return _name_of_dtype(self.dtype)
-
-    @property
-    def _numpy_dtype(self) -> np.dtype[Any]:
-        import ml_dtypes
-
-        return np.dtype(getattr(ml_dtypes, self._dtype_name, self._dtype_name))
-
-
-@functools.lru_cache(typed=True)
-def _name_of_dtype(given: Any) -> str:
-    """On which NumPy, with `ml_dtypes`, and PyTorch agree."""
-    dtype = signatures.dtype_named_by(given)
-    if not isinstance(dtype, DType) or dtype.pointee or dtype in (tfloat32, float8_e5m3fnu, float4_e2m1fn):
-        raise TypeError(f"An output needs a dtype that arrays can have, such as ct.float32, got {given!r}")
-    return dtype.name.removesuffix("_")
-
-
-def _refuse_in_launch(output: Output) -> NoReturn:
-    raise TypeError("ct.launch makes no outputs; use ct.call, or pass an array")
-
-
-adapters.provide(Output, adapters.Adapter(describe=_refuse_in_launch))
+    def result_positions(self) -> list[int]:
+        return [i for i, value in enumerate(self.values) if type(value) is Output or i in self.updated]
 
 
 def call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
     """Launches `kernel` with a new array for each `Output` in `args`, and returns the only one, or a tuple of them.
 
-    The outputs belong to the framework of the other arrays: CuPy, JAX, Numba, NumPy or PyTorch. The launch is on
-    that framework's current stream, and `jax.jit` and `torch.compile` can trace it.
+    An `InputOutput` is returned in its turn too. The outputs belong to the framework of the other arrays: CuPy, JAX,
+    Numba, NumPy or PyTorch. The launch is on that framework's current stream, and the framework can trace it and
+    differentiate it.
     """
     if frameworks.dynamo_is_tracing():
-        import cutile_adapters.calls.torch_dynamo as torch_dynamo
-
-        return torch_dynamo.call(grid, kernel, args)
-    require_kernel(kernel, args)
-    values, skeleton = leaves.flatten_arguments(args, whole=(Output,))
-    if not (found := frameworks.of_arrays(values)):
+        return frameworks.dynamo.call(grid, kernel, args)
+    flat = Call.of(grid, kernel, args)
+    if not (found := frameworks.of_arrays(flat.values)):
         raise TypeError(
             f"Kernel '{kernel.__name__}' was given no array of CuPy, JAX, Numba, NumPy or PyTorch, so ct.call cannot "
             "tell where to make its outputs. Make them yourself, and use ct.launch"
         )
     framework, like = found
-    outputs = framework.call(grid, kernel, skeleton, values, like)
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    results = framework.call(flat, like)
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def require_kernel(kernel: object, args: object) -> None:
@@ -98,15 +102,52 @@ def require_kernel(kernel: object, args: object) -> None:
 
 
 def allocate_and_launch(
-    stream: object,
-    grid: Any,
-    kernel: Any,
-    skeleton: leaves.Skeleton,
-    values: Sequence[Any],
-    allocate: Callable[[Output], Any],
-    launch: Callable[[Any, Any, Any, Sequence[Any]], None] = launch,
+    stream: object, call: Call, allocate: Callable[[Output], Any], launch: Callable[..., None] = warm.launch
 ) -> list[Any]:
     """What `call` is for a framework whose arrays can be written."""
-    arrays = [allocate(value) if type(value) is Output else value for value in values]
-    launch(stream, grid, kernel, leaves.rebuild(skeleton, arrays))
-    return [array for array, value in zip(arrays, values, strict=True) if array is not value]
+    arrays = [allocate(value) if type(value) is Output else value for value in call.values]
+    launch(stream, call.grid, call.kernel, leaves.rebuild(call.skeleton, arrays))
+    return [arrays[position] for position in call.result_positions]
+
+
+def extents_of(output: Output) -> tuple[Any, ...]:
+    extents: tuple[Any, ...] = tuple(output.shape) if isinstance(output.shape, tuple | list) else (output.shape,)
+    for extent in extents:
+        if type(extent) is not int and symbolic.is_symbolic(extent):
+            continue
+        if not hasattr(extent, "__index__"):
+            raise TypeError(f"An output's shape must be an int or a sequence of ints, got {output.shape!r}")
+        if extent < 0:
+            raise ValueError(f"An output's shape cannot be negative, got {output.shape!r}")
+    return extents
+
+
+def dtype_name_of(output: Output) -> str:
+    """The name on which NumPy, with `ml_dtypes`, and PyTorch agree."""
+    dtype = _array_dtype(output.dtype)
+    if isinstance(output.fill, int | np.integer) and dtype.is_integer and int(output.fill) not in integer_range(dtype):
+        raise OverflowError(f"An output's fill, {output.fill}, does not fit in {dtype}")
+    return dtype.name.removesuffix("_")
+
+
+def numpy_dtype_of(output: Output) -> np.dtype[Any]:
+    import ml_dtypes
+
+    name = dtype_name_of(output)
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+@functools.lru_cache(typed=True)
+def _array_dtype(given: Any) -> DType:
+    dtype = signatures.dtype_named_by(given)
+    if not isinstance(dtype, DType) or dtype.pointee or dtype in (tfloat32, float8_e5m3fnu, float4_e2m1fn):
+        raise TypeError(f"An output needs a dtype that arrays can have, such as ct.float32, got {given!r}")
+    return dtype
+
+
+def _refuse_in_launch(argument: Output | InputOutput) -> NoReturn:
+    raise TypeError("ct.launch makes and returns no outputs; use ct.call, or pass an array")
+
+
+adapters.provide(Output, adapters.Adapter(describe=_refuse_in_launch))
+adapters.provide(InputOutput, adapters.Adapter(describe=_refuse_in_launch))

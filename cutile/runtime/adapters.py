@@ -49,6 +49,9 @@ class Adapter:
     """
     current_stream: Callable[[int], object] | None = None
     mark_written: Callable[[list[Any]], object] | None = None
+    """Called just before a kernel runs."""
+    intercept: Callable[[object, Any, Any, Any, bool], bool] | None = None
+    """Is offered the arguments of each `launch` with such an array. True means that it has seen to the launch."""
     uses_gpu: Callable[[], bool] | None = None
     """Whether the library has started CUDA, so that its host arrays may be pinned and in a GPU's hands."""
     is_suspect: Callable[[Any], bool] | None = None

@@ -94,10 +94,7 @@ class kernel(warm.Dispatcher):
 
     def replace_hints(self, **hints: Any) -> kernel:
         """A new kernel with these options changed, and nothing compiled."""
-        options = vars(self.options)
-        for name in hints.keys() - options:
-            raise TypeError(f"A kernel has no option '{name}'; its options are {', '.join(options)}")
-        return kernel(self.definition, **options | hints)
+        return with_hints(self, hints)
 
     def inspect(self, kernel_args: Sequence[Any] | KernelSignature, *, arch: str | None = None) -> Inspection:
         """What a launch with these arguments compiles to: the IR, CUDA, PTX, resources and the reasons for them.
@@ -227,6 +224,14 @@ class kernel(warm.Dispatcher):
 
         uses = array_uses(self.build_ir(constraints))
         return signatures.alias_groups(overlapping, [use.write is not None for use in uses])
+
+
+def with_hints(original: kernel, hints: dict[str, Any]) -> kernel:
+    """`replace_hints` as a function, since `torch.compile` can substitute for no method."""
+    options = vars(original.options)
+    for name in hints.keys() - options:
+        raise TypeError(f"A kernel has no option '{name}'; its options are {', '.join(options)}")
+    return kernel(original.definition, **options | hints)
 
 
 def _signature_of(constraints: Constraints) -> KernelSignature:

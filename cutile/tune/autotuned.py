@@ -137,6 +137,14 @@ class Autotuned:
             winner = self._winners[key] = selection.select(self, ordinal, stream, grids(), args)
         return winner
 
+    def with_base(self, derived: Kernel, restore: Callable[[Sequence[Any]], Sequence[Any]]) -> Autotuned:
+        """Tunes a derived kernel in the same way. `restore` makes its arguments into ours, for the `key`."""
+        key = self._key
+        configs = [vars(candidate.config) for candidate in candidates_of(self)]
+        tuned = Autotuned(derived, configs, key and (lambda *args: key(*restore(args))), self._tolerance, ())
+        tuned._ignore = self._ignore  # a derived kernel may have a parameter for each of their leaves
+        return tuned
+
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         self.base()
 

@@ -60,7 +60,7 @@ def blocks(x):
 
 
 def scaled(x, factor):
-    """It has no backward."""
+    """It has no hand-written backward."""
     return ct.call(blocks(x), scale, (x, ct.Output.like(x), factor))
 
 
@@ -81,3 +81,33 @@ def product(x, y):
 @product.backward
 def product_backward(gradient, x, y):
     return product(gradient, y), product(gradient, x)
+
+
+@ct.kernel
+def multiply_in_place(x, y):
+    ct.store(x, ct.bid(0), ct.load(x, ct.bid(0), TILE) * ct.load(y, ct.bid(0), TILE))
+
+
+@ct.kernel
+def flip_last_bit(x, out):
+    """It has no derivative."""
+    bits = ct.bitcast(ct.load(x, ct.bid(0), TILE), ct.int32)
+    ct.store(out, ct.bid(0), ct.bitcast(bits ^ 1, ct.float32))
+
+
+def times(x, y):
+    """Its derivatives are derived."""
+    return ct.call(blocks(x), multiply, (x, y, ct.Output.like(x)))
+
+
+def times_in_place(x, y):
+    return ct.call(blocks(x), multiply_in_place, (ct.InputOutput(x), y))
+
+
+def with_rules(forward, backward=None, jvp=None, **options):
+    op = ct.op(forward, **options)
+    if backward:
+        op.backward(backward)
+    if jvp:
+        op.jvp(jvp)
+    return op

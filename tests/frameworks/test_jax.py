@@ -170,7 +170,7 @@ def test_vmap_takes_another_axis_or_loops_when_the_grid_is_full(monkeypatch):
     assert operations(function((1, 1, 65535)), x) == (1, 0)
     assert operations(function((1, 65535, 65535)), x) == (1, 0)
     assert operations(function((2**24 - 1, 65535, 65535)), x) == (1, 1)
-    monkeypatch.setattr("cutile_adapters.calls.jax_primitive._axis_with_room", lambda *_: None)
+    monkeypatch.setattr("cutile.portable.wrappers.batched", lambda *_: None)
     equal(jax.vmap(add, (None, 0))(x[0], x), x[0] + x)
 
 
@@ -198,7 +198,7 @@ def test_a_kernel_with_no_outputs_is_kept():
         (lambda x: (x, like(x)), TypeError, "takes 4 arguments"),
         (lambda x: x, TypeError, "must be a tuple"),
         (lambda x: ([x], like(x), 2.0), TypeError, "cannot take a list; pass a tuple"),
-        (lambda x: (x, InputOutput(1.0), 2.0), TypeError, "InputOutput takes a JAX array"),
+        (lambda x: (x, InputOutput(1.0), 2.0), TypeError, "InputOutput takes an array"),
         (lambda x: (x, like(x), 2**40), OverflowError, "'factor'.*does not fit"),
         (lambda x: (x, like(x), 2.0, jnp.int32(8)), TypeError, "'tile'.*its value is traced.*static_argnums"),
         (lambda x: (x, like(x), 2.0, x), TypeError, "'tile'.*a constant must be"),
@@ -218,8 +218,6 @@ def test_what_must_be_static():
     x = numbers(8)
     with pytest.raises(TypeError, match="grid or a shape cannot be traced"):
         jax.jit(lambda grid: cutile_call(grid, scale, (x, like(x), 2.0)))(1)
-    with pytest.raises(NotImplementedError, match="symbolic extent"):
-        jax.eval_shape(lambda x: scaled(x, 2.0), jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), x.dtype))
     with pytest.raises(TypeError, match=r"tracer.*use cutile.jax.cutile_call"):
         jax.jit(lambda x: ct.launch(None, 1, scale, (x, x, 2.0)))(x)
 

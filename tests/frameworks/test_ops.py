@@ -6,7 +6,7 @@ import pytest
 import cutile as ct
 from examples.rms_norm import rms_norm
 from tests.frameworks import kernels
-from tests.frameworks.kernels import product, scale, scaled
+from tests.frameworks.kernels import product, scale, scaled, with_rules
 from tests.runtime.support import DLPack, output_of, python
 
 jax = pytest.importorskip("jax")
@@ -35,12 +35,6 @@ def gradients_in_jax(loss, *arrays):
 @pytest.fixture(params=[gradients_in_torch, gradients_in_compiled_torch, gradients_in_jax])
 def gradients(request):
     return request.param
-
-
-def with_backward(forward, backward):
-    op = ct.op(forward)
-    op.backward(backward)
-    return op
 
 
 @pytest.mark.parametrize("convert", [np.asarray, torch.tensor, jax.numpy.asarray])
@@ -100,7 +94,7 @@ def test_keywords_defaults_and_the_result_reach_the_backward(gradients):
     def forward(x, power=1, *, factor=1.0):
         return scaled(product(x, x), factor)
 
-    op = with_backward(forward, lambda gradient, x, power, *, factor, result: gradient * 2 * result / x * power)
+    op = with_rules(forward, lambda gradient, x, power, *, factor, result: gradient * 2 * result / x * power)
     np.testing.assert_allclose(gradients(lambda x: op(x=x, factor=3.0).sum(), X), [6 * X], 1e-6)
 
 
@@ -110,20 +104,17 @@ def test_several_results_and_nested_arguments(gradients):
         assert of_mask is None
         return ((of_product * pair[1] + of_unused, None),)
 
-    op = with_backward(lambda pair: (product(*pair), pair[0] > 0, scaled(pair[0], 1.0)), backward)
+    op = with_rules(lambda pair: (product(*pair), pair[0] > 0, scaled(pair[0], 1.0)), backward)
     np.testing.assert_array_equal(gradients(lambda x, y: op((x, y))[0].sum(), X, X + 1), [X + 1, 0 * X])
 
 
-def test_a_gradient_with_no_backward_says_what_to_do(gradients):
-    with pytest.raises(NotImplementedError, match=r"Kernel 'scale' has no gradient.*@<op>.backward"):
-        gradients(lambda x: (scaled(x, 2.0) + x).sum(), X)
+def test_no_derivative_is_needed_until_a_gradient_is():
+    def flipped(x):
+        return ct.call(2, kernels.flip_last_bit, (x, ct.Output.like(x)))
 
-
-def test_no_backward_is_needed_until_a_gradient_is():
-    pytest.importorskip("cutile.torch")
     x = torch.tensor(X, requires_grad=True)
-    assert torch.equal(torch.compile(scaled, backend="aot_eager", fullgraph=True)(x, 2.0), 2 * x)
-    np.testing.assert_array_equal(jax.grad(lambda x: (x * scaled(jax.lax.stop_gradient(x), 2.0)).sum())(X), 2 * X)
+    assert torch.compile(flipped, backend="aot_eager", fullgraph=True)(x).tolist() == flipped(X).tolist()
+    np.testing.assert_array_equal(jax.grad(lambda x: (x * flipped(jax.lax.stop_gradient(x))).sum())(X), flipped(X))
 
 
 @pytest.mark.parametrize("gradients", [gradients_in_torch, gradients_in_jax])
@@ -136,7 +127,7 @@ def test_no_backward_is_needed_until_a_gradient_is():
     ],
 )
 def test_a_faulty_backward_is_named(gradients, backward, message):
-    op = with_backward(product._forward, backward)
+    op = with_rules(product.function, backward)
     with pytest.raises(TypeError, match=f"backward of op 'product' returned .*{message}"):
         gradients(lambda x, y: op(x, y).sum(), X, X)
 

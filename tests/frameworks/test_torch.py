@@ -187,7 +187,7 @@ def test_kernels_and_ops_pickle():
     unnamed = ct.op(scaled)
     unnamed.backward(kernels.product_backward)
     copy = pickle.loads(pickle.dumps(unnamed))
-    assert (copy._forward, copy._backward) == (scaled, kernels.product_backward)
+    assert (copy.function, copy.backward_rule.function) == (scaled, kernels.product_backward)
 
 
 def test_two_processes_train_together(tmp_path):

@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from cutile.portable.call import Output, allocate_and_launch
-from cutile.runtime.leaves import Skeleton
+from cutile.portable.call import Call, Output, allocate_and_launch, extents_of, numpy_dtype_of
+from cutile.portable.op import op
 
 
-def call(grid: Any, kernel: Any, skeleton: Skeleton, values: Sequence[Any], like: Any) -> list[Any]:
-    return allocate_and_launch(None, grid, kernel, skeleton, values, allocate)
+def call(call: Call, like: Any) -> list[Any]:
+    return allocate_and_launch(None, call, allocate)
+
+
+def apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return op.function(*args, **kwargs)
 
 
 def allocate(output: Output, namespace: Any = np) -> Any:
     if output.fill is None:
-        return namespace.empty(output._extents, output._numpy_dtype)
-    return namespace.full(output._extents, output.fill, output._numpy_dtype)
+        return namespace.empty(extents_of(output), numpy_dtype_of(output))
+    return namespace.full(extents_of(output), output.fill, numpy_dtype_of(output))

@@ -18,7 +18,7 @@ cdef class Route:
     cdef bint is_single  # a NumPy scalar of single precision or less, which is no Python double
     cdef tuple field_names
     cdef DLPackExchangeAPI* exchange
-    cdef object adapter, describe, export, is_suspect, uses_gpu, current_stream, mark_written
+    cdef object adapter, describe, export, is_suspect, uses_gpu, current_stream, mark_written, intercept
 
     def __init__(self, cls):
         self.adapter = adapters.adapter_for(cls)
@@ -29,6 +29,7 @@ cdef class Route:
         self.adapter = self.adapter or protocols.ADAPTER
         self.describe, self.export = self.adapter.describe, self.adapter.export
         self.is_suspect, self.uses_gpu = self.adapter.is_suspect, self.adapter.uses_gpu
+        self.intercept = self.adapter.intercept
         self.current_stream, self.mark_written = self.adapter.current_stream, self.adapter.mark_written
         if self.adapter.exchange_api is not None:
             self.exchange = exchange_api(self.adapter.exchange_api)
@@ -61,6 +62,26 @@ cdef inline Route route_for(value):
         route = Route(type(value))
         _routes[type(value)] = route
     return <Route>route
+
+
+cdef object interceptor_of(values, int depth):
+    """The `intercept` of the first of these arguments, at any depth, that has one."""
+    cdef Route route
+    if depth > MAX_NESTING or not isinstance(values, (tuple, list)):
+        return None
+    for value in values:
+        try:
+            route = route_for(value)
+        except TypeError:  # reading the arguments reports it, with the argument's name
+            return None
+        found = route.intercept
+        if route.kind == TUPLE_VALUE or route.kind == LIST_VALUE:
+            found = interceptor_of(value, depth + 1)
+        elif route.kind == DATACLASS_VALUE:
+            found = interceptor_of([getattr(value, name, None) for name in route.field_names], depth + 1)
+        if found is not None:
+            return found
+    return None
 
 
 cdef dict _stream_readers = {}

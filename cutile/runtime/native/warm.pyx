@@ -152,6 +152,11 @@ cdef class Dispatcher:
         """A number that changes when a global, a helper or an attribute that the kernel's IR was made from does."""
         return self._revisions._current()
 
+    @property
+    def revision_text(self):
+        """`revision` in a form on which `torch.compile` can guard."""
+        return str(self._revisions._current())
+
     def _forget_variants(self):
         self._variants, self._alias_groups, self._latest = {}, {}, None
 
@@ -245,6 +250,17 @@ def launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launc
         kernel_args: A tuple or list with an item for each parameter that has no default.
         programmatic_dependent_launch: Lets the kernel start before the previous one in the stream has finished.
     """
+    intercept = interceptor_of(kernel_args, 0)
+    if intercept is None or not intercept(stream, grid, kernel, kernel_args, programmatic_dependent_launch):
+        _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launch)
+
+
+def launch_directly(stream, grid, kernel, kernel_args, is_dependent=False):
+    """`launch` for an adapter, which no adapter intercepts."""
+    _launch(stream, grid, kernel, kernel_args, is_dependent)
+
+
+cdef int _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launch) except -1:
     global _spare
     cdef int device
     cdef unsigned extents[3]
@@ -268,6 +284,7 @@ def launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launc
     finally:
         arguments.clear()
         _spare = arguments
+    return 0
 
 
 def read_grid(grid):
@@ -327,6 +344,7 @@ cdef int _run_in(Context context, Arguments arguments, unsigned* grid, bint is_d
     cdef Variant variant = arguments.kernel._variant_for(arguments, context)
     if not _has_blocks(grid):
         return 0
+    variant.mark_writes(arguments)  # first, so that the launch is ordered after any copy that this makes
     cdef list producers = producer_streams(arguments, context.ordinal)
     cdef bint is_captured = (arguments.tables or arguments.capsules) and capture_status(arguments.stream) == CAPTURING
     cdef list table_events = _place_tables(context, arguments, is_captured) if arguments.tables else None
@@ -342,7 +360,7 @@ cdef int _run_in(Context context, Arguments arguments, unsigned* grid, bint is_d
             context.order(arguments.stream, producer)
     if arguments.capsules and not is_captured:
         _cold("keepalive").hold(tuple(arguments.capsules), context, arguments.stream)
-    return variant.mark_writes(arguments)
+    return 0
 
 
 cdef list _place_tables(Context context, Arguments arguments, bint is_captured):

@@ -1,0 +1,115 @@
+"""The derivatives of a kernel's call, which are derived, and those of an op with hand-written rules."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.interpreters import ad
+
+from cutile.autodiff import calls
+from cutile.portable import wrappers
+from cutile.portable.application import Application
+from cutile.portable.call import Call, Output
+from cutile_adapters.calls.jax import avals, linear, operands, primitive
+from cutile_adapters.calls.jax.linear import Arrays
+from cutile_adapters.calls.jax.static import Result, Static, StaticCall
+
+
+def _differentiate_call(arrays: Arrays, tangents: Arrays, *, call: StaticCall) -> tuple[Arrays, Arrays]:
+    numbers = [None if isinstance(slot, Static) else slot.number for slot in call.slots]
+
+    def by_slot(items: Arrays) -> list[Any]:
+        return [None if number is None else items[number] for number in numbers]
+
+    def push(arrays: Arrays, tangents: Arrays) -> Arrays:
+        return calls.jvp(_as_kernel_call(call, by_slot(arrays)), by_slot(tangents), _launch)
+
+    def pull(arrays: Arrays, cotangents: Arrays, needed: Sequence[bool]) -> Arrays:
+        found = calls.vjp(_as_kernel_call(call, by_slot(arrays)), cotangents, list(map(bool, by_slot(needed))), _launch)
+        gradients: list[Any] = [None] * len(arrays)
+        for number, gradient in zip(numbers, found, strict=True):
+            if number is not None and gradient is not None:  # an operand may fill several slots
+                gradients[number] = gradient if gradients[number] is None else gradients[number] + gradient
+        return gradients
+
+    results = primitive.bind(call, arrays)
+    return results, linear.tangents_of(call.kernel.__name__, results, arrays, tangents, push, pull)
+
+
+def _as_kernel_call(call: StaticCall, arrays: Arrays) -> calls.KernelCall:
+    """`arrays` has each slot's operand, if it has one."""
+    values = [
+        slot.value if isinstance(slot, Static) else Output(slot.shape, slot.dtype) if array is None else array
+        for slot, array in zip(call.slots, arrays, strict=True)
+    ]
+    updated = [i for i, slot in enumerate(call.slots) if isinstance(slot, Result) and slot.number is not None]
+    return calls.KernelCall(*Call.flat(wrappers.grid_function(call.kernel, call.grids), call.kernel, values, updated))
+
+
+def _launch(grid: Any, kernel: Any, values: Sequence[Any], updated: Any) -> list[Any]:
+    return list(operands.call(Call.flat(grid, kernel, values, updated)))
+
+
+ad.primitive_jvps[primitive.call_p] = _differentiate_call
+
+
+def with_rules(application: Application, arrays: Arrays) -> list[Any]:
+    """The op's results, which JAX differentiates by the op's own rules if it has any."""
+    if not (application.has_rules and any(isinstance(array, jax.core.Tracer) for array in arrays)):
+        return application.forward(arrays)
+
+    def differentiate(arrays: Arrays, tangents: Arrays) -> tuple[list[Any], list[Any]]:
+        results = function(*arrays)  # and not the plain forward, so that a second derivative finds the rules too
+        rules = _Rules(application, len(arrays), [jax.typeof(result) for result in results])
+        residuals = [*arrays, *(results if application.needs_results else ())]
+        found = linear.tangents_of(application.op.__name__, results, residuals, tangents, rules.push, rules.pull)
+        return results, [SymbolicZero(each.aval) if isinstance(each, ad.Zero) else each for each in found]
+
+    def forward(*arrays: Any) -> list[Any]:
+        return application.forward(arrays)
+
+    forward.__name__ = application.op.__name__
+    function = jax.custom_jvp(forward)
+    function.defjvp(differentiate, symbolic_zeros=True)
+    return function(*avals.varying_alike(arrays))
+
+
+class _Rules:
+    """An op's rules, as `linear` takes them. One that the op lacks is the transpose of the other."""
+
+    def __init__(self, application: Application, array_count: int, result_types: Sequence[Any]) -> None:
+        self._application, self._count, self._result_types = application, array_count, result_types
+
+    def push(self, residuals: Arrays, tangents: Arrays) -> Arrays:
+        arrays, results = residuals[: self._count], residuals[self._count :]
+        is_float = list(map(avals.is_differentiable, self._result_types))
+        if self._application.op.forward_rule is None:
+            is_active = [each is not None for each in tangents]
+            zeros = _filled([None] * len(is_float), self._result_types)
+            return linear.vjp_of(lambda given: self._gradients(residuals, given, is_active), zeros, tangents, is_float)
+        shapes = [each.shape if flag else None for each, flag in zip(self._result_types, is_float, strict=True)]
+        found = self._application.jvp(arrays, results, _filled(tangents, map(jax.typeof, arrays)), shapes)
+        return _filled(found, self._result_types)
+
+    def pull(self, residuals: Arrays, cotangents: Arrays, needed: Sequence[bool]) -> Arrays:
+        if self._application.op.backward_rule is not None:
+            return self._gradients(residuals, cotangents, needed)
+        zeros = _filled([None] * self._count, map(jax.typeof, residuals[: self._count]))
+        return linear.vjp_of(lambda given: self.push(residuals, given), zeros, cotangents, needed)
+
+    def _gradients(self, residuals: Arrays, cotangents: Arrays, needed: Sequence[bool]) -> Arrays:
+        arrays, results = residuals[: self._count], residuals[self._count :]
+        found = self._application.backward(arrays, results, _filled(cotangents, self._result_types), needed)
+        return linear.spread(
+            _filled(linear.select(found, needed), map(jax.typeof, linear.select(arrays, needed))), needed
+        )
+
+
+def _filled(derivatives: Arrays, types: Any) -> list[Any]:
+    """With zeros for None, except where the type has no derivative."""
+    return [
+        avals.conformed(derivative, each.to_tangent_aval()) if jnp.issubdtype(each.dtype, jnp.inexact) else None
+        for derivative, each in zip(derivatives, types, strict=True)
+    ]

@@ -1,0 +1,58 @@
+"""Compiles a call into the plan that XLA's handler takes."""
+
+import functools
+
+from cutile.base.target import CPU, GpuTarget
+from cutile.compiler import pipeline, settings
+from cutile.compiler.backend import CpuKernel
+from cutile.ir.printer import format_kernel
+from cutile.runtime import driver, xla_plans
+from cutile.tune.autotuned import Autotuned, Candidate, candidates_of
+from cutile_adapters.calls.jax.static import Operand, Result, StaticCall
+
+
+@functools.lru_cache(maxsize=256)
+def plan_for(call: StaticCall, operand_count: int, ordinal: int | None) -> bytes:
+    """An ordinal of None is the CPU."""
+    candidate, grid = _choose(call, ordinal)
+    parts, constraints = candidate.leaves(call.stand_ins())
+    program = candidate.kernel.build_ir(constraints)
+    buffer_by_name = dict(zip((part.name for part in parts), _buffers(call, operand_count), strict=False))
+    buffers = [
+        buffer_by_name[each.argument] if each.value.dtype.pointee else xla_plans.NO_BUFFER
+        for each in program.parameters
+    ]
+    binding = xla_plans.Binding(grid, candidate.kernel.words_for(candidate.arguments(call.stand_ins())), buffers)
+    text = f"{program.location}\n{format_kernel(program)}"
+    target = CPU if ordinal is None else GpuTarget(driver.capability(ordinal))
+    compiled = pipeline.compile_ir(program, candidate.kernel.options, settings.current(), target)
+    if isinstance(compiled, CpuKernel):
+        return xla_plans.for_cpu(compiled, binding, text)
+    return xla_plans.for_gpu(compiled, binding)
+
+
+def _buffers(call: StaticCall, operand_count: int) -> list[int]:
+    """For each slot. An operand that a result takes over is reached through that result."""
+    taken = {result.number: operand_count + position for position, result in enumerate(call.results)}
+    results = iter(range(operand_count, operand_count + len(call.results)))
+    return [
+        next(results)
+        if isinstance(slot, Result)
+        else taken.get(slot.number, slot.number)
+        if isinstance(slot, Operand)
+        else xla_plans.NO_BUFFER
+        for slot in call.slots
+    ]
+
+
+def _choose(call: StaticCall, ordinal: int | None) -> tuple[Candidate, tuple[int, int, int]]:
+    """Traced arrays have no values, so an autotuned kernel is timed on made-up ones."""
+    candidates = candidates_of(call.kernel)
+    winner = candidates[0]
+    if isinstance(call.kernel, Autotuned):
+        from cutile.tune import selection
+
+        args = call.stand_ins()
+        materialize = functools.partial(selection.with_made_up_data, call.kernel, args)
+        winner = selection.select(call.kernel, ordinal, None, call.grids, args, materialize)
+    return winner, call.grids[candidates.index(winner)]

@@ -1,0 +1,101 @@
+"""The JAX primitive of a kernel's call, and its rules. It is lowered to a custom call of our native handlers."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive, no_effects
+from jax.interpreters import batching, mlir
+from jax.sharding import NamedSharding, PartitionSpec
+
+from cutile.portable import wrappers
+from cutile.runtime.native import xla
+from cutile_adapters.calls.jax import avals, plans
+from cutile_adapters.calls.jax.static import Operand, Result, Static, StaticCall
+
+TARGET = "cutile_launch"
+
+call_p = Primitive("cutile_call")
+call_p.multiple_results = True
+
+
+def bind(call: StaticCall, operands: Sequence[Any]) -> Sequence[jax.Array]:
+    results: Sequence[jax.Array] = call_p.bind(*operands, call=call)
+    return results
+
+
+@functools.lru_cache(maxsize=1024)
+def _jitted(call: StaticCall) -> Any:
+    def cutile_call(*operands: Any) -> Sequence[jax.Array]:
+        return bind(call, operands)
+
+    return jax.jit(cutile_call)
+
+
+def _run_eagerly(*operands: Any, call: StaticCall) -> Any:
+    with jax.disable_jit(False):
+        return _jitted(call)(*operands)
+
+
+def _result_types(*operands: Any, call: StaticCall) -> tuple[list[Any], Any]:
+    """Under `shard_map` the results vary as the operands do. Elsewhere XLA gives each device the whole call."""
+    placement: dict[str, Any] = {}
+    if operands:
+        mesh = next(
+            (each.sharding.mesh for each in operands if not each.sharding.mesh.empty), operands[0].sharding.mesh
+        )
+        placement = {"sharding": NamedSharding(mesh, PartitionSpec()), "manual_axis_type": operands[0].manual_axis_type}
+    types = [jax.core.ShapedArray(each.shape, each.dtype, **placement) for each in call.results]
+    return types, no_effects if types else _SIDE_EFFECTS
+
+
+# A kernel with no outputs is there to print or to assert, so it must not be dropped. JAX exports no such effect.
+with jax.core.eval_context():
+    _SIDE_EFFECTS = jax.make_jaxpr(jax.ffi.ffi_call(TARGET, (), has_side_effect=True))().effects
+
+
+def _lower(context: Any, *operands: Any, call: StaticCall, on_gpu: bool) -> Any:
+    plan = plans.plan_for(call, len(operands), first_gpu() if on_gpu else None)
+    aliases = {result.number: position for position, result in enumerate(call.results) if result.number is not None}
+    rule = jax.ffi.ffi_lowering(TARGET, operand_output_aliases=aliases, has_side_effect=not call.results)
+    return rule(context, *operands, plan=plan)
+
+
+def first_gpu() -> int:
+    """XLA compiles one executable for all of a process's GPUs, too."""
+    return int(jax.local_devices(backend="cuda")[0].local_hardware_id)
+
+
+def _add_batch_axis(operands: Sequence[Any], axes: Sequence[int | None], *, call: StaticCall) -> tuple[Any, list[int]]:
+    updated = {result.number for result in call.results}
+    is_mapped = [axis is not None or number in updated for number, axis in enumerate(axes)]
+    operands, extent = avals.batch_first(operands, axes, is_mapped)
+
+    def gains_axis(slot: Operand | Result | Static) -> bool:
+        return isinstance(slot, Result) or (isinstance(slot, Operand) and is_mapped[slot.number])
+
+    def widened(slot: Any) -> Any:
+        return dataclasses.replace(slot, shape=(extent, *slot.shape)) if gains_axis(slot) else slot
+
+    if found := wrappers.batched(call.kernel, call.grids, list(map(gains_axis, call.slots)), extent):
+        batch = StaticCall(found[0], tuple(found[1]), tuple(map(widened, call.slots)), call.revision)
+        return bind(batch, [avals.gathered(operand) for operand in operands]), [0] * len(call.results)
+    return _in_turn(call, operands, is_mapped), [0] * len(call.results)
+
+
+def _in_turn(call: StaticCall, operands: Sequence[Any], is_mapped: Sequence[bool]) -> Any:
+    def example(mapped: dict[int, Any]) -> Sequence[jax.Array]:
+        return bind(call, [mapped.get(number, operand) for number, operand in enumerate(operands)])
+
+    return jax.lax.map(example, {number: operand for number, operand in enumerate(operands) if is_mapped[number]})
+
+
+call_p.def_impl(_run_eagerly)
+call_p.def_effectful_abstract_eval(_result_types)
+batching.primitive_batchers[call_p] = _add_batch_axis
+mlir.register_lowering(call_p, functools.partial(_lower, on_gpu=False), platform="cpu")
+mlir.register_lowering(call_p, functools.partial(_lower, on_gpu=True), platform="cuda")
+jax.ffi.register_ffi_target(TARGET, xla.CPU_HANDLER, platform="cpu")
+jax.ffi.register_ffi_target(TARGET, {"initialize": xla.GPU_HANDLER, "execute": xla.GPU_HANDLER}, platform="CUDA")

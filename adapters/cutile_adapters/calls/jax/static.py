@@ -1,0 +1,112 @@
+"""All that is static about a kernel's call in JAX, and the checks that are made while it is traced."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cutile.base.errors import TileError
+from cutile.compiler.pipeline import array_uses
+from cutile.portable import symbolic
+from cutile.portable.wrappers import AnyKernel
+from cutile.runtime import leaves
+from cutile.tune.autotuned import Candidate, candidates_of
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An array that the kernel reads."""
+
+    number: int
+    shape: tuple[Any, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    shape: tuple[Any, ...]
+    dtype: np.dtype[Any]
+    number: int | None
+    """The operand whose value it starts with, and whose buffer it takes."""
+
+
+@dataclass(frozen=True)
+class Static:
+    value: Any
+    text: str
+    """It tells 1 from 1.0 and True, and 0.0 from -0.0."""
+
+    @staticmethod
+    def of(value: Any) -> Static:
+        if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__") or type(value).__hash__ is None:
+            raise TypeError(f"A kernel that JAX calls cannot take a {type(value).__name__}; pass a JAX array")
+        return Static(value, repr(value))
+
+
+@dataclass(frozen=True)
+class StaticCall:
+    """A call of a flat kernel, with a slot for each argument."""
+
+    kernel: AnyKernel
+    grids: tuple[tuple[Any, Any, Any], ...]
+    """One for each candidate."""
+    slots: tuple[Operand | Result | Static, ...]
+    revision: int
+    """The kernel's, so that no cache serves what was compiled before a global changed."""
+
+    @property
+    def results(self) -> list[Result]:
+        return [slot for slot in self.slots if isinstance(slot, Result)]
+
+    def __repr__(self) -> str:
+        return f"{self.kernel.__name__}{list(self.grids[0])}"
+
+    def stand_ins(self) -> list[Any]:
+        """Arguments that the launcher can read."""
+        return [self._stand_in(position, slot) for position, slot in enumerate(self.slots)]
+
+    def _stand_in(self, position: int, slot: Operand | Result | Static) -> Any:
+        if isinstance(slot, Static):
+            return slot.value
+        buffer = len(self.slots) + position if slot.number is None else slot.number
+        return leaves.stand_in(buffer, [symbolic.example(extent) for extent in slot.shape], slot.dtype)
+
+    def subject(self, argument: str) -> str:
+        return f"Argument '{argument}' of kernel '{self.kernel.__name__}'"
+
+
+def with_first_that_compiles(kernel: AnyKernel, function: Callable[[Candidate], _T]) -> _T:
+    errors = []
+    for candidate in candidates_of(kernel):
+        try:
+            return function(candidate)
+        except TileError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def check(call: StaticCall) -> None:
+    """Raises what lowering would, so that the error points at the call."""
+    with_first_that_compiles(call.kernel, functools.partial(_check_candidate, call))
+
+
+def _check_candidate(call: StaticCall, candidate: Candidate) -> None:
+    parts, constraints = candidate.leaves(call.stand_ins())
+    slots: Sequence[Any] = [*call.slots, *[None] * (len(parts) - len(call.slots))]  # defaults have none
+    arrays = [(part, slot) for part, slot in zip(parts, slots, strict=True) if part.arrays]
+    for part, slot in arrays:
+        if not isinstance(slot, Operand | Result):
+            raise TypeError(f"{call.subject(part.name)} must be a JAX array, got {type(part.value).__name__}")
+    for (part, slot), use in zip(arrays, array_uses(candidate.kernel.build_ir(constraints)), strict=True):
+        if use.write and isinstance(slot, Operand):
+            raise ValueError(
+                f"{call.subject(part.name)} is an input, but the kernel writes it. JAX arrays are immutable: "
+                f"pass an output, or ct.InputOutput(array), and use the result.\n{use.write}"
+            )

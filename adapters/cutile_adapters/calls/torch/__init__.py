@@ -1,0 +1,17 @@
+"""PyTorch.
+
+plans        a call in the form that an operator takes
+operators    the operators, by which a call enters a traced graph
+running      runs a call, directly or by an operator, with no regard for autograd
+attaching    puts results into autograd's graph, with rules for their derivatives
+rules        those rules: derived, or hand-written
+autograd     differentiable calls, launches and ops
+sharding     DTensor
+ops          all that surrounds an op: sharding, autocast and the profiler
+dynamo       what `torch.compile` reads in our place
+"""
+
+from cutile_adapters.calls.torch.autograd import call, intercept
+from cutile_adapters.calls.torch.ops import apply
+
+__all__ = ["apply", "call", "intercept"]

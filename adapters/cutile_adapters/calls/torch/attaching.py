@@ -1,0 +1,184 @@
+"""Puts results that were computed from detached tensors into autograd's graph, with rules for their derivatives.
+
+The computation itself stays outside the `autograd.Function`. So every tracer and transform sees it as ordinary code,
+and a tensor that it only closes over keeps its own history.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch.autograd import forward_ad
+
+from cutile_adapters.calls.torch import modes, operators
+
+Tensors = Sequence[Any]
+
+
+class TensorType(NamedTuple):
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+
+    def is_differentiable(self) -> bool:
+        return self.dtype.is_floating_point or self.dtype.is_complex
+
+    def filled(self, derivative: Any) -> Any:
+        """With zeros for None, unless this type has no derivative."""
+        if not self.is_differentiable():
+            return None
+        return torch.zeros(self.shape, dtype=self.dtype, device=self.device) if derivative is None else derivative
+
+
+def type_of(tensor: torch.Tensor) -> TensorType:
+    return TensorType(tensor.shape, tensor.dtype, tensor.device)
+
+
+class Saved(NamedTuple):
+    arrays: Tensors
+    results: Tensors
+    """Empty unless the rules need them."""
+    result_types: Sequence[TensorType]
+
+
+class Rules(Protocol):
+    """The derivatives of a function from arrays to results. None is zero."""
+
+    needs_arrays: bool
+    needs_results: bool
+
+    def push(self, saved: Saved, tangents: Tensors) -> Tensors: ...
+
+    def pull(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors: ...
+
+
+class Refusal:
+    """The rules of what cannot be differentiated. A traced backward fails only when it is run."""
+
+    needs_arrays = needs_results = False
+
+    def __init__(self, reason: str, arrays: Tensors) -> None:
+        self._reason, self._types = reason, [type_of(array) for array in arrays]
+
+    def push(self, saved: Saved, tangents: Tensors) -> Tensors:
+        raise NotImplementedError(self._reason)
+
+    def pull(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
+        given = [each for each in cotangents if each is not None]
+        never_made = torch.ops.cutile.refuse_gradient(given[0].detach(), self._reason)
+        pairs = zip(self._types, needed, strict=True)
+        return [never_made.to(each.device, each.dtype).expand(each.shape) if flag else None for each, flag in pairs]
+
+
+def attach(rules: Rules, results: Tensors, arrays: Tensors) -> Tensors:
+    """Tensors with the memory of `results`, whose derivatives with respect to `arrays` follow `rules`."""
+    if not results:
+        return []
+    function: Any = _Transformable if modes.is_transforming() else _Eager
+    attached: Tensors = function.apply(rules, len(results), *results, *arrays)
+    return attached
+
+
+def with_refusal(reason: str, tensor: torch.Tensor, arrays: Tensors) -> torch.Tensor:
+    """`tensor`, as a function of `arrays` that cannot be differentiated."""
+    attached: torch.Tensor = attach(Refusal(reason, arrays), [tensor.detach()], arrays)[0]
+    return attached
+
+
+def _remember(ctx: Any, rules: Rules, arrays: Tensors, results: Tensors) -> Tensors:
+    ctx.rules, ctx.result_types = rules, [type_of(result) for result in results]
+    ctx.saved_array_count = len(arrays) if rules.needs_arrays else 0
+    saved = (*(arrays if rules.needs_arrays else ()), *(results if rules.needs_results else ()))
+    ctx.save_for_backward(*saved)
+    return saved
+
+
+def _saved(ctx: Any, tensors: Tensors) -> Saved:
+    return Saved(tensors[: ctx.saved_array_count], tensors[ctx.saved_array_count :], ctx.result_types)
+
+
+def _gradients(ctx: Any, saved: Saved, cotangents: Tensors) -> tuple[list[Any], Tensors]:
+    """Those of the results, which have a history only through what was closed over, and those of the arrays."""
+    count = len(cotangents)
+    has_history, needed = ctx.needs_input_grad[2 : 2 + count], ctx.needs_input_grad[2 + count :]
+    given = [
+        each if kind.is_differentiable() else None for each, kind in zip(cotangents, ctx.result_types, strict=True)
+    ]
+    is_wanted = True in needed and True in [each is not None for each in given]
+    own = ctx.rules.pull(saved, given, needed) if is_wanted else [None] * len(needed)
+    return [each if flag else None for each, flag in zip(given, has_history, strict=True)], own
+
+
+class Compilable(torch.autograd.Function):
+    """Dynamo can trace it, since it has no forward mode. It takes the rules, a count, the results and the arrays."""
+
+    @staticmethod
+    def forward(ctx: Any, rules: Rules, count: int, *tensors: torch.Tensor) -> Any:
+        results = tuple([each.clone() for each in tensors[:count]])  # it refuses an alias, and Inductor drops the copy
+        _remember(ctx, rules, tensors[count:], results)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
+        through, own = _gradients(ctx, _saved(ctx, ctx.saved_tensors), cotangents)
+        return None, None, *through, *own
+
+
+class _BothModes(torch.autograd.Function):
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
+        saved = _saved(ctx, ctx.saved_tensors)
+        through, own = _gradients(ctx, saved, cotangents)
+        return None, None, *(_only_once(each, saved) for each in through), *own
+
+    @staticmethod
+    def jvp(ctx: Any, _rules: None, _count: None, *tangents: Any) -> Any:
+        count, saved = len(ctx.result_types), _saved(ctx, ctx.saved_tensors)
+        is_wanted = any(each is not None for each in tangents[count:])
+        own = ctx.rules.push(saved, tangents[count:]) if is_wanted else [None] * count
+        terms = zip(ctx.result_types, own, tangents[:count], strict=True)
+        return tuple(kind.filled(b if a is None else a.to(kind.dtype) if b is None else a + b) for kind, a, b in terms)
+
+
+def _only_once(gradient: Any, saved: Saved) -> Any:
+    """The history through a closed-over tensor lacks the op's own arguments, so mixed derivatives would be lost."""
+    if gradient is None or not torch.is_grad_enabled() or not modes.is_tracked(saved.arrays):
+        return gradient
+    reason = "An op with its own backward has no second derivative through a closed-over tensor; pass it as an argument"
+    return with_refusal(reason, gradient, [gradient, *saved.arrays])
+
+
+def _set_up(ctx: Any, rules: Rules, arrays: Tensors, results: Tensors) -> None:
+    ctx.set_materialize_grads(False)
+    saved = _remember(ctx, rules, arrays, results)
+    if forward_ad._current_level >= 0:
+        ctx.save_for_forward(*saved)
+
+
+class _Eager(_BothModes):
+    """Quicker than `_Transformable`, whose arguments PyTorch binds to a signature on every call."""
+
+    @staticmethod
+    def forward(ctx: Any, rules: Rules, count: int, *tensors: torch.Tensor) -> Any:
+        results = tuple([each.detach() for each in tensors[:count]])
+        _set_up(ctx, rules, tensors[count:], results)
+        return results
+
+
+class _Transformable(_BothModes):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rules: Rules, count: int, *tensors: torch.Tensor) -> Any:
+        return tuple(each.detach() for each in tensors[:count])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
+        _set_up(ctx, inputs[0], inputs[2 + inputs[1] :], output)
+
+
+torch.library.register_vmap(
+    "cutile::refuse_gradient",
+    lambda info, in_dims, gradient, reason: (torch.ops.cutile.refuse_gradient(gradient, reason), None),
+    lib=operators.library,
+)

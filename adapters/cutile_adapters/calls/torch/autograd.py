@@ -1,0 +1,160 @@
+"""Calls and launches that autograd can differentiate, in both modes, by kernels that are derived from their own."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from cutile.autodiff import calls
+from cutile.base.errors import NotDifferentiableError
+from cutile.portable.call import Call, Output, require_kernel
+from cutile.runtime import leaves
+from cutile.runtime.native import warm
+from cutile_adapters.calls.torch import modes, operators, plans, running, sharding, writes
+from cutile_adapters.calls.torch.attaching import Refusal, Saved, Tensors, attach
+from cutile_adapters.calls.torch.plans import Operands
+from cutile_adapters.torch import OVERWRITTEN, announce_writes, scope
+
+
+def call(call: Call, like: torch.Tensor) -> Tensors:
+    modes.refuse_jit_trace()
+    tensors = _tensors_of(call)
+    if sharding.has_shards(tensors):
+        return sharding.on_shards(lambda shards: _call(_with_tensors(call, shards), shards[0], shards), None, tensors)
+    return _call(call, like, tensors)
+
+
+def _call(call: Call, like: torch.Tensor, tensors: Tensors) -> Tensors:
+    if not modes.is_tracked(tensors):
+        return running.run(call, like)
+    return _tracked(call, tensors, lambda detached: running.run(detached, like))
+
+
+def _tensors_of(call: Call) -> list[torch.Tensor]:
+    return [value for value in call.values if isinstance(value, torch.Tensor)]
+
+
+def _with_tensors(call: Call, tensors: Tensors) -> Call:
+    remaining = iter(tensors)
+    return call._replace(values=[next(remaining) if isinstance(each, torch.Tensor) else each for each in call.values])
+
+
+def _tracked(call: Call, tensors: Tensors, run: Callable[[Call], Tensors]) -> Tensors:
+    """Whatever the kernel writes counts as updated, declared so or not."""
+    if modes.is_recording():
+        return running.functionally(*plans.analysed(call))
+    watch = writes.Watch(tensors)
+    detached = _with_tensors(call, watch.twins)
+    with watch.watching():
+        results = dict(zip(call.result_positions, run(detached), strict=True))
+    positions = [position for position, value in enumerate(call.values) if isinstance(value, torch.Tensor)]
+    written = {id(watch.twins[index]) for index in watch.written} - {id(detached.values[i]) for i in call.updated}
+    # Of a tensor that is passed twice, the kernel may have written either.
+    updated = call.updated | {i for i in positions if id(detached.values[i]) in written}
+    whole = call._replace(updated=frozenset(updated))
+    computed = [results.get(position, detached.values[position]) for position in whole.result_positions]
+    attached = attach(_DerivedRules(whole), computed, watch.olds)
+    results = dict(zip(whole.result_positions, attached, strict=True))
+    results |= {position: writes.with_history(call.values[position], results[position]) for position in updated}
+    return [results[position] for position in call.result_positions]
+
+
+class _DerivedRules:
+    """The derivatives of a call are further calls, so they can be differentiated in their turn."""
+
+    needs_arrays, needs_results = True, False
+
+    def __init__(self, call: Call) -> None:
+        self._positions = [i for i, value in enumerate(call.values) if isinstance(value, torch.Tensor)]
+        self._call = _with_tensors(call, [None] * len(self._positions))
+        first = {id(call.values[position]): index for index, position in reversed(list(enumerate(self._positions)))}
+        self._firsts = [first[id(call.values[position])] for position in self._positions]
+
+    def push(self, saved: Saved, tangents: Tensors) -> Tensors:
+        with operators.profiled(f"{self._call.kernel.__name__}_jvp"):
+            return calls.jvp(self._with(saved), self._by_position(_dense(tangents), None), _launcher(saved))
+
+    def pull(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
+        try:
+            with operators.profiled(f"{self._call.kernel.__name__}_backward"):
+                wanted = self._by_position(needed, False)
+                found = calls.vjp(self._with(saved), _dense(cotangents), wanted, _launcher(saved))
+        except NotDifferentiableError as error:
+            if not modes.is_tracing():
+                raise
+            return Refusal(str(error), saved.arrays).pull(saved, cotangents, needed)
+        return [found[position] for position in self._positions]
+
+    def _with(self, saved: Saved) -> calls.KernelCall:
+        grid, kernel, skeleton, values, updated = self._call
+        arrays = dict(zip(self._positions, (saved.arrays[index] for index in self._firsts), strict=True))
+        return calls.KernelCall(
+            grid, kernel, skeleton, [arrays.get(i, value) for i, value in enumerate(values)], updated
+        )
+
+    def _by_position(self, items: Tensors, otherwise: Any) -> list[Any]:
+        by_position = dict(zip(self._positions, items, strict=True))
+        return [by_position.get(position, otherwise) for position in range(len(self._call.values))]
+
+
+def _dense(derivatives: Tensors) -> Tensors:
+    """Autograd expands the gradient of a sum, which would compile a variant of its own, and a slower one."""
+    return [None if each is None else each.contiguous() for each in derivatives]
+
+
+def _launcher(saved: Saved) -> Callable[..., list[Any]]:
+    def launch(grid: Any, kernel: Any, values: Sequence[Any], updated: Any) -> list[Any]:
+        flat = Call.flat(grid, kernel, values, updated)
+        tensors = _tensors_of(flat) or [saved.arrays[0]]
+        return list(_call(flat, tensors[0], _tensors_of(flat)))
+
+    return launch
+
+
+def intercept(stream: object, grid: Any, kernel: Any, args: Sequence[Any], is_dependent: bool) -> bool:
+    """Sees to a plain launch that is being traced or differentiated. False leaves it to the launcher."""
+    modes.refuse_jit_trace()
+    require_kernel(kernel, args)
+    values, skeleton = leaves.flatten_arguments(args, (Output,))
+    if Output in map(type, values):
+        return False
+    call = Call(grid, kernel, skeleton, values)
+    tensors = _tensors_of(call)
+    is_traced = modes.is_tracing() or modes.is_transforming() or (scope.is_in_op and tensors[0].is_meta)
+
+    def run(call: Call) -> Tensors:
+        if is_traced:
+            return running.by_operator(call, tensors[0], is_dependent)
+        warm.launch_directly(stream, grid, kernel, leaves.rebuild(skeleton, call.values), is_dependent)
+        return []
+
+    if modes.is_tracked(tensors) if scope.is_in_op else modes.is_transforming() or modes.has_tangent(tensors):
+        _tracked(call, tensors, run)
+    elif is_traced:
+        _hidden_from_autograd(call, tensors[0], is_dependent)
+    else:
+        return False
+    return True
+
+
+def _hidden_from_autograd(call: Call, like: torch.Tensor, is_dependent: bool) -> None:
+    call, written = plans.analysed(call)
+    announce_writes([call.values[position] for position in written])
+    running.in_place(call, written, like, is_dependent)
+    for position in written:
+        writes.forget_history(call.values[position], OVERWRITTEN)
+
+
+def _call_operator_with_autograd(*arguments: Any) -> Tensors:
+    """A graph that was traced or exported is differentiated like the code that it came from."""
+    operands = Operands(*arguments)
+    tensors = [*operands.written, *operands.read]
+    if modes.needs_gradient(tensors) or modes.has_tangent(tensors):
+        return call(operators.with_copies(operands), tensors[0])
+    with torch._C._AutoDispatchBelowAutograd():
+        results: Tensors = operators.operator_for("call", operands)(*operands)
+    return results
+
+
+for _suffix in operators.VARIANTS:
+    operators.library.impl(f"call{_suffix}", _call_operator_with_autograd, "Autograd")

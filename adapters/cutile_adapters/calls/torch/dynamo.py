@@ -1,0 +1,245 @@
+"""What `torch.compile` reads in place of `ct.launch`, `ct.call` and a `ct.op`.
+
+Its first stage, Dynamo, reads bytecode, and cannot read ours. So a launch or a call becomes one opaque node. The second
+stage runs that node on fake tensors, and sees only allocations and our operators. Dynamo does read an op's function
+and its backward, so that it guards on all that they read.
+"""
+
+import contextlib
+import enum
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from cutile.base.dtypes import BY_NAME, DType
+from cutile.language import arithmetic
+from cutile.portable import containers, frameworks, wrappers
+from cutile.portable.application import Application
+from cutile.portable.call import Call, require_kernel
+from cutile.portable.op import op
+from cutile.runtime import decorated, leaves
+from cutile.runtime.kernel import kernel as Kernel
+from cutile.runtime.kernel import with_hints
+from cutile.runtime.native import warm
+from cutile.tune.autotuned import Autotuned, grids_of
+from cutile_adapters.calls.torch import autograd, modes, operators, ops, plans, sharding, writes
+from cutile_adapters.calls.torch.attaching import Compilable, Tensors
+from cutile_adapters.calls.torch.rules import OpRules, inside_op
+
+_statics = plans.Names()
+
+_IN_GRAPH = torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool
+_CONSTANT = type(None), str, enum.Enum, type, torch.dtype, torch.device
+
+_run_while_tracing: Callable[[Any], Any] = torch.compiler.assume_constant_result
+_opaque: Callable[[Any], Any] = torch.compiler.allow_in_graph
+
+
+# Opaque nodes
+
+
+def _as_one_node(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Dynamo traces this, and guards on all that it reads."""
+    values, skeleton = leaves.flatten((args, kwargs), whole=(*_IN_GRAPH, *_CONSTANT))
+    return _node(_name_of(function), _name_of_constant(skeleton), *[_as_input(value) for value in values])
+
+
+def _as_input(value: Any) -> Any:
+    if isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0:  # Dynamo makes a NumPy scalar an array
+        return torch.as_tensor(value).item()
+    return value if isinstance(value, _IN_GRAPH) else _name_of(value)
+
+
+def _name_of(static: Any) -> Any:
+    """Before PyTorch 2.13, a function that Dynamo really calls can take no instance of our classes."""
+    if isinstance(static, DType):
+        return _name_of_dtype(static.name)
+    if isinstance(static, _CONSTANT):
+        return _name_of_constant(static)
+    identity = id(static)  # which makes Dynamo guard on it
+    if isinstance(static, (Kernel, Autotuned)):  # and on the globals that the kernel reads
+        return _name_of_decorated(identity, (static.base if isinstance(static, Autotuned) else static).revision_text)
+    return _name_of_decorated(identity, "") if isinstance(static, op) else _name_of_constant(static)
+
+
+@_run_while_tracing
+def _name_of_constant(static: Any) -> str:
+    return _statics.of("static", static)
+
+
+@_run_while_tracing
+def _name_of_dtype(name: str) -> str:
+    return _statics.of(name, BY_NAME[name])
+
+
+@_run_while_tracing
+def _name_of_decorated(identity: int, revision: str) -> str:
+    return _statics.of(decorated.BY_ID[identity].__name__ + revision, decorated.BY_ID[identity])
+
+
+@_opaque
+def _node(function: str, skeleton: str, *inputs: Any) -> Any:
+    return _run_node(function, skeleton, inputs)
+
+
+@torch.compiler.disable  # after a graph break, Dynamo would try to compile all that this calls
+def _run_node(function: str, skeleton: str, inputs: Sequence[Any]) -> Any:
+    values = [_statics.objects[each] if isinstance(each, str) else each for each in inputs]
+    args, kwargs = leaves.rebuild(_statics.objects[skeleton], values)
+    return _statics.objects[function](*args, **kwargs)
+
+
+# Calls and launches
+
+
+def _call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
+    require_kernel(kernel, args)
+    return _as_one_node(_run_call, (grids_of(kernel, grid), kernel, args), {})
+
+
+def _run_call(grids: Sequence[Any], kernel: Any, args: Sequence[Any]) -> Any:
+    call = Call.of(wrappers.grid_function(kernel, grids), kernel, args)
+    tensors = [value for value in call.values if isinstance(value, torch.Tensor)]
+    if not tensors:
+        raise TypeError(f"Kernel '{kernel.__name__}' must be given a tensor to be traced")
+    results = autograd.call(call, tensors[0])
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+@torch.compiler.substitute_in_graph(warm.launch)
+def _launch(
+    stream: object,
+    grid: Any,
+    kernel: Any,
+    kernel_args: Sequence[Any],
+    /,
+    *,
+    programmatic_dependent_launch: bool = False,
+) -> None:
+    """A graph runs on the stream that is current when it is called, whatever `stream` was when it was traced."""
+    require_kernel(kernel, kernel_args)
+    arguments = grids_of(kernel, grid), kernel, kernel_args, programmatic_dependent_launch, _change_depth(0) > 0
+    _as_one_node(_run_launch, arguments, {})
+
+
+def _run_launch(grids: Sequence[Any], kernel: Any, args: Sequence[Any], is_dependent: bool, is_in_op: bool) -> None:
+    tensors = [value for value in leaves.flatten(args)[0] if isinstance(value, torch.Tensor)]
+    stream = operators.current_stream(operators.device_of(tensors)) if tensors and not modes.is_tracing() else None
+    with inside_op(kernel.__name__) if is_in_op else contextlib.nullcontext():
+        warm.launch(
+            stream, wrappers.grid_function(kernel, grids), kernel, args, programmatic_dependent_launch=is_dependent
+        )
+
+
+@torch.compiler.substitute_in_graph(with_hints)
+def _replace_hints(original: Kernel, hints: dict[str, Any]) -> Any:
+    return _with_hints(id(original), tuple(hints.items()))
+
+
+@_run_while_tracing
+def _with_hints(identity: int, hints: tuple[tuple[str, Any], ...]) -> Kernel:
+    return _hinted(decorated.BY_ID[identity], hints)
+
+
+@functools.cache
+def _hinted(kernel: Kernel, hints: tuple[tuple[str, Any], ...]) -> Kernel:
+    return with_hints(kernel, dict(hints))
+
+
+@torch.compiler.substitute_in_graph(arithmetic.cdiv)
+def _cdiv(x: Any, y: Any, /) -> Any:
+    return -(-x // y)
+
+
+@torch.compiler.substitute_in_graph(arithmetic.next_power_of_2)
+def _next_power_of_2(x: Any, /) -> int:
+    power = 1
+    while power < x:
+        power *= 2
+    return power
+
+
+# Ops
+
+
+def _apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Dynamo cannot resume inside a `try`. After a graph break it runs this, and so all of the op, eagerly."""
+    if not torch.compiler.is_dynamo_compiling():
+        return _apply_eagerly(op, args, kwargs)
+    has_backward = op.backward_rule is not None
+    if _is_exporting_or_transforming() if has_backward else op.forward_rule is not None:
+        return _as_one_node(op, args, kwargs)  # Dynamo's own form of a backward would be lost, or cannot be made
+    _change_depth(1)
+    try:
+        result = ops.apply_by(_with_rules, op, args, kwargs)
+    finally:
+        _change_depth(-1)
+    tree, results = containers.flatten(result, torch.Tensor)
+    return containers.rebuild(tree, [_refreshed(each) for each in results])
+
+
+@torch.compiler.disable
+def _apply_eagerly(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return op(*args, **kwargs)
+
+
+@_run_while_tracing
+def _is_exporting_or_transforming() -> bool:
+    return torch.compiler.is_exporting() or modes.is_transforming() or torch.autograd.forward_ad._current_level >= 0
+
+
+_tracing = threading.local()
+
+
+@_run_while_tracing
+def _change_depth(change: int) -> int:
+    """How many ops Dynamo is inside. It forbids side effects in places, and abandons a trace without unwinding."""
+    attempt = torch._guards.TracingContext.try_get()
+    if getattr(_tracing, "attempt", lambda: None)() is not attempt or attempt is None:
+        _tracing.attempt, _tracing.depth = weakref.ref(attempt) if attempt else lambda: None, 0
+    _tracing.depth += change
+    return int(_tracing.depth)
+
+
+@_opaque
+def _refreshed(tensor: torch.Tensor) -> torch.Tensor:
+    """Dynamo reads `requires_grad` anew from a node's result. A launch may have changed it."""
+    return tensor
+
+
+def _with_rules(application: Application, tensors: Tensors) -> Tensors:
+    """Dynamo cannot tell what is written, so every argument is copied. Inductor drops the copies that are needless."""
+    tensors = [_refreshed(each) for each in tensors]
+    if not modes.needs_gradient(tensors):
+        return application.forward(tensors)
+    olds, twins = [each.clone() for each in tensors], [each.detach() for each in tensors]
+    marks = [writes.version_mark(each) for each in twins]
+    computed = [_refreshed(each) for each in application.forward(twins)]
+    attached: Tensors = Compilable.apply(OpRules(application, tensors[0].device), len(computed), *computed, *olds)
+    for tensor, twin, mark in zip(tensors, twins, marks, strict=True):
+        _rewrite_history(tensor, twin, mark, computed, list(attached))
+    return attached
+
+
+@_opaque
+def _rewrite_history(
+    tensor: torch.Tensor, twin: torch.Tensor, mark: torch.Tensor, computed: Tensors, attached: Tensors
+) -> None:
+    if writes.version_mark(twin).shape == mark.shape:
+        return
+    if returned := [result for each, result in zip(computed, attached, strict=True) if each is twin]:
+        writes.with_history(tensor, returned[0])
+    else:
+        writes.forget_history(tensor, ops.NOT_RETURNED)
+
+
+_opaque(writes.version_mark)
+_opaque(sharding.require_unwritten)
+
+frameworks.dynamo.is_tracing = torch.compiler.is_dynamo_compiling
+frameworks.dynamo.call, frameworks.dynamo.apply = _call, _apply

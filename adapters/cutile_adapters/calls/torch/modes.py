@@ -1,0 +1,44 @@
+"""Asks PyTorch what is tracing or differentiating the caller. It has public names for few of these questions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.autograd import forward_ad
+
+_KEYS = torch._C._TorchDispatchModeKey
+
+is_transforming = torch._C._are_functorch_transforms_active
+
+
+def is_recording() -> bool:
+    """Whether a graph is being traced above autograd, as by `torch.export`. It may be differentiated later."""
+    return bool(torch._ops._len_torch_dispatch_stack_pre_dispatch())
+
+
+def is_tracing() -> bool:
+    """Whether a graph is being traced, or tensors are fake."""
+    modes = (torch._C._get_dispatch_mode(key) for key in (_KEYS.FAKE, _KEYS.PROXY, _KEYS.FUNCTIONAL))
+    return is_recording() or any(mode is not None for mode in modes)
+
+
+def is_observed() -> bool:
+    """Whether anything needs to see a call as an operator."""
+    return torch._C._len_torch_dispatch_stack() > 0 or is_transforming() or is_recording()
+
+
+def is_tracked(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether a function of these tensors may be differentiated. A transform's wrappers hide the answer."""
+    return needs_gradient(tensors) or is_transforming() or has_tangent(tensors)
+
+
+def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
+    return torch.is_grad_enabled() and True in [tensor.requires_grad for tensor in tensors]
+
+
+def has_tangent(tensors: Sequence[torch.Tensor]) -> bool:
+    return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)
+
+
+def refuse_jit_trace() -> None:
+    if torch._C._is_tracing():  # type: ignore[attr-defined]
+        raise NotImplementedError("torch.jit.trace cannot record a kernel; use torch.export or torch.compile")

@@ -1,0 +1,103 @@
+"""An op: its sharding, its autocast, and its hand-written rules."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from cutile.portable.application import Application
+from cutile.portable.axes import check_results
+from cutile.portable.op import op
+from cutile_adapters.calls.torch import modes, operators, sharding, writes
+from cutile_adapters.calls.torch.attaching import Refusal, Rules, Tensors, attach
+from cutile_adapters.calls.torch.rules import OpRules, autocast_dtype, inside_op
+from cutile_adapters.torch import base_of
+
+NOT_RETURNED = "An op with its own backward overwrote this tensor and did not return it, so it has no gradient"
+
+
+def apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    with inside_op(op.__name__):
+        return apply_by(_with_rules, op, args, kwargs)
+
+
+def apply_by(
+    with_rules: Callable[[Application, Tensors], Tensors], op: op, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    """`torch.compile` reads this too, with its own way to attach the rules."""
+    if op.axes is None and not op.autocast and op.backward_rule is None and op.forward_rule is None:
+        return op.function(*args, **kwargs)
+    application, tensors = Application.of(op, args, kwargs, torch.Tensor)
+    if not tensors:
+        return op.function(*args, **kwargs)
+    axes = None if op.axes is None else op.axes.resolve(op.__name__, [each.shape for each in tensors])
+
+    def run(tensors: Tensors) -> Tensors:
+        results = with_rules(application, tensors) if application.has_rules else application.forward(tensors)
+        if axes is not None:
+            check_results(op.__name__, axes, [each.shape for each in tensors], [each.shape for each in results])
+        return results
+
+    def run_locally(tensors: Tensors) -> Tensors:
+        return _with_autocast(op.autocast, run, tensors)
+
+    is_sharded = sharding.has_shards(tensors)
+    return application.result(sharding.on_shards(run_locally, axes, tensors) if is_sharded else run_locally(tensors))
+
+
+def _with_autocast(policy: bool | str, function: Callable[[Tensors], Tensors], tensors: Tensors) -> Tensors:
+    """As for PyTorch's own operators, float64 is left alone."""
+    device = tensors[0].device
+    if not policy or (dtype := autocast_dtype(device)) is None:
+        return function(tensors)
+    dtype = getattr(torch, policy) if isinstance(policy, str) else dtype
+    narrow = torch.float32, torch.float16, torch.bfloat16
+    with torch.autocast(device.type, enabled=False):
+        return function([each.to(dtype) if each.dtype in narrow else each for each in tensors])
+
+
+def _with_rules(application: Application, tensors: Tensors) -> Tensors:
+    if not (modes.is_tracked(tensors) or modes.is_recording()):
+        return application.forward(tensors)
+    watch = writes.Watch(tensors)
+    with watch.watching():
+        computed = application.forward(watch.twins)
+    rules: Rules = OpRules(application, tensors[0].device)
+    if overwritten := watch.unsaved():
+        reason = f"Op '{application.op.__name__}' overwrote an argument of its backward; do that by ct.InputOutput"
+        rules = Refusal(reason, tensors)
+
+    updated = {id(watch.twins[index]): tensors[index] for index in (*watch.written, *overwritten)}
+    twins = set(map(id, watch.twins))
+    # A result that is a view of an argument could be changed later, behind the back of the argument's history.
+    computed = [each.clone() if id(base_of(each)) in twins and id(each) not in updated else each for each in computed]
+    attached = (_record if modes.is_recording() else attach)(rules, computed, watch.olds)
+    for key in updated.keys() - map(id, computed):
+        writes.forget_history(updated[key], NOT_RETURNED)
+    pairs = zip(map(id, computed), attached, strict=True)
+    return [writes.with_history(updated[key], result) if key in updated else result for key, result in pairs]
+
+
+# An exported graph names an op's rules, which are Python and so stay in the process that exported it.
+
+_recorded: dict[str, Rules] = {}
+
+
+def _record(rules: Rules, results: Tensors, arrays: Tensors) -> Tensors:
+    name = uuid.uuid4().hex
+    _recorded[name] = rules
+    attached: Tensors = torch.ops.cutile.with_rules(results, arrays, name) if results else []
+    return attached
+
+
+def _attach_recorded(results: Tensors, arrays: Tensors, name: str) -> Tensors:
+    copies = [each.clone() for each in results]  # the operator declares no alias
+    if not modes.is_tracked([*results, *arrays]):
+        return copies
+    reason = "This op's hand-written backward is not in the exported file; export an op without one to train it"
+    return attach(_recorded.get(name) or Refusal(reason, arrays), copies, arrays)
+
+
+operators.library.define("with_rules(Tensor[] results, Tensor[] arrays, str rules) -> Tensor[]")
+operators.library.impl("with_rules", _attach_recorded, "CompositeImplicitAutograd")

@@ -1,0 +1,218 @@
+"""A call in the form that an operator takes: four lists of what may change between runs, and the name of the rest."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+
+import torch
+
+from cutile.base.constraints import ArrayConstraint, ConstantConstraint, ListConstraint
+from cutile.base.dtypes import BY_NAME, float4_e2m1fn
+from cutile.base.errors import TileError
+from cutile.compiler.definition import Constraints
+from cutile.compiler.pipeline import array_uses
+from cutile.portable import symbolic, wrappers
+from cutile.portable.call import Call, Output, dtype_name_of, extents_of
+from cutile.runtime import leaves
+from cutile.runtime.kernel import kernel as Kernel
+from cutile.runtime.native import warm
+from cutile.tune.autotuned import candidates_of, grids_of
+
+_WRITTEN, _READ, _INTEGERS, _REALS = range(4)
+
+
+class Operands(NamedTuple):
+    written: list[torch.Tensor]
+    read: list[torch.Tensor]
+    integers: list[Any]
+    reals: list[torch.Tensor]
+    """An operator's float is compiled in. A host tensor's is not, so a learning rate costs no more graphs."""
+    plan: str
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """Where a value travels among the operands."""
+
+    field: int
+    index: int
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A call, with a slot in the place of each value that is an operand."""
+
+    kernel: wrappers.AnyKernel
+    grids: tuple[tuple[Any, ...], ...]
+    """One for each candidate."""
+    skeleton: leaves.Skeleton
+    values: tuple[Any, ...]
+    updated: frozenset[int]
+    is_dependent: bool
+
+
+class Names:
+    """Lets a graph refer to Python objects by strings. They repeat between processes, so PyTorch's caches hit."""
+
+    def __init__(self) -> None:
+        self.objects: dict[str, Any] = {}
+
+    def of(self, label: str, content: Any) -> str:
+        """Equal contents must have equal `repr`s too, since 1 == 1.0 and 0.0 == -0.0."""
+        digest = hashlib.sha256(repr(content).encode()).hexdigest()[:12]
+        names = (f"{label}-{digest}-{serial}" for serial in itertools.count())
+        return next(name for name in names if self.objects.setdefault(name, content) == content)
+
+
+_plans = Names()
+
+
+def pack(call: Call, written: Collection[int], is_dependent: bool = False) -> Operands:
+    """`written` has the positions of the tensors that go into the first list. `call` has been `analysed`."""
+    lists: list[list[Any]] = [[], [], [], []]
+    slot_by_id: dict[int, _Slot] = {}  # a tensor that is passed twice is one operand
+
+    def add(field: int, value: Any) -> _Slot:
+        lists[field].append(value)
+        return _Slot(field, len(lists[field]) - 1)
+
+    def packed(value: Any, field: int = _READ) -> Any:
+        if isinstance(value, torch.Tensor):
+            return slot_by_id.get(id(value)) or slot_by_id.setdefault(id(value), add(field, value))
+        if isinstance(value, Output):
+            dtype = BY_NAME.get(name := dtype_name_of(value)) or BY_NAME[name + "_"]
+            return Output(tuple(map(packed, extents_of(value))), dtype, specialized(value.fill))
+        if isinstance(value, torch.SymFloat):  # PyTorch keeps a product symbolic
+            return add(_REALS, torch.ones((), dtype=torch.float64, device="cpu") * value)
+        return add(_INTEGERS, value) if isinstance(value, torch.SymInt) else specialized(value)
+
+    for position in sorted(written):
+        packed(call.values[position], _WRITTEN)
+    grids = tuple(tuple(map(packed, grid)) for grid in three_axes(call))
+    plan = _Plan(call.kernel, grids, call.skeleton, tuple(map(packed, call.values)), call.updated, is_dependent)
+    return Operands(lists[_WRITTEN], lists[_READ], lists[_INTEGERS], lists[_REALS], _name_of(plan))
+
+
+def unpack(operands: Operands) -> tuple[Call, bool]:
+    """The call, and whether its launch is a dependent one."""
+    plan = _plan_named(operands.plan)
+
+    def unpacked(value: Any) -> Any:
+        if type(value) is _Slot:
+            item: Any = operands[value.field][value.index]
+            return _real(item) if value.field == _REALS else item
+        if type(value) is Output:
+            return Output(tuple(map(unpacked, cast(Any, value.shape))), value.dtype, value.fill)
+        return value
+
+    grid = wrappers.grid_function(plan.kernel, [tuple(map(unpacked, each)) for each in plan.grids])
+    return Call(grid, plan.kernel, plan.skeleton, list(map(unpacked, plan.values)), plan.updated), plan.is_dependent
+
+
+def result_types(operands: Operands) -> list[Output]:
+    """Unlike `unpack`, it reads no tensor's value."""
+    call, _ = unpack(operands._replace(reals=[1.0] * len(operands.reals)))  # type: ignore[list-item]
+    return [
+        each if type(each) is Output else Output.like(each) for each in (call.values[i] for i in call.result_positions)
+    ]
+
+
+def _real(value: Any) -> Any:
+    return value.item() if isinstance(value, torch.Tensor) else value
+
+
+def _name_of(plan: _Plan) -> str:
+    return _plans.of(plan.kernel.__name__, plan)
+
+
+def _plan_named(name: str) -> _Plan:
+    if name not in _plans.objects:
+        raise LookupError(f"The graph's launch of {name} was traced by another process; save it with torch.export")
+    plan: _Plan = _plans.objects[name]
+    return plan
+
+
+def three_axes(call: Call) -> list[tuple[Any, Any, Any]]:
+    """Each candidate's grid, which may be symbolic."""
+    found = []
+    for grid in grids_of(call.kernel, call.grid):
+        given = tuple(grid) if isinstance(grid, tuple | list) else (grid,)
+        read = warm.read_grid([symbolic.example(extent) for extent in given])
+        x, y, z = (given[i] if i < len(given) and symbolic.is_symbolic(given[i]) else read[i] for i in range(3))
+        found.append((x, y, z))
+    return found
+
+
+def specialized(value: Any) -> Any:
+    """The value of a symbol, which from here on guards the graph."""
+    plain_types: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+    return plain_types[type(value)](value) if type(value) in plain_types else value
+
+
+def analysed(call: Call) -> tuple[Call, set[int]]:
+    """The call with what is compiled in made plain, and the positions of the given tensors that the kernel writes."""
+    args = leaves.rebuild(call.skeleton, itertools.starmap(stand_in, enumerate(call.values)))
+    values, written, errors = list(call.values), set[int](), []
+    for candidate in (candidates := candidates_of(call.kernel)):
+        parts, constraints = candidate.leaves(args)
+        try:
+            is_written = iter(_writes(candidate.kernel, candidate.kernel.revision(), constraints))
+        except TileError as error:
+            errors.append(error)
+            continue
+        for part, positions in _positioned(parts, len(values)):
+            if isinstance(part.constraint, ConstantConstraint):
+                values[positions.start : positions.stop] = [specialized(values[i]) for i in positions]
+            elif isinstance(part.constraint, ArrayConstraint | ListConstraint):
+                if not (positions and all(isinstance(values[i], torch.Tensor | Output) for i in positions)):
+                    name = call.kernel.__name__
+                    raise TypeError(f"Argument '{part.name}' of kernel '{name}' must be a tensor to be traced")
+                written.update(positions if next(is_written) else ())
+                for position in positions:
+                    _specialize_static_axes(values[position], part)
+    if len(errors) == len(candidates):
+        raise errors[0]
+    return call._replace(values=values), {i for i in written if type(values[i]) is not Output}
+
+
+@functools.lru_cache(maxsize=256)
+def _writes(kernel: Kernel, revision: int, constraints: Constraints) -> tuple[bool, ...]:
+    return tuple(use.write is not None for use in array_uses(kernel.build_ir(constraints)))
+
+
+def stand_in(number: int, value: Any) -> Any:
+    """A value that the launcher can read. Making it adds no guard to the graph."""
+    if isinstance(value, Output):
+        return leaves.stand_in(
+            number, list(map(symbolic.example, extents_of(value))), getattr(torch, dtype_name_of(value))
+        )
+    if not isinstance(value, torch.Tensor):
+        return symbolic.example(value)
+    shape = list(map(symbolic.example, value.shape))
+    if value.dtype is torch.float4_e2m1fn_x2:
+        return leaves.stand_in(number, [*shape[:-1], 2 * shape[-1]], float4_e2m1fn)
+    strides_bytes = [symbolic.example(stride) * value.itemsize for stride in value.stride()]
+    return leaves.stand_in(number, shape, value.dtype, strides_bytes)
+
+
+def _positioned(parts: Sequence[leaves.Leaf], stop: int) -> Iterator[tuple[leaves.Leaf, range]]:
+    """Each leaf's positions among the flat values. A list has several, and a default has none."""
+    start = 0
+    for part in parts:
+        count = len(part.arrays) or 1
+        yield part, range(min(start, stop), min(start + count, stop))
+        start += count
+
+
+def _specialize_static_axes(array: Any, part: leaves.Leaf) -> None:
+    """An extent or a stride that is compiled in may decide what the kernel writes."""
+    known: Any = part.constraint.element if isinstance(part.constraint, ListConstraint) else part.constraint
+    numbers = extents_of(array) if isinstance(array, Output) else (*array.shape, *array.stride())
+    for value, constant in zip(numbers, (*known.shape_constant, *known.stride_constant), strict=False):
+        if constant is not None:
+            specialized(value)

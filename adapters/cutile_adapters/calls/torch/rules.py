@@ -1,0 +1,80 @@
+"""An op's hand-written rules, as autograd takes them. `torch.compile` reads `pull`, so it is plain Python."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from cutile.portable.application import Application
+from cutile_adapters.calls.torch import operators
+from cutile_adapters.calls.torch.attaching import Saved, Tensors, type_of
+from cutile_adapters.torch import scope
+
+
+class OpRules:
+    """A rule that the op lacks is the transpose of the other. A backward runs under the forward's autocast."""
+
+    needs_arrays = True
+
+    def __init__(self, application: Application, device: torch.device) -> None:
+        self._application, self.needs_results, self._device_type = application, application.needs_results, device.type
+        self._autocast = autocast_dtype(device)
+
+    def push(self, saved: Saved, tangents: Tensors) -> Tensors:
+        types = saved.result_types
+        if self._application.op.forward_rule is None:
+            is_active = [each is not None for each in tangents]
+            zeros = [each.filled(None) for each in types]
+            return _transposed(lambda given: self.pull(saved, given, is_active), zeros, tangents)
+        filled = [type_of(array).filled(each) for array, each in zip(saved.arrays, tangents, strict=True)]
+        shapes = [each.shape if each.is_differentiable() else None for each in types]
+        with inside_op(f"{self._application.op.__name__}_jvp"):
+            return self._application.jvp(saved.arrays, saved.results, filled, shapes)
+
+    def pull(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
+        if self._application.op.backward_rule is None:
+            zeros = [
+                type_of(array).filled(None) if flag else None for array, flag in zip(saved.arrays, needed, strict=True)
+            ]
+            return _transposed(lambda given: self.push(saved, given), zeros, cotangents)
+        filled = [kind.filled(each) for kind, each in zip(saved.result_types, cotangents, strict=True)]
+        if torch.compiler.is_dynamo_compiling():
+            return self._backward(saved, filled, needed)
+        with inside_op(f"{self._application.op.__name__}_backward"):
+            return self._backward(saved, filled, needed)
+
+    def _backward(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
+        if self._autocast is None:
+            return self._application.backward(saved.arrays, saved.results, cotangents, needed)
+        with torch.autocast(self._device_type, self._autocast):
+            return self._application.backward(saved.arrays, saved.results, cotangents, needed)
+
+
+def autocast_dtype(device: torch.device) -> torch.dtype | None:
+    is_on = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if is_on else None
+
+
+@contextlib.contextmanager
+def inside_op(name: str) -> Iterator[None]:
+    """Here autograd sees a plain launch too."""
+    outer, scope.is_in_op = scope.is_in_op, True
+    try:
+        with operators.profiled(name):
+            yield
+    finally:
+        scope.is_in_op = outer
+
+
+def _transposed(linear: Callable[[Tensors], Tensors], zeros: Tensors, cotangents: Tensors) -> list[Any]:
+    """Applies the transpose of a linear function. `zeros` has its inputs' types, and None for one that is absent."""
+    given = {i: each for i, each in enumerate(cotangents) if each is not None}
+
+    def on_present(present: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
+        found = linear([present.get(i) for i in range(len(zeros))])
+        return {i: type_of(each).filled(found[i]).to(each.dtype) for i, each in given.items()}
+
+    _, pull_back, *_ = torch.func.vjp(on_present, {i: each for i, each in enumerate(zeros) if each is not None})
+    (found,) = pull_back(given)
+    return [found.get(i) for i in range(len(zeros))]

@@ -1,0 +1,78 @@
+"""Runs a function on the local shards of DTensors. `torch.compile` reads this code, so it is plain Python."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from cutile.portable.axes import Axes, Names
+from cutile_adapters.calls.torch.writes import version_mark
+
+Tensors = Sequence[Any]
+
+
+def has_shards(tensors: Tensors) -> bool:
+    return True in [type(tensor) is not torch.Tensor and hasattr(tensor, "placements") for tensor in tensors]
+
+
+def on_shards(function: Callable[[Tensors], Tensors], axes: Axes | None, tensors: Tensors) -> list[Any]:
+    """Arguments are gathered only along axes that are not independent, which without `axes` is all of them."""
+    from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+
+    def placements(term: Names, otherwise: Any) -> list[Any]:
+        return [Replicate() if n is None else Shard(term.index(n)) if n in term else otherwise for n in names]
+
+    mesh = [each for each in tensors if isinstance(each, DTensor)][0].device_mesh  # noqa: RUF015
+    whole = [Replicate()] * mesh.ndim
+    given = [
+        each if isinstance(each, DTensor) else DTensor.from_local(each, mesh, whole, run_check=False)
+        for each in tensors
+    ]
+    terms = axes.arguments if axes is not None else [(None,) * each.ndim for each in given]
+    names = [_name_along(axis, terms, given) for axis in range(mesh.ndim)]
+    # Each device has its own share of the gradient of what all of them hold whole.
+    shards = [
+        each.redistribute(mesh, placements(term, Replicate())).to_local(grad_placements=placements(term, Partial()))
+        for each, term in zip(given, terms, strict=True)
+    ]
+    is_copy = [list(each.placements) != placements(term, Partial()) for each, term in zip(given, terms, strict=True)]
+    results = _without_writing(function, shards, is_copy)
+    if axes is None:
+        return [DTensor.from_local(each, mesh, whole, run_check=False) for each in results]
+
+    extents = {
+        n: extent for each, term in zip(given, terms, strict=True) for n, extent in zip(term, each.shape, strict=True)
+    }
+    found = []
+    for result, term in zip(results, axes.results, strict=True):
+        shape = torch.Size([e if n is None else extents[n] for n, e in zip(term, result.shape, strict=True)])
+        layout = {"shape": shape, "stride": torch.empty(shape, device="meta").stride()}  # shards may be uneven
+        found.append(DTensor.from_local(result.contiguous(), mesh, placements(term, None), run_check=False, **layout))
+    return found
+
+
+def _name_along(mesh_axis: int, terms: Sequence[Names], tensors: Tensors) -> str | None:
+    """The independent axis that stays sharded over an axis of the mesh: the first that is."""
+    for term, tensor in zip(terms, tensors, strict=True):
+        placement = tensor.placements[mesh_axis]
+        if placement.is_shard() and term[placement.dim] is not None:
+            return term[placement.dim]  # type: ignore[no-any-return]
+    return None
+
+
+def _without_writing(function: Callable[[Tensors], Tensors], shards: Tensors, is_copy: Sequence[bool]) -> Tensors:
+    """A write to a gathered copy would be lost, and one to a replica would differ between devices."""
+    marks = [version_mark(shard) for shard in shards]
+    results = function(shards)
+    for shard, mark, flag in zip(shards, marks, is_copy, strict=True):
+        if flag:
+            require_unwritten(shard, mark)
+    return results
+
+
+def require_unwritten(tensor: torch.Tensor, mark: torch.Tensor) -> None:
+    if version_mark(tensor).shape != mark.shape:
+        raise NotImplementedError(
+            "A kernel can update a DTensor in place only if it is sharded as the op's independent axes are; "
+            "declare those, and redistribute it first"
+        )

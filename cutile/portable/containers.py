@@ -1,0 +1,165 @@
+"""Takes the arrays out of an op's nested arguments or results, and puts others in their places.
+
+Containers are tuples, lists and mappings with their subclasses, dataclasses, and PyTorch's `ParameterList` and
+`ParameterDict`. One that holds no array is kept as it is. `torch.compile` reads this code, so it is plain Python.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cutile.base.dtypes import DType
+from cutile.language.structure import instantiate
+from cutile.runtime import protocols
+
+_SIMPLE = int, float, str, type(None), type, DType
+
+
+class Tree(NamedTuple):
+    """A value without its arrays. An array has no kind; a value that holds none is the `extra` of the kind `object`."""
+
+    kind: type | None
+    keys: tuple[Any, ...] = ()
+    children: tuple[Tree, ...] = ()
+    extra: Any = None
+
+    def array_count(self) -> int:
+        return 1 if self.kind is None else sum([child.array_count() for child in self.children])
+
+
+class _Parameters(dict[str, Any]):
+    """Stands for a `ParameterDict`, which can hold nothing but parameters."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+def items_of(value: Any) -> tuple[type, dict[Any, Any]] | None:
+    """The class to rebuild a container as, and its items by key. Those of a plain sequence are numbered."""
+    cls = type(value)
+    if isinstance(value, (tuple, list)):
+        return cls, dict(zip(getattr(cls, "_fields", range(len(value))), value, strict=True))
+    if isinstance(value, dict):
+        return cls, dict(value.items())
+    if isinstance(value, _SIMPLE) or protocols.offered_by(cls):
+        return None
+    if hasattr(cls, "__dataclass_fields__"):
+        return cls, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    holds_parameters = hasattr(cls, "named_parameters") and hasattr(cls, "__getitem__")
+    if isinstance(value, Mapping) or (holds_parameters and hasattr(cls, "items")):
+        return _Parameters, dict(value.items())
+    return (list, dict(enumerate(value))) if holds_parameters else None
+
+
+def leaves(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        if opened := items_of(value):
+            yield from leaves(list(opened[1].values()))
+        else:
+            yield value
+
+
+def flatten(value: Any, array_types: Any) -> tuple[Tree, list[Any]]:
+    arrays: list[Any] = []
+    return _flatten(value, array_types, arrays), arrays
+
+
+def _flatten(value: Any, array_types: Any, arrays: list[Any]) -> Tree:
+    if isinstance(value, array_types):
+        arrays.append(value)
+        return Tree(None)
+    opened, before = items_of(value), len(arrays)
+    if opened is not None:
+        kind, items = opened
+        children = tuple([_flatten(item, array_types, arrays) for item in items.values()])
+        if len(arrays) > before:
+            return Tree(kind, tuple(items), children, _state_of(kind, value))
+    return Tree(object, extra=value)
+
+
+def _state_of(kind: type, value: Any) -> Any:
+    """What a subclass of dict or list has besides its items. True means that its items are its attributes."""
+    if kind is collections.defaultdict:
+        return {"default_factory": value.default_factory}
+    if kind in (dict, list, collections.OrderedDict, _Parameters) or not issubclass(kind, (dict, list)):
+        return None
+    attributes = getattr(value, "__dict__", {})
+    return True if attributes is value else dict(attributes)
+
+
+def rebuild(tree: Tree, arrays: Sequence[Any], keep_others: bool = True) -> Any:
+    """The inverse of `flatten`. Without `keep_others`, None replaces all but the arrays, as in a tangent."""
+    return _rebuild(tree, iter(arrays), keep_others)
+
+
+def _rebuild(tree: Tree, arrays: Iterator[Any], keep_others: bool) -> Any:
+    kind: Any = tree.kind
+    if kind is None:
+        return next(arrays)
+    if kind is object:
+        return tree.extra if keep_others else None
+    items = [_rebuild(child, arrays, keep_others) for child in tree.children]
+    if issubclass(kind, tuple):
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    named = dict(zip(tree.keys, items, strict=True))
+    if not issubclass(kind, (dict, list)):
+        return instantiate(kind, named)
+    if tree.extra is None:
+        return kind(items if kind is list else named)
+    container = kind.__new__(kind)  # a subclass's constructor may take anything
+    for name, attribute in ({"__dict__": container} if tree.extra is True else tree.extra).items():
+        object.__setattr__(container, name, attribute)
+    if isinstance(container, list):
+        container.extend(items)
+    else:
+        for key, item in named.items():
+            container[key] = item
+    return container
+
+
+class MismatchError(ValueError):
+    """A derivative does not have the structure of its value."""
+
+
+class _Missing:
+    pass
+
+
+MISSING = _Missing()
+
+
+def match(tree: Tree, derivative: Any, name: str) -> list[tuple[str, Any]]:
+    """For each array of `tree`, its name and its part of `derivative`: an array, None, or `MISSING`.
+
+    Parts are found by key. A sequence may also stand for a named tuple or a dataclass, whose fields have an order.
+    """
+    if tree.kind is None:
+        return [(name, derivative)]
+    if tree.kind is object:
+        return []
+    is_mapping = issubclass(tree.kind, dict)
+    if derivative is None or derivative is MISSING:
+        parts = dict.fromkeys(tree.keys, derivative)
+    elif (opened := items_of(derivative)) is None:
+        raise MismatchError(f"a {type(derivative).__name__} for '{name}', which is a {tree.kind.__name__}")
+    elif issubclass(opened[0], (tuple, list)) and not (hasattr(opened[0], "_fields") and type(tree.keys[0]) is str):
+        if is_mapping:
+            raise MismatchError(f"a sequence for '{name}', whose parts have keys; return a dict")
+        if len(opened[1]) != len(tree.keys):
+            raise MismatchError(f"{len(opened[1])} parts for '{name}', which has {len(tree.keys)}")
+        parts = dict(zip(tree.keys, opened[1].values(), strict=True))
+    else:
+        parts = opened[1]
+    for key in parts:
+        if key not in tree.keys:
+            raise MismatchError(f"a part {key!r} for '{name}', which has none of that name")
+    found = []
+    for key, child in zip(tree.keys, tree.children, strict=True):
+        label = f"{name}[{key!r}]" if is_mapping or type(key) is int else f"{name}.{key}"
+        found += match(child, parts.get(key, MISSING), label)
+    return found

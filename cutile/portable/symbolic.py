@@ -1,0 +1,20 @@
+"""Extents and numbers that a tracer has left open: PyTorch's `SymInt` and `SymFloat`, and JAX's dimensions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+_ANY_EXTENT = 16
+
+
+def is_symbolic(value: object) -> bool:
+    return type(value).__name__ in ("SymInt", "SymFloat", "SymBool", "_DimExpr")
+
+
+def example(value: Any) -> Any:
+    """A plain number of the same kind, for a stand-in. Taking it puts no guard on the traced graph."""
+    if not is_symbolic(value):
+        return value
+    kind = {"SymFloat": float, "SymBool": bool}.get(type(value).__name__, int)
+    hint = value.node.hint if hasattr(value, "node") else None
+    return kind(_ANY_EXTENT if hint is None else hint)

@@ -1,0 +1,289 @@
+"""Kernels under PyTorch's autograd, modes and tracers: the right answer or a refusal, and never a silent one."""
+
+import functools
+import types
+
+import numpy as np
+import pytest
+
+import cutile as ct
+from tests.frameworks import kernels
+from tests.frameworks.kernels import multiply, product, scale, scaled, times, times_in_place, with_rules
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("cutile.torch")
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+equal = functools.partial(torch.testing.assert_close, rtol=0, atol=0)
+
+
+@pytest.fixture(autouse=True)
+def _forget_graphs():
+    torch.compiler.reset()
+
+
+def compiled(function, **options):
+    return torch.compile(function, **{"backend": "aot_eager", "fullgraph": True} | options)
+
+
+eagerly_and_compiled = pytest.mark.parametrize("transform", [lambda f: f, compiled], ids=["eager", "compiled"])
+
+
+def ramp(requires_grad=False):
+    return torch.arange(1.0, 9, device=DEVICE).requires_grad_(requires_grad)
+
+
+def launched(x, y):
+    out = torch.empty_like(x)
+    ct.launch(None, 1, multiply, (x, y, out))
+    return out
+
+
+@eagerly_and_compiled
+@pytest.mark.parametrize("backward", [None, lambda gradient, x: launched(2 * gradient, x)])
+def test_autograd_sees_a_launch_inside_an_op(transform, backward):
+    square, x = with_rules(lambda x: launched(x, x), backward), ramp(True)
+    transform(lambda x: product(square(x), ramp()).sum())(x).backward()
+    equal(x.grad, 2 * ramp() ** 2)
+
+
+def test_a_second_derivative_through_a_backward_that_launches():
+    square, x = with_rules(lambda x: launched(x, x), lambda gradient, x: launched(2 * gradient, x)), ramp(True)
+    (first,) = torch.autograd.grad((square(x) + x**3).sum(), x, create_graph=True)
+    equal(torch.autograd.grad(first.sum(), x)[0], 2 + 6 * ramp())
+
+
+@eagerly_and_compiled
+def test_an_op_that_launches_in_place_rewrites_its_arguments_history(transform):
+    def square(x):
+        ct.launch(None, 1, multiply, (x, x, x))
+        return x
+
+    def loss(x):
+        y = x + 0
+        op(y)
+        return y.sum()
+
+    op, x = with_rules(square, lambda gradient, x: 2 * gradient * x), ramp(True)
+    transform(loss)(x).backward()
+    equal(x.grad, 2 * ramp())
+
+
+def test_an_op_that_overwrites_what_its_backward_reads():
+    def forward(x, state):
+        result = times(x, state)
+        ct.launch(None, 1, scale, (state, state, 2.0))
+        return result
+
+    x, state = ramp(True), ramp()
+    with_rules(forward, lambda gradient, x, state: gradient * state)(x, state).sum().backward()
+    equal((x.grad, state), (ramp(), 2 * ramp()))
+    with pytest.raises(RuntimeError, match="overwrote an argument of its backward"):
+        with_rules(lambda x: x.mul_(x), lambda gradient, x: 2 * gradient * x)(x + 0).sum().backward()
+
+
+def test_an_ops_result_can_be_changed_in_place():
+    x = ramp(True)
+    identity = with_rules(lambda x: x, lambda gradient, x: gradient)
+    (product(x, x).mul_(3) + identity(x).add_(1)).sum().backward()
+    equal((x, x.grad), (ramp(), 6 * ramp() + 1))
+
+
+def test_an_update_is_in_place():
+    x, y = ramp(True), ramp()
+    for target in (x + 0, y + 0):
+        assert times_in_place(target, y) is target
+        equal(target, y * y)
+    view = (x + 0).reshape(2, 4)
+    times_in_place(view[0], y[:4])
+    view.sum().backward()
+    assert x.grad.tolist() == [1, 2, 3, 4, 1, 1, 1, 1]
+
+
+@eagerly_and_compiled
+@pytest.mark.parametrize("part", [lambda y: y, lambda y: y[:4]], ids=["whole", "view"])
+def test_a_plain_launch_that_overwrites_a_tensor_of_the_graph_makes_backward_raise(transform, part):
+    def function(x):
+        y = x + 0
+        ct.launch(None, 1, scale, (part(y), part(y), 3.0))
+        return y
+
+    result = transform(function)(ramp(True))
+    assert result[0] == 3
+    with pytest.raises(RuntimeError, match=r"ct\.launch overwrote"):
+        result.sum().backward()
+
+
+def test_an_optimisers_launch_leaves_a_parameter_trainable():
+    weight = ramp(True)
+    for target in (weight, weight.view(-1)):
+        ct.launch(None, 1, scale, (target, target, 2.0))
+    (weight * weight).sum().backward()
+    equal(weight.grad, 8 * ramp())
+
+
+@pytest.mark.parametrize("kind", ["ParameterDict", "ParameterList"])
+@eagerly_and_compiled
+def test_parameter_containers(kind, transform):
+    weight, is_dict = torch.nn.Parameter(ramp()), kind == "ParameterDict"
+    key, wrap = ("w", lambda w: {"w": w}) if is_dict else (0, lambda w: [w])
+    op = with_rules(lambda x, p: times(x, p[key]), lambda gradient, x, p: (None, wrap(7 * gradient)))
+    transform(lambda x, p: op(x, p).sum())(ramp(), getattr(torch.nn, kind)(wrap(weight))).backward()
+    assert weight.grad.tolist() == [7] * 8
+
+
+@pytest.mark.parametrize("multiply", [times, product, launched, times_in_place])
+def test_dual_tensors(multiply):
+    forward_ad = torch.autograd.forward_ad
+    with forward_ad.dual_level():
+        x = forward_ad.make_dual(ramp(), torch.ones_like(ramp()))
+        equal(forward_ad.unpack_dual(multiply(x + 0, x) + x).tangent, 2 * ramp() + 1)
+
+
+@pytest.mark.parametrize("multiply", [product, times, ct.op(launched)])
+def test_selective_checkpointing_that_saves_kernels(multiply):
+    from torch.utils import checkpoint
+
+    def policy(context, operator, *args, **kwargs):
+        policies = checkpoint.CheckpointPolicy
+        return policies.PREFER_RECOMPUTE if operator.namespace == "aten" else policies.MUST_SAVE
+
+    x, contexts = ramp(True), functools.partial(checkpoint.create_selective_checkpoint_contexts, policy)
+    cube = checkpoint.checkpoint(lambda x: multiply(multiply(x, x), x), x, use_reentrant=False, context_fn=contexts)
+    cube.sum().backward()
+    equal(x.grad, 3 * ramp() ** 2)
+
+
+def test_an_op_inside_a_compiled_checkpoint():
+    from torch.utils.checkpoint import checkpoint
+
+    x = ramp(True)
+    compiled(lambda x: checkpoint(lambda x: product(x, times(x, x)), x, use_reentrant=False).sum())(x).backward()
+    equal(x.grad, 3 * ramp() ** 2)
+
+
+@pytest.mark.parametrize("multiply", [times, launched])
+@pytest.mark.parametrize("options", [{}, {"tracing_mode": "symbolic"}, {"pre_dispatch": True}], ids=str)
+def test_make_fx_records_a_kernel(multiply, options):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    equal(make_fx(lambda x: multiply(x, x), **options)(ramp())(ramp() + 1), (ramp() + 1) ** 2)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("multiply", [times, product, launched])
+def test_jit_trace_is_refused(multiply):
+    with pytest.raises(NotImplementedError, match=r"use torch\.export"):
+        torch.jit.trace(lambda x: multiply(x, x), (ramp(),))
+
+
+def test_a_clone_stays_apart_from_its_source_under_inductor():
+    @ct.kernel
+    def mirror(source, target):
+        for i in range(8):
+            ct.store(target, 7 - i, ct.load(source, i, 1))
+
+    x = ramp()
+    torch.compile(lambda x: ct.launch(None, 1, mirror, (x.clone(), x)), fullgraph=True)(x)
+    equal(x, ramp().flip(0))
+
+
+def test_a_compiled_op_notices_all_that_changes():
+    settings = types.SimpleNamespace(in_kernel=1.0, in_op=1.0, in_backward=1.0)
+
+    @ct.kernel
+    def amplify(x, out):
+        ct.store(out, 0, ct.load(x, 0, 8) * ct.static_eval(settings.in_kernel))
+
+    def amplified(x):
+        return ct.call(1, amplify, (x, ct.Output.like(x)))
+
+    def observed():
+        x = ramp(True)
+        result = function(x)
+        result.sum().backward()
+        return result[0].item(), x.grad[0].item()
+
+    op = with_rules(lambda x: x * settings.in_op, lambda gradient, x: gradient * settings.in_backward)
+    function = compiled(lambda x: amplified(op(x)))
+    assert observed() == (1, 1)
+    settings.in_kernel = 2.0
+    assert observed() == (2, 2)
+    settings.in_op = 3.0
+    assert observed() == (6, 2)
+    settings.in_backward = 5.0
+    assert observed() == (6, 10)
+    op.backward(lambda gradient, x: -gradient)
+    assert observed() == (6, -2)
+
+
+def test_an_op_with_a_graph_break_runs_eagerly():
+    def forward(x):
+        torch._dynamo.graph_break()
+        return launched(x, x)
+
+    op, x = ct.op(forward), ramp(True)
+    compiled(lambda x: op(x + 0).sum(), fullgraph=False)(x).backward()
+    equal(x.grad, 2 * ramp())
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_numpy_scalar_under_compile(fullgraph):
+    equal(compiled(lambda x: scaled(x, 1 / np.sqrt(16)), fullgraph=fullgraph)(ramp()), ramp() / 4)
+
+
+def test_replace_hints_under_compile():
+    function = compiled(lambda x: ct.call(1, scale.replace_hints(occupancy=2), (x, ct.Output.like(x), 2.0)))
+    equal(function(ramp()), 2 * ramp())
+
+
+def test_transforms_under_compile():
+    batch = torch.stack([ramp(), ramp() + 1])
+    equal(compiled(torch.vmap(torch.func.grad(lambda x: product(x, times(x, x)).sum())))(batch), 3 * batch**2)
+
+
+def test_vmap_is_one_launch_unless_there_is_a_list():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from tests.runtime.support import add_up
+
+    def launches(function):
+        equal(torch.vmap(torch.vmap(function))(batch), 2 * batch)
+        return make_fx(torch.vmap(torch.vmap(function)))(batch).code.count("torch.ops.cutile.call")
+
+    batch = torch.arange(48.0, device=DEVICE).reshape(2, 3, 8)
+    assert launches(lambda x: kernels.tuned_scaled(x, 2.0)) == 1
+    assert launches(lambda x: ct.call(1, add_up, ([x, x], ct.Output.like(x)))) == 6
+
+
+@pytest.mark.parametrize("multiply", [times, product, ct.op(launched)])
+def test_meta_tensors_give_shapes_and_gradients(multiply):
+    x = torch.empty(8, device="meta", requires_grad=True)
+    multiply(x, x).sum().backward()
+    assert (x.grad.shape, x.grad.is_meta) == ((8,), True)
+
+
+@eagerly_and_compiled
+@pytest.mark.parametrize(("policy", "dtype"), [(True, torch.bfloat16), (ct.float32, torch.float32)])
+def test_autocast(transform, policy, dtype):
+    op, x = with_rules(times, kernels.product_backward, autocast=policy), ramp(True)
+    with torch.autocast(DEVICE, torch.bfloat16):
+        result = transform(lambda x: op(x, x.bfloat16()))(x)
+    result.sum().backward()
+    assert (result.dtype, op(x, x).dtype) == (dtype, torch.float32)
+    equal(x.grad, 2 * ramp())
+
+
+def test_a_backward_runs_under_the_autocast_of_its_forward():
+    seen = []
+    op = with_rules(lambda x: x + 0, lambda gradient, x: seen.append(torch.is_autocast_enabled(DEVICE)))
+    with torch.autocast(DEVICE):
+        result = op(ramp(True))
+    result.sum().backward()
+    assert seen == [True]
+
+
+def test_the_profiler_shows_an_ops_own_name():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        product(ramp(True), ramp()).sum().backward()
+    assert {"product", "product_backward"} <= {event.name for event in profile.events()}

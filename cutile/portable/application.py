@@ -5,12 +5,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import contextvars
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cutile.portable import containers
 from cutile.portable.containers import MISSING, Tree
 from cutile.portable.op import Rule, op
+
+_is_transposing = contextvars.ContextVar("is_transposing", default=False)
+
+
+@contextlib.contextmanager
+def transposing_forward_rule() -> Iterator[None]:
+    """Here an op with no backward is differentiated by its kernels. A rule that applies its own op would never end."""
+    token = _is_transposing.set(True)
+    try:
+        yield
+    finally:
+        _is_transposing.reset(token)
 
 
 class Application:
@@ -21,7 +35,8 @@ class Application:
         self._array_types = array_types
         self._result = Tree(None)  # known once `forward` has run
         rules = [rule for rule in (of.backward_rule, of.forward_rule) if rule is not None]
-        self.has_rules, self.needs_results = len(rules) > 0, any([rule.needs_result for rule in rules])  # noqa: C419
+        self.needs_results = True in [rule.needs_result for rule in rules]
+        self.has_rules = of.backward_rule is not None or (of.forward_rule is not None and not _is_transposing.get())
 
     @staticmethod
     def of(op: op, args: Sequence[Any], kwargs: dict[str, Any], array_types: Any) -> tuple[Application, list[Any]]:

@@ -162,7 +162,7 @@ def test_jax_never_drops_the_gradient_of_a_closed_over_array(transform):
     def loss(x, w):
         return with_rules(lambda x: times(x, w), lambda gradient, x: 7 * gradient)(x).sum()
 
-    with pytest.raises(Exception, match=r"closed-over|escape"):
+    with pytest.raises(Exception, match=r"closed-over|escape|Tracer"):
         jax.block_until_ready(jax.grad(transform(loss), (0, 1))(X, Y))[1].tolist()
 
 

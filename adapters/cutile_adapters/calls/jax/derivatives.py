@@ -10,7 +10,7 @@ from jax.interpreters import ad
 
 from cutile.autodiff import calls
 from cutile.portable import wrappers
-from cutile.portable.application import Application
+from cutile.portable.application import Application, transposing_forward_rule
 from cutile.portable.call import Call, Output
 from cutile_adapters.calls.jax import avals, linear, operands, primitive
 from cutile_adapters.calls.jax.linear import Arrays
@@ -97,7 +97,8 @@ class _Rules:
         if self._application.op.backward_rule is not None:
             return self._gradients(residuals, cotangents, needed)
         zeros = _filled([None] * self._count, map(jax.typeof, residuals[: self._count]))
-        return linear.vjp_of(lambda given: self.push(residuals, given), zeros, cotangents, needed)
+        with transposing_forward_rule():
+            return linear.vjp_of(lambda given: self.push(residuals, given), zeros, cotangents, needed)
 
     def _gradients(self, residuals: Arrays, cotangents: Arrays, needed: Sequence[bool]) -> Arrays:
         arrays, results = residuals[: self._count], residuals[self._count :]

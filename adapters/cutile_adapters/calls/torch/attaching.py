@@ -127,8 +127,8 @@ class Compilable(torch.autograd.Function):
 class _BothModes(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
-        saved = _saved(ctx, ctx.saved_tensors)
-        through, own = _gradients(ctx, saved, cotangents)
+        saved = _saved(ctx, list(map(modes.alive, ctx.saved_tensors)))
+        through, own = _gradients(ctx, saved, list(map(modes.alive, cotangents)))
         return None, None, *(_only_once(each, saved) for each in through), *own
 
     @staticmethod

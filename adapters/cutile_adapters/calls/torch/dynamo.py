@@ -7,8 +7,8 @@ and its backward, so that it guards on all that they read.
 
 import contextlib
 import enum
-import functools
 import threading
+import types
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -32,6 +32,7 @@ from cutile_adapters.calls.torch.attaching import Compilable, Tensors
 from cutile_adapters.calls.torch.rules import OpRules, inside_op
 
 _statics = plans.Names()
+_hinted = types.SimpleNamespace()
 
 _IN_GRAPH = torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool
 _CONSTANT = type(None), str, enum.Enum, type, torch.dtype, torch.device
@@ -138,17 +139,16 @@ def _run_launch(grids: Sequence[Any], kernel: Any, args: Sequence[Any], is_depen
 
 @torch.compiler.substitute_in_graph(with_hints)
 def _replace_hints(original: Kernel, hints: dict[str, Any]) -> Any:
-    return _with_hints(id(original), tuple(hints.items()))
+    return getattr(_hinted, _name_with_hints(id(original), tuple(hints.items())))
 
 
 @_run_while_tracing
-def _with_hints(identity: int, hints: tuple[tuple[str, Any], ...]) -> Kernel:
-    return _hinted(decorated.BY_ID[identity], hints)
-
-
-@functools.cache
-def _hinted(kernel: Kernel, hints: tuple[tuple[str, Any], ...]) -> Kernel:
-    return with_hints(kernel, dict(hints))
+def _name_with_hints(identity: int, hints: tuple[tuple[str, Any], ...]) -> str:
+    """Dynamo takes only a plain constant from such a function, so the kernel is left where it can be read."""
+    name = _statics.of("hinted", (original := decorated.BY_ID[identity], hints)).replace("-", "_")
+    if not hasattr(_hinted, name):
+        setattr(_hinted, name, with_hints(original, dict(hints)))
+    return name
 
 
 @torch.compiler.substitute_in_graph(arithmetic.cdiv)

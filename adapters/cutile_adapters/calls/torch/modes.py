@@ -1,6 +1,7 @@
 """Asks PyTorch what is tracing or differentiating the caller. It has public names for few of these questions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.autograd import forward_ad
@@ -36,7 +37,16 @@ def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def has_tangent(tensors: Sequence[torch.Tensor]) -> bool:
-    return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)
+    if forward_ad._current_level < 0 or not forward_ad._is_fwd_grad_enabled():
+        return False
+    return any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)
+
+
+def alive(tensor: Any) -> Any:
+    """Without the wrappers of transforms that have ended, such as the `torch.func.vjp` whose function is running."""
+    while tensor is not None and (inner := torch._C._functorch.unwrap_if_dead(tensor)) is not tensor:
+        tensor = inner
+    return tensor
 
 
 def refuse_jit_trace() -> None:

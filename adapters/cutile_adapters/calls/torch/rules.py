@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from cutile.portable.application import Application
+from cutile.portable.application import Application, transposing_forward_rule
 from cutile_adapters.calls.torch import operators
 from cutile_adapters.calls.torch.attaching import Saved, Tensors, type_of
 from cutile_adapters.torch import scope
@@ -37,7 +37,8 @@ class OpRules:
             zeros = [
                 type_of(array).filled(None) if flag else None for array, flag in zip(saved.arrays, needed, strict=True)
             ]
-            return _transposed(lambda given: self.push(saved, given), zeros, cotangents)
+            with transposing_forward_rule():
+                return _transposed(lambda given: self.push(saved, given), zeros, cotangents)
         filled = [kind.filled(each) for kind, each in zip(saved.result_types, cotangents, strict=True)]
         if torch.compiler.is_dynamo_compiling():
             return self._backward(saved, filled, needed)

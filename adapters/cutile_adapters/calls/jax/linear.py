@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -52,17 +53,22 @@ def tangents_of(name: str, results: Arrays, residuals: Arrays, tangents: Arrays,
     input_types = [jax.typeof(each) for each in active]
 
     def forward(residuals: Arrays, active: Arrays) -> list[Any]:
-        found = select(push(residuals, spread(active, is_active)), is_float)
+        found = select(push(_as_arrays(residuals), spread(_as_arrays(active), is_active)), is_float)
         return [avals.conformed(*pair) for pair in zip(found, result_types, strict=True)]
 
     def transpose(residuals: Arrays, cotangents: Arrays) -> list[Any]:
-        found = select(pull(residuals, spread(cotangents, is_float), is_active), is_active)
+        found = select(pull(_as_arrays(residuals), spread(_as_arrays(cotangents), is_float), is_active), is_active)
         return [avals.conformed(*pair) for pair in zip(found, input_types, strict=True)]
 
     if not (active and result_types):
         return [ad.Zero(each) for each in all_types]
     found = linear_p.bind(*residuals, *active, map=_Map(name, len(residuals), result_types, forward, transpose))
     return spread(found, is_float, [ad.Zero(each) for each in all_types])
+
+
+def _as_arrays(values: Arrays) -> list[Any]:
+    """JAX may hand a rule Python's numbers and NumPy's arrays."""
+    return [None if value is None else jnp.asarray(value) for value in values]
 
 
 def select(items: Arrays, flags: Sequence[bool]) -> list[Any]:

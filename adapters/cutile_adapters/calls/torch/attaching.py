@@ -133,11 +133,18 @@ class _BothModes(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, _rules: None, _count: None, *tangents: Any) -> Any:
-        count, saved = len(ctx.result_types), _saved(ctx, ctx.saved_tensors)
-        is_wanted = any(each is not None for each in tangents[count:])
-        own = ctx.rules.push(saved, tangents[count:]) if is_wanted else [None] * count
-        terms = zip(ctx.result_types, own, tangents[:count], strict=True)
-        return tuple(kind.filled(b if a is None else a.to(kind.dtype) if b is None else a + b) for kind, a, b in terms)
+        # PyTorch turns forward mode off here, so an outer `jvp` would take all that follows for a constant.
+        with forward_ad._set_fwd_grad_enabled(True):
+            count, saved = len(ctx.result_types), _saved(ctx, list(map(modes.primal, ctx.saved_tensors)))
+            is_wanted = any(each is not None for each in tangents[count:])
+            own = ctx.rules.push(saved, tangents[count:]) if is_wanted else [None] * count
+            return tuple(map(_total_tangent, ctx.result_types, own, tangents[:count]))
+
+
+def _total_tangent(kind: TensorType, own: Any, through_history: Any) -> Any:
+    if own is None or through_history is None:
+        return kind.filled(through_history if own is None else own.to(kind.dtype))
+    return own.to(kind.dtype) + through_history
 
 
 def _only_once(gradient: Any, saved: Saved) -> Any:

@@ -49,6 +49,15 @@ def alive(tensor: Any) -> Any:
     return tensor
 
 
+def primal(tensor: torch.Tensor) -> torch.Tensor:
+    """Without its tangent of the innermost forward mode."""
+    functorch = torch._C._functorch
+    if not functorch.is_batchedtensor(tensor):
+        return forward_ad.unpack_dual(tensor).primal  # type: ignore[no-any-return]
+    axis, level = functorch.maybe_get_bdim(tensor), functorch.maybe_get_level(tensor)
+    return functorch._add_batch_dim(primal(functorch.get_unwrapped(tensor)), axis, level)
+
+
 def refuse_jit_trace() -> None:
     if torch._C._is_tracing():  # type: ignore[attr-defined]
         raise NotImplementedError("torch.jit.trace cannot record a kernel; use torch.export or torch.compile")

@@ -37,7 +37,9 @@ def pytest_generate_tests(metafunc):
     if "run" in metafunc.fixturenames:
         metafunc.parametrize("run", names, indirect=True)
     if "run_cuda" in metafunc.fixturenames:
-        metafunc.parametrize("run_cuda", [name for name in names if name not in ("cpu", "tileir")], indirect=True)
+        metafunc.parametrize(
+            "run_cuda", [name for name in names if name not in ("cpu", "interpreter", "tileir")], indirect=True
+        )
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,7 +5,7 @@ from setuptools import Extension, setup
 
 EXTENSIONS = [
     Extension(f"cutile.runtime.native.{name}", [f"cutile/runtime/native/{name}.pyx"], extra_compile_args=["-O2", "-g0"])
-    for name in ("warm", "xla")
+    for name in ("warm", "xla", "host")
 ]
 
 setup(ext_modules=cythonize(EXTENSIONS, build_dir="build"))

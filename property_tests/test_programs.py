@@ -26,8 +26,8 @@ def test_programs_that_compilers_rearrange_for_speed(name, target):
     check_examples(name, target, on_cpu=8, compiled=5)
 
 
-def test_the_gpu_fuses_and_rounds_as_the_cpu_does(run_cuda):
-    check_examples("agreement", target_of(run_cuda), on_cpu=0, compiled=8)
+def test_compiled_code_fuses_and_rounds_as_the_interpreter_does(run):
+    check_examples("agreement", target_of(run), on_cpu=8, compiled=8)
 
 
 def test_derivatives_of_random_programs(target):

@@ -1,11 +1,12 @@
 """The places where a test's kernel can run. Each is called as `run(kernel, grid, *args)`, on NumPy arrays.
 
-    cpu             the CPU back end
+    cpu             the compiled CPU back end
+    interpreter     the interpreter
     emulator        the CUDA back end's code for sm_90, on the host; also emulator-sm75, -sm80, -sm89, -sm100, -sm120
     gpu             the CUDA back end on the first GPU
     tileir          the Tile IR back end on that GPU
 
-All but the first have a `capability`. The emulator and the GPU also take a `RawKernel`.
+All but the first two have a `capability`. The emulator and the GPU also take a `RawKernel`.
 """
 
 import contextlib
@@ -32,6 +33,13 @@ class Cpu:
 
     def __call__(self, kernel, grid, *args):
         ct.launch(None, grid, kernel, args)
+
+
+class Interpreter(Cpu):
+    name = "interpreter"
+
+    def __call__(self, kernel, grid, *args):
+        super().__call__(interpreted(kernel), grid, *args)
 
 
 class Emulator:
@@ -87,6 +95,11 @@ class TileIr(Gpu):
 
 
 @functools.cache
+def interpreted(kernel):
+    return kernel.replace_hints(backend="interpreter")
+
+
+@functools.cache
 def on_tileir(kernel):
     return kernel.replace_hints(backend="tileir")
 
@@ -115,4 +128,4 @@ def available():
 def named(name, with_nvrtc=False):
     if name.startswith("emulator"):
         return Emulator(divmod(int(name.partition("-sm")[2] or 90), 10), with_nvrtc)
-    return {"cpu": Cpu, "gpu": Gpu, "tileir": TileIr}[name]()
+    return {"cpu": Cpu, "interpreter": Interpreter, "gpu": Gpu, "tileir": TileIr}[name]()

@@ -13,7 +13,8 @@ from cutile.base.hints import Hints
 
 T = TypeVar("T")
 
-BACKENDS = ("cuda", "tileir")
+HOST_BACKENDS = ("cpu", "interpreter")
+BACKENDS = ("cuda", "tileir", *HOST_BACKENDS)
 
 
 class _Unspecified(enum.Enum):

@@ -1,4 +1,4 @@
-"""What a launcher must know about a GPU binary, beyond the kernel's own parameters."""
+"""What a launcher must know about a binary, beyond the kernel's own parameters."""
 
 from dataclasses import dataclass
 
@@ -50,3 +50,16 @@ class LaunchRecipe:
     packed_blocks: int = 1  # the logical blocks that one thread block of a persistent kernel runs at once
     split_blocks: int = 1  # the thread blocks that a persistent kernel cuts each logical block into
     max_spread: int = 1  # each logical block may be launched as a cluster of up to this many thread blocks
+
+
+@dataclass(frozen=True)
+class HostRecipe:
+    """How to run the CPU back end's code. `cutile/runtime/native/host.pyx` gives the form of its entry point."""
+
+    symbol: str
+    scratch_bytes: int  # for the tiles of each running block
+    batch_elems: tuple[int, ...]  # of each binary parameter
+    tallies: tuple[tuple[int, int], ...]  # the owner of each, and about how many updates a block makes to it
+    max_waiting_blocks: int  # zero if no block ever waits for another
+    synchronises: bool  # has ordered accesses, by which it may end another launch's wait
+    block_ns: int  # a guess at one block's time, until a launch has measured it

@@ -3,7 +3,8 @@
     definition             what a kernel is: its parameters, and how its IR is made (from source, or from other IR)
     pipeline               definition -> IR -> shared passes -> back end
     backend                what the driver asks of a back end, and what it gets
-    cpu, cuda, tileir      each back end, behind that interface
+    cuda, tileir           each back end for a GPU, behind that interface
+    cpu, interpreter       and each for host arrays
     toolchain, disk_cache  external compilers, under the `settings`: time limits, dumps and cached binaries
     inspection             the report of `kernel.inspect`
 

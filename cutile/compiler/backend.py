@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from cutile import ir
 from cutile.base.location import Location
 from cutile.base.options import CompilerOptions
-from cutile.base.recipe import LaunchRecipe
+from cutile.base.recipe import HostRecipe, LaunchRecipe
 from cutile.base.target import CpuTarget, GpuTarget
 from cutile.compiler.settings import Settings
 
 if TYPE_CHECKING:
+    from cutile.backends.cpu.emitter import FaultSite
     from cutile.backends.tileir import BytecodeVersion
     from cutile.passes import Extents
 
@@ -47,14 +47,23 @@ class _Compiled:
 
 
 @dataclass(frozen=True)
-class CpuKernel(_Compiled):
-    array_uses: tuple[ArrayUse, ...]
-    run_program: Callable[[tuple[int, int, int], Sequence[Any]], object]
-    parameter_words: struct.Struct
+class HostBinary:
+    object_file: bytes
+    recipe: HostRecipe
+    fault_sites: tuple[FaultSite, ...]
 
-    def run(self, grid: tuple[int, int, int], parameters: bytes) -> None:
-        """`parameters` has a 64-bit word for each binary parameter, whose low bytes are its value."""
-        self.run_program(grid, self.parameter_words.unpack(parameters))
+
+Interpreted = Callable[[tuple[int, int, int], bytes], None]
+"""Takes the grid, and a 64-bit word for each binary parameter."""
+
+
+@dataclass(frozen=True)
+class CpuKernel(_Compiled):
+    """Each back end does its work when a launch first needs it, since most kernels only ever need one."""
+
+    array_uses: tuple[ArrayUse, ...]
+    build: Callable[[], HostBinary | None]  # gives None for a kernel that is to be interpreted
+    interpret: Callable[[], Interpreted]
 
 
 @dataclass(frozen=True)
@@ -76,10 +85,6 @@ class Backend(Protocol):
     """Otherwise a user's PTX and CUDA give way to their fallbacks."""
     EXTENTS: Extents
     CHECKS_EXECUTION: bool
-
-
-class CpuBackend(Backend, Protocol):
-    def compile(self, job: Job[CpuTarget]) -> CpuKernel: ...
 
 
 class GpuBackend(Backend, Protocol):

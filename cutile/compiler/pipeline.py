@@ -8,16 +8,26 @@ from collections.abc import Mapping
 from cutile import ir
 from cutile.base import forks
 from cutile.base.errors import faults_reported_as_ours
-from cutile.base.options import CompilerOptions
+from cutile.base.options import HOST_BACKENDS, CompilerOptions
 from cutile.base.signature import KernelSignature
 from cutile.base.target import CpuTarget, Target
 from cutile.compiler import toolchain
-from cutile.compiler.backend import ArrayUse, Backend, CompiledKernel, CpuBackend, GpuBackend, Job
+from cutile.compiler.backend import (
+    ArrayUse,
+    Backend,
+    CompiledKernel,
+    CpuKernel,
+    GpuBackend,
+    HostBinary,
+    Interpreted,
+    Job,
+)
 from cutile.compiler.definition import KernelDefinition
 from cutile.compiler.settings import Settings
 from cutile.ir import ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.printer import format_kernel
+from cutile.ir.rewriting import clone_kernel
 from cutile.passes import optimize
 from cutile.passes.double_parameters import narrow_double_parameters
 
@@ -40,8 +50,7 @@ def compile_ir(kernel: ir.Kernel, options: CompilerOptions, settings: Settings, 
     with faults_reported_as_ours():
         uses = array_uses(kernel)  # before any pass runs, so that every back end refuses the same arguments
         if isinstance(target, CpuTarget):
-            cpu = cpu_backend()
-            return cpu.compile(Job(run_passes(kernel, cpu, settings), uses, target, options, settings))
+            return _for_host(Job(kernel, uses, target, options, settings))
         gpu = gpu_backend(options, settings)
         return gpu.compile(Job(run_passes(kernel, gpu, settings), uses, target, options, settings))
 
@@ -75,11 +84,27 @@ def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Ke
 # A back end is imported on first use, since each takes a while.
 
 
-def cpu_backend() -> CpuBackend:
-    with forks.importing:
-        from cutile.compiler import cpu
+def _for_host(unoptimized: Job[CpuTarget]) -> CpuKernel:
+    options, settings = unoptimized.options, unoptimized.settings
 
-    return cpu
+    def job_for(backend: Backend) -> Job[CpuTarget]:
+        return dataclasses.replace(unoptimized, kernel=run_passes(clone_kernel(unoptimized.kernel), backend, settings))
+
+    def build() -> HostBinary | None:
+        if (options.backend if options.backend in HOST_BACKENDS else settings.backend) == "interpreter":
+            return None
+        with forks.importing:
+            from cutile.compiler import cpu
+        with faults_reported_as_ours():
+            return cpu.compile(job_for(cpu))
+
+    def interpret() -> Interpreted:
+        with forks.importing:
+            from cutile.compiler import interpreter
+        with faults_reported_as_ours():
+            return interpreter.compile(job_for(interpreter))
+
+    return CpuKernel(unoptimized.array_uses, build, interpret)
 
 
 def gpu_backend(options: CompilerOptions, settings: Settings) -> GpuBackend:

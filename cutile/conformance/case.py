@@ -67,7 +67,7 @@ class Case:
     def modelled(self, *, backwards: bool = False) -> Arguments:
         """The arguments as the model leaves them."""
         if isinstance(self.judge, SameAsCpu):
-            return self.launched(Target.named())
+            return self.launched(Target.named(backend="interpreter"))
         arguments = allocate(self.arguments)
         if isinstance(self.judge, CloseToSciPy):
             library.launch(self.source, arguments.values())

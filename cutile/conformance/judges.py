@@ -61,7 +61,7 @@ class SameAsModel:
 
 @dataclass(frozen=True)
 class SameAsCpu(SameAsModel):
-    """cutile's CPU back end stands in for the model."""
+    """cutile's interpreter stands in for the model."""
 
 
 @dataclass(frozen=True)

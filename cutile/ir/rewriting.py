@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from cutile.ir import ops
 from cutile.ir.builder import Builder
-from cutile.ir.core import Block, Op, Value
+from cutile.ir.core import Block, Kernel, Op, Value
 from cutile.ir.traits import LoopLike
 
 Substitution = dict[Value, Value]
@@ -52,6 +53,14 @@ def clone_op(op: Op, substitution: Substitution) -> Op:
             setattr(twin, name, clone_block(content, substitution))
     twin.define(*_fresh(op.results, substitution))
     return twin
+
+
+def clone_kernel(kernel: Kernel) -> Kernel:
+    """The copy has the same parameters."""
+    twins: Substitution = {}
+    body = clone_block(kernel.body, twins)
+    unrolled = tuple(tuple(twins.get(value, value) for value in history) for history in kernel.unrolled)
+    return dataclasses.replace(kernel, body=body, unrolled=unrolled)
 
 
 def clone_block(block: Block, substitution: Substitution) -> Block:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from cutile import ir
     from cutile.compiler.backend import CompiledKernel
     from cutile.compiler.inspection import Inspection
+    from cutile.runtime.host_launch import HostKernel
 
 _TUNED_TARGET = GpuTarget((9, 0))
 
@@ -204,11 +205,16 @@ class kernel(warm.Dispatcher):
 
     def _specialize(
         self, constraints: Constraints, context: warm.Context | None
-    ) -> tuple[CompiledKernel, warm.Function | None]:
-        if context is None:
-            return self.compiled_for(constraints, CPU), None
+    ) -> tuple[HostKernel | CompiledKernel, warm.Function | None]:
         with forks.importing:
-            from cutile.compiler.backend import GpuKernel
+            from cutile.compiler.backend import CpuKernel, GpuKernel
+            from cutile.runtime.host_launch import HostKernel
+
+        if context is None:
+            compiled = self.compiled_for(constraints, CPU)
+            assert isinstance(compiled, CpuKernel)
+            return HostKernel(compiled), None
+        with forks.importing:
             from cutile.runtime import loading
 
         compiled = self.compiled_for(constraints, GpuTarget(context.capability))

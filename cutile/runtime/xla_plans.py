@@ -13,8 +13,11 @@ import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from cutile.base.execution import KernelFault
 from cutile.base.recipe import FromParameter, LaunchRecipe, TensorMapRecipe
 from cutile.runtime import driver, loading
+from cutile.runtime.host_launch import HostKernel
+from cutile.runtime.native import host
 
 if TYPE_CHECKING:
     from cutile.compiler.backend import CpuKernel, GpuKernel
@@ -54,22 +57,36 @@ class Loaded(NamedTuple):
     tensor_maps: list[TensorMap]
 
 
-_cpu_programs: dict[bytes, tuple[CpuKernel, Binding]] = {}
+_cpu_programs: dict[bytes, tuple[HostKernel, Binding]] = {}
+"""None is ever replaced or removed, since the handler keeps the address of its code."""
 
 
 def for_cpu(compiled: CpuKernel, binding: Binding, program_text: str) -> bytes:
-    plan = hashlib.sha256(json.dumps([program_text, binding]).encode()).digest()
-    _cpu_programs[plan] = compiled, binding
+    kernel = HostKernel(compiled)
+    plan = hashlib.sha256(json.dumps([program_text, binding, kernel.native() is None]).encode()).digest()
+    _cpu_programs.setdefault(plan, (kernel, binding))
     return plan
 
 
-def run_on_cpu(plan: bytes, addresses: Sequence[int]) -> None:
+def load_for_cpu(plan: bytes) -> Loaded:
+    """The function is the `host.Program`, or zero if the handler is to call `run_on_cpu`."""
     if plan not in _cpu_programs:
         raise LookupError("This executable's kernel was compiled for the CPU by another process; trace it here again")
-    compiled, (grid, words, buffers) = _cpu_programs[plan]
+    kernel, binding = _cpu_programs[plan]
+    host.count_threads()
+    return Loaded(native.program.address if (native := kernel.native()) else 0, binding.grid, 1, 0, 1, binding, [])
+
+
+def run_on_cpu(plan: bytes, addresses: Sequence[int]) -> None:
+    kernel, (grid, words, buffers) = _cpu_programs[plan]
     words = [word if buffer == NO_BUFFER else addresses[buffer] for word, buffer in zip(words, buffers, strict=True)]
-    if all(grid):
-        compiled.run(grid, struct.pack(f"<{len(words)}Q", *words))
+    kernel.run(grid, struct.pack(f"<{len(words)}Q", *words))
+
+
+def fault_on_cpu(plan: bytes, report: bytes) -> KernelFault:
+    native = _cpu_programs[plan][0].native()
+    assert native
+    return native.fault_from(report)
 
 
 def for_gpu(compiled: GpuKernel, binding: Binding) -> bytes:

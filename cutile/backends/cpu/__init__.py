@@ -1,5 +1,13 @@
-"""The back end for host arrays."""
+"""The compiled back end for host arrays: tile IR to vectorised LLVM IR. `docs/cpu.md` gives the design.
 
-from cutile.backends.interpreter import Program, compile_kernel
+plan, fusion     what is decided first: which tiles are stored, which loops wait, which arrays are tallies
+entry, emitter   the kernel's function, and the state of writing it
+lowering/        the code for each op, on `tiles` in `scratch` memory
+numerics/        arithmetic and conversions
+services         what the code asks of the runtime
+llvm/            LLVM IR as text, and llvmlite
+"""
 
-__all__ = ["Program", "compile_kernel"]
+from cutile.backends.cpu.entry import CpuProgram, can_compile, generate
+
+__all__ = ["CpuProgram", "can_compile", "generate"]

@@ -72,7 +72,7 @@ def base_pointer(pointer: Value) -> Value:
     """The pointer that this one was computed from, as far back as straight-line code shows."""
     while True:
         match pointer.producer:
-            case ops.OffsetPointer(pointer=source) | ops.Assume(source):
+            case ops.OffsetPointer(pointer=source) | ops.Assume(source) | ops.Bitcast(source):
                 pointer = source
             case _:
                 return pointer

@@ -1,8 +1,6 @@
-"""Lowerings of branches and loops, and how a loop that waits for another block is recognised.
+"""Lowerings of branches and loops.
 
-A loop *polls* if whether it goes on depends on memory that it reads. When an iteration ends with memory,
-and the carried values that matter, just as they were when it began, the next can only repeat it: the
-block is stuck, and pauses. A polling loop that keeps changing something pauses now and then.
+A polling loop (see `host.polling`) pauses when it is stuck, and now and then if it keeps changing something.
 """
 
 from __future__ import annotations
@@ -10,11 +8,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from cutile.backends.host.polling import polling_of
 from cutile.backends.interpreter.frame import Frame, Pause, Step, Waiting
 from cutile.backends.interpreter.memory import Elements, footprint
 from cutile.backends.interpreter.tiles import bits_of, storage_of
-from cutile.ir import Block, ops
-from cutile.ir.dependencies import Dependencies
+from cutile.ir import ops
 
 _ITERATIONS_PER_TURN = 32
 
@@ -44,10 +42,8 @@ def counted_loop(op: ops.For, body: Step) -> Step:
 
 
 def loop(op: ops.Loop, body: Step) -> Step:
-    dependencies = Dependencies(Block(ops=[op]))
-    polls = any(isinstance(node, ops.Access) for node in dependencies.needed_by([op]))
-    needed = dependencies.needed_by([op, *dependencies.effects])
-    mattering = [value for value in op.carried if value in needed] if polls else []
+    polling = polling_of(op)
+    polls, mattering = polling is not None, polling.mattering if polling else []
 
     def situation(frame: Frame) -> object:
         return frame.launch.memory_version, frame.pauses, [frame[value].tobytes() for value in mattering]

@@ -26,9 +26,9 @@ class _Task:
         return pause is not None
 
 
-def run_blocks(body: Step, launch: Launch, columns: range) -> None:
-    """Runs the blocks whose index on the grid's first axis is in `columns`."""
-    blocks = ((x, y, z) for z in range(launch.grid[2]) for y in range(launch.grid[1]) for x in columns)
+def run_blocks(body: Step, launch: Launch) -> None:
+    columns, rows, layers = map(range, launch.grid)
+    blocks = ((x, y, z) for z in layers for y in rows for x in columns)
     unstarted = (_Task(body, Frame(launch, block)) for block in blocks)
     waiting: list[_Task] = []
     while True:

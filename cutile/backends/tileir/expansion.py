@@ -15,7 +15,18 @@ from cutile.backends.tileir.bytecode import BytecodeVersion
 from cutile.backends.tileir.emitter import addressed_as
 from cutile.backends.tileir.functions import expand_function
 from cutile.base import floats
-from cutile.base.dtypes import BY_NAME, DType, float32, int32, int64, pointer_to, tfloat32, uint64, unsigned_of_width
+from cutile.base.dtypes import (
+    BY_NAME,
+    DType,
+    float32,
+    int32,
+    int64,
+    integer_range,
+    pointer_to,
+    tfloat32,
+    uint64,
+    unsigned_of_width,
+)
 from cutile.base.enums import PaddingMode
 from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, Shape, TileType, Value, ops
 from cutile.ir.expansions import EXPANSIONS, expand_functions
@@ -149,9 +160,9 @@ def _by_offsets(b: Builder, op: ops.IndexedAccess) -> tuple[Value, ...]:
     offset = functools.reduce(functools.partial(b.apply, Fn.ADD), terms) if terms else b.constant(0, int64, shape)
     mask = functools.reduce(functools.partial(b.apply, Fn.AND), conditions) if conditions else None
 
-    one = b.constant(1, int64)
+    longest, one = b.constant(integer_range(int64)[-1], int64), b.constant(1, int64)
     raw = dataclasses.replace(
-        op, array=ArrayRef(array.pointer, (one,), (one,)), indices=(offset,), mask=mask, check_bounds=False
+        op, array=ArrayRef(array.pointer, (longest,), (one,)), indices=(offset,), mask=mask, check_bounds=False
     )
     if isinstance(raw, ops.Atomic):
         return (_atomic(b, raw),)

@@ -1,7 +1,8 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
 """The handlers of XLA's custom calls. Their one attribute is a plan, which `xla_plans.py` writes and reads.
 
-The GPU's handler enters Python once for each plan and context, to load the binary. After that it takes no lock.
+A handler enters Python once for each plan and context, to load the binary. After that only a fault brings it back,
+or a kernel that is interpreted.
 """
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
@@ -17,14 +18,18 @@ cdef extern from *:
     int ACQUIRE "__ATOMIC_ACQUIRE"
     int RELEASE "__ATOMIC_RELEASE"
 
+from cutile.base import execution
 from cutile.runtime import driver, xla_plans
+from cutile.runtime.native import host
 
+include "host_abi.pxi"
 include "launch_config.pxi"
 include "xla_abi.pxi"
 
 cdef enum:
     DIGEST_BYTES = 32  # a plan starts with one
     BUCKETS = 256
+    HOST = 0  # in place of a context
     BUFFER_ALIGNMENT_BYTES = 16
     TMA_MAX_RANK = 5
     TENSOR_MAP_BYTES = 128
@@ -74,6 +79,8 @@ cdef struct Launch:  # a plan, loaded in one context; it never changes and is ne
     TensorMap* maps
 
 
+cdef RunOnHost run_on_host = <RunOnHost><void*><uint64_t>host.RUN_ADDRESS
+cdef const int64_t* checked_scopes = <const int64_t*><uint64_t>execution.checked_scopes.buffer_info()[0]
 cdef Driver cu
 cdef void* driver_if_loaded = NULL
 cdef void* launches[BUCKETS]  # lists that grow at the head, under the GIL
@@ -183,7 +190,8 @@ cdef Error* _load_driver(CallFrame* frame) noexcept with gil:
 cdef Error* _load(CallFrame* frame, uint64_t context) noexcept with gil:
     cdef Launch* launch
     try:
-        launch = _as_struct(xla_plans.load(_plan_of(frame), context))
+        plan = _plan_of(frame)
+        launch = _as_struct(xla_plans.load_for_cpu(plan) if context == HOST else xla_plans.load(plan, context))
     except BaseException as exception:
         return _report(frame, exception)
     memcpy(launch.digest, sole_attribute(frame).start, DIGEST_BYTES)
@@ -224,10 +232,33 @@ cdef void* _allocate(size_t count, size_t item_bytes) except NULL:
 
 
 cdef Error* on_cpu(CallFrame* frame) noexcept nogil:
-    return NULL if answer_metadata(frame, 0) else _run_on_cpu(frame)
+    cdef Fault fault
+    cdef size_t i
+    if answer_metadata(frame, 0):
+        return NULL
+    cdef Error* error = _load(frame, HOST) if _find(frame, HOST) == NULL else NULL
+    cdef Launch* launch = _find(frame, HOST)
+    if error != NULL or not (launch.logical_grid[0] and launch.logical_grid[1] and launch.logical_grid[2]):
+        return error
+    if not launch.function or checked_scopes[0]:
+        return _run_in_python(frame)
+    cdef uint64_t* words = <uint64_t*>on_stack(launch.word_count * sizeof(uint64_t))
+    for i in range(launch.word_count):
+        words[i] = launch.words[i] if launch.buffers[i] < 0 else buffer_address(frame, launch.buffers[i])
+    cdef Outcome outcome = run_on_host(<void*>launch.function, launch.logical_grid, words, &fault, False)
+    if outcome == OUT_OF_MEMORY:
+        return new_error(frame, "MemoryError: there is no memory for the kernel's tiles")
+    return _report_fault(frame, &fault) if outcome == FAULTED else NULL
 
 
-cdef Error* _run_on_cpu(CallFrame* frame) noexcept with gil:
+cdef Error* _report_fault(CallFrame* frame, Fault* fault) noexcept with gil:
+    try:
+        raise xla_plans.fault_on_cpu(_plan_of(frame), PyBytes_FromStringAndSize(<char*>fault, sizeof(Fault)))
+    except BaseException as exception:
+        return _report(frame, exception)
+
+
+cdef Error* _run_in_python(CallFrame* frame) noexcept with gil:
     try:
         addresses = [buffer_address(frame, i) for i in range(frame.operands.count + frame.results.count)]
         xla_plans.run_on_cpu(_plan_of(frame), addresses)

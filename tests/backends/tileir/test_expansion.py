@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.backends import cpu
+from cutile.backends import interpreter
 from cutile.backends.tileir import BytecodeVersion
 from cutile.backends.tileir.expansion import expand
 from cutile.ir import ops
@@ -18,7 +18,7 @@ from tests.signatures import array
 @pytest.fixture
 def both(monkeypatch):
     """`both(kernel, make_arguments)` gives the last argument after a plain launch, and after an expanded one."""
-    compile_kernel = cpu.compile_kernel
+    compile_kernel = interpreter.compile_kernel
 
     def compile_expanded(kernel):
         expand(kernel, BytecodeVersion.V_13_1)
@@ -27,9 +27,9 @@ def both(monkeypatch):
 
     def launch(kernel, make_arguments):
         for compiler in (compile_kernel, compile_expanded):
-            monkeypatch.setattr(cpu, "compile_kernel", compiler)
+            monkeypatch.setattr(interpreter, "compile_kernel", compiler)
             arguments = make_arguments()
-            ct.launch(None, (1,), kernel.replace_hints(), arguments)
+            ct.launch(None, (1,), kernel.replace_hints(backend="interpreter"), arguments)
             yield arguments[-1]
 
     return launch

@@ -1,0 +1,160 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from cutile.backends.cpu.emitter import Emitter
+from cutile.backends.cpu.llvm import flow, memory
+from cutile.backends.cpu.llvm.lanes import Lanes, Number, ramp, where
+from cutile.backends.cpu.lowering.pointwise import compute
+from cutile.backends.cpu.numerics.conversions import constant_in
+from cutile.backends.cpu.tiles import Buffer, Point, Tile, from_stored, size_bytes, to_stored, vector_axis
+from cutile.base.dtypes import DType, integer_range
+from cutile.ir import Fn, TileType, ops
+
+
+def reduce(op: ops.Reduce, e: Emitter) -> None:
+    targets = [e.buffer_for(result) for result in op.results]
+    shape, tiles = op.inputs[0].shape, [e[value] for value in op.inputs]
+    extent, inner = shape[op.axis], math.prod(shape[op.axis + 1 :])
+    can_halve = extent.bit_count() == inner.bit_count() == 1
+    fills_vectors = (extent if inner == 1 else inner) >= min(e.machine.lanes, math.prod(shape) // extent)
+    with e.temporaries():
+        if extent == 1:
+            pass
+        elif (identity := _identity_if_commutative(op)) is not None and (fills_vectors or not can_halve):
+            neutral = constant_in(e.function, tiles[0].type.dtype, identity)
+            (_fold_rows if op.axis == vector_axis(shape) else _fold_columns)(op, targets[0], neutral, e)
+            tiles = [targets[0]]
+        elif can_halve:
+            tiles = [*_halve(op, e)]
+        else:
+            last = e.origin(shape).moved(op.axis, e.int64(extent - 1)).index
+            tiles = [scanned.part(last, op.results[0].shape) for scanned in _scan(op, False, e)]
+        for result, target, tile in zip(op.results, targets, tiles, strict=True):
+            e[result] = e.copy(target, tile)
+
+
+def scan(op: ops.Scan, e: Emitter) -> None:
+    for result, buffer in zip(op.results, _scan(op, op.reverse, e), strict=True):
+        e[result] = buffer
+
+
+def _combine(op: ops.Combine, left: Sequence[Lanes], right: Sequence[Lanes], e: Emitter) -> list[Lanes]:
+    """Runs the body, which is written for scalars, on vectors."""
+    values = dict(zip(op.body.arguments, (*left, *right), strict=True))
+    for inner in op.body.ops:
+        values[inner.result] = compute(inner, [values.get(x) or e.scalar(x) for x in inner.operands()], e)
+    return [values.get(x) or e.scalar(x) for x in op.body.yields]
+
+
+def _identity_if_commutative(op: ops.Combine) -> Number | None:
+    """Not for sums and products of 16-bit floats, whose errors must not grow with the extent."""
+    function, dtype = op.sole_function, op.inputs[0].dtype
+    if function is None or function.rounding:
+        return None
+    if not dtype.is_float:
+        return _integer_identities(dtype).get(function.fn)
+    extrema = {Fn.MIN: math.nan, Fn.MAX: math.nan, Fn.MIN_NAN: math.inf, Fn.MAX_NAN: -math.inf}
+    return (extrema if dtype.bitwidth == 16 else extrema | {Fn.ADD: -0.0, Fn.MUL: 1.0}).get(function.fn)
+
+
+def _integer_identities(dtype: DType) -> dict[Fn, int]:
+    values = integer_range(dtype)
+    return {Fn.ADD: 0, Fn.MUL: 1, Fn.MIN: values[-1], Fn.MAX: values[0], Fn.AND: -1, Fn.OR: 0, Fn.XOR: 0}
+
+
+def _fold_rows(op: ops.Reduce, target: Buffer, identity: Lanes, e: Emitter) -> None:
+    """Along the vector axis: each lane accumulates a share of the row, and then the lanes are folded in halves."""
+    source = e[op.inputs[0]]
+    extent = source.shape[op.axis]
+    lanes = min(e.lanes_for(source), 1 << (extent - 1).bit_length())
+    for row in e.sweep(target.shape, lanes=1):
+        total = flow.Variable.holding(identity, lanes)
+        for position in e.vectors(extent, lanes):
+            part = row.moved(op.axis, position)[source].spread(position.width)
+            if part.width < lanes:
+                part = part.pick((min(lane, part.width) for lane in range(lanes)), identity.spread(part.width))
+            total.set(part if extent <= lanes else _combine(op, [total.get()], [part], e)[0])
+        folded = total.get()
+        while half := folded.width // 2:
+            (folded,) = _combine(op, [folded.pick(range(half))], [folded.pick(range(half, 2 * half))], e)
+        target.write(row, folded)
+
+
+def _fold_columns(op: ops.Reduce, target: Buffer, identity: Lanes, e: Emitter) -> None:
+    source = e[op.inputs[0]]
+    for columns in e.sweep(target.shape, e.lanes_for(source)):
+        total = flow.Variable.holding(identity, columns.width)
+        with flow.count(e.function, source.shape[op.axis]) as position:
+            total.set(*_combine(op, [total.get()], [columns.moved(op.axis, position)[source]], e))
+        target.write(columns, total.get())
+
+
+def _halve(op: ops.Reduce, e: Emitter) -> list[Buffer]:
+    """Combines neighbours along the axis, in place, until one is left. Its extent and those after it are powers of two.
+
+    In the flattened tile, neighbours are alternate runs of `inner` elements. A last vector may run past the elements
+    that are left, into spare memory, which is harmless as the body is pure.
+    """
+    shape = op.inputs[0].shape
+    size, inner = math.prod(shape), math.prod(shape[op.axis + 1 :])
+    lanes = min(e.machine.lanes, 1 << (size // 2 - 1).bit_length())
+    buffers = [e.copy(e.allocate(x.type, size_bytes(TileType(x.dtype, (2 * lanes,)))), e[x]) for x in op.inputs]
+    flat = [buffer.reinterpreted(TileType(buffer.type.dtype, (size,))) for buffer in buffers]
+
+    def pair(tile: Tile, start: Lanes) -> tuple[Lanes, Lanes]:
+        if inner >= lanes:
+            first = start + (start & -inner)
+            return Point([ramp(first, 1, lanes)])[tile], Point([ramp(first + inner, 1, lanes)])[tile]
+        both, left = Point([ramp(start * 2, 1, 2 * lanes)])[tile], [i + (i & -inner) for i in range(lanes)]
+        return both.pick(left), both.pick(i + inner for i in left)
+
+    remaining = flow.Variable.holding(e.int64(size))
+    with flow.repeat(e.function) as go_on_if:
+        remaining.set(half := remaining.get() >> 1)
+        with flow.count(e.function, half, lanes) as start:
+            left, right = zip(*(pair(tile, start) for tile in flat), strict=True)
+            for tile, combined in zip(flat, _combine(op, left, right, e), strict=True):
+                tile.write(Point([ramp(start, 1, lanes)]), combined)
+        go_on_if(half > op.results[0].type.size)
+    return [buffer.reinterpreted(result.type) for buffer, result in zip(buffers, op.results, strict=True)]
+
+
+def _scan(op: ops.Combine, reverse: bool, e: Emitter) -> list[Buffer]:
+    """Hillis and Steele's: combines each element with the one 1, 2, 4, ... places before it, between two buffers."""
+    shape = op.inputs[0].shape
+    extent, levels = shape[op.axis], (shape[op.axis] - 1).bit_length()
+    results = [e.allocate(value.type) for value in op.inputs]
+    with e.temporaries():
+        others = [e.allocate(value.type) for value in op.inputs]
+        olds, news = (others, results) if levels % 2 else (results, others)
+        for old, value in zip(olds, op.inputs, strict=True):
+            e.copy(old, e[value])
+        if not levels:
+            return results
+        with flow.count(e.function, levels) as level:
+            sources, targets = _swapped_if((level & 1).ne(0), olds, news), _swapped_if((level & 1).ne(0), news, olds)
+            distance = level.like(1) << level
+            for point in e.sweep(shape):
+                before = point.index[op.axis] + (distance if reverse else -distance)
+                exists = before.to("i32").unsigned_below(extent)
+                own = [point[source] for source in sources]
+                earlier = [_read_where(exists, source, point.moved(op.axis, before)) for source in sources]
+                for target, combined, unchanged in zip(targets, _combine(op, earlier, own, e), own, strict=True):
+                    target.write(point, where(exists, combined, unchanged))
+    return results
+
+
+def _swapped_if(condition: Lanes, usual: list[Buffer], others: list[Buffer]) -> list[Buffer]:
+    pairs = zip(usual, others, strict=True)
+    return [Buffer(a.type, where(condition, b.pointer, a.pointer), a.strides) for a, b in pairs]
+
+
+def _read_where(mask: Lanes, buffer: Buffer, point: Point) -> Lanes:
+    offset = buffer.offset(point)
+    assert isinstance(offset, Lanes)
+    zero = to_stored(constant_in(mask.function, buffer.type.dtype, 0))
+    return from_stored(memory.load_where(mask, buffer.pointer, offset, zero), buffer.type.dtype)

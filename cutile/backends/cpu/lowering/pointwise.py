@@ -1,0 +1,51 @@
+"""The ops whose elements each follow from their position, or from their operands' elements there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from cutile.backends.cpu.emitter import Emitter
+from cutile.backends.cpu.llvm.lanes import Lanes
+from cutile.backends.cpu.numerics import elementwise, transcendental
+from cutile.backends.cpu.numerics.conversions import cast, constant_in, kind_of
+from cutile.backends.cpu.tiles import Point, Uniform
+from cutile.ir import Op, ops
+
+_TRANSCENDENTAL_COST = 16
+
+
+def constant(op: ops.Constant, e: Emitter) -> None:
+    e[op.result] = constant_in(e.function, op.result.dtype, op.value)
+
+
+def iota(op: ops.Iota, e: Emitter) -> None:
+    e.define(op.result, lambda point: point.index[0].to("i32"), 0)
+
+
+def pointwise(op: Op, e: Emitter) -> None:
+    tiles = [e[operand] for operand in op.operands()]
+
+    def element_at(point: Point) -> Lanes:
+        return compute(op, [point[tile] for tile in tiles], e)
+
+    if all(isinstance(tile, Uniform) for tile in tiles):
+        e[op.result] = element_at(e.origin(op.result.shape))
+        return
+    is_costly = isinstance(op, ops.Elementwise) and op.fn in transcendental.FUNCTIONS
+    cost = (_TRANSCENDENTAL_COST if is_costly or op.result.dtype.bitwidth < 32 else 1) + max(x.cost for x in tiles)
+    e.define(op.result, element_at, cost)
+
+
+def compute(op: Op, operands: Sequence[Lanes], e: Emitter) -> Lanes:
+    """One or more elements of the result. The op is pointwise, or has only scalars."""
+    match op:
+        case ops.Elementwise():
+            return elementwise.apply(op.fn, op.inputs[0].dtype, operands, op.rounding, op.flush_to_zero)
+        case ops.Cast():
+            return cast(operands[0], op.source.dtype, op.result.dtype, op.rounding)
+        case ops.Bitcast():
+            return operands[0].view(kind_of(op.result.dtype))
+        case ops.Constant():
+            return constant_in(e.function, op.result.dtype, op.value)
+    assert isinstance(op, ops.Assume)
+    return operands[0]

@@ -1,0 +1,121 @@
+"""The ops that rearrange a tile. Most only change where their readers look."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from cutile.backends.cpu.emitter import Emitter, flat_index
+from cutile.backends.cpu.llvm.lanes import Lanes
+from cutile.backends.cpu.lowering.pointwise import pointwise
+from cutile.backends.cpu.lowering.transposing import copy_across
+from cutile.backends.cpu.numerics import elementwise
+from cutile.backends.cpu.tiles import Buffer, Formula, Point, Uniform, dense_strides
+from cutile.base.dtypes import int32, uint16
+from cutile.ir import Fn, TileType, Value, ops
+
+
+def reshape(op: ops.Reshape, e: Emitter) -> None:
+    source, old, new = e[op.source], op.source.shape, op.result.shape
+    kept = [axis for axis, extent in enumerate(new) if extent != 1]
+
+    def without_unit_axes(point: Point) -> list[Lanes]:
+        positions = (point.index[axis] for axis in kept)
+        return [e.int64(0) if extent == 1 else next(positions) for extent in old]
+
+    def by_flat_index(point: Point) -> list[Lanes]:
+        flat = flat_index(point, new, e)
+        if len(old) == 1:
+            return [flat]
+        axes = zip(dense_strides(old), old, strict=True)
+        return [flat.binary("udiv", stride).binary("urem", extent) for stride, extent in axes]
+
+    if isinstance(source, Buffer) and source.is_dense:
+        e[op.result] = source.reinterpreted(op.result.type)
+    elif [new[axis] for axis in kept] != [extent for extent in old if extent != 1]:
+        if isinstance(source, Uniform) or e.plan.fusion.is_view(op):
+            _view(op.result, op.source, by_flat_index, e)
+        else:
+            e[op.result] = e.dense(source).reinterpreted(op.result.type)
+    elif isinstance(source, Buffer):
+        strides = (stride for stride, extent in zip(source.strides, old, strict=True) if extent != 1)
+        e[op.result] = Buffer(op.result.type, source.pointer, tuple(0 if n == 1 else next(strides) for n in new))
+    else:
+        _view(op.result, op.source, without_unit_axes, e)
+
+
+def permute(op: ops.Permute, e: Emitter) -> None:
+    source = e[op.source]
+    if not (isinstance(source, Uniform) or e.plan.fusion.is_view(op)):
+        e[op.result] = target = e.buffer_for(op.result)
+        with e.temporaries():
+            copy_across(target, e.in_memory(source).permuted(op.axes), e)
+    elif isinstance(source, Buffer):
+        e[op.result] = source.permuted(op.axes)
+    else:
+        back = [op.axes.index(axis) for axis in range(len(op.axes))]
+        _view(op.result, op.source, lambda point: [point.index[axis] for axis in back], e)
+
+
+def broadcast(op: ops.Broadcast, e: Emitter) -> None:
+    def position(point: Point) -> list[Lanes]:
+        return [e.int64(0) if extent == 1 else at for at, extent in zip(point.index, op.source.shape, strict=True)]
+
+    _view(op.result, op.source, position, e)
+
+
+def extract(op: ops.Extract, e: Emitter) -> None:
+    """An index out of range is undefined, and wraps."""
+    axes = zip(op.index, op.result.shape, op.source.shape, strict=True)
+    corner = [_modulo(e.scalar(index), whole // size) * size for index, size, whole in axes]
+    if isinstance(source := e[op.source], Buffer):
+        e[op.result] = source.part(corner, op.result.shape)
+    else:
+        _view(op.result, op.source, lambda point: [a + b for a, b in zip(point.index, corner, strict=True)], e)
+
+
+def take(op: ops.Take, e: Emitter) -> None:
+    source, indices = e[op.source], e[op.indices]
+
+    def element_at(point: Point) -> Lanes:
+        return point.moved(op.axis, _modulo(point[indices], source.shape[op.axis]))[source]
+
+    e.define(op.result, element_at, 8 + indices.cost)
+
+
+def concat(op: ops.Concat, e: Emitter) -> None:
+    target, origin = e.buffer_for(op.result), e.origin(op.result.shape)
+    for piece, start in ((op.first, 0), (op.second, op.first.shape[op.axis])):
+        e.copy(target.part(origin.moved(op.axis, e.int64(start)).index, piece.shape), e[piece])
+    e[op.result] = target
+
+
+def bitcast(op: ops.Bitcast, e: Emitter) -> None:
+    """Where 4-bit codes meet bytes, a pair of codes, which take a byte each, is handled as one 16-bit word."""
+    source, old, new = e[op.source], op.source.type, op.result.type
+    if old.shape == new.shape:
+        pointwise(op, e)
+    elif new.dtype.bitwidth == 4:
+
+        def unpacked(point: Point) -> Lanes:
+            byte = point[source].to("i16", signed=False)
+            return (byte | byte << 4) & 0x0F0F
+
+        e[op.result] = e.dense(Formula(TileType(uint16, old.shape), unpacked, 0)).reinterpreted(new)
+    elif old.dtype.bitwidth == 4:
+        pairs = e.dense(source).reinterpreted(TileType(uint16, new.shape))
+        e.define(op.result, lambda point: (point[pairs] | point[pairs].unsigned_shift(4)).to("i8"), 0, now=True)
+    else:
+        e[op.result] = e.dense(source).reinterpreted(new)
+
+
+def _view(result: Value, source: Value, position: Callable[[Point], Sequence[Lanes]], e: Emitter) -> None:
+    tile = e[source]
+    if isinstance(tile, Uniform):
+        e[result] = tile.scalar
+    else:
+        e.define(result, lambda point: Point(position(point))[tile], tile.cost)
+
+
+def _modulo(index: Lanes, extent: int) -> Lanes:
+    rest = index.like(int(index.known) % extent) if index.known is not None else None
+    return (rest or elementwise.apply(Fn.MOD, int32, [index, index.like(extent)])).to("i64")

@@ -54,14 +54,18 @@ cdef Kind _kind_of(cls) except *:
 
 
 cdef dict _routes = adapters.ROUTES
+cdef object _latest_type = None  # most arguments are like the one before
+cdef Route _latest_route = None
 
 
 cdef inline Route route_for(value):
-    route = _routes.get(type(value))
-    if route is None:
-        route = Route(type(value))
-        _routes[type(value)] = route
-    return <Route>route
+    global _latest_type, _latest_route
+    if type(value) is not _latest_type or not _routes:  # `register_adapter` empties it
+        route = _routes.get(type(value))
+        if route is None:
+            route = _routes[type(value)] = Route(type(value))
+        _latest_type, _latest_route = type(value), route
+    return _latest_route
 
 
 cdef object interceptor_of(values, int depth):

@@ -8,11 +8,13 @@ All state here is guarded by the GIL.
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.float cimport PyFloat_AsDouble
+from cpython.list cimport PyList_GET_ITEM
 from cpython.long cimport PyLong_AsLong, PyLong_AsLongLongAndOverflow, PyLong_AsUnsignedLong
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from cpython.ref cimport Py_XDECREF
 from libc.stdint cimport (
     INT32_MAX, INT32_MIN, INT64_MIN, UINT32_MAX, UINT64_MAX,
     int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
@@ -25,7 +27,7 @@ cdef extern from *:
     int count_trailing_zeros "__builtin_ctz"(unsigned bits) nogil
     int Py_EnterRecursiveCall(const char* where) except? -1
     void Py_LeaveRecursiveCall()
-    int PyList_SetSlice(list items, Py_ssize_t start, Py_ssize_t stop, void* replacement) except -1
+    void Py_SET_SIZE(list items, Py_ssize_t size)
 
 import dataclasses
 import importlib
@@ -59,7 +61,13 @@ cdef inline uint64_t bits_of_double(value) except? 0:
 
 
 cdef inline int empty_out(list items) except -1:
-    return PyList_SetSlice(items, 0, len(items), NULL) if items else 0
+    """Unlike `clear`, it keeps the list's buffer, which the next launch would allocate again."""
+    cdef PyObject* last
+    while len(items):
+        last = PyList_GET_ITEM(items, len(items) - 1)
+        Py_SET_SIZE(items, len(items) - 1)
+        Py_XDECREF(last)
+    return 0
 
 
 include "words.pxi"

@@ -30,6 +30,7 @@ SUITES = {
     "yardstick": ["benchmarks.yardstick.cases"],
     "gallery": ["benchmarks.gallery.row_cases", "benchmarks.gallery.product_cases"],
     "gradients": ["benchmarks.gradients.cases"],
+    "science": ["benchmarks.science.cases"],
     "extents": ["benchmarks.extents.cases"],
     "field-rows": ["benchmarks.field.row_cases"],
     "field-products": ["benchmarks.field.product_cases"],

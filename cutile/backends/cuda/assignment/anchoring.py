@@ -7,7 +7,7 @@ that coalesces well enough.
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 
 from cutile.backends.cuda import cuda_ops
@@ -19,10 +19,11 @@ from cutile.backends.cuda.layouts.assigned import Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.structure import Structure
-from cutile.ir import Block, Value, ops
+from cutile.ir import Block, Op, Value, ops
 from cutile.ir.rewriting import control_flow_edges
 
 _ASSUMED_ITERATIONS = 8
+_SLIVER_SHARE = 1 / 4
 
 
 def choose_layouts(
@@ -45,8 +46,10 @@ class _Anchors:
         copied = {op.result for op in self._ops if isinstance(op, cuda_ops.Fill) and op.ring.copy is Copy.TMA}
         self.rematerialized = find_rematerialized(body) | copied
         self._links: dict[Value, list[tuple[Value, Transfer]]] = defaultdict(list)
+        slivers = _slivers(self._ops)
         for op in self._ops:
-            for source, target, transfer in rule_of(op).links():
+            rule = rule_of(op)
+            for source, target, transfer in (*rule.links(), *(() if op in slivers else rule.converting_links())):
                 self._links[source].append((target, transfer))
 
     def anchor_products(self) -> None:
@@ -108,6 +111,15 @@ class _Anchors:
             if value not in self.of_value and value.type.size > 1 and value not in self.rematerialized:
                 self.of_value[value] = layout
                 pending += ((target, new) for target, transfer in self._links[value] if (new := transfer(layout)))
+
+
+def _slivers(every_op: list[Op]) -> set[Op]:
+    """The extractions from tiles of which little is ever taken, as a pivot's row is. Only those pieces should move."""
+    fixed = [op for op in every_op if isinstance(op, ops.Extract) and None not in map(ops.constant_of, op.index)]
+    taken: Counter[Value] = Counter()
+    for op in fixed:
+        taken[op.source] += op.result.type.size
+    return {op for op in fixed if taken[op.source] <= _SLIVER_SHARE * op.source.type.size}
 
 
 def _filling_layout(ring: cuda_ops.Ring, footprint: Footprint, threads: int) -> Layout:

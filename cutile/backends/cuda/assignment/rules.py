@@ -32,6 +32,10 @@ class Rule(Generic[_Op]):
     def links(self) -> Iterable[Link]:
         return ()
 
+    def converting_links(self) -> Iterable[Link]:
+        """Further links, which cost a conversion of the whole operand."""
+        return ()
+
     def wants(self, operand: Value, layouts: Layouts) -> Layout | None:
         """The layout in which the op takes an operand, or None for any."""
         return None
@@ -77,9 +81,8 @@ class _Narrowing(_View):
 
 
 class _Extract(_Narrowing):
-    def links(self) -> Iterator[Link]:
+    def converting_links(self) -> Iterator[Link]:
         """One conversion serves every piece. A cut axis is often cut again, so more of it goes to registers."""
-        yield from super().links()
         dropped, (source, result, forward) = dropped_bits(self.op), _forward(self.op, self._source, self.op.result)
         cut_axes = (axis for axis, extent in enumerate(result.shape) if extent < source.shape[axis])
         rest = [bit for axis in cut_axes for bit in reversed(axis_bits(source.shape, axis)) if bit not in dropped]

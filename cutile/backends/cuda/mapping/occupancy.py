@@ -25,6 +25,9 @@ _MAX_STRIDED_ELEMS = 64
 _MAX_OPERATIONS = 1024  # that one thread does in turn; a small grid waits for all of them
 _LARGE_TILE_THREADS = 256
 _COMFORTABLE_REGISTERS = 96
+_MANY_PIECES = 16
+_EXCHANGE_COST = 4  # in instructions
+_WASTEFUL = 1.25  # times the instructions that half as many threads would run
 _PACKED_THREADS = 128
 _MAX_PACKED_ELEMS = 8192  # which bounds the shared memory of all groups
 
@@ -36,7 +39,8 @@ def choose_tile_threads(kernel: Kernel, size: int) -> int:
     threads = max(size // _elements_each(kernel, size, footprints), 1)
     if threads > _LARGE_TILE_THREADS:
         threads = min(max(size // _MAX_LARGE_TILE_ELEMS, _LARGE_TILE_THREADS), MAX_BLOCK_THREADS)
-    threads = max(_with_room_for_registers(kernel, size, threads), *map(_lanes_for_a_sector, footprints.values()), 1)
+    threads = _without_idle_threads(kernel, size, _with_room_for_registers(kernel, size, threads))
+    threads = max(threads, *map(_lanes_for_a_sector, footprints.values()), 1)
     for op, footprint in footprints.items():
         lanes = _lanes_beside_neighbours(op, footprint)
         if lanes and footprint.size == size <= _MAX_STRIDED_ELEMS * WARP_THREADS // 2:
@@ -105,6 +109,23 @@ def _with_room_for_registers(kernel: Kernel, size: int, threads: int) -> int:
             break
         threads *= 2
     return threads // 2 if threads == MAX_BLOCK_THREADS and not fits(threads) and fits(threads // 2) else threads
+
+
+def _without_idle_threads(kernel: Kernel, size: int, threads: int) -> int:
+    """A transform or a solver cuts its tile into many pieces. Threads beyond a piece's size only repeat the work."""
+    work = [op for op in kernel.body.walk() if isinstance(op, Pointwise | ops.Extract)]
+    if sum(isinstance(op, ops.Extract) for op in work) < _MANY_PIECES:
+        return threads
+
+    def instructions(count: int) -> int:
+        return sum(
+            max(op.result.type.size, count) * (_EXCHANGE_COST if isinstance(op, ops.Extract) else 1) for op in work
+        )
+
+    least = max(size // _MAX_LARGE_TILE_ELEMS, WARP_THREADS)
+    while threads > least and instructions(threads) > _WASTEFUL * instructions(threads // 2):
+        threads //= 2
+    return threads
 
 
 def _lanes_for_a_sector(footprint: Footprint) -> int:

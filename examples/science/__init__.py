@@ -1,0 +1,1 @@
+"""Kernels of scientific computing. Each module has a kernel, and an op that takes any framework's arrays."""

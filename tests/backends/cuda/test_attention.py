@@ -22,6 +22,7 @@ def check_attention(run, kernel, rows, columns, depth, *, causal, length=256):
     [
         ((128, 128, 128), True),
         ((128, 64, 64), False),
+        ((64, 64, 80), True),
         ((64, 32, 32), True),
         ((64, 64, 256), False),
         ((16, 64, 64), True),

@@ -29,8 +29,14 @@ def mma_sync(form: ProductForm, a_count: int, b_count: int, acc_count: int) -> F
     )
 
 
-def wgmma(form: ProductForm, acc_count: int, steps: int, a_transposed: bool | None, b_transposed: bool) -> Function:
-    """With `a_transposed` None, A is in registers. All `steps` along K share one `asm`, which compiles faster."""
+def wgmma(
+    form: ProductForm, acc_count: int, steps: int, a_transposed: bool | None, b_transposed: bool, *, is_fresh: bool
+) -> Function:
+    """With `a_transposed` None, A is in registers. All `steps` along K share one `asm`, which compiles faster.
+
+    An accumulator that `is_fresh` is only an output. As an input too, NVVM 13.0 would carry it round the loop and copy
+    it for a product that adds to it, and ptxas would wait for that copy.
+    """
     types = ".".join(PTX_TYPES[tile.dtype] for tile in (form.acc, form.a, form.b))
     shape, in_registers = f"m64n{2 * acc_count}k{1 << form.k_bits}", a_transposed is None
     transposes = [str(int(flag)) for flag in (a_transposed, b_transposed) if flag is not None]
@@ -43,11 +49,11 @@ def wgmma(form: ProductForm, acc_count: int, steps: int, a_transposed: bool | No
         operands = ", ".join(["{$0}", a_text, f"${2 * step + 2}", "1" if step else "p", *options])
         lines.append(f"wgmma.mma_async.sync.aligned.{shape}.{types} {operands};")
     return function(
-        f"wgmma.{shape}.{types}.{''.join(transposes)}.x{steps}{'.registers' * in_registers}",
+        f"wgmma.{shape}.{types}.{''.join(transposes)}.x{steps}{'.registers' * in_registers}{'.fresh' * is_fresh}",
         f"{c_type(form.acc.dtype)}* d, const {'u32' if in_registers else 'u64'}* a, const u64* b, bool accumulates",
-        asm('"\n      "'.join(lines), _accumulators(form, acc_count), inputs, "accumulates"),
+        asm('"\n      "'.join(lines), _accumulators(form, acc_count, is_fresh), inputs, "accumulates"),
     )
 
 
-def _accumulators(form: ProductForm, count: int) -> list[list[str]]:
-    return [elements("+" + _CONSTRAINTS[form.acc.dtype], "d", count)]
+def _accumulators(form: ProductForm, count: int, is_fresh: bool = False) -> list[list[str]]:
+    return [elements(("=" if is_fresh else "+") + _CONSTRAINTS[form.acc.dtype], "d", count)]

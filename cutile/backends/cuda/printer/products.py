@@ -167,7 +167,8 @@ class _Wgmma:
         p, form, a, b = self._p, self._form, self._a, self._b
         width, steps = min(len(self.acc_bits), len(acc.order), form.acc_bits), k_bits[form.k_bits :]
         a_transposed = None if isinstance(a, Registers) else a.transposed
-        instruction = matrix_ptx.wgmma(form, 1 << width, 1 << len(steps), a_transposed, b.transposed)
+        is_fresh = overwrites and form.is_asynchronous
+        instruction = matrix_ptx.wgmma(form, 1 << width, 1 << len(steps), a_transposed, b.transposed, is_fresh=is_fresh)
         a_to_b = _Depth(form).a_to_b
         p.code.line("wgmma_fence();")
         with p.code.loop(acc.order[width:]) as step:

@@ -54,7 +54,7 @@ class TmaStores:
             if not isinstance(other, ops.Access) or other is store or sets.isdisjoint(aliasing.alias_sets(other)):
                 continue
             is_earlier_read = is_before and other.effect is Effect.READ and loops.isdisjoint(structure.enclosing(other))
-            if not (is_earlier_read or _are_one_store(store, other)):
+            if not (is_earlier_read or _are_one_store(store, other) or _are_side_by_side(store, other, aliasing)):
                 raise Declined("another access may touch the same array")
 
 
@@ -66,3 +66,18 @@ def _is_kernels_own(loop: LoopLike) -> bool:
 def _are_one_store(store: ops.Store, other: Op) -> bool:
     """Deferral makes several of a kernel's only store."""
     return isinstance(other, ops.Store) and any(isinstance(op, cuda_ops.DeferredStore) for op in (store, other))
+
+
+def _are_side_by_side(store: ops.Store, other: Op, aliasing: Aliasing) -> bool:
+    """Whether two stores keep to different fixed stretches of one axis, as the pieces of a split tile do."""
+    if not isinstance(other, ops.Store) or other.array != store.array:
+        return False
+    if any(parameter.may_overlap_itself for parameter in aliasing.origins(store)):
+        return False
+
+    def stretch(op: ops.Store, axis: int) -> range | None:
+        index, step = ops.constant_of(op.index[axis]), op.steps[axis]
+        return None if index is None else range(int(index) * step, int(index) * step + op.value.shape[axis])
+
+    pairs = ((stretch(store, axis), stretch(other, axis)) for axis in range(len(store.index)))
+    return any(a and b and (a.stop <= b.start or b.stop <= a.start) for a, b in pairs)

@@ -11,8 +11,8 @@ from types import ModuleType
 
 import cutile
 from cutile.backends import tileir
-from cutile.base import dtypes, enums, errors
-from cutile.base.options import CompilerOptions, format_sm_arch
+from cutile.base import dtypes, enums, errors, options
+from cutile.base.options import format_sm_arch
 from cutile.compiler import pipeline
 
 __all__ = ["install"]
@@ -60,6 +60,13 @@ def _private_modules() -> dict[str, ModuleType]:
         "_numeric_semantics": enums,
         "_stub": cutile,
     }
+
+
+class CompilerOptions(options.CompilerOptions):
+    """With the method that NVIDIA's class has."""
+
+    def opt_level_for_target(self, target: str) -> int:
+        return self.hints_for_target(target).opt_level
 
 
 def _module(name: str, **members: object) -> ModuleType:

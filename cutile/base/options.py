@@ -13,8 +13,10 @@ from cutile.base.hints import Hints
 
 T = TypeVar("T")
 
+# The first of each is the default.
+GPU_BACKENDS = ("cuda", "tileir")
 HOST_BACKENDS = ("cpu", "interpreter")
-BACKENDS = ("cuda", "tileir", *HOST_BACKENDS)
+BACKENDS = (*GPU_BACKENDS, *HOST_BACKENDS)
 
 
 class _Unspecified(enum.Enum):
@@ -99,7 +101,3 @@ class CompilerOptions:
     def hints_for_target(self, target: str) -> Hints:
         table = self.hints_by_target()
         return Hints(**table["default"] | table.get(target, {}))
-
-    def opt_level_for_target(self, target: str) -> int:
-        """For code that was written against NVIDIA's class of this name; see `cutile.compat`."""
-        return self.hints_for_target(target).opt_level

@@ -77,14 +77,16 @@ CompiledKernel = CpuKernel | GpuKernel
 
 
 class Backend(Protocol):
-    """A module of this package. `pipeline` chooses one."""
+    """A module of this package, which says what it needs of the shared passes. `pipeline` chooses one."""
 
     LOWERS_SCALED_MMA: bool
     """Otherwise a shared pass expands scaled products."""
     RUNS_INLINE_CODE: bool
     """Otherwise a user's PTX and CUDA give way to their fallbacks."""
     EXTENTS: Extents
+    """What becomes of tiles whose extents are not powers of two."""
     CHECKS_EXECUTION: bool
+    """If so, it is given every mask of absent padding, even one that changes no result."""
 
 
 class GpuBackend(Backend, Protocol):

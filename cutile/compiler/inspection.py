@@ -67,11 +67,11 @@ def inspect(
     settings: Settings,
     target: GpuTarget,
 ) -> Inspection:
-    kernel = pipeline.optimized(definition, {"": signature}, cuda, settings)[""]
+    kernel = pipeline.optimized(definition, signature, cuda, settings)
     program = cuda.generate(kernel, target, options, settings)
     binary = cuda.run_nvrtc(program.source, program.gpu_name, settings)
     warnings = binary.performance_warnings
-    if (options.backend or settings.backend) == "tileir":
+    if pipeline.backend_name(target, options, settings) != "cuda":
         warnings.append(_OTHER_BACKEND)
     return Inspection(
         name=kernel.name,

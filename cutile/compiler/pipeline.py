@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 
 from cutile import ir
 from cutile.base import forks
 from cutile.base.errors import faults_reported_as_ours
-from cutile.base.options import HOST_BACKENDS, CompilerOptions
+from cutile.base.options import GPU_BACKENDS, HOST_BACKENDS, CompilerOptions
 from cutile.base.signature import KernelSignature
-from cutile.base.target import CpuTarget, Target
+from cutile.base.target import CpuTarget, GpuTarget, Target
 from cutile.compiler import toolchain
 from cutile.compiler.backend import (
     ArrayUse,
@@ -51,19 +50,17 @@ def compile_ir(kernel: ir.Kernel, options: CompilerOptions, settings: Settings, 
         uses = array_uses(kernel)  # before any pass runs, so that every back end refuses the same arguments
         if isinstance(target, CpuTarget):
             return _for_host(Job(kernel, uses, target, options, settings))
-        gpu = gpu_backend(options, settings)
+        gpu = gpu_backend(target, options, settings)
         return gpu.compile(Job(run_passes(kernel, gpu, settings), uses, target, options, settings))
 
 
 def optimized(
-    definition: KernelDefinition, signatures: Mapping[str, KernelSignature], backend: Backend, settings: Settings
-) -> dict[str, ir.Kernel]:
-    """What a back end is given for each signature, for those who want more of it than a launch does."""
-    kernels = {key: definition.build_ir(each.parameters) for key, each in signatures.items()}
-    for kernel in kernels.values():
-        narrow_double_parameters(kernel)
-        run_passes(kernel, backend, settings)
-    return kernels
+    definition: KernelDefinition, signature: KernelSignature, backend: Backend, settings: Settings
+) -> ir.Kernel:
+    """What a launch would give the back end. Export and `inspect` ask more of it than `compile`."""
+    kernel = definition.build_ir(signature.parameters)
+    narrow_double_parameters(kernel)
+    return run_passes(kernel, backend, settings)
 
 
 def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Kernel:
@@ -81,17 +78,24 @@ def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Ke
     return kernel
 
 
+def backend_name(target: Target, options: CompilerOptions, settings: Settings) -> str:
+    """The kernel's choice, else the environment's, else the default. A choice for the other kind of target is none."""
+    names = HOST_BACKENDS if isinstance(target, CpuTarget) else GPU_BACKENDS
+    return next(name for name in (options.backend, settings.backend, names[0]) if name and name in names)
+
+
 # A back end is imported on first use, since each takes a while.
 
 
 def _for_host(unoptimized: Job[CpuTarget]) -> CpuKernel:
+    """Whether a launch is checked, and so interpreted, is known only when it runs."""
     options, settings = unoptimized.options, unoptimized.settings
 
     def job_for(backend: Backend) -> Job[CpuTarget]:
         return dataclasses.replace(unoptimized, kernel=run_passes(clone_kernel(unoptimized.kernel), backend, settings))
 
     def build() -> HostBinary | None:
-        if (options.backend if options.backend in HOST_BACKENDS else settings.backend) == "interpreter":
+        if backend_name(unoptimized.target, options, settings) == "interpreter":
             return None
         with forks.importing:
             from cutile.compiler import cpu
@@ -107,9 +111,9 @@ def _for_host(unoptimized: Job[CpuTarget]) -> CpuKernel:
     return CpuKernel(unoptimized.array_uses, build, interpret)
 
 
-def gpu_backend(options: CompilerOptions, settings: Settings) -> GpuBackend:
+def gpu_backend(target: GpuTarget, options: CompilerOptions, settings: Settings) -> GpuBackend:
     with forks.importing:
-        if (options.backend or settings.backend) == "tileir":
+        if backend_name(target, options, settings) == "tileir":
             from cutile.compiler import tileir
 
             return tileir

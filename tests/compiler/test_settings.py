@@ -49,6 +49,7 @@ def test_a_kernels_own_backend_beats_the_environments(monkeypatch):
     monkeypatch.setenv("CUTILE_BACKEND", "tileir")
     assert b"copy_tileir" in cubin()
     assert b"copy_tileir" not in cubin(backend="cuda")
+    assert b"copy_tileir" in cubin(backend="interpreter")  # which is a choice for host arrays only
 
 
 @pytest.mark.parametrize("value", ["", "0", "off", "None"])

@@ -52,7 +52,8 @@ class kernel(warm.Dispatcher):
         occupancy: The blocks expected on each multiprocessor.
         opt_level: From 0 to 3.
         num_worker_warps: The warps that compute.
-        backend: "cuda" or "tileir", for arrays on a GPU. By default `CUTILE_BACKEND` decides, and then "cuda".
+        backend: "cuda" or "tileir" for arrays on a GPU, or "cpu" or "interpreter" for host arrays. By default
+            `CUTILE_BACKEND` decides, and then the first of each pair.
     """
 
     __name__: str

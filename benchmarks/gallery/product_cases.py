@@ -27,8 +27,8 @@ ATTENTION_TILES = {
     (128, 64): [{"num_warps": 8, "num_stages": 3}],
 }
 BACKWARD_TILES = {
-    (128, 64): [{"num_warps": 8, "num_stages": 2}, {"num_warps": 8, "num_stages": 3}],
     (64, 64): [{"num_warps": 4, "num_stages": 2}],
+    (128, 64): [{"num_warps": 8, "num_stages": 2}, {"num_warps": 8, "num_stages": 3}],
     (128, 32): [{"num_warps": 8, "num_stages": 3}],
 }
 

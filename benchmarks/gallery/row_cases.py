@@ -78,7 +78,7 @@ def cross_entropy_case(m=4096, n=32000):
         loss = functional.cross_entropy(leaf, targets, reduction="none")
         return loss, *torch.autograd.grad(loss.sum(), leaf)
 
-    shapes = (16384, 32), (4096, 8), (8192, 16), (32768, 32)
+    shapes = (8192, 16), (4096, 8), (16384, 32), (32768, 32)
     return gallery_case(
         moving(logits, d_logits),
         [losses, d_logits],
@@ -101,7 +101,7 @@ def rope_case(tokens=32768, heads=32, half=64):
     return gallery_case(
         moving(x, turned),
         [turned],
-        [[(rope, (tokens, heads // each), (*args, each, half))] for each in (16, 32)],
+        [[(rope, (tokens, heads // each), (*args, each, half))] for each in (32, 16)],
         [[partial(tk.rope[tokens, heads // each], *args, heads, each, half)] for each in (16, 32)],
         in_torch,
         initial=x,
@@ -109,7 +109,7 @@ def rope_case(tokens=32768, heads=32, half=64):
 
 
 def dropout_case(n=1 << 27):
-    x, out, tiles = randn(n), randn(n), (4096, 1024)
+    x, out, tiles = randn(n), randn(n), (1024, 4096)
 
     def expected():
         """torch draws another mask, but Triton the same."""

@@ -67,7 +67,7 @@ def transpose():
         moving(x, out),
         [out],
         lambda: x.T,
-        [(kernels.transpose, (n // t, n // t), (x, out, t, t)) for t in (32, 64)],
+        [(kernels.transpose, (n // t, n // t), (x, out, t, t)) for t in (64, 32)],
         [partial(tk.transpose[(n // t, n // t)], x, out, n, n, t, t) for t in (32, 64)],
         [partial(out.copy_, x.T)],
         tolerance=0,
@@ -182,7 +182,6 @@ def typed_matmul(dtype, fast=False):
     a, b = ((4 * randn(n, n)).to(dtype) for _ in range(2))
     c = randn(n, n).to({torch.int8: torch.int32, f32: f32}.get(dtype, bf16))
     tiles = [(128, 128, depth), (128, 256, depth)]
-    best_first = tiles if dtype is torch.float8_e4m3fn and not fast else tiles[::-1]
     one = torch.ones(())
 
     def in_triton(t, warps, stages):
@@ -211,7 +210,7 @@ def typed_matmul(dtype, fast=False):
         multiplying(n**3, "tfloat32" if dtype is f32 else dtype),
         [c],
         lambda: a.double() @ b.double().T,
-        [(kernels.typed_matmul, (n // t[0] * n // t[1],), (a, b.T, c, *t, fast)) for t in best_first],
+        [(kernels.typed_matmul, (n // t[0] * n // t[1],), (a, b.T, c, *t, fast)) for t in tiles[::-1]],
         [in_triton(tiles[0], 4, 3), in_triton(tiles[0], 8, 4), in_triton(tiles[1], 8, 3)],
         [in_torch],
         tolerance=0 if dtype is torch.int8 else 1e-2,

@@ -122,9 +122,13 @@ def with_scalars_in_memory(kernel: AnyKernel, scalars: tuple[tuple[str, ScalarCo
         return program
 
     def restore(args: Sequence[Any]) -> Sequence[Any]:
-        return [value if scalar is None else 1 for value, scalar in zip(args, given, strict=False)]
+        return [value if scalar is None else _one(scalar) for value, scalar in zip(args, given, strict=False)]
 
     return _derive(kernel, change_ir, parameters, restore)
+
+
+def _one(scalar: ScalarConstraint) -> float:
+    return 1.0 if scalar.dtype.is_float else 1 if scalar.dtype.is_integer else True
 
 
 # Batches

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes
@@ -17,7 +16,11 @@ Elements = np.ndarray[Any, Any]
 Answer = dict[int, Elements]
 """The contents of the written arrays, by their `id`."""
 
+UNWRITTEN_BYTE = 0xFF  # NaN in every float format that has one
+
 _CHUNK_ELEMS = 1 << 18
+_SAMPLE_ELEMS = 1 << 16
+_OUTLIER_FACTOR = 100
 
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any] | None:
@@ -34,26 +37,58 @@ def elements_of(array: Placed, content: Bytes, offset_bytes: int) -> Elements:
     return np.ndarray(array.shape, dtype, content, offset_bytes, [each * dtype.itemsize for each in array.strides])
 
 
-def default_tolerance(dtypes: Iterable[DType]) -> float:
-    """About half the digits of the coarsest float: tile sizes change the order of sums, and where they round."""
-    floats = [known for dtype in dtypes if dtype.is_float and (known := numpy_dtype(dtype)) is not None]
-    return max((math.sqrt(float(ml_dtypes.finfo(dtype).eps)) / 2 for dtype in floats), default=0.0)
+def is_inexact(elements: Elements) -> bool:
+    """NumPy gives most floats of `ml_dtypes` the kind "V"."""
+    return elements.dtype.kind not in "biu"
 
 
 def agree(first: Elements, second: Elements, tolerance: float) -> bool:
     """Floats may differ by `tolerance` times their size plus the array's typical size. Others must be equal."""
-    bits = f"u{first.itemsize}"
-    if np.array_equal(first.view(bits), second.view(bits)):
+    if np.array_equal(_bytes_of(first), _bytes_of(second)):
         return True
-    if first.dtype.kind in "biu":
+    if not is_inexact(first):
         return False
     with np.errstate(all="ignore"):
-        finite = (np.abs(chunk[np.isfinite(chunk)]) for chunk in _chunks(first))
-        typical = sum(float(np.sum(magnitudes / first.size)) for magnitudes in finite)
+        slack = tolerance * _typical_magnitude(first)
         pairs = zip(_chunks(second), _chunks(first), strict=True)
-        return all(np.allclose(a, b, tolerance, tolerance * typical, equal_nan=True) for a, b in pairs)
+        return all(np.allclose(a, b, tolerance, slack, equal_nan=True) for a, b in pairs)
+
+
+def has_unwritten_floats(elements: Elements) -> bool:
+    return is_inexact(elements) and bool((_bytes_of(elements) == UNWRITTEN_BYTE).all(axis=-1).any())
+
+
+def is_revealing(elements: Elements) -> bool:
+    """Whether any mistake is likely to show in a result that is computed from these.
+
+    Equal values hide a wrong position, zeros hide a missing part (often the last), and a huge value hides all others.
+    """
+    with np.errstate(all="ignore"):
+        magnitudes = np.abs(_widened(elements.reshape(-1)))
+        has_zeros = magnitudes[-1] == 0 or np.mean(magnitudes == 0) > 0.01
+        is_even = magnitudes.size > 1 and magnitudes.min() == magnitudes.max()
+        return bool(not has_zeros and not is_even and magnitudes.max() <= _OUTLIER_FACTOR * np.median(magnitudes))
+
+
+def _typical_magnitude(elements: Elements) -> float:
+    """The mean, without outliers. Their measure is the median of distinct values, so a mask of -1e9 counts once."""
+    sample = np.abs(_widened(elements.flat[:: elements.size // _SAMPLE_ELEMS | 1]))
+    sample = sample[np.isfinite(sample)]
+    if not len(distinct := np.unique(sample[sample > 0])):
+        return 0.0
+    ordinary = sample[sample <= _OUTLIER_FACTOR * distinct[(len(distinct) - 1) // 2]]
+    return float(np.sum(ordinary / len(ordinary)))
+
+
+def _bytes_of(elements: Elements) -> Bytes:
+    """With a last axis for the bytes of each element."""
+    return elements[..., None].view(np.uint8)
+
+
+def _widened(elements: Elements) -> Elements:
+    return elements.astype(np.complex128 if elements.dtype.kind == "c" else np.float64)
 
 
 def _chunks(elements: Elements) -> Iterator[Elements]:
     flat = elements.reshape(-1)
-    return (flat[start : start + _CHUNK_ELEMS].astype(np.float64) for start in range(0, flat.size, _CHUNK_ELEMS))
+    return (_widened(flat[start : start + _CHUNK_ELEMS]) for start in range(0, flat.size, _CHUNK_ELEMS))

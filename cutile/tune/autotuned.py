@@ -5,15 +5,20 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from cutile.base.constraints import ParameterConstraint
-from cutile.compiler.definition import REQUIRED
+from cutile.base import forks
 from cutile.runtime import decorated
 from cutile.runtime.kernel import kernel as Kernel
-from cutile.runtime.leaves import Leaf, of_launch
+from cutile.tune.candidates import Candidate, SearchSpace, Trial
+
+if TYPE_CHECKING:
+    from cutile.tune.selection import Selector
+
+__all__ = ["Autotuned", "Candidate", "autotune", "candidates_of", "grids_of"]
 
 Configs = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
+Restore = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 def autotune(
@@ -34,8 +39,8 @@ def autotune(
         configs: A dict of lists, for every combination, or a list of dicts. The names are the kernel's
             parameters, or keywords of `ct.kernel`.
         key: Takes a launch's arguments, and gives what stands for their shapes: numbers, strings or tuples of
-            those. By default every shape is tuned on its own.
-        tolerance: The relative difference that floats may have. By default it follows from the arrays' dtypes.
+            those. Shapes that share a key share their times, but each is checked. By default each is timed too.
+        tolerance: The relative difference that floats may have. By default it follows from how the kernel rounds.
         ignore: The parameters, such as a workspace, whose contents may depend on the configuration.
     """
     if isinstance(configs, Mapping):
@@ -53,45 +58,21 @@ def autotune(
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"tolerance cannot be negative, got {tolerance!r}")
     ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore)
-    return lambda kernel: Autotuned(kernel, [dict(config) for config in listed], key, tolerance, ignored)
+    return lambda kernel: _autotuned(kernel, [dict(config) for config in listed], key, tolerance, ignored)
 
 
-class Candidate:
-    """A kernel in one configuration."""
-
-    def __init__(self, base: Kernel, config: dict[str, Any]) -> None:
-        hints = {name: value for name, value in config.items() if name not in base.parameter_names}
-        self.config = SimpleNamespace(**config)
-        self.kernel = base.replace_hints(**hints) if hints else base
-        self._tuned = [(i, config[name]) for i, name in enumerate(base.parameter_names) if name in config]
-        self._untuned = [parameter for parameter in base.definition.parameters if parameter.name not in config]
-
-    def grid(self, given: Any) -> Any:
-        return given(self.config) if callable(given) else given
-
-    def arguments(self, given: Sequence[Any]) -> tuple[Any, ...]:
-        if not (self._tuned and isinstance(given, tuple | list)):
-            return self.kernel.complete_arguments(given)
-        arguments = list(given)
-        if len(given) != len(self._untuned):
-            arguments += (parameter.default for parameter in self._untuned[len(given) :])
-            if len(arguments) != len(self._untuned) or any(item is REQUIRED for item in arguments):
-                names = ", ".join(parameter.name for parameter in self._untuned)
-                raise TypeError(
-                    f"Kernel '{self.kernel.__name__}' takes {len(self._untuned)} arguments ({names}) besides those "
-                    f"that are tuned, but {len(given)} were given"
-                )
-        for position, value in self._tuned:
-            arguments.insert(position, value)
-        return tuple(arguments)
-
-    def leaves(self, given: Sequence[Any]) -> tuple[list[Leaf], tuple[ParameterConstraint, ...]]:
-        """The leaves of all but the tuned parameters, in order, and the constraints of the whole launch."""
-        parts, constraints = of_launch(self.kernel, self.arguments(given))
-        return [part for part in parts if part.parameter not in vars(self.config)], constraints
-
-    def __str__(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in vars(self.config).items())
+def _autotuned(
+    kernel: Kernel,
+    configs: Sequence[dict[str, Any]],
+    key: Callable[..., Hashable] | None,
+    tolerance: float | None,
+    ignore: tuple[str, ...],
+) -> Autotuned:
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"@ct.autotune(...) must go above @ct.kernel, got {kernel!r}")
+    if unknown := [name for name in ignore if name not in kernel.parameter_names]:
+        raise ValueError(f"Kernel '{kernel.__name__}' has no parameter '{unknown[0]}' to ignore")
+    return Autotuned(SearchSpace(kernel, configs, key, tolerance, ignore))
 
 
 class Autotuned:
@@ -100,50 +81,56 @@ class Autotuned:
     __name__: str
     __qualname__: str
 
-    def __init__(
-        self,
-        kernel: Kernel,
-        configs: Sequence[dict[str, Any]],
-        key: Callable[..., Hashable] | None,
-        tolerance: float | None,
-        ignore: tuple[str, ...],
-    ) -> None:
-        if not isinstance(kernel, Kernel):
-            raise TypeError(f"@ct.autotune(...) must go above @ct.kernel, got {kernel!r}")
-        if unknown := [name for name in ignore if name not in kernel.parameter_names]:
-            raise ValueError(f"Kernel '{kernel.__name__}' has no parameter '{unknown[0]}' to ignore")
-        self.__name__ = self.__qualname__ = kernel.__name__
-        decorated.stand_for(kernel.definition.function, self)
-        self.definition, self.base = kernel.definition, kernel
-        self._key, self._tolerance, self._ignore = key, tolerance, ignore
-        self._candidates = [Candidate(kernel, config) for config in _completed(kernel, configs)]
+    def __init__(self, space: SearchSpace, origin: tuple[Autotuned, Restore] | None = None) -> None:
+        self.__name__ = self.__qualname__ = space.kernel.__name__
+        decorated.stand_for(space.kernel.definition.function, self)
+        self.definition, self.base, self.candidates = space.kernel.definition, space.kernel, space.candidates
+        self._space, self._origin = space, origin
         self._winners: dict[Hashable, Candidate] = {}
+        self._selector: Selector | None = None
 
     def best_config(self, stream: object, grid: Any, kernel_args: Sequence[Any], /) -> SimpleNamespace:
         """The configuration that this launch would use. It tunes if it must, and launches nothing else."""
-        return SimpleNamespace(**vars(self._winner(stream, lambda: grids_of(self, grid), kernel_args).config))
+        return SimpleNamespace(**vars(self.winner(stream, lambda: grids_of(self, grid), kernel_args).config))
 
     def choose(self, stream: object, grid: Any, kernel_args: Sequence[Any]) -> tuple[Any, Kernel, tuple[Any, ...]]:
         """`launch` calls this."""
-        winner = self._winner(stream, lambda: grids_of(self, grid), kernel_args)
+        winner = self.winner(stream, lambda: grids_of(self, grid), kernel_args)
         return winner.grid(grid), winner.kernel, winner.arguments(kernel_args)
 
-    def _winner(self, stream: object, grids: Callable[[], Sequence[Any]], args: Sequence[Any]) -> Candidate:
-        ordinal, signature, extents = self.base.survey(stream, self._candidates[0].arguments(args))
-        key = ordinal, signature, self._key(*args) if self._key else extents
+    def winner(self, stream: object, grids: Callable[[], Sequence[Any]], args: Sequence[Any]) -> Candidate:
+        """The candidate for a launch. `grids` gives the grid of each, and is called only if they must run."""
+        space = self._space
+        ordinal, *variant = self.base.survey(stream, self.candidates[0].arguments(args))
+        key = ordinal, *variant, self.base.revision(), space.scalar_classes(args), space.key and space.key(*args)
         if (winner := self._winners.get(key)) is None:
-            from cutile.tune import selection
-
-            winner = self._winners[key] = selection.select(self, ordinal, stream, grids(), args)
+            winner, is_settled = self._loaded_selector().for_launch(ordinal, stream, grids(), args)
+            if is_settled:
+                self._winners[key] = winner
         return winner
 
-    def with_base(self, derived: Kernel, restore: Callable[[Sequence[Any]], Sequence[Any]]) -> Autotuned:
-        """Tunes a derived kernel in the same way. `restore` makes its arguments into ours, for the `key`."""
-        key = self._key
-        configs = [vars(candidate.config) for candidate in candidates_of(self)]
-        tuned = Autotuned(derived, configs, key and (lambda *args: key(*restore(args))), self._tolerance, ())
-        tuned._ignore = self._ignore  # a derived kernel may have a parameter for each of their leaves
-        return tuned
+    def with_base(self, derived: Kernel, restore: Restore) -> Autotuned:
+        """Tunes a derived kernel in the same way. `restore` makes its arguments into stand-ins for ours."""
+        return Autotuned(self._space.derived(derived, restore), (self, restore))
+
+    def winner_for_stand_ins(self, ordinal: int | None, grids: Sequence[Any], args: Sequence[Any]) -> Candidate:
+        """The candidate for a traced call, whose arrays are row-major and have no memory."""
+        return self.candidates[self.position_of_winner(ordinal, args, Trial(self._space, grids, args))]
+
+    def position_of_winner(self, ordinal: int | None, args: Sequence[Any], trial: Trial) -> int:
+        """A derived kernel is tried as it is, but shares the times and the checks of the one that its author wrote."""
+        if self._origin is None:
+            return self._loaded_selector().for_stand_ins(ordinal, args, trial)
+        original, restore = self._origin
+        return original.position_of_winner(ordinal, restore(args), trial)
+
+    def _loaded_selector(self) -> Selector:
+        """It imports the driver and the compiler, which `import cutile` must not."""
+        with forks.importing:
+            from cutile.tune.selection import Selector
+
+            self._selector = self._selector or Selector(self._space)
+        return self._selector
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         self.base()
@@ -152,28 +139,16 @@ class Autotuned:
         return f"<autotuned kernel {self.__module__}.{self.__qualname__}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        configs = [vars(candidate.config) for candidate in self._candidates]
-        parts = self.base, configs, self._key, self._tolerance, self._ignore
-        return self.__qualname__ if decorated.is_found_by_name(self) else (Autotuned, parts)
-
-
-def _completed(kernel: Kernel, configs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Gives each configuration every name that any has, from the kernel's defaults."""
-    defaults = vars(kernel.options) | {each.name: each.default for each in kernel.definition.parameters}
-    names = list(dict.fromkeys(name for config in configs for name in config))
-    for name in names:
-        if name not in defaults:
-            raise ValueError(f"Kernel '{kernel.__name__}' cannot tune '{name}', only {', '.join(defaults)}")
-        if defaults[name] is REQUIRED and (lacking := [config for config in configs if name not in config]):
-            raise ValueError(f"The configuration {lacking[0]} lacks '{name}', which has no default")
-    return [{name: config.get(name, defaults[name]) for name in names} for config in configs]
+        configs = [vars(candidate.config) for candidate in self.candidates]
+        parts = self.base, configs, self._space.key, self._space.tolerance, self._space.ignore
+        return self.__qualname__ if decorated.is_found_by_name(self) else (_autotuned, parts)
 
 
 def candidates_of(kernel: Kernel | Autotuned) -> Sequence[Candidate]:
     """A plain kernel has one, so that tracing treats both kinds alike."""
-    return kernel._candidates if isinstance(kernel, Autotuned) else [Candidate(kernel, {})]
+    return kernel.candidates if isinstance(kernel, Autotuned) else [Candidate(kernel, {})]
 
 
 def grids_of(kernel: Kernel | Autotuned, grid: Any) -> list[Any]:
     """One for each candidate."""
-    return [candidate.grid(grid) for candidate in kernel._candidates] if isinstance(kernel, Autotuned) else [grid]
+    return [candidate.grid(grid) for candidate in kernel.candidates] if isinstance(kernel, Autotuned) else [grid]

@@ -25,6 +25,10 @@ Prepare = Callable[[object], Callable[[], None]]
 """Takes the stream, does what should not be timed, and returns what should."""
 
 
+class Capturing(RuntimeError):
+    """The stream is being captured into a graph, so nothing can run on it."""
+
+
 class Bench(abc.ABC):
     """Its operations are ordered on `stream`. Its memory lasts until it is closed."""
 
@@ -59,6 +63,13 @@ class Bench(abc.ABC):
     def write(self, address: int, content: Bytes) -> None:
         self.copy(address, content.ctypes.data, content.nbytes)
         self.wait()
+
+    def write_repeated(self, address: int, pattern: Bytes, size_bytes: int) -> None:
+        self.write(address, pattern[:size_bytes])
+        done = pattern.nbytes
+        while 0 < done < size_bytes:
+            self.copy(address + done, address, min(done, size_bytes - done))
+            done *= 2
 
 
 @contextlib.contextmanager
@@ -112,7 +123,10 @@ class _Gpu(Bench):
         self.device, self.capability, self._cleanup = context.ordinal, context.capability, cleanup
         cleanup.enter_context(driver.entered(context.handle))
         if call(cu.cuStreamIsCapturing, self.stream):
-            raise RuntimeError("A kernel cannot be tuned during a graph capture; launch it once before the capture")
+            raise Capturing(
+                "A kernel cannot be tuned, or checked on new shapes, during a graph capture; "
+                "launch it once before the capture"
+            )
         self.wait()
         self._events: list[Any] = []
         self._flush_bytes = 2 * driver.device_attribute(context.ordinal, "L2_CACHE_SIZE") * flush_l2
@@ -147,4 +161,13 @@ class _Gpu(Bench):
             launch()
             call(cu.cuEventRecord, end, self.stream)
         self.wait()
-        return [1e3 * call(cu.cuEventElapsedTime, start, end) for start, end in pairs]
+        return [_elapsed_us(start, end) for start, end in pairs]
+
+
+def _elapsed_us(start: Any, end: Any) -> float:
+    """`cuda.bindings` would ask for the version of this function that came with CUDA 12.8, which older drivers lack."""
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p)
+    milliseconds = ctypes.c_float()
+    if status := prototype(driver.function_address("cuEventElapsedTime"))(milliseconds, int(start), int(end)):
+        raise driver.error(status, "cuEventElapsedTime")
+    return 1e3 * milliseconds.value

@@ -7,7 +7,6 @@ import functools
 import math
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from cutile.base import forks
 from cutile.base.constraints import ParameterConstraint
 from cutile.base.target import target_of
 from cutile.runtime.kernel import kernel as Kernel
@@ -27,7 +27,7 @@ _BATCH_RUNS = 5
 _RELATIVE_MARGIN = 0.01
 _ABSOLUTE_MARGIN_US = 0.5
 
-one_at_a_time = threading.RLock()
+one_at_a_time = forks.Lock()
 """Two contests would disturb each other's times."""
 
 
@@ -65,7 +65,7 @@ class Entrant:
         """Does all that a run needs but the launch, which it returns."""
         return functools.partial(warm.launch, stream, self.grid, self.kernel, self.make_args())
 
-    def measurement(self) -> Measurement:
+    def measurement(self) -> Measurement[Any]:
         count = len(self.samples_us)
         students_t = 1.96 + 2.4 / (count - 1) + 3.4 / (count - 1) ** 2  # within 0.5% from five samples on
         margin_us = students_t * float(np.std(self.samples_us, ddof=1)) / math.sqrt(count)
@@ -79,11 +79,11 @@ class Contest:
         self._shows_progress = not quiet and sys.stderr is not None and sys.stderr.isatty()
 
     def __enter__(self) -> Self:
-        one_at_a_time.acquire()
+        one_at_a_time.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        one_at_a_time.release()
+        one_at_a_time.__exit__()
         self._show("")
 
     @property
@@ -94,7 +94,7 @@ class Contest:
     def failures(self) -> tuple[tuple[Any, type[BaseException], str], ...]:
         return tuple((each.config, type(each.error), str(each.error)) for each in self._entrants if each.error)
 
-    def result(self) -> TuningResult:
+    def result(self) -> TuningResult[Any]:
         successes = tuple(entrant.measurement() for entrant in self.remaining)
         best = min(successes, key=lambda each: each.mean_us)
         return TuningResult(best=best, successes=successes, failures=self.failures)

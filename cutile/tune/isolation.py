@@ -1,21 +1,23 @@
 """Makes one run in a child process, which can be killed if it hangs and cannot spoil our context if it faults.
 
 On the CPU the child is a fork. CUDA does not survive one, so a GPU's child is a new interpreter. It is sent the
-binary and the arrays' bytes, and so needs neither the kernel's module nor a framework.
+binary and the arrays' bytes, and so needs neither the kernel's module nor a framework. Neither child is a
+`multiprocessing.Process`: a data loader's worker may not start one, and a spawned one would rerun the user's script.
 """
 
 from __future__ import annotations
 
 import contextlib
+import multiprocessing
 import os
 import pickle
-import select
 import signal
 import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import IO, Any
+from multiprocessing.connection import Connection
+from typing import Any
 
 from cutile.base.constraints import ConstantConstraint, ScalarConstraint
 from cutile.base.dtypes import float64, int64, uint64
@@ -33,56 +35,70 @@ CHILD_CODE = "from cutile.tune import isolation; isolation.serve()"
 
 def run(entrant: Entrant, bench: Bench, timeout_sec: float) -> None:
     """Raises what the run raised, or `TimeoutError`. The child's start does not count against the limit."""
-    reading, writing = os.pipe()
-    with open(reading, "rb", buffering=0) as replies, contextlib.ExitStack() as cleanup:
+    ours, theirs = multiprocessing.Pipe()
+    with ours, contextlib.ExitStack() as cleanup:
+        with theirs:
+            if bench.capability is None:
+                _fork(entrant, theirs, cleanup)
+            else:
+                _spawn(theirs, cleanup)
         try:
-            start = _fork if bench.capability is None else _spawn
-            start(entrant, bench, writing, cleanup)
+            if bench.capability is not None:
+                ours.send(_job(entrant, bench))
+            ours.recv()
+            if not ours.poll(timeout_sec):
+                raise TimeoutError(f"The first run took more than {timeout_sec} s")
+            error = ours.recv()
+        except (EOFError, ConnectionError):
+            raise RuntimeError("The process of the first run died") from None
+    if error:
+        raise error
+
+
+def _answer(parent: Connection, prepare: Callable[[], Callable[[], None]]) -> None:
+    """Sends None when the run starts, and then its exception or None."""
+    try:
+        try:
+            launch = prepare()
         finally:
-            os.close(writing)
-        replies.read(1)
-        if not select.select([replies], [], [], timeout_sec)[0]:
-            raise TimeoutError(f"The first run took more than {timeout_sec} s")
-        if not (reply := replies.read()):
-            raise RuntimeError("The process of the first run died")
-        if error := pickle.loads(reply):
-            raise error
+            parent.send(None)
+        launch()
+    except Exception as error:
+        parent.send(_picklable(error))
+    else:
+        parent.send(None)
 
 
-def _answer(descriptor: int, prepare: Callable[[], Callable[[], None]]) -> None:
-    """A byte when the run starts, and then the exception or None."""
-    outcome = None
-    with open(descriptor, "wb", buffering=0) as replies:
-        try:
-            try:
-                launch = prepare()
-            finally:
-                replies.write(b".")
-            launch()
-        except Exception as error:
-            outcome = error
-        try:
-            pickle.loads(reply := pickle.dumps(outcome))
-        except Exception:
-            reply = pickle.dumps(RuntimeError(repr(outcome)))
-        replies.write(reply)
+def _picklable(error: Exception) -> Exception:
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(repr(error))
+    return error
 
 
-def _fork(entrant: Entrant, bench: Bench, replies: int, cleanup: contextlib.ExitStack) -> None:
+def _fork(entrant: Entrant, connection: Connection, cleanup: contextlib.ExitStack) -> None:
     launch = entrant.prepare(None)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about other threads' locks, on which the limit would end a wait
         child = os.fork()
     if child == 0:
         try:
-            _answer(replies, lambda: launch)
+            _answer(connection, lambda: launch)
         finally:
             os._exit(0)
     cleanup.callback(os.waitpid, child, 0)
     cleanup.callback(os.kill, child, signal.SIGKILL)
 
 
-def _spawn(entrant: Entrant, bench: Bench, replies: int, cleanup: contextlib.ExitStack) -> None:
+def _spawn(connection: Connection, cleanup: contextlib.ExitStack) -> None:
+    command = [sys.executable, "-c", CHILD_CODE, str(connection.fileno())]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    child = cleanup.enter_context(subprocess.Popen(command, pass_fds=[connection.fileno()], env=environment))
+    cleanup.callback(child.kill)
+
+
+def _job(entrant: Entrant, bench: Bench) -> tuple[Any, ...]:
     parts, constraints = leaves.of_launch(entrant.kernel, entrant.make_args())
     parts = [part for part in parts if not isinstance(part.constraint, ConstantConstraint)]
     regions = regions_of(array for part in parts for array in part.arrays)
@@ -90,15 +106,7 @@ def _spawn(entrant: Entrant, bench: Bench, replies: int, cleanup: contextlib.Exi
     compiled = entrant.kernel.compiled_for(constraints, target_of(bench.capability))
     portable = [part._replace(value=_portable(part)) for part in parts]
     contents = [bench.read(region.start, region.size_bytes) for region in regions]
-    job = bench.device, warm.read_grid(entrant.grid), compiled, portable, regions, contents
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-c", CHILD_CODE, str(replies)]
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[replies], env=environment)
-    cleanup.callback(child.wait)
-    cleanup.callback(child.kill)
-    assert child.stdin
-    with child.stdin:
-        pickle.dump(job, child.stdin)
+    return bench.device, warm.read_grid(entrant.grid), compiled, portable, regions, contents
 
 
 def _portable(part: leaves.Leaf) -> Any:
@@ -111,12 +119,12 @@ def _portable(part: leaves.Leaf) -> Any:
 
 def serve() -> None:
     """The whole life of a GPU's child."""
-    with contextlib.ExitStack() as cleanup:
-        _answer(int(sys.argv[1]), lambda: _receive(sys.stdin.buffer, cleanup))
+    with Connection(int(sys.argv[1])) as parent, contextlib.ExitStack() as cleanup:
+        _answer(parent, lambda: _load(parent.recv(), cleanup))
 
 
-def _receive(source: IO[bytes], cleanup: contextlib.ExitStack) -> Callable[[], None]:
-    ordinal, grid, compiled, parts, regions, contents = pickle.load(source)
+def _load(job: tuple[Any, ...], cleanup: contextlib.ExitStack) -> Callable[[], None]:
+    ordinal, grid, compiled, parts, regions, contents = job
     bench = cleanup.enter_context(bench_for(ordinal, None, flush_l2=False))
     views: dict[int, Any] = {}
     for region, content in zip(regions, contents, strict=True):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,7 +52,7 @@ class Placed:
         return view
 
 
-@dataclass
+@dataclass(eq=False)
 class Region:
     """The bytes that one array spans, or several that overlap."""
 
@@ -63,6 +63,9 @@ class Region:
     @property
     def size_bytes(self) -> int:
         return self.end - self.start
+
+    def holds_any(self, identities: Collection[int]) -> bool:
+        return any(array.identity in identities for array in self.arrays)
 
     def allocate_twin(self, bench: Bench) -> int:
         return bench.allocate(self.size_bytes + ALIGNMENT_BYTES) + self.start % ALIGNMENT_BYTES

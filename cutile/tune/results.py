@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+Config = TypeVar("Config")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measurement:
+class Measurement(Generic[Config]):
     """The time of one configuration. The margin is half the width of the mean's 95% confidence interval."""
 
-    config: Any
+    config: Config
     mean_us: float
     num_samples: int
     error_margin_us: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class TuningResult:
+class TuningResult(Generic[Config]):
     """`best` has the lowest mean. Each failure is a configuration, an exception's class and its message."""
 
-    best: Measurement
-    successes: Sequence[Measurement]
-    failures: Sequence[tuple[Any, type[BaseException], str]]
+    best: Measurement[Config]
+    successes: Sequence[Measurement[Config]]
+    failures: Sequence[tuple[Config, type[BaseException], str]]
 
     def summary(self, *, top_k: int = 10, bottom_k: int = 2) -> str:
         """The `top_k` fastest and the `bottom_k` slowest, in order, and then the first `top_k` failures."""

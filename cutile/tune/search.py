@@ -6,22 +6,23 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from cutile.base import forks
 from cutile.runtime.kernel import kernel as Kernel
-from cutile.tune.results import TuningResult, describe_failure
+from cutile.tune.results import Config, TuningResult, describe_failure
 
 
 def exhaustive_search(
-    search_space: Iterable[Any],
+    search_space: Iterable[Config],
     stream: object,
-    grid_fn: Callable[[Any], Any],
-    kernel: Kernel | Callable[[Any], Kernel],
-    args_fn: Callable[[Any], Sequence[Any]],
-    hints_fn: Callable[[Any], Mapping[str, Any]] | None = None,
+    grid_fn: Callable[[Config], Any],
+    kernel: Kernel | Callable[[Config], Kernel],
+    args_fn: Callable[[Config], Sequence[Any]],
+    hints_fn: Callable[[Config], Mapping[str, Any]] | None = None,
     *,
     quiet: bool = False,
     single_run_timeout_sec: float | None = None,
     flush_l2: bool = True,
-) -> TuningResult:
+) -> TuningResult[Config]:
     """Times a kernel in every configuration, on the GPU or the CPU as its arrays decide. Nothing is cached.
 
     What `args_fn`, the compiler or a launch raises is recorded as that configuration's failure.
@@ -37,7 +38,8 @@ def exhaustive_search(
         single_run_timeout_sec: Makes each first run in a child process, which is killed after this long.
         flush_l2: Whether to evict the GPU's L2 cache before each run.
     """
-    from cutile.tune import benches, contest, isolation
+    with forks.importing:
+        from cutile.tune import benches, contest, isolation
 
     if single_run_timeout_sec is not None and not single_run_timeout_sec > 0:
         raise ValueError(f"single_run_timeout_sec must be positive, got {single_run_timeout_sec!r}")

@@ -1,13 +1,15 @@
-"""Picks an autotuned kernel's configuration: from the disk, or else by checking and timing every one."""
+"""Picks an autotuned kernel's configuration for a launch: the fastest that passes the check on such a launch.
+
+Configurations are timed once for each key. They are checked for each shape, and each class of run-time scalars.
+"""
 
 from __future__ import annotations
 
-import functools
 import hashlib
+import json
 import logging
-import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,86 +17,168 @@ import numpy as np
 from cutile.base.constraints import ConstantConstraint, ScalarConstraint
 from cutile.base.errors import TileError
 from cutile.compiler import settings
-from cutile.ir import Effect, ops
-from cutile.ir.aliasing import Aliasing
 from cutile.ir.printer import format_kernel
 from cutile.runtime import leaves
-from cutile.runtime.adapters import ArrayView
-from cutile.runtime.native import warm
-from cutile.tune import answers, benches, contest
-from cutile.tune.autotuned import Autotuned, Candidate
+from cutile.tune import benches, contest, probes, records
+from cutile.tune.candidates import Candidate, SearchSpace, Trial
+from cutile.tune.checking import ADVICE, Check, Disagreement
 from cutile.tune.records import Record
 from cutile.tune.regions import Placed
 from cutile.tune.results import describe_failure
-from cutile.tune.sandbox import Sandbox
+
+# Endings for the text of a launch whose check does not settle the real launches of its shapes.
+_BLIND, _TRACED, _ANY_INTEGERS = ", unsettled", ", traced", ", any integers"
 
 _log = logging.getLogger("cutile")
 
 
-class Disagreement(Exception):
-    """A configuration's answer differs from that of the others."""
+class Selector:
+    def __init__(self, space: SearchSpace) -> None:
+        self._space, self._name = space, space.kernel.__name__
+        self._candidates = {str(candidate): candidate for candidate in space.candidates}
+        self._records: dict[str, Record] = {}
 
+    def for_launch(
+        self, ordinal: int | None, stream: object, grids: Sequence[Any], args: Sequence[Any]
+    ) -> tuple[Candidate, bool]:
+        """The candidate, and whether that is settled. If the check was blind, the next launch is checked too."""
+        with contest.one_at_a_time:
+            record, launch = self._record(ordinal, args), self._launch_text(args)
+            if launch in record.checked:
+                return self._candidates[record.checked[launch]], True
+            try:
+                with benches.bench_for(ordinal, stream) as bench:
+                    check = self._check(record, bench, Trial(self._space, grids, args), is_traced=False)
+            except benches.Capturing:
+                if launch + _BLIND not in record.checked:
+                    raise
+                return self._candidates[record.checked[launch + _BLIND]], False
+            if check.blindness and launch + _BLIND not in record.checked:
+                self._warn(f"will be checked at each launch, until the values are more telling: {check.blindness}")
+            winner = self._conclude(record, check, launch + _BLIND * bool(check.blindness), args)
+            return self._candidates[winner], not check.blindness
 
-def select(
-    tuned: Autotuned,
-    ordinal: int | None,
-    stream: object,
-    grids: Sequence[Any],
-    args: Sequence[Any],
-    materialize: Callable[[benches.Bench], Sequence[Any]] | None = None,
-) -> Candidate:
-    """If the arrays of `args` are only stand-ins, `materialize` gives arguments that have memory."""
-    candidates = tuned._candidates
-    with contest.one_at_a_time:
-        record = Record(_question(tuned, ordinal, args))
-        if (stored := record.winner()) and stored[1] == _program_digest(candidates[stored[0]], args):
-            return candidates[stored[0]]
-        with benches.bench_for(ordinal, stream) as bench:
-            race = _race(tuned, bench, grids, materialize(bench) if materialize else args)
-        result = race.result()
-        winner: Candidate = result.best.config
-        _log.info("Tuned kernel '%s': %s", tuned.__name__, result)
-        details = {
-            "mean_us": {str(each.config): round(each.mean_us, 2) for each in result.successes},
-            "dropped": {str(config): f"{kind.__name__}: {message}" for config, kind, message in result.failures},
-        }
-        record.store(candidates.index(winner), _program_digest(winner, args), details)
+    def for_stand_ins(self, ordinal: int | None, args: Sequence[Any], trial: Trial) -> int:
+        """The candidate's position. `trial` may be of a derived kernel, for whose traced scalars `args` has 1."""
+        with contest.one_at_a_time:
+            record, launch = self._record(ordinal, args), self._launch_text(args)
+            if _integer_count(self._space.scalar_classes(args)) > _integer_count(
+                trial.space.scalar_classes(trial.args)
+            ):
+                launch += _ANY_INTEGERS
+            config = record.checked.get(launch) or record.checked.get(launch + _TRACED)
+            config = config or self._on_made_up_values(record, ordinal, args, launch + _TRACED, trial)
+            return self._space.candidates.index(self._candidates[config])
+
+    def _on_made_up_values(
+        self, record: Record, ordinal: int | None, args: Sequence[Any], launch: str, trial: Trial
+    ) -> str:
+        """Where they cannot decide, the latest check on real arrays of these shapes serves."""
+        real = (each for each in reversed(record.checked) if not each.endswith((_BLIND, _TRACED)))
+        on_real_arrays = next((record.checked[each] for each in real if each.startswith(self._shapes(args))), None)
+        try:
+            with benches.bench_for(ordinal, None) as bench:
+                zeros = probes.with_memory(trial.args, trial.space.parts(trial.args), bench)
+                check = self._check(record, bench, trial._replace(args=zeros), is_traced=True)
+        except ValueError as error:
+            if on_real_arrays:
+                return on_real_arrays
+            error.add_note("Traced arrays have no values, so made-up ones were used. Tune on real arrays first.")
+            raise
+        if not check.blindness:
+            return self._conclude(record, check, launch, args)
+        if not on_real_arrays:
+            self._warn(f"is not tuned, since {check.blindness}. Launch it on real arrays first, or call `best_config`")
+        return on_real_arrays or str(check.contest.remaining[0].config)
+
+    def _check(self, record: Record, bench: benches.Bench, trial: Trial, *, is_traced: bool) -> Check:
+        """Once they are timed, it is enough that the winner agrees with the slowest and with the first in the list."""
+        space, grids, args = trial
+        every_grid, ranking = dict(zip(space.candidates, grids, strict=True)), record.ranking()
+        if len(ranking) > 2:
+            first = next(config for config in self._candidates if config in ranking[1:-1])
+            few = {each: grid for each, grid in every_grid.items() if str(each) in (ranking[0], first, ranking[-1])}
+            check = self._run(Check(space, few, bench, args, is_traced=is_traced), None)
+            if not (check.dispute or check.blindness or check.contest.failures):
+                return check
+        check = self._run(Check(space, every_grid, bench, args, is_traced=is_traced), None if ranking else bench)
+        if check.dispute:
+            raise ValueError(f"Kernel '{self._name}' {check.dispute}. {ADVICE}")
+        if not check.contest.remaining:
+            error = check.entrants[0].error
+            assert error is not None
+            reasons = "\n".join(map(describe_failure, check.contest.failures))
+            error.add_note(f"Every configuration of kernel '{self._name}' failed:\n{reasons}")
+            raise error
+        return check
+
+    @staticmethod
+    def _run(check: Check, bench_for_timing: benches.Bench | None) -> Check:
+        with check.contest:
+            check.prepare()
+            check.on_callers_values()
+            if not check.dispute:
+                if bench_for_timing:
+                    check.contest.time(bench_for_timing, contest.BRISK)
+                check.on_probes()
+        return check
+
+    def _conclude(self, record: Record, check: Check, launch: str, args: Sequence[Any]) -> str:
+        """After a blind check speed earns nothing, and the first in the author's list is taken."""
+        failures = {str(each.config): each.error for each in check.entrants if each.error}
+        for config, error in failures.items():
+            if isinstance(error, Disagreement):
+                self._warn(f"will not use ({config}): {error}. {ADVICE}")
+        passed = [str(entrant.config) for entrant in check.contest.remaining]
+        if not record.winner:
+            timed = (entrant for entrant in check.entrants if entrant.samples_us)
+            record.mean_us = {str(entrant.config): round(entrant.measurement().mean_us, 2) for entrant in timed}
+            record.dropped = {config: f"{type(error).__name__}: {error}" for config, error in failures.items()}
+            record.winner = min(passed, key=record.mean_us.__getitem__)
+            _log.info("Tuned kernel '%s': %s", self._name, check.contest.result())
+        winner = passed[0] if check.blindness else next(each for each in record.ranking() + passed if each in passed)
+        if record.checked.get(launch) != winner:
+            record.checked[launch] = winner
+            record.winner_program = _program_digest(self._candidates[record.winner], args)
+            records.store(record)
         return winner
 
+    def _record(self, ordinal: int | None, args: Sequence[Any]) -> Record:
+        question = self._question(ordinal, args)
+        record = self._records.get(text := json.dumps(question)) or records.load(question)
+        if record.winner_program and record.winner_program != _program_digest(self._candidates[record.winner], args):
+            record = Record(question)
+        self._records[text] = record
+        return record
 
-def with_made_up_data(tuned: Autotuned, args: Sequence[Any], bench: benches.Bench) -> Sequence[Any]:
-    """For row-major stand-ins. Floats are random, and all else is zero, since it may be an index."""
-    generator, views = np.random.default_rng(0), {}
-    for part in tuned._candidates[0].leaves(args)[0]:
-        for array in part.arrays:
-            placed = Placed.of(array)
-            dtype, count = answers.numpy_dtype(placed.dtype), math.prod(placed.shape)
-            assert dtype is not None
-            is_float = placed.dtype.is_float
-            content = generator.random(count, np.float32).astype(dtype) if is_float else np.zeros(count, dtype)
-            misalignment = placed.address % benches.ALIGNMENT_BYTES
-            address = bench.allocate(content.nbytes + misalignment) + misalignment
-            bench.write(address, content.view(np.uint8))
-            views[id(array)] = ArrayView(address, placed.shape, None, placed.dtype, bench.device)
-    return leaves.replace(args, views)
+    def _question(self, ordinal: int | None, args: Sequence[Any]) -> dict[str, Any]:
+        """All that the times depend on, the same in every process."""
+        space = self._space
+        programs = (_program_digest(candidate, args) for candidate in space.candidates)
+        return {
+            "kernel": self._name,
+            "device": benches.device_name(ordinal),
+            "backend": "cpu" if ordinal is None else space.kernel.options.backend or settings.current().backend,
+            "arguments": ", ".join(map(_describe, space.parts(args))),
+            "key": _key_text(space.key(*args)) if space.key else self._shapes(args),
+            "configs": [str(candidate) for candidate in space.candidates],
+            "checks": f"tolerance={space.tolerance}, ignore={space.ignore}",
+            "program": next(filter(None, programs), ""),  # it also holds the layouts, and covers helpers and globals
+        }
+
+    def _shapes(self, args: Sequence[Any]) -> str:
+        parts = (part for part in self._space.parts(args) if part.arrays)
+        return str({part.name: [list(Placed.of(array).shape) for array in part.arrays] for part in parts})
+
+    def _launch_text(self, args: Sequence[Any]) -> str:
+        return f"{self._shapes(args)} {self._space.scalar_classes(args)}"
+
+    def _warn(self, text: str) -> None:
+        warnings.warn(f"Kernel '{self._name}' {text}", RuntimeWarning, stacklevel=2)
 
 
-def _question(tuned: Autotuned, ordinal: int | None, args: Sequence[Any]) -> dict[str, Any]:
-    """All that the choice depends on, the same in every process."""
-    first = tuned._candidates[0]
-    parts, _ = first.leaves(args)
-    programs = (_program_digest(candidate, args) for candidate in tuned._candidates)
-    shapes = {part.name: [list(Placed.of(array).shape) for array in part.arrays] for part in parts if part.arrays}
-    return {
-        "kernel": tuned.__name__,
-        "device": benches.device_name(ordinal),
-        "backend": "cpu" if ordinal is None else tuned.base.options.backend or settings.current().backend,
-        "arguments": ", ".join(_describe(part) for part in parts),
-        "key": _key_text(tuned._key(*args)) if tuned._key else str(shapes),
-        "configs": [str(candidate) for candidate in tuned._candidates],
-        "checks": f"tolerance={tuned._tolerance}, ignore={tuned._ignore}",
-        "program": next(filter(None, programs), ""),  # it also holds the layouts, and covers helpers and globals
-    }
+def _integer_count(scalar_classes: Sequence[object]) -> int:
+    return sum(isinstance(each, tuple) for each in scalar_classes)
 
 
 def _describe(part: leaves.Leaf) -> str:
@@ -120,87 +204,3 @@ def _program_digest(candidate: Candidate, args: Sequence[Any]) -> str:
     except TileError:
         return ""
     return hashlib.sha256(f"{candidate.kernel.options}{format_kernel(program)}".encode()).hexdigest()[:16]
-
-
-def _race(tuned: Autotuned, bench: benches.Bench, grids: Sequence[Any], args: Sequence[Any]) -> contest.Contest:
-    entrants = [
-        contest.Entrant(candidate, grid, candidate.kernel, functools.partial(candidate.arguments, args))
-        for candidate, grid in zip(tuned._candidates, grids, strict=True)
-    ]
-    parts = [part for part in tuned._candidates[0].leaves(args)[0] if part.arrays]
-    arrays = [array for part in parts for array in part.arrays]
-    touched: dict[Effect, set[int]] = {Effect.READ: set(), Effect.WRITE: set()}
-    with contest.Contest(entrants) as race:
-        race.each("reading", lambda entrant: _note_effects(entrant, bench, parts, touched))
-        race.compile(bench)
-        sandbox = Sandbox(bench, arrays, touched[Effect.READ], touched[Effect.WRITE])
-        for entrant in entrants:
-            entrant.make_args = functools.partial(_fresh, sandbox, sandbox.redirect(entrant.make_args()))
-        _drop_dissenters(race, tuned, bench, sandbox, parts)
-        race.time(bench, contest.BRISK)
-    if not race.remaining:
-        error = entrants[0].error
-        assert error is not None
-        reasons = "\n".join(map(describe_failure, race.failures))
-        error.add_note(f"Every configuration of kernel '{tuned.__name__}' failed:\n{reasons}")
-        raise error
-    return race
-
-
-def _fresh(sandbox: Sandbox, args: Sequence[Any]) -> Sequence[Any]:
-    sandbox.restore_inputs()
-    return args
-
-
-def _note_effects(
-    entrant: contest.Entrant, bench: benches.Bench, parts: Sequence[leaves.Leaf], touched: dict[Effect, set[int]]
-) -> None:
-    warm.read_grid(entrant.grid)
-    entrant.survey(bench.stream)
-    program = entrant.kernel.build_ir(entrant.constraints)
-    aliasing = Aliasing(program)
-    part_of = dict(zip((each for each in program.parameters if each.value.dtype.pointee), parts, strict=True))
-    for op in program.body.walk():
-        for effect, identities in touched.items():
-            if isinstance(op, ops.Access) and effect in op.effect:
-                identities.update(id(array) for origin in aliasing.origins(op) for array in part_of[origin].arrays)
-
-
-def _drop_dissenters(
-    race: contest.Contest, tuned: Autotuned, bench: benches.Bench, sandbox: Sandbox, parts: Sequence[leaves.Leaf]
-) -> None:
-    """Groups the configurations by their answers, and keeps the largest group."""
-    names = {id(array): part.name for part in parts for array in part.arrays if part.parameter not in tuned._ignore}
-    tolerance = tuned._tolerance
-    if tolerance is None:
-        tolerance = answers.default_tolerance(Placed.of(part.arrays[0]).dtype for part in parts)
-    groups: list[tuple[answers.Answer, list[contest.Entrant]]] = []
-
-    def first_difference(a: answers.Answer, b: answers.Answer) -> str | None:
-        return next((names[key] for key in a if key in names and not answers.agree(a[key], b[key], tolerance)), None)
-
-    def run(entrant: contest.Entrant) -> None:
-        sandbox.clear()
-        entrant.prepare(bench.stream)()
-        answer = sandbox.answer()
-        if members := next((members for theirs, members in groups if not first_difference(theirs, answer)), None):
-            members.append(entrant)
-        else:
-            groups.append((answer, [entrant]))
-
-    race.each("checking", run)
-    if len(groups) < 2:
-        return
-    (accepted, majority), *others = sorted(groups, key=lambda group: -len(group[1]))
-    advice = "If that is only rounding, give ct.autotune a larger `tolerance`; if it is meant, use `ignore`"
-    if len(others[0][1]) == len(majority):
-        raise ValueError(
-            f"Kernel '{tuned.__name__}' writes different values to '{first_difference(accepted, others[0][0])}' with "
-            f"({majority[0].config}) and with ({others[0][1][0].config}), and no answer is the most common. {advice}"
-        )
-    for answer, members in others:
-        reason = f"its values in '{first_difference(accepted, answer)}' disagree with those of {len(majority)} others"
-        for entrant in members:
-            entrant.error = Disagreement(reason)
-            message = f"Kernel '{tuned.__name__}' will not use ({entrant.config}): {reason}. {advice}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -19,7 +19,6 @@ from cutile.compiler.backend import GpuKernel
 from cutile.conformance import command
 from cutile.runtime import xla_plans
 from cutile.runtime.native.warm import Function
-from cutile.tune.records import Record
 from tests.frameworks.kernels import scale
 from tests.runtime.support import fill, floats
 from tests.signatures import array
@@ -41,19 +40,30 @@ def outline(value):
     return [outline(item) for item in value] if isinstance(value, list) else type(value)
 
 
-def test_a_tuning_file_is_found_and_read(tmp_path, monkeypatch):
+@pytest.mark.parametrize("folder", ["tuning-1", "tuning-2"])
+def test_an_older_tuning_file_gives_its_winner_whatever_the_irs_text(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("CUTILE_TUNING_DIR", str(tmp_path))
-    content = json.loads(Path(shutil.copy(stored("tuning-1"), tmp_path)).read_text())
-    position, program = Record(content["question"]).winner()
-    assert (content["question"]["configs"][position], program) == (content["winner"], content["winner_program"])
+    monkeypatch.setattr(ct, "__version__", "a later one")
+    monkeypatch.setattr("cutile.tune.selection.format_kernel", lambda kernel: "another text")
+    monkeypatch.setattr("cutile.tune.benches.device_name", lambda ordinal: "CPU (x86_64)")
+    monkeypatch.setattr("cutile.tune.contest.Contest.time", lambda *_: pytest.fail("it was timed again"))
+    shutil.copy(stored(folder), tmp_path)
+
+    def winner(grid):
+        return ct.autotune({"tile": [8, 32]})(scale).best_config(None, grid, (floats(32), floats(32), 2.0)).tile
+
+    with pytest.raises(ValueError, match="writes different values"):  # so it is checked again
+        winner(1)
+    assert winner(lambda config: 32 // config.tile) == 32
+    assert (tmp_path / stored(folder).name).read_bytes() == stored(folder).read_bytes()
 
 
 def test_a_tuning_file_is_written(tmp_path, monkeypatch):
     monkeypatch.setenv("CUTILE_TUNING_DIR", str(tmp_path))
     ct.autotune({"tile": [8, 32]})(scale).best_config(None, lambda c: 32 // c.tile, (floats(32), floats(32), 2.0))
     (file,) = tmp_path.iterdir()
-    written, expected = (json.loads(each.read_text()) for each in (file, stored("tuning-1")))
-    assert (written["cutile_tuning"], outline(written)) == (1, outline(expected))
+    written, expected = (json.loads(each.read_text()) for each in (file, stored("tuning-2")))
+    assert (written["cutile_tuning"], outline(written)) == (2, outline(expected))
 
 
 def test_a_cached_binary_is_found_and_read(tmp_path):

@@ -8,25 +8,12 @@ import pytest
 
 import cutile as ct
 from cutile.backends import tileir
-from cutile.tune import answers, benches, contest
+from cutile.tune import answers
 from tests.frameworks import kernels
 from tests.runtime.support import floats, output_of
 
 Int = ct.Constant[int]
 TILES = {"tile": [8, 32]}
-
-
-@pytest.fixture(autouse=True)
-def _short_timings(monkeypatch):
-    monkeypatch.setattr(contest, "BRISK", contest.BRISK._replace(samples=5))
-
-
-@pytest.fixture
-def tunings(monkeypatch):
-    """Has an item for each time that something was tuned."""
-    found, bench_for = [], benches.bench_for
-    monkeypatch.setattr(benches, "bench_for", lambda *arguments: found.append(None) or bench_for(*arguments))
-    return found
 
 
 def over(x):
@@ -46,7 +33,7 @@ def row_sum(x, total, tile: Int):
 
 
 def test_the_fastest_wins_and_a_warm_launch_is_one_launch(on_gpu, stand_in_driver):
-    tuned = ct.autotune({"tile": [8, 3, 32], "occupancy": [1, 2]})(kernels.scale)
+    tuned = ct.autotune({"tile": [8, 2**25, 32], "occupancy": [1, 2]})(kernels.scale)
     x, out, stream = on_gpu(floats(64)), on_gpu(floats(64)), stand_in_driver.new_stream()
     assert vars(tuned.best_config(stream, over(x), (x, out, 2.0))) == {"tile": 32, "occupancy": 1}
     np.testing.assert_array_equal(out.like, floats(64))
@@ -116,7 +103,7 @@ def test_with_no_majority_the_author_must_decide():
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
 def test_rounding_agrees_but_a_wrong_element_does_not(dtype):
-    tolerance = answers.default_tolerance([getattr(ct, np.dtype(dtype).name), ct.int32])
+    tolerance = float(ml_dtypes.finfo(dtype).eps) ** 0.5 / 2
     values = np.array([1, -2, 0, np.nan, 3], dtype)
     bits = f"u{values.itemsize}"
     assert answers.agree(values, (values.view(bits) + np.array([1, 1, 1, 0, 0], bits)).view(dtype), tolerance)
@@ -147,7 +134,7 @@ def test_a_second_process_does_no_tuning(tuning_directory):
     launch_scale(kernels.tuned_scale, floats(72), floats(72))
     (file,) = tuning_directory.iterdir()
     record = json.loads(file.read_text())
-    assert (record["cutile_tuning"], list(record["mean_us"])) == (1, ["tile=8", "tile=16"])
+    assert (record["cutile_tuning"], list(record["mean_us"])) == (2, ["tile=8", "tile=16"])
     code = """
         from cutile.tune import benches
         from tests.frameworks.kernels import tuned_scale
@@ -158,14 +145,14 @@ def test_a_second_process_does_no_tuning(tuning_directory):
     assert output_of(code).strip() == record["winner"]
 
 
-def test_jax_finds_what_was_tuned_on_real_arrays(tunings):
+def test_jax_finds_what_was_tuned_on_real_arrays(checks):
     jax = pytest.importorskip("jax")
     tuned, x = ct.autotune(TILES)(kernels.scale), floats(40)
     launch_scale(tuned, x, floats(40))
     with jax.default_device(jax.devices("cpu")[0]):
         result = jax.jit(lambda x, factor: ct.call(over(x), tuned, (x, ct.Output.like(x), factor)))(x, 3.0)
     np.testing.assert_array_equal(result, 3 * x)
-    assert len(tunings) == 1
+    assert len(checks) == 1
 
 
 def test_a_changed_kernel_or_space_or_device_is_tuned_again(tunings, on_gpu):
@@ -190,7 +177,7 @@ def test_a_changed_kernel_or_space_or_device_is_tuned_again(tunings, on_gpu):
         lambda text: text[:50],
         lambda text: b"\xff\0",
         lambda text: b"[]",
-        lambda text: text.replace(b'"cutile_tuning": 1', b'"cutile_tuning": 2'),
+        lambda text: text.replace(b'"cutile_tuning": 2', b'"cutile_tuning": 9'),
         lambda text: text.replace(b'"winner": "tile=', b'"winner": "tile=7'),
     ],
 )
@@ -223,7 +210,7 @@ def test_a_capture_needs_the_winner_in_advance(on_gpu, stand_in_driver):
 
 
 def test_a_list_of_configurations_falls_back_on_defaults():
-    tuned = ct.autotune([{"occupancy": 2}, {"tile": 3}])(kernels.scale)
+    tuned = ct.autotune([{"occupancy": 2}, {"tile": 2**25}])(kernels.scale)
     assert vars(tuned.best_config(None, 1, (floats(8), floats(8), 2.0))) == {"occupancy": 2, "tile": 8}
 
 
@@ -246,7 +233,11 @@ def test_one_that_has_no_name_pickles_by_value():
         (lambda: ct.autotune(TILES, ignore=["y"])(row_sum), ValueError, "no parameter 'y'"),
         (lambda: kernels.tuned_scale(), TypeError, "cannot be called directly"),
         (lambda: launch_scale(ct.autotune(TILES)(row_sum), floats(8)), TypeError, r"takes 2 arguments \(x, total\)"),
-        (lambda: launch_scale(ct.autotune({"tile": [3, 5]})(kernels.scale), floats(8)), ct.TileTypeError, "tile=5"),
+        (
+            lambda: launch_scale(ct.autotune({"tile": [2**25, 2**26]})(kernels.scale), floats(8)),
+            ct.TileTypeError,
+            "tile=67108864",
+        ),
         (lambda: launch_scale(kernels.tuned_scale, floats(8), np.frombuffer(bytes(32), "f4")), ValueError, "read-only"),
     ],
 )

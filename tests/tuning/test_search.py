@@ -10,7 +10,7 @@ import cutile as ct
 from cutile.compiler import pipeline
 from cutile.tune import Measurement, TuningResult, benches, exhaustive_search, isolation
 from tests.frameworks.kernels import accumulate, scale
-from tests.runtime.support import floats
+from tests.runtime.support import floats, output_of
 
 
 def search(space, x, out, kernel=scale, **options):
@@ -37,14 +37,14 @@ def clock(monkeypatch):
 def test_times_come_from_the_gpus_events(on_gpu, stand_in_driver):
     x, out = floats(64), floats(64)
     stand_in_driver.calls = []
-    result = search([8, 3, 32], on_gpu(x), on_gpu(out))
+    result = search([8, 2**25, 32], on_gpu(x), on_gpu(out))
     assert [(each.config, round(each.mean_us), each.num_samples) for each in result.successes] == [
         (8, 8, 5),
         (32, 2, 5),
     ]
     assert result.best is result.successes[1]
     ((config, kind, message),) = result.failures
-    assert (config, kind, "power of two" in message) == (3, ct.TileTypeError, True)
+    assert (config, kind, "more than" in message) == (2**25, ct.TileTypeError, True)
     np.testing.assert_array_equal(out, 2 * x)
     names = [name for name, _ in stand_in_driver.calls]
     assert names.count("cuLaunchKernel") == names.count("cuMemsetD8Async") == 2 * (3 + 5)
@@ -103,8 +103,8 @@ def test_what_is_recorded_and_what_propagates(clock):
         search([8], x, x, hints_fn=lambda _: {"occupancy": 0})
     with pytest.raises(ValueError, match="is empty"):
         search([], x, x)
-    with pytest.raises(ValueError, match=r"(?s)No configuration succeeded.*3: TileTypeError.*5: "):
-        search([3, 5], x, x)
+    with pytest.raises(ValueError, match=r"(?s)No configuration succeeded.*33554432: TileTypeError.*67108864: "):
+        search([2**25, 2**26], x, x)
     with pytest.raises(TypeError, match="must be decorated"):
         search([8], x, x, kernel=None)
     with pytest.raises(ValueError, match="must be positive"):
@@ -154,3 +154,26 @@ def test_a_first_run_in_a_child_process(place, how, monkeypatch):
     ((_, kind, message),) = result.failures
     assert result.best.config == "well"
     assert kind is TimeoutError if how == "hang" else "it went wrong" in message
+
+
+def test_timing_asks_for_nothing_newer_than_the_driver(emulator):
+    code = """
+        import functools
+        from tests.emulator import driver as stand_in
+
+        stand_in.DRIVER_VERSION, find = 12040, stand_in.Driver.cuGetProcAddress
+
+        @functools.wraps(find)
+        def refuse_newer(self, name, function, version, flags, status):
+            return 1 if version > stand_in.DRIVER_VERSION else find(self, name, function, version, flags, status)
+
+        stand_in.Driver.cuGetProcAddress = refuse_newer
+        from cutile.tune.benches import bench_for
+        with stand_in.emulated_gpus(), bench_for(0, None) as bench:
+            print(len(bench.time_us(lambda stream: lambda: None, 2)))
+    """
+    assert output_of(code) == "2\n"
+
+
+def test_results_are_generic_in_their_configuration():
+    assert (TuningResult[int].__origin__, Measurement[int].__origin__) == (TuningResult, Measurement)

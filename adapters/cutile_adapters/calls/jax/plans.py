@@ -50,9 +50,5 @@ def _choose(call: StaticCall, ordinal: int | None) -> tuple[Candidate, tuple[int
     candidates = candidates_of(call.kernel)
     winner = candidates[0]
     if isinstance(call.kernel, Autotuned):
-        from cutile.tune import selection
-
-        args = call.stand_ins()
-        materialize = functools.partial(selection.with_made_up_data, call.kernel, args)
-        winner = selection.select(call.kernel, ordinal, None, call.grids, args, materialize)
+        winner = call.kernel.winner_for_stand_ins(ordinal, call.grids, call.stand_ins())
     return winner, call.grids[candidates.index(winner)]

@@ -1,0 +1,117 @@
+"""The configurations of an autotuned kernel."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Hashable, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cutile.base.constraints import ParameterConstraint
+from cutile.compiler.definition import REQUIRED
+from cutile.runtime.kernel import kernel as Kernel
+from cutile.runtime.leaves import Leaf, flatten_arguments, of_launch
+
+
+class Candidate:
+    """A kernel in one configuration."""
+
+    def __init__(self, base: Kernel, config: dict[str, Any]) -> None:
+        hints = {name: value for name, value in config.items() if name not in base.parameter_names}
+        self.config = SimpleNamespace(**config)
+        self.kernel = base.replace_hints(**hints) if hints else base
+        self._tuned = [(i, config[name]) for i, name in enumerate(base.parameter_names) if name in config]
+        self._untuned = [parameter for parameter in base.definition.parameters if parameter.name not in config]
+
+    def grid(self, given: Any) -> Any:
+        return given(self.config) if callable(given) else given
+
+    def arguments(self, given: Sequence[Any]) -> tuple[Any, ...]:
+        if not (self._tuned and isinstance(given, tuple | list)):
+            return self.kernel.complete_arguments(given)
+        arguments = list(given)
+        if len(given) != len(self._untuned):
+            arguments += (parameter.default for parameter in self._untuned[len(given) :])
+            if len(arguments) != len(self._untuned) or any(item is REQUIRED for item in arguments):
+                names = ", ".join(parameter.name for parameter in self._untuned)
+                raise TypeError(
+                    f"Kernel '{self.kernel.__name__}' takes {len(self._untuned)} arguments ({names}) besides those "
+                    f"that are tuned, but {len(given)} were given"
+                )
+        for position, value in self._tuned:
+            arguments.insert(position, value)
+        return tuple(arguments)
+
+    def leaves(self, given: Sequence[Any]) -> tuple[list[Leaf], tuple[ParameterConstraint, ...]]:
+        """The leaves of all but the tuned parameters, in order, and the constraints of the whole launch."""
+        parts, constraints = of_launch(self.kernel, self.arguments(given))
+        return [part for part in parts if part.parameter not in vars(self.config)], constraints
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in vars(self.config).items())
+
+
+class SearchSpace:
+    """A kernel's candidates, and what its author said about comparing them."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        configs: Sequence[dict[str, Any]],
+        key: Callable[..., Hashable] | None,
+        tolerance: float | None,
+        ignore: tuple[str, ...],
+    ) -> None:
+        self.kernel, self.key, self.tolerance, self.ignore = kernel, key, tolerance, ignore
+        self.candidates = [Candidate(kernel, config) for config in _completed(kernel, configs)]
+        values = (value for config in configs for name, value in config.items() if name in kernel.parameter_names)
+        self._tile_sizes = sorted(
+            {size for size in flatten_arguments(list(values))[0] if type(size) is int and size > 1}
+        )
+
+    def parts(self, args: Sequence[Any]) -> list[Leaf]:
+        """The leaves of a launch's arguments."""
+        return self.candidates[0].leaves(args)[0]
+
+    def derived(self, kernel: Kernel, restore: Callable[[Sequence[Any]], Sequence[Any]]) -> SearchSpace:
+        """The same configurations of a derived kernel. `restore` makes its arguments into ours."""
+        key, configs = self.key, [vars(candidate.config) for candidate in self.candidates]
+        return SearchSpace(kernel, configs, key and (lambda *args: key(*restore(args))), self.tolerance, self.ignore)
+
+    def scalar_classes(self, args: Sequence[Any]) -> tuple[Hashable, ...]:
+        """What a check can tell of a launch's numbers, short of their values.
+
+        A check with a factor of zero says nothing about other factors, and one with a count that every tile size
+        divides says nothing about other counts. To check each value would make a kernel that takes a position crawl.
+        """
+        classes: list[Hashable] = []
+        for value in flatten_arguments(args)[0]:
+            if isinstance(value, int | np.integer):
+                divisors = [size for size in self._tile_sizes if int(value) % size == 0]
+                classes.append((bool(value), bisect.bisect_left(self._tile_sizes, int(value)), *divisors))
+            elif isinstance(value, float | np.floating):
+                classes.append(bool(value))
+        return tuple(classes)
+
+
+class Trial(NamedTuple):
+    """A launch on which to try candidates."""
+
+    space: SearchSpace
+    grids: Sequence[Any]
+    """One for each candidate."""
+    args: Sequence[Any]
+
+
+def _completed(kernel: Kernel, configs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Gives each configuration every name that any has, from the kernel's defaults."""
+    defaults = vars(kernel.options) | {each.name: each.default for each in kernel.definition.parameters}
+    names = list(dict.fromkeys(name for config in configs for name in config))
+    for name in names:
+        if name not in defaults:
+            raise ValueError(f"Kernel '{kernel.__name__}' cannot tune '{name}', only {', '.join(defaults)}")
+        if defaults[name] is REQUIRED and (lacking := [config for config in configs if name not in config]):
+            raise ValueError(f"The configuration {lacking[0]} lacks '{name}', which has no default")
+    return [{name: config.get(name, defaults[name]) for name in names} for config in configs]

@@ -1,0 +1,58 @@
+"""Made-up values, on which a wrong configuration shows itself when the caller's values hide it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cutile.runtime import leaves
+from cutile.runtime.adapters import ArrayView
+from cutile.tune.answers import Elements, numpy_dtype
+from cutile.tune.benches import ALIGNMENT_BYTES, Bench
+from cutile.tune.regions import Placed
+
+_PERIOD_ELEMS = 1_000_003  # after which numbers repeat; it is prime, so that no two rows are alike
+_LARGEST_INTEGER = 100
+
+
+def numbers(array: Placed, generator: np.random.Generator, *, signed: bool) -> Elements:
+    """Positive ones survive a logarithm or a root. With signs, a sum changes much when a few terms are missing."""
+    start, end = array.span
+    if (dtype := numpy_dtype(array.dtype)) is None:
+        return generator.integers(0, 128, min(end - start, _PERIOD_ELEMS), np.uint8)
+    count = min((end - start) // dtype.itemsize, _PERIOD_ELEMS)
+    if dtype.kind == "b":
+        return generator.random(count) < 0.5
+    if dtype.kind in "iu":
+        least = -_LARGEST_INTEGER if signed and dtype.kind == "i" else 1
+        return generator.integers(least, _LARGEST_INTEGER, count).astype(dtype)
+    values = generator.standard_normal(count) if signed else generator.random(count)
+    if dtype.kind == "c":
+        return (values + 1j * values[::-1]).astype(dtype)
+    with np.errstate(all="ignore"):
+        has_sign = np.float32(-1).astype(dtype) == -1
+    return (values if has_sign else np.abs(values)).astype(dtype)
+
+
+def indices(array: Placed, generator: np.random.Generator, extent: int, *, ascending: bool) -> Elements:
+    """As distinct as the extent allows, so that a scatter's writes do not collide. Offsets ascend to the extent."""
+    dtype, count = numpy_dtype(array.dtype), math.prod(array.shape)
+    if dtype is None or dtype.kind not in "iu":
+        return numbers(array, generator, signed=False)
+    extent = min(extent, np.iinfo(dtype).max)
+    values = np.resize(generator.choice(extent, min(count, extent), replace=False), count).astype(dtype)
+    return np.append(np.sort(values)[:-1], dtype.type(extent)) if ascending else values
+
+
+def with_memory(args: Sequence[Any], parts: Sequence[leaves.Leaf], bench: Bench) -> Sequence[Any]:
+    """The arguments, with zeros on the bench in place of each row-major stand-in."""
+    views = {}
+    for array in (Placed.of(array) for part in parts for array in part.arrays):
+        start, end = array.span
+        address = bench.allocate(end - start + ALIGNMENT_BYTES) + array.address % ALIGNMENT_BYTES
+        bench.fill(address, 0, end - start)
+        views[array.identity] = ArrayView(address, array.shape, None, array.dtype, bench.device)
+    return leaves.replace(args, views)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import hypothesis
@@ -10,8 +11,10 @@ import numpy as np
 
 import cutile
 from cutile.testing.frameworks import framework_named, owner_of
-from cutile.testing.strategies import as_strategy, numpy_views, shapes
-from cutile.testing.values import Array, Fill, float_info, is_float
+from cutile.testing.inputs import Input, described, extents_for
+from cutile.testing.strategies import as_strategy, numpy_views
+from cutile.testing.values import ALL, Array, Fill, float_info, is_float
+from cutile.tune.autotuned import Autotuned, candidates_of
 
 _DEFAULT_ULPS = 8
 
@@ -19,6 +22,12 @@ _DEFAULT_ULPS = 8
 class _Example:
     def __init__(self, inputs: list[Array], outputs: list[Array], expected: list[Array]) -> None:
         self.inputs, self.outputs, self.expected = inputs, outputs, expected
+
+    @property
+    def counts(self) -> str:
+        return (
+            f"the inputs ({len(self.inputs)}) and an output for each of the reference's results ({len(self.outputs)})"
+        )
 
     def __repr__(self) -> str:
         groups = {"input": self.inputs, "output": self.outputs}
@@ -28,12 +37,13 @@ class _Example:
 
 
 def check_kernel(
-    kernel: cutile.kernel,
+    kernel: cutile.kernel | Autotuned,
     reference: Callable[..., Any],
-    inputs: Sequence[str],
+    inputs: Sequence[str | Input],
     *,
-    grid: Callable[..., tuple[int, ...]],
-    args: Sequence[Any] = (),
+    grid: Any,
+    args: Sequence[Any] | Callable[..., Sequence[Any]] = (),
+    extents: Mapping[str, Any] | None = None,
     dtype: Any = "float32",
     max_extent: int = 200,
     fill: Fill = "normal",
@@ -53,9 +63,12 @@ def check_kernel(
         reference: Takes NumPy arrays, and returns an array or a tuple of arrays. The outputs get their dtypes and
             shapes; a scalar becomes an output of shape `(1,)`.
         inputs: The axes of each input, a letter for each. `["mk", "kn"]` are the factors of a matrix product.
-        grid: Gives the grid, from NumPy arrays like the inputs and the outputs.
-        args: The kernel's further arguments, such as tile sizes.
+            An `Input` has its own dtype and values.
+        grid: A grid, or a function that gives one from NumPy arrays like the inputs and the outputs.
+        args: The kernel's further arguments, such as tile sizes, or a function like `grid` that gives them.
+        extents: For some letters, a fixed extent, a range or list of extents, or a strategy.
         dtype: Of the inputs, or a strategy for it.
+        max_extent: Of the other letters.
         fill: The values of the inputs, as for `arrays`.
         zeroed_outputs: For a kernel that accumulates. Otherwise the outputs start as noise.
         rtol: For float outputs. By default, 8 times the dtype's epsilon.
@@ -63,25 +76,19 @@ def check_kernel(
         framework: As for `arrays`. It decides between the CPU and the GPU.
         seed: None tries other examples each time.
     """
-    if isinstance(inputs, str) or not all(isinstance(axes, str) and axes.isalpha() for axes in inputs):
-        raise TypeError(
-            f'inputs must be a list with letters for the axes of each input, as ["mk", "kn"]; got {inputs!r}'
-        )
-    presenter, letters = framework_named(framework), sorted(set("".join(inputs)))
-    extents_of_letters = shapes(len(letters), max_extent=max_extent)
-
-    def views(element: Any, shape: tuple[int, ...], values: Fill, *, writable: bool) -> Any:
-        return numpy_views(element, shape, values, writable=writable, may_reverse=presenter.has_negative_strides)
+    _check_call(kernel, reference, args, examples)
+    described_inputs, presenter = described(inputs), framework_named(framework)
+    any_extents, may_reverse = extents_for(described_inputs, extents or {}, max_extent), presenter.has_negative_strides
 
     def example(draw: Any) -> _Example:
-        element, extents = draw(as_strategy(dtype)), dict(zip(letters, draw(extents_of_letters), strict=True))
-        given = [draw(views(element, tuple(extents[axis] for axis in axes), fill, writable=False)) for axes in inputs]
-        returned = reference(*given)
-        expected = [np.atleast_1d(each) for each in (returned if isinstance(returned, tuple) else (returned,))]
+        element, chosen = draw(as_strategy(dtype)), draw(any_extents)
+        given = [draw(each.views(chosen, element, fill, may_reverse=may_reverse)) for each in described_inputs]
+        expected = _as_outputs(reference(*given))
         start: Fill = range(1) if zeroed_outputs else "bits"
-        return _Example(
-            given, [draw(views(each.dtype, each.shape, start, writable=True)) for each in expected], expected
+        views = (
+            numpy_views(each.dtype, each.shape, start, writable=True, may_reverse=may_reverse) for each in expected
         )
+        return _Example(given, list(map(draw, views)), expected)
 
     @hypothesis.settings(
         max_examples=examples,
@@ -94,13 +101,54 @@ def check_kernel(
     def kernel_matches_reference(example: _Example) -> None:
         given, outputs, expected = example.inputs, example.outputs, example.expected
         before = [owner_of(output).copy() for output in outputs]
+        blocks, further = (_from_arrays(name, value, example) for name, value in {"grid": grid, "args": args}.items())
+        _check_count(kernel, example, further)
         with cutile.checked_execution():
-            presenter.launch(cutile.launch, kernel, grid(*given, *outputs), (*given, *outputs, *args))
+            presenter.launch(cutile.launch, kernel, blocks, (*given, *outputs, *further))
         for number, (output, wanted, memory) in enumerate(zip(outputs, expected, before, strict=True)):
             _compare(f"output {number}", output, wanted, rtol, atol)
             _check_guards(f"output {number}", output, memory)
 
     (kernel_matches_reference if seed is None else hypothesis.seed(seed)(kernel_matches_reference))()
+
+
+def _check_call(kernel: object, reference: object, args: object, examples: int) -> None:
+    if not isinstance(kernel, cutile.kernel | Autotuned):
+        raise TypeError(f"The first argument of check_kernel must be decorated with @ct.kernel, got {kernel!r}")
+    if not callable(reference) or isinstance(reference, cutile.kernel | Autotuned):
+        raise TypeError(f"reference must be a function of NumPy arrays, got {reference!r}")
+    if not (callable(args) or isinstance(args, list | tuple)):
+        raise TypeError(f"args must be a list, or a function that gives one; got {args!r}")
+    if examples < 1:
+        raise ValueError(f"examples must be positive, got {examples!r}")
+
+
+def _as_outputs(returned: Any) -> list[Array]:
+    outputs = [np.atleast_1d(each) for each in (returned if isinstance(returned, tuple) else (returned,))]
+    if not outputs or any(output.dtype not in map(np.dtype, ALL) for output in outputs):
+        raise TypeError(f"reference must return an array of numbers, or a tuple of them; got {returned!r:.200}")
+    return outputs
+
+
+def _from_arrays(name: str, option: Any, example: _Example) -> Any:
+    """The option itself, or what it gives if it is a function."""
+    if not callable(option):
+        return option
+    arrays = *example.inputs, *example.outputs
+    try:
+        inspect.signature(option).bind(*arrays)
+    except TypeError:
+        raise TypeError(f"{name} must take {example.counts}, as {len(arrays)} arguments") from None
+    return option(*arrays)
+
+
+def _check_count(kernel: cutile.kernel | Autotuned, example: _Example, further: object) -> None:
+    if not isinstance(further, list | tuple):
+        raise TypeError(f"args must give a list or a tuple, got {further!r}")
+    try:
+        candidates_of(kernel)[0].arguments((*example.inputs, *example.outputs, *further))
+    except TypeError as error:
+        raise TypeError(f"{error}: {example.counts}, and then {len(further)} from args") from None
 
 
 def _describe(array: Array) -> str:

@@ -26,32 +26,32 @@ class Framework:
 
     def convert(self, array: Array) -> Any:
         """A view like `array`, of a copy of all the memory that it views."""
-        return self._view(self._upload(_bytes_behind(array)), array)
+        return self.view(self.upload(_bytes_behind(array)), array)
 
     def launch(self, launch: Launch, kernel: Any, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> None:
         """Launches on copies of the NumPy arrays among the arguments, and copies back what may have changed."""
         arrays = [argument for argument in arguments if isinstance(argument, np.ndarray)]
         written = {id(owner_of(array)): _bytes_behind(array) for array in arrays if array.flags.writeable}
-        copies = {key: self._upload(memory) for key, memory in written.items()}
+        copies = {key: self.upload(memory) for key, memory in written.items()}
 
         def present(argument: Any) -> Any:
             if not isinstance(argument, np.ndarray):
                 return argument
             copy = copies.get(id(owner_of(argument)))
-            return self.convert(argument) if copy is None else self._view(copy, argument)
+            return self.convert(argument) if copy is None else self.view(copy, argument)
 
         presented = tuple(map(present, arguments))
         launch(0, grid, kernel, presented)
         for key, memory in written.items():
-            memory[:] = self._download(copies[key])
+            memory[:] = self.download(copies[key])
 
-    def _upload(self, memory: Array) -> Any:
+    def upload(self, memory: Array) -> Any:
         return memory.copy()
 
-    def _download(self, memory: Any) -> Any:
+    def download(self, memory: Any) -> Any:
         return memory
 
-    def _view(self, memory: Any, like: Array) -> Any:
+    def view(self, memory: Any, like: Array) -> Any:
         view = np.ndarray(like.shape, like.dtype, memory, _offset_bytes(like), like.strides)
         view.flags.writeable = like.flags.writeable
         return view
@@ -66,13 +66,13 @@ class _CuPy(Framework):
     def capability(self) -> tuple[int, int] | None:
         return divmod(int(self._cupy.cuda.Device().compute_capability), 10)
 
-    def _upload(self, memory: Array) -> Any:
+    def upload(self, memory: Array) -> Any:
         return self._cupy.asarray(memory)
 
-    def _download(self, memory: Any) -> Any:
+    def download(self, memory: Any) -> Any:
         return memory.get()
 
-    def _view(self, memory: Any, like: Array) -> Any:
+    def view(self, memory: Any, like: Array) -> Any:
         flips: Any = (..., *(slice(None, None, -1 if stride < 0 else 1) for stride in like.strides))
         forward = like[flips]
         view = self._cupy.ndarray(like.shape, like.dtype, memory.data + _offset_bytes(forward), forward.strides)
@@ -88,13 +88,13 @@ class _Torch(Framework):
     def capability(self) -> tuple[int, int] | None:
         return self._torch.cuda.get_device_capability() if self._device == "cuda" else None
 
-    def _upload(self, memory: Array) -> Any:
+    def upload(self, memory: Array) -> Any:
         return self._torch.tensor(memory, device=self._device)
 
-    def _download(self, memory: Any) -> Any:
+    def download(self, memory: Any) -> Any:
         return memory.cpu().numpy()
 
-    def _view(self, memory: Any, like: Array) -> Any:
+    def view(self, memory: Any, like: Array) -> Any:
         elements = memory.view(getattr(self._torch, like.dtype.name))
         strides = [stride // like.itemsize for stride in like.strides]
         return elements.as_strided(like.shape, strides, _offset_bytes(like) // like.itemsize)
@@ -111,13 +111,13 @@ class _Numba(Framework):
         major, minor = self._cuda.get_current_device().compute_capability
         return major, minor
 
-    def _upload(self, memory: Array) -> Any:
+    def upload(self, memory: Array) -> Any:
         return self._cuda.to_device(memory)
 
-    def _download(self, memory: Any) -> Any:
+    def download(self, memory: Any) -> Any:
         return memory.copy_to_host()
 
-    def _view(self, memory: Any, like: Array) -> Any:
+    def view(self, memory: Any, like: Array) -> Any:
         address = memory.__cuda_array_interface__["data"][0] + _offset_bytes(like)
         interface = {"shape": like.shape, "strides": like.strides, "typestr": like.dtype.str, "data": (address, False)}
         return self._cuda.from_cuda_array_interface(interface | {"version": 3}, owner=memory)
@@ -140,14 +140,14 @@ class _Jax(Framework):
         with self._jax.enable_x64(True):
             return self._jax.device_put(array.copy(), self._device)
 
-    def _upload(self, memory: Array) -> Any:
-        return self._for_outputs._upload(memory)
+    def upload(self, memory: Array) -> Any:
+        return self._for_outputs.upload(memory)
 
-    def _download(self, memory: Any) -> Any:
-        return self._for_outputs._download(memory)
+    def download(self, memory: Any) -> Any:
+        return self._for_outputs.download(memory)
 
-    def _view(self, memory: Any, like: Array) -> Any:
-        return self._for_outputs._view(memory, like)
+    def view(self, memory: Any, like: Array) -> Any:
+        return self._for_outputs.view(memory, like)
 
 
 _FRAMEWORKS: dict[str, Callable[[], Framework]] = {

@@ -19,7 +19,7 @@ _KINDS = {
     "bool": ("bool_",),
     "float8": values.FLOAT8,
 }
-_NAMED_FILLS = ("normal", "edges", "bits")
+_NAMED_FILLS = ("normal", "special", "edges", "bits")
 
 
 def dtypes(*kinds: str, framework: str = "numpy") -> st.SearchStrategy[np.dtype[Any]]:
@@ -52,8 +52,9 @@ def arrays(
     Args:
         dtype: A NumPy dtype or its name, or a strategy for one.
         shape: A tuple, or a strategy for one.
-        fill: "normal" is a bell curve, or small integers. "bits" is any value of the dtype, and "edges" puts
-            zeros, infinities, NaN and limits among those. A `range` gives its integers, whose sums are exact.
+        fill: "normal" is a bell curve, or small integers, and "special" replaces half of those by zeros, infinities,
+            NaN and limits. "bits" is any value of the dtype, and "edges" puts awkward ones among those. A `range`
+            gives its integers, whose sums are exact, and a pair `(low, high)` gives floats between the two.
         writable: Whether a kernel may store to it. Then no two elements share an address.
         framework: "numpy", "torch-cpu" or "jax-cpu"; on the GPU, "cupy", "torch", "numba" or "jax". Layouts that
             it cannot express are left out. JAX's arrays are dense, and NumPy or CuPy stands in for writable ones.
@@ -65,14 +66,17 @@ def arrays(
 
 def numpy_views(dtype: Any, shape: Any, fill: Fill, *, writable: bool, may_reverse: bool) -> st.SearchStrategy[Array]:
     """Each has a memory of its own, with guard elements around it."""
-    if fill not in _NAMED_FILLS and not (isinstance(fill, range) and fill and fill.step == 1):
-        raise ValueError(f"fill must be one of {', '.join(_NAMED_FILLS)}, or a range of step 1; got {fill!r}")
+    if not _is_fill(fill):
+        raise ValueError(
+            f"fill must be one of {', '.join(_NAMED_FILLS)}, a range of step 1, or (low, high); got {fill!r}"
+        )
 
     @st.composite
     def views(draw: st.DrawFn) -> Array:
         element, extents = np.dtype(draw(as_strategy(dtype))), tuple(draw(as_strategy(shape)))
         if element not in map(np.dtype, values.ALL):
             raise ValueError(f"dtype must be one of {', '.join(values.ALL)}; got {element}")
+        _check_fit(fill, element)
         random = draw(st.randoms(note_method_calls=False, use_true_random=False))
         layout = random_layout(random, extents, element.itemsize, may_reverse=may_reverse, may_broadcast=not writable)
         view = layout.view_of(
@@ -82,6 +86,26 @@ def numpy_views(dtype: Any, shape: Any, fill: Fill, *, writable: bool, may_rever
         return view
 
     return views()
+
+
+def _is_fill(fill: object) -> bool:
+    match fill:
+        case range():
+            return bool(fill) and fill.step == 1
+        case tuple((int() | float() as low, int() | float() as high)):
+            return -np.inf < low <= high < np.inf
+    return isinstance(fill, str) and fill in _NAMED_FILLS
+
+
+def _check_fit(fill: Fill, dtype: np.dtype[Any]) -> None:
+    if isinstance(fill, tuple) and not values.is_float(dtype):
+        raise ValueError(f"fill={fill} gives floats; for {dtype}, give a range")
+    if (
+        isinstance(fill, range)
+        and dtype.kind in "iu"
+        and not np.iinfo(dtype).min <= fill[0] <= fill[-1] <= np.iinfo(dtype).max
+    ):
+        raise ValueError(f"{dtype} cannot hold every value of fill={fill}")
 
 
 def as_strategy(value: Any) -> st.SearchStrategy[Any]:

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, Any]
-Fill: TypeAlias = range | Literal["edges", "divisors", "special", "bits", "normal"]
+Fill: TypeAlias = range | tuple[float, float] | Literal["edges", "divisors", "special", "bits", "normal"]
 
 SIGNED = ("int32", "int8", "int16", "int64")
 UNSIGNED = ("uint32", "uint8", "uint16", "uint64")
@@ -65,7 +65,8 @@ def special_values(dtype: np.dtype[Any]) -> Array:
 def filled(dtype: np.dtype[Any], size: int, fill: Fill, seed: int) -> Array:
     """A new flat array of seeded values.
 
-    A range gives integers from it. "bits" gives any value of the dtype, and "edges" puts the edge values before
+    A range gives integers from it, and a pair floats between its ends.
+    "bits" gives any value of the dtype, and "edges" puts the edge values before
     those. "divisors" is "edges" without the integers 0 and -1. "normal" is a bell curve, or for integers -8 to 8.
     "special" is "normal" with half of the values, at random, replaced by special ones.
     """
@@ -74,7 +75,11 @@ def filled(dtype: np.dtype[Any], size: int, fill: Fill, seed: int) -> Array:
         specials = generator.choice(special_values(dtype), size)
         return np.where(generator.random(size) < 0.5, specials, filled(dtype, size, "normal", seed + 1))
     if isinstance(fill, range):
-        return generator.integers(fill.start, fill.stop, size).astype(dtype)
+        return generator.integers(fill.start, fill.stop, size, np.uint64 if fill.stop > 2**63 else np.int64).astype(
+            dtype
+        )
+    if isinstance(fill, tuple):
+        return generator.uniform(*fill, size).astype(dtype)
     if fill == "normal" and is_float(dtype):
         return generator.standard_normal(size).astype(dtype)
     if fill == "normal":

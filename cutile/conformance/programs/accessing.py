@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from cutile.conformance.atomic_options import ORDERS, SCOPES, dtypes_for, ordering
 from cutile.conformance.case import call
 from cutile.conformance.model.dtypes import BOOL, INT32, DType
 from cutile.conformance.model.memory import WORDS
@@ -23,7 +24,6 @@ from cutile.conformance.programs.operands import (
     split,
 )
 from cutile.conformance.programs.writer import Region, Variable, Writer
-from cutile.conformance.properties.atomics import ORDERS, SCOPES, dtypes_for, ordering
 from cutile.conformance.views import dense_view
 from cutile.testing import values
 

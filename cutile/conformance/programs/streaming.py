@@ -10,6 +10,7 @@ from cutile.conformance.programs.control import MOST_DEPTH, keep_unread, trip_co
 from cutile.conformance.programs.operands import random_dtype, random_shape, scalar
 from cutile.conformance.programs.writer import Counter, Variable, Writer
 from cutile.conformance.views import dense_view
+from cutile.testing.values import Fill
 
 _DTYPES = ("float32", "float16", "bfloat16", "float16", "int32", "int8", "float64")
 _DIVISORS = (1, 2, 3, 4, 7, 8, 16, 17, 24, 32, 49, 64, 192, 1000)
@@ -25,13 +26,18 @@ def _widened(w: Writer, x: Variable) -> Variable:
     )
 
 
+def _fill(w: Writer, *, summable: bool) -> Fill:
+    others: list[Fill] = [arrays.SMALL, "special", "normal"]
+    return arrays.SMALL if summable else w.random.choice(others)
+
+
 def _axis(w: Writer, shape: Shape) -> dict[str, object]:
     return {"axis": w.random.choice((None, *range(len(shape)), len(shape) - 1)), "keepdims": w.chance(0.5) or None}
 
 
 def _chunk(w: Writer, dtype: DType, shape: Shape, counter: Counter, *, summable: bool) -> Variable:
     """The next tile along a row of the block's own, by a load or by a gather. Rows may start off alignment."""
-    fill = arrays.SMALL if summable else w.random.choice((arrays.SMALL, "special", "normal"))
+    fill = _fill(w, summable=summable)
     length = arrays.ragged(w, shape[-1], counter.count)
     if len(shape) > 1 or w.chance(0.5) or w.blocks * length > _MOST_ROW_ELEMENTS:
         return w.let(arrays.load_new(w, dtype, shape, fill, zero_padded=summable), offered=w.chance(0.2))
@@ -93,7 +99,7 @@ def persistent_loop(w: Writer) -> None:
 def reduced_tile(w: Writer) -> None:
     """A tile that is only reduced, and so need never be held whole."""
     dtype, shape, function = random_dtype(w, _DTYPES), random_shape(w), w.random.choice(("sum", "sum", "max", "argmax"))
-    fill = arrays.SMALL if function == "sum" else w.random.choice((arrays.SMALL, "special", "normal"))
+    fill = _fill(w, summable=function == "sum")
     x = _widened(w, w.let(arrays.load_new(w, dtype, shape, fill, zero_padded=True), offered=w.chance(0.15)))
     w.let(call(f"ct.{function}", x, **_axis(w, shape)))
 
@@ -102,7 +108,7 @@ def own_row(w: Writer) -> None:
     """Block `b` reads row `b` or channel `b` of a dense array, so that the accesses of neighbours can merge."""
     dtype, (size,) = random_dtype(w, _DTYPES), random_shape(w, rank=1, most_elements=_MOST_ROW_ELEMENTS // w.blocks)
     length, seed = arrays.ragged(w, size, 1), len(w.arguments)
-    fill = w.random.choice((arrays.SMALL, arrays.SMALL, "special"))
+    fill = _fill(w, summable=w.chance(0.5))
     if w.chance(0.4):
         flat = w.parameter("x", dense_view(dtype.name, (length * w.blocks,), fill, seed))
         w.let(call("ct.gather", flat, f"{_lanes(w, size)} * {w.blocks} + b"))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
+from cutile.conformance.atomic_options import ORDERS, SCOPES, dtypes_for, is_in_scope, ordering
 from cutile.conformance.case import Case, call, kernel_source, random_hints
 from cutile.conformance.judges import SomeSerialOrder
 from cutile.conformance.model.memory import ATOMIC_DTYPES, WORDS
@@ -15,26 +16,8 @@ from cutile.conformance.views import dense_view, random_view
 from cutile.testing import values
 from cutile.testing.values import Fill
 
-ORDERS = ("RELAXED", "ACQUIRE", "RELEASE", "ACQ_REL")
-SCOPES = ("DEVICE", "SYS", "BLOCK")
-
 # From one element, which every thread holds, to several elements for each thread.
 _TILE_SIZES = (1, 4, 32, 64, 256, 1024)
-
-
-def ordering(order: str, scope: str) -> dict[str, str]:
-    return {"memory_order": f"ct.MemoryOrder.{order}", "memory_scope": f"ct.MemoryScope.{scope}"}
-
-
-def _is_in_scope(target: Target, operation: str, dtype: str) -> bool:
-    """The extremes of floats are cutile's own addition, and only sm_90 and later add bfloat16 atomically."""
-    if operation in ("max", "min") and dtype in ("float32", "float64"):
-        return target.is_cutile
-    return (operation, dtype) != ("add", "bfloat16") or target.is_hopper_or_later
-
-
-def dtypes_for(target: Target, operation: str) -> list[str]:
-    return [dtype for dtype in target.having(ATOMIC_DTYPES[operation]) if _is_in_scope(target, operation, dtype)]
 
 
 def sweep(target: Target) -> Iterator[Case]:
@@ -42,7 +25,7 @@ def sweep(target: Target) -> Iterator[Case]:
     random = Random(0)
     for operation in ATOMIC_DTYPES:
         for dtype in target.dtypes:
-            if _is_in_scope(target, operation, dtype):
+            if is_in_scope(target, operation, dtype):
                 yield _collision(random, target, operation, dtype, "ACQ_REL", "DEVICE")
         for order, scope in itertools.product(ORDERS, SCOPES):
             yield _collision(random, target, operation, random.choice(dtypes_for(target, operation)), order, scope)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 import cutile
+from cutile.base.target import target_of
 from cutile.conformance import model
 from cutile.conformance.case import as_docstring, defined
 from cutile.conformance.judges import Mismatch, SameAsModel
@@ -83,7 +84,8 @@ class _Recording(cutile.kernel):
             self.definition.function.__code__, {"ct": cutile, "VARIANT": len(self.signatures)}
         )
         self.signatures.append(signature)
-        return cutile.kernel(numbered, **vars(self.options))._compile(signature, context, compute_capability)
+        twin = cutile.kernel(numbered, **vars(self.options))
+        return twin.compiled_for(signature.parameters, target_of(compute_capability))
 
 
 class Session:

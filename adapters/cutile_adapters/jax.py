@@ -21,6 +21,8 @@ def _explain(array: Any) -> None:
         raise TypeError("it is a JAX tracer; inside jit, vmap or grad, use cutile.jax.cutile_call, not ct.launch")
     if array.is_deleted():
         raise ValueError("it was deleted, or donated to a JAX computation; use that computation's result")
+    if array.dtype.name in ("int4", "uint4"):
+        raise TypeError(f"JAX does not export an array of {array.dtype}; use ct.call, not ct.launch")
     if len(array.devices()) > 1:
         raise ValueError(
             f"it is sharded over {len(array.devices())} devices; "

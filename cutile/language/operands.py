@@ -30,7 +30,7 @@ _CLASS_RANK = {
 
 
 def recognize_dtype(x: object) -> DType | None:
-    """Our dtype for one of ours, NumPy's or PyTorch's."""
+    """Our dtype for one of ours, JAX's, NumPy's or PyTorch's."""
     if isinstance(x, DType):
         return x
     if isinstance(x, np.dtype):
@@ -40,6 +40,8 @@ def recognize_dtype(x: object) -> DType | None:
             name = np.dtype(x).name
         except TypeError:  # an abstract type, such as np.floating
             return None
+    elif isinstance(x, type) and type(x).__module__.startswith("jax."):
+        name = x.__name__
     elif (type(x).__module__, type(x).__name__) == ("torch", "dtype"):
         name = str(x).removeprefix("torch.")
     else:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from cutile.base.dtypes import DType, integer_range, uint64
+from cutile.base.dtypes import DType, int32, integer_range, pointer_to, real_dtype, uint64
 from cutile.ir import ArrayRef, Block, Builder, Fn, Kernel, Parameter, Value, ops
 from cutile.ir.rewriting import substitute
 
@@ -27,10 +27,15 @@ def load_scalars_from_memory(kernel: Kernel, arrays: Mapping[str, Sequence[Param
             parameters.append(scalar)
             continue
         pointer, *axis = arrays[scalar.argument]
-        parameters += dataclasses.replace(pointer, alias_set=unused_set + len(loaded)), *axis
-        if axis:
-            halves = ArrayRef(pointer.value, (axis[0].value,), (prologue.constant(1, axis[1].value.dtype),), True)
-            value = _joined(prologue, halves)
+        is_first = all(each.argument != scalar.argument for each in parameters)  # a complex scalar is two parameters
+        if is_first:
+            parameters += dataclasses.replace(pointer, alias_set=unused_set + len(loaded)), *axis
+        if (element := pointer.value.dtype.pointee) and element.is_complex:
+            parts = prologue.bitcast(pointer.value, pointer_to(real_dtype(element)))
+            value = _item(prologue, parts, 0 if is_first else 1)
+        elif axis:
+            high, low = (prologue.cast(_item(prologue, pointer.value, i), uint64) for i in range(2))
+            value = prologue.apply(Fn.OR, prologue.apply(Fn.SHL, high, 32), low)
         else:
             load = ops.Load(array=ArrayRef(pointer.value, (), (), offsets_fit_int32=True), index=(), steps=())
             value = prologue.value(load, load.array.dtype)
@@ -40,13 +45,12 @@ def load_scalars_from_memory(kernel: Kernel, arrays: Mapping[str, Sequence[Param
     kernel.parameters, kernel.body.ops[:0] = tuple(parameters), prologue.block.ops
 
 
-def _joined(builder: Builder, halves: ArrayRef) -> Value:
-    def half(position: int) -> Value:
-        load = ops.Load(array=halves, index=(builder.constant(position, halves.shape[0].dtype),), steps=(1,))
-        load.check_bounds = False
-        return builder.cast(builder.reshape(builder.value(load, halves.dtype, (1,)), ()), uint64)
-
-    return builder.apply(Fn.OR, builder.apply(Fn.SHL, half(0), 32), half(1))
+def _item(builder: Builder, pair: Value, position: int) -> Value:
+    """One of two adjacent elements."""
+    array = ArrayRef(pair, (builder.constant(2, int32),), (builder.constant(1, int32),), offsets_fit_int32=True)
+    load = ops.Load(array=array, index=(builder.constant(position, int32),), steps=(1,))
+    load.check_bounds = False
+    return builder.reshape(builder.value(load, array.dtype, (1,)), ())
 
 
 def _assert_fits(builder: Builder, value: Value, dtype: DType, argument: str) -> None:

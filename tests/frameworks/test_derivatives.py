@@ -225,3 +225,14 @@ def test_jax_differentiates_a_traced_scalar_and_through_its_control_flow():
     close(jax.jit(jax.grad(power))(X), 5 * X**4)
     close(jax.jit(jax.grad(lambda x: jax.grad(power)(x).sum()))(X), 20 * X**3)
     close(jax.linearize(power, X)[1](Y), (5 * X**4 * Y).sum())
+
+
+def _conjugating_backward(gradient, x, y):
+    return gradient * y.conj(), gradient * x.conj()
+
+
+@pytest.mark.parametrize("gradients", [in_autograd, in_jax])
+@pytest.mark.parametrize("op", [times, with_rules(times, _conjugating_backward)], ids=["derived", "hand-written"])
+def test_complex_gradients_follow_the_frameworks_convention(gradients, op):
+    x, y = X + 1j * Y, Y - 2j * X
+    close(gradients(lambda x, y: op(x, y).imag.sum(), x, y), gradients(lambda x, y: (x * y).imag.sum(), x, y))

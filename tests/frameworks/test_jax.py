@@ -260,3 +260,23 @@ def test_the_persistent_cache_serves_a_second_process(tmp_path):
         print(result.sum(), sum(event.endswith("cache_hits") for event in events))
     """
     assert [output_of(code).split() for _ in range(2)] == [["54.0", "0"], ["54.0", "1"]]
+
+
+def test_a_traced_complex_scalar():
+    x = numbers(10, dtype=np.complex64)
+    equal(jax.jit(scaled)(x, 1 + 2j), x * (1 + 2j))
+
+
+@pytest.mark.parametrize("dtype", [jnp.int4, jnp.uint4, jnp.float4_e2m1fn])
+def test_four_bit_arrays_are_packed(dtype):
+    @ct.kernel
+    def convert(x, out):
+        ct.store(out, 0, ct.load(x, 0, 8).astype(jnp.float32).astype(out.dtype))
+
+    def converted(x, dtype):
+        return cutile_call(1, convert, (x, OutputPlaceholder(x.shape, dtype)))
+
+    x = numbers(3, 6) % 5
+    equal(jax.jit(jax.vmap(lambda x: converted(x.astype(dtype), jnp.float32)))(x), x)
+    if jnp.issubdtype(dtype, jnp.integer):
+        equal(converted(x[0], dtype).astype(jnp.float32), x[0])

@@ -27,12 +27,13 @@ def _differentiate_call(arrays: Arrays, tangents: Arrays, *, call: StaticCall) -
         return calls.jvp(_as_kernel_call(call, by_slot(arrays)), by_slot(tangents), _launch)
 
     def pull(arrays: Arrays, cotangents: Arrays, needed: Sequence[bool]) -> Arrays:
-        found = calls.vjp(_as_kernel_call(call, by_slot(arrays)), cotangents, list(map(bool, by_slot(needed))), _launch)
+        wanted = list(map(bool, by_slot(needed)))
+        found = calls.vjp(_as_kernel_call(call, by_slot(arrays)), _conjugated(cotangents), wanted, _launch)
         gradients: list[Any] = [None] * len(arrays)
         for number, gradient in zip(numbers, found, strict=True):
             if number is not None and gradient is not None:  # an operand may fill several slots
                 gradients[number] = gradient if gradients[number] is None else gradients[number] + gradient
-        return gradients
+        return _conjugated(gradients)
 
     results = primitive.bind(call, arrays)
     return results, linear.tangents_of(call.kernel.__name__, results, arrays, tangents, push, pull)
@@ -102,10 +103,16 @@ class _Rules:
 
     def _gradients(self, residuals: Arrays, cotangents: Arrays, needed: Sequence[bool]) -> Arrays:
         arrays, results = residuals[: self._count], residuals[self._count :]
-        found = self._application.backward(arrays, results, _filled(cotangents, self._result_types), needed)
+        given = _conjugated(_filled(cotangents, self._result_types))
+        found = _conjugated(self._application.backward(arrays, results, given, needed))
         return linear.spread(
             _filled(linear.select(found, needed), map(jax.typeof, linear.select(arrays, needed))), needed
         )
+
+
+def _conjugated(gradients: Arrays) -> list[Any]:
+    """JAX's complex gradients are the conjugates of ours, which are PyTorch's."""
+    return [jnp.conj(each) if each is not None and jnp.iscomplexobj(each) else each for each in gradients]
 
 
 def _filled(derivatives: Arrays, types: Any) -> list[Any]:

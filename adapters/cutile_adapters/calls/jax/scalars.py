@@ -67,7 +67,9 @@ def _scalars(
 def _constraints(call: StaticCall, candidate: Candidate, scalars: Collection[int]) -> dict[str, Any]:
     """By parameter, those of a launch with Python's numbers in these positions."""
 
-    def number_like(slot: Any) -> bool | int | float:
+    def number_like(slot: Any) -> complex:
+        if jnp.issubdtype(slot.dtype, jnp.complexfloating):
+            return 1j
         return 1.0 if jnp.issubdtype(slot.dtype, jnp.floating) else True if slot.dtype == bool else 1
 
     args = [number_like(call.slots[i]) if i in scalars else each for i, each in enumerate(call.stand_ins())]

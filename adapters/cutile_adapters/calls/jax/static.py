@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from cutile.base.dtypes import float4_e2m1fn, int4, uint4
 from cutile.base.errors import TileError
 from cutile.compiler.pipeline import array_uses
 from cutile.portable import symbolic
@@ -17,6 +18,9 @@ from cutile.runtime import leaves
 from cutile.tune.autotuned import Candidate, candidates_of
 
 _T = TypeVar("_T")
+
+_PACKED = {dtype.name: dtype for dtype in (int4, uint4, float4_e2m1fn)}
+"""XLA puts two of these in a byte, whereas NumPy's dtype of the same name means one."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ class StaticCall:
         if isinstance(slot, Static):
             return slot.value
         buffer = len(self.slots) + position if slot.number is None else slot.number
-        return leaves.stand_in(buffer, [symbolic.example(extent) for extent in slot.shape], slot.dtype)
+        dtype = _PACKED.get(slot.dtype.name, slot.dtype)
+        return leaves.stand_in(buffer, [symbolic.example(extent) for extent in slot.shape], dtype)
 
     def subject(self, argument: str) -> str:
         return f"Argument '{argument}' of kernel '{self.kernel.__name__}'"

@@ -3,11 +3,11 @@
 import pytest
 
 import cutile as ct
-from cutile.compiler import cpu, cuda, tileir
+from cutile.compiler import cuda, interpreter, tileir
 from cutile.conformance.suite import PROPERTIES
 from property_tests.support import check, target_for
 
-CPU = target_for("cpu")
+INTERPRETER = target_for("interpreter")
 
 
 def check_numbered(name, numbers, target):
@@ -16,12 +16,12 @@ def check_numbered(name, numbers, target):
 
 
 def test_absent_lanes(target):
-    check_numbered("padding", range(20 if target.name == "cpu" else 4), target)
+    check_numbered("padding", range(4 if "emulator" in target.name else 20), target)
 
 
 def test_checked_execution_accepts_absent_lanes():
     with ct.checked_execution():
-        check_numbered("padding", range(20, 30), CPU)
+        check_numbered("padding", range(20, 30), INTERPRETER)
 
 
 @pytest.mark.parametrize(
@@ -29,9 +29,9 @@ def test_checked_execution_accepts_absent_lanes():
     [("extents", cuda, range(40)), ("extents", tileir, range(40, 50)), ("padding", cuda, range(30, 60))],
     ids=["pieces", "padded", "fewest masks"],
 )
-def test_the_ir_of_a_gpu_back_end_on_the_cpu(name, backend, numbers, monkeypatch):
+def test_the_ir_of_a_gpu_back_end_on_the_interpreter(name, backend, numbers, monkeypatch):
     """That takes a tenth of the emulator's time."""
     monkeypatch.delenv("CUTILE_CHECKED", raising=False)
     for setting in ("EXTENTS", "CHECKS_EXECUTION"):
-        monkeypatch.setattr(cpu, setting, getattr(backend, setting))
-    check_numbered(name, numbers, CPU)
+        monkeypatch.setattr(interpreter, setting, getattr(backend, setting))
+    check_numbered(name, numbers, INTERPRETER)

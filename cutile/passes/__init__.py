@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from cutile.ir.core import Block, Kernel
 from cutile.ir.verifier import verify_if_asked
-from cutile.passes.absence import mask_absent_lanes, skip_masks_of_whole_tiles
+from cutile.passes.absence import mask_absent_lanes
 from cutile.passes.common_subexpressions import merge_common_subexpressions
 from cutile.passes.dead_code import remove_dead_code
 from cutile.passes.forwarding import forward_unchanged_values
@@ -16,6 +16,7 @@ from cutile.passes.pieces import has_other_extents, pad_tiles, split_tiles
 from cutile.passes.scaled_mma import expand_scaled_mma
 from cutile.passes.simplification import simplify
 from cutile.passes.surrogates import remove_surrogates
+from cutile.passes.whole_tiles import skip_masks_of_whole_tiles
 
 __all__ = ["Extents", "clean_up", "optimize"]
 

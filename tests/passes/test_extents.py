@@ -1,7 +1,9 @@
 """What splitting tiles and masking absent lanes leave in the IR: above all, what they do not add."""
 
 import io
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import cutile as ct
@@ -93,3 +95,30 @@ def test_any_extent_can_be_exported(options):
 
     export_kernel(kernel, [signature(MATRIX, MATRIX)], file := io.BytesIO(), gpu_code="sm_90", **options)
     assert b"kernel" in file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda t, i, n: ct.where(i < n, t, 0),
+        lambda t, i, n: ct.where(i[:, None] + n < i, 0, t),
+        lambda t, i, n: ct.where((n - 3 * i >= 0) & ~(i + (2**31 - 40) < n), t, 0),
+    ],
+    ids=["length", "causal", "wrapping"],
+)
+def test_a_branch_around_a_written_mask_changes_no_result(hide):
+    def masked_sum(x, out):
+        total = ct.zeros((16, 16), ct.float32)
+        for j in range(4):
+            tile = ct.load(x, (0, 0), (16, 16), padding_mode="ZERO")
+            total = ct.mma(hide(tile, j * 16 + ct.arange(16), 45 * ct.bid(0) - 5), tile, total)
+        ct.store(out, (ct.bid(0), 0), total.astype(out.dtype))
+
+    (branch,) = found(optimized(masked_sum).body, ops.If)
+    assert not selects(branch.then)
+    x, out = np.random.default_rng(0).integers(-2, 3, (16, 16)).astype(np.float16), np.zeros((96, 16), np.float16)
+    ct.launch(None, 6, ct.kernel(masked_sum), (x, out))
+    with mock.patch.object(ct, "where", np.where):
+        lanes = np.arange(64, dtype=np.int32).reshape(4, 16)
+        expected = [sum(hide(x, i, 45 * block - 5) @ x for i in lanes) for block in range(6)]
+    np.testing.assert_array_equal(out, np.vstack(expected))

@@ -6,7 +6,7 @@ from cutile.conformance.case import call
 from cutile.conformance.model.dtypes import DTYPES, FLOAT32, INT32
 from cutile.conformance.programs.arrays import SMALL, load_new
 from cutile.conformance.programs.control import trip_count
-from cutile.conformance.programs.operands import any_extent, condition, random_shape
+from cutile.conformance.programs.operands import any_extent, condition, random_shape, scalar
 from cutile.conformance.programs.writer import Counter, Variable, Writer
 
 _STEPS = ("{v} + {t}", "{v} + {t}", "{v} - {t}", "{v} * {t}", "ct.maximum({v}, {t})", "ct.minimum({v}, {t})")
@@ -49,5 +49,18 @@ def accumulated_product(w: Writer) -> None:
         left = factor(rows, depth)
         if w.chance(0.4):
             left = w.let(f"{left} - ct.max({left}, 1, keepdims=True)", offered=False)
+        if w.chance(0.5):
+            kept_and_filler = w.random.sample((left, 1), 2)
+            left = w.let(call("ct.where", _band(w, counter, rows, depth), *kept_and_filler), offered=False)
         w.do(f"{total} = {call('ct.mma', left, factor(depth, columns), total)}")
     w.let(total)
+
+
+def _band(w: Writer, counter: str, rows: int, columns: int) -> str:
+    """A mask as of causal or windowed attention, which is the same in all lanes of some tiles. It may wrap round."""
+    across = f"({counter} * {columns} + ct.arange({columns}, dtype=ct.int32))"
+    down = f"(b * {rows} + ct.arange({rows}, dtype=ct.int32))[:, None]"
+    near_the_end = f"{across} + {2**31 - columns - 3}"
+    forms = ((across, down), (across, scalar(w)), (f"{down} - {across}", f"{scalar(w)} * 8"), (near_the_end, "b"))
+    left, right = (f"({a} {w.random.choice(('<', '<=', '>', '>='))} {b})" for a, b in w.random.sample(forms, 2))
+    return w.random.choice((left, left, f"~{left}", f"{left} & {right}", f"{left} | {right}"))

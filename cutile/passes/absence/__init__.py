@@ -15,7 +15,6 @@ are combined, and that a kernel which needs no mask stays as it is. Never declin
     tracker          visits a kernel, and knows each tile's edges
     accumulations    which ops accumulate across a loop's iterations
     sources, elementwise, movement, combining, control_flow    the rules for ops
-    guards           later, lets whole tiles branch around their masks
 """
 
 from __future__ import annotations
@@ -28,11 +27,10 @@ from cutile.ir.rewriting import Substitution, clone_block
 # Importing these modules registers their rules.
 from cutile.passes.absence import combining, control_flow, elementwise, movement, sources  # noqa: F401
 from cutile.passes.absence.accumulations import Accumulations
-from cutile.passes.absence.guards import skip_masks_of_whole_tiles
 from cutile.passes.absence.tracker import Findings, Tracker
 from cutile.passes.dead_code import remove_dead_code
 
-__all__ = ["mask_absent_lanes", "skip_masks_of_whole_tiles"]
+__all__ = ["mask_absent_lanes"]
 
 
 def mask_absent_lanes(kernel: Kernel, *, explicit: bool = False) -> None:

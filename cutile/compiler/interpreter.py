@@ -11,6 +11,7 @@ from cutile.compiler.backend import Interpreted, Job
 from cutile.passes import Extents
 
 LOWERS_SCALED_MMA = False
+RUNS_INLINE_CODE = False
 EXTENTS = Extents.ANY
 CHECKS_EXECUTION = True
 

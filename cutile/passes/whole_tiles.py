@@ -6,9 +6,9 @@
     p1 = select (iota < room), p, 0                 the ops on the left
     total = sum p1
 
-That serves the masks of absent lanes, and those that kernels write, such as a causal one. One branch holds all that lies
-between the masks, so a whole tile runs the code that it would without them. Outside such loops, the time of a select
-hides behind that of memory.
+That serves the masks of absent lanes, and those that kernels write, such as a causal one. One branch holds all that
+lies between the masks, so a whole tile runs the code that it would without them. Outside such loops, the time of a
+select hides behind that of memory.
 
 Assumes simplified IR, and changes no result. Declines where no scalar test shows that a mask keeps every lane.
 """

@@ -38,7 +38,7 @@ class LaunchRecipe:
     logical block count rounded up to whole clusters, or as many clusters as the GPU holds at once
     if that is fewer. The binary itself records the cluster size.
 
-    The last three fields only make a launch faster, and a launcher may ignore them.
+    The last four fields only make a launch faster, and a launcher may ignore them.
     """
 
     symbol: str
@@ -50,6 +50,7 @@ class LaunchRecipe:
     packed_blocks: int = 1  # the logical blocks that one thread block of a persistent kernel runs at once
     split_blocks: int = 1  # the thread blocks that a persistent kernel cuts each logical block into
     max_spread: int = 1  # each logical block may be launched as a cluster of up to this many thread blocks
+    small_grid_symbol: str = ""  # a second entry point with this recipe, which is faster if all blocks run at once
 
 
 @dataclass(frozen=True)

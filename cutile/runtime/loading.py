@@ -21,26 +21,33 @@ _BUSY_BLOCKS_PER_SM = 8  # more would keep memory no busier, and take time to st
 @functools.cache
 def load(cubin: bytes, recipe: LaunchRecipe, context: Context) -> Function:
     """Nothing is ever unloaded, since a captured graph may outlive its kernel object."""
-    attributes = cu.CUfunction_attribute
     with driver.entered(context.handle):
-        function = call(cu.cuModuleGetFunction, call(cu.cuModuleLoadData, cubin), recipe.symbol.encode())
-        if recipe.shared_bytes:
-            limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            call(cu.cuFuncSetAttribute, function, limit, recipe.shared_bytes)
-        most_blocks = _most_blocks(function, recipe, context) if recipe.persistent else 0
-        most_clusters = {
-            size: _most_clusters(function, recipe, context, size) for size in range(2, recipe.max_spread + 1)
-        }
+        module = call(cu.cuModuleLoadData, cubin)
+        function = _function(module, recipe.symbol, recipe, context)
+        if recipe.small_grid_symbol:
+            other = _function(module, recipe.small_grid_symbol, recipe, context)
+            function.prefer(
+                other, _resident_blocks(cu.CUfunction(other.handle), recipe, context) * recipe.packed_blocks
+            )
+    return function
+
+
+def _function(module: Any, symbol: str, recipe: LaunchRecipe, context: Context) -> Function:
+    function = call(cu.cuModuleGetFunction, module, symbol.encode())
+    if recipe.shared_bytes:
+        limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call(cu.cuFuncSetAttribute, function, limit, recipe.shared_bytes)
+    # Packed blocks gain nothing by staying resident, and the hardware balances them better than their loop does.
+    if recipe.packed_blocks > 1:
+        most_blocks = _MAX_GRID_BLOCKS
+    else:
+        most_blocks = _resident_blocks(function, recipe, context) if recipe.persistent else 0
+    most_clusters = {size: _most_clusters(function, recipe, context, size) for size in range(2, recipe.max_spread + 1)}
     return Function(int(function), recipe, most_blocks, most_clusters, map(_encoder, recipe.tensor_maps))
 
 
-def _most_blocks(function: Any, recipe: LaunchRecipe, context: Context) -> int:
-    """How many thread blocks a persistent kernel is started with, at most.
-
-    Packed blocks gain nothing by staying resident, and the hardware balances them better than their loop does.
-    """
-    if recipe.packed_blocks > 1:
-        return _MAX_GRID_BLOCKS
+def _resident_blocks(function: Any, recipe: LaunchRecipe, context: Context) -> int:
+    """How many thread blocks the GPU holds at once."""
     if recipe.cluster_blocks == 1:
         each = call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, function, recipe.threads, recipe.shared_bytes)
         blocks = each * driver.device_attribute(context.ordinal, "MULTIPROCESSOR_COUNT")

@@ -117,4 +117,4 @@ def load(plan: bytes, context_handle: int) -> Loaded:
     recipe, binding = LaunchRecipe(**facts["recipe"] | {"tensor_maps": ()}), Binding(*facts["binding"])
     function = loading.load(cubin, recipe, driver.context_with_handle(context_handle))
     tensor_maps = [TensorMap(*fields) for fields in facts["tensor_maps"]]
-    return Loaded(function.handle, *function.geometry(binding.grid), binding, tensor_maps)
+    return Loaded(*function.launch_of(binding.grid), binding, tensor_maps)

@@ -14,6 +14,7 @@ import functools
 import inspect
 import itertools
 import math
+import re
 import threading
 from ctypes import POINTER, c_char_p, c_float, c_int, c_uint, c_uint8, c_uint64
 from dataclasses import dataclass
@@ -431,8 +432,14 @@ class Driver:
             if traffic:
                 self.traffic.append(traffic)
 
-        self._time_us += math.prod(grid)
+        self._time_us += math.prod(_logical_grid(function, values) or grid)
         self._enqueue(stream, run)
+
+
+def _logical_grid(function, values):
+    """A persistent kernel's, so that the time of a launch counts the blocks that its caller asked for."""
+    is_persistent = re.search(rf"\b{function.name}\(.*i32 grid_z\)", function.module.source)
+    return [int.from_bytes(value, "little") for value in values[-3:]] if is_persistent else None
 
 
 @functools.cache

@@ -5,8 +5,12 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from cutile.backends.cuda import options, passes, planner, prelude
 from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.lowered import Lowered
+from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.printer import CudaProgram, print_program, source_of, trial_of
 from cutile.backends.cuda.printer.code import identifier
 from cutile.backends.cuda.target import Target
@@ -24,13 +28,24 @@ def generate(
     hints: Hints | None = None,
     dump: passes.Dump | None = None,
 ) -> CudaProgram:
-    """Leaves `kernel` as it is."""
+    """Leaves `kernel` as it is. One that is given a `symbol` is for other launchers, and has that one entry point."""
     overrides, report = options.overrides(), Report()
     target = Target(capability, overrides.portable)
     prepared = passes.prepare(kernel, target, hints or Hints(), overrides, report, dump)
     first = planner.first_plan(prepared, target, overrides, report)
-    lowered = planner.choose_plan(prepared, first, lambda plan: passes.lower(prepared, plan, dump), report)
-    return print_program(lowered, symbol or _symbol_for(kernel.name), (*report.decisions, *lowered.decisions))
+
+    def lowered_from(plan: Plan) -> Lowered:
+        return planner.choose_plan(prepared, plan, lambda candidate: passes.lower(prepared, candidate, dump), report)
+
+    lowered = lowered_from(first)
+    second = None if symbol else planner.small_grid_plan(prepared, first, overrides)
+    for_small_grids = lowered_from(second) if second else lowered
+    program = print_program(lowered, symbol or _symbol_for(kernel.name), (*report.decisions, *lowered.decisions))
+    if differences := [each for each in for_small_grids.decisions if each not in lowered.decisions]:
+        decisions = (dataclasses.replace(each, subject=f"{each.subject} in a small grid") for each in differences)
+        other = print_program(for_small_grids, f"{program.recipe.symbol}_small_grid", tuple(decisions))
+        return program.with_small_grid_entry(other)
+    return program
 
 
 def _symbol_for(name: str) -> str:

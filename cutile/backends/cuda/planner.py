@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.lowered import Lowered
-from cutile.backends.cuda.mapping.occupancy import choose_packing
-from cutile.backends.cuda.mapping.prefetch import GROUP_BYTES
+from cutile.backends.cuda.mapping.occupancy import LOADED_BYTES, choose_packing
 from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
 from cutile.backends.cuda.mapping.versioning import Guesses, guess_scalars
@@ -25,6 +24,8 @@ from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
 from cutile.base.errors import UnsupportedFeatureError
 from cutile.ir import Kernel, ops
+
+_MAX_TWICE_COMPILED_OPS = 600
 
 
 class Price(NamedTuple):
@@ -107,11 +108,21 @@ def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides,
         threads,
         packed_blocks=packed_blocks,
         max_spread=max_spread(kernel),
-        prefetch_bytes=GROUP_BYTES,
-        prefetch_ahead=True,
+        prefetch_bytes=LOADED_BYTES,
         guesses=guesses,
     )
     return _overridden(plan, overrides, ("prefetch_bytes", "prefetch_ahead", *["packed_blocks"] * (packed_blocks > 1)))
+
+
+def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan | None:
+    """A second plan, for a grid whose blocks all run at once.
+
+    In a larger one, registers that hold tiles ahead would keep other blocks out, whose loads hide latency as well.
+    """
+    op_count, has_loop = sum(1 for _ in kernel.body.walk()), any(isinstance(op, ops.For) for op in kernel.body.walk())
+    if not (first.prefetch_bytes and overrides.small_grid_bytes and has_loop and op_count <= _MAX_TWICE_COMPILED_OPS):
+        return None
+    return dataclasses.replace(first, prefetch_bytes=overrides.small_grid_bytes, prefetch_ahead=True)
 
 
 def _overridden(plan: Plan, overrides: Overrides, fields: Collection[str]) -> Plan:

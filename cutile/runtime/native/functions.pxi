@@ -93,6 +93,8 @@ cdef class Function:
     cdef uint64_t[MAX_SPREAD + 1] most_clusters  # for each size, the largest grid whose blocks are spread that far
     cdef unsigned threads, shared_bytes, cluster_blocks, packed_blocks, split_blocks, max_spread
     cdef tuple encoders
+    cdef Function for_small_grids
+    cdef uint64_t small_grid_blocks
 
     def __init__(self, handle, recipe, most_blocks, most_clusters, encoders):
         self.handle, self.recipe, self.most_blocks = handle, recipe, most_blocks
@@ -103,12 +105,21 @@ cdef class Function:
             self.most_clusters[size] = count
         self.encoders = tuple(encoders)
 
-    def geometry(self, grid):
-        """The hardware's grid, threads, shared bytes and spread, for a logical grid."""
+    def prefer(self, Function other, uint64_t up_to_blocks):
+        """Makes another entry point run the grids of so few logical blocks."""
+        self.for_small_grids, self.small_grid_blocks = other, up_to_blocks
+
+    cdef inline bint _is_small(self, unsigned* grid) noexcept:
+        return self.small_grid_blocks and <uint64_t>grid[0] * grid[1] * grid[2] <= self.small_grid_blocks
+
+    def launch_of(self, grid):
+        """The entry point's handle, and the hardware's grid, threads, shared bytes and spread, for a logical grid."""
         cdef LaunchConfig config
         cdef unsigned[3] extents = grid
+        if self._is_small(extents):
+            return self.for_small_grids.launch_of(grid)
         spread = self._configure(&config, extents)
-        return tuple(config.grid), config.block[0], config.shared_bytes, spread
+        return self.handle, tuple(config.grid), config.block[0], config.shared_bytes, spread
 
     cdef unsigned _configure(self, LaunchConfig* config, unsigned* grid) except 0:
         """Gives the size of the cluster that each logical block is spread over."""
@@ -137,6 +148,8 @@ cdef class Function:
         cdef int status
         cdef LaunchAttribute[2] attributes
         cdef LaunchConfig config
+        if self._is_small(grid):
+            return self.for_small_grids.enqueue(arguments, grid, is_dependent)
         cdef void** pointers = self._point_at_parameters(arguments, grid)
         cdef unsigned spread = self._configure(&config, grid)
         config.stream, config.attributes, config.attribute_count = arguments.stream, attributes, 0

@@ -18,7 +18,8 @@ def test_no_spills_and_no_serialised_products(name):
     if name in PRODUCTS:
         assert {"wgmma", "pipelined, TMA", "TMA"} <= choices
     else:
-        assert choices - {"4-byte accesses" * (name == "embedding")} == {"16-byte accesses"}  # its indices
+        widths = {choice for choice in choices if choice.endswith("accesses")}
+        assert widths - {"4-byte accesses" * (name in ("embedding", "histogram"))} == {"16-byte accesses"}  # by index
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_100", "sm_120"])

@@ -18,7 +18,7 @@ from cutile.backends.cuda.resources import peak_registers
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM
 from cutile.ir import Effect, Fn, Kernel, LoopLike, Pointwise, Value, View, ops
 
-_LOADED_BYTES = 32  # by each thread, before it waits
+LOADED_BYTES = 32  # by each thread, before it waits
 _MIN_ELEMS, _MAX_ELEMS = 4, 16  # of each thread, in a tile that leaves a choice
 _MAX_LARGE_TILE_ELEMS = 32
 _MAX_STRIDED_ELEMS = 64
@@ -79,7 +79,7 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     elements = max(vector, _MIN_ELEMS)
     while (
         elements < max(_MAX_ELEMS, 2 * vector)
-        and loaded_bytes * elements < _LOADED_BYTES * size
+        and loaded_bytes * elements < LOADED_BYTES * size
         and operations * 2 * elements <= _MAX_OPERATIONS * size
     ):
         elements *= 2

@@ -5,9 +5,9 @@
                                       (first, second), ahead = ahead, (load(i + 2), load(i + 3))
                                       work(first); work(second)
 
-Iterations are grouped until a group's loads are worth waiting for, and each group starts the loads of the next. No
-load or work runs for an iteration that does not exist. A load may start early if its position follows from the counter,
-invariants and other such loads, and no earlier iteration can write what it reads.
+Iterations are grouped until a group's loads are worth waiting for, and with `ahead` each group starts the loads of the
+next. No load or work runs for an iteration that does not exist. A load may start early if its position follows from
+the counter, invariants and other such loads, and no earlier iteration can write what it reads.
 """
 
 from __future__ import annotations
@@ -26,13 +26,12 @@ from cutile.ir import Block, Builder, Effect, Fn, Kernel, LoopLike, Op, TileType
 from cutile.ir.rewriting import Substitution, clone_op, rewrite
 from cutile.passes import clean_up
 
-GROUP_BYTES = 64
-"""What each thread should have in flight."""
-
 _MAX_AHEAD_BYTES = 128  # for each thread
-_MAX_GROUP = 8
-_MAX_GROUP_OPS = 256
+_MAX_GROUP = 16
+_MAX_GROUP_OPS = 320
 _REGISTER_BYTES = 4
+
+_Values = tuple[Value, ...]
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,14 @@ class _Schedule:
     ahead: bool  # whether a group starts the next one's loads
 
 
-def prefetch_loads(
-    kernel: Kernel, threads: int, report: Report, group_bytes: int = GROUP_BYTES, ahead: bool = True
-) -> None:
+def prefetch_loads(kernel: Kernel, threads: int, report: Report, group_bytes: int, ahead: bool) -> None:
     innermost = {op for op in kernel.body.walk() if isinstance(op, ops.For) and not _has_loop(op.body)}
     if not innermost:
         return
     reordering, facts = Reordering(kernel), Facts(kernel)
     ranges = facts.ranges
 
-    def pipeline(builder: Builder, loop: Op) -> tuple[Value, ...] | None:
+    def pipeline(builder: Builder, loop: Op) -> _Values | None:
         if not (isinstance(loop, ops.For) and loop in innermost):
             return None
         obstacles = _obstacles(loop, reordering, ranges)
@@ -60,10 +57,9 @@ def prefetch_loads(
         if not has_headroom(loop, ranges, 2 * schedule.group):
             obstacles, early = dict.fromkeys(obstacles, "the counter could overflow"), 0
         for load, obstacle in obstacles.items():
-            if obstacle or not early:
-                reason = obstacle or "the loop is short, or its tiles are too large to hold twice"
-                report.add(load, "prefetch", "none", reason)
-            else:
+            if obstacle:
+                report.add(load, "prefetch", "none", obstacle)
+            elif early:
                 report.add(load, "prefetch", f"up to {early} iteration{'s' * (early > 1)} ahead")
         if not early:
             return None
@@ -142,7 +138,7 @@ class _Pipeline:
                 self._fetching.insert(0, op)
                 needed.update(op.operands())
 
-    def build(self, schedule: _Schedule, *, whole_groups: bool) -> tuple[Value, ...]:
+    def build(self, schedule: _Schedule, *, whole_groups: bool) -> _Values:
         builder, loop, group = self._builder, self._loop, schedule.group
         stride = builder.apply(Fn.MUL, loop.step, group)
         first_tiles = self._fetch_group(loop.start, group, certain=0) if schedule.ahead else []
@@ -155,9 +151,10 @@ class _Pipeline:
                 next_tiles = self._fetch_group(builder.apply(Fn.ADD, counter, stride), group, certain=0)
             else:
                 tiles, next_tiles = self._fetch_group(counter, group, certain), []
-            for turn in range(group):
-                own = tiles[turn * len(self._loads) : (turn + 1) * len(self._loads)]
-                carried = self._work(self._advanced(counter, turn), own, carried, is_certain=turn < certain)
+            if schedule.ahead and certain < group:  # with few warps, only the iterations can hide one another's latency
+                carried = self._work_without_branches_if_whole(counter, tiles, carried)
+            else:
+                carried = self._work_group(counter, tiles, carried, certain)
             body.yields = (*carried, *next_tiles)
         results = builder.add(ops.For(loop.start, loop.stop, stride, initial, body), *(x.type for x in initial))
         return results[: len(loop.results)]
@@ -180,9 +177,23 @@ class _Pipeline:
             tile.name = load.result.name
         return tiles
 
-    def _work(
-        self, counter: Value, tiles: list[Value], carried: tuple[Value, ...], *, is_certain: bool
-    ) -> tuple[Value, ...]:
+    def _work_without_branches_if_whole(self, first: Value, tiles: list[Value], carried: _Values) -> _Values:
+        builder, group, branches = self._builder, len(tiles) // len(self._loads), (Block(), Block())
+        with builder.inside(branches[0]):
+            branches[0].yields = self._work_group(first, tiles, carried, certain=group)
+        with builder.inside(branches[1]):
+            branches[1].yields = self._work_group(first, tiles[: -len(self._loads)], carried, certain=1)
+        is_whole = builder.apply(Fn.LT, self._advanced(first, group - 1), self._loop.stop)
+        return builder.add(ops.If(is_whole, *branches), *(value.type for value in carried))
+
+    def _work_group(self, first: Value, tiles: list[Value], carried: _Values, certain: int) -> _Values:
+        count = len(self._loads)
+        for turn in range(len(tiles) // count):
+            own = tiles[turn * count : (turn + 1) * count]
+            carried = self._work(self._advanced(first, turn), own, carried, is_certain=turn < certain)
+        return carried
+
+    def _work(self, counter: Value, tiles: list[Value], carried: _Values, *, is_certain: bool) -> _Values:
         loop = self._loop
         copies: Substitution = dict(zip(loop.body.arguments, (counter, *carried), strict=True))
         copies.update(zip((load.result for load in self._loads), tiles, strict=True))
@@ -190,9 +201,7 @@ class _Pipeline:
         work.yields = tuple(copies.get(value, value) for value in loop.next_values)
         return self._if_it_exists(counter, work, carried, is_certain=is_certain)
 
-    def _if_it_exists(
-        self, counter: Value, block: Block, otherwise: tuple[Value, ...], *, is_certain: bool
-    ) -> tuple[Value, ...]:
+    def _if_it_exists(self, counter: Value, block: Block, otherwise: _Values, *, is_certain: bool) -> _Values:
         builder = self._builder
         if is_certain:
             builder.block.ops += block.ops

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -30,6 +31,16 @@ class CudaProgram:
     @property
     def source(self) -> str:
         return source_of([self])
+
+    def with_small_grid_entry(self, other: CudaProgram) -> CudaProgram:
+        shared_bytes = max(self.recipe.shared_bytes, other.recipe.shared_bytes)
+        return dataclasses.replace(
+            self,
+            entry_point=f"{self.entry_point}\n{other.entry_point}",
+            functions=self.functions | other.functions,
+            recipe=dataclasses.replace(self.recipe, shared_bytes=shared_bytes, small_grid_symbol=other.recipe.symbol),
+            decisions=self.decisions + other.decisions,
+        )
 
 
 def source_of(programs: Iterable[CudaProgram]) -> str:

@@ -17,7 +17,7 @@ def deferring(ir, report):
 
 
 def prefetching(ir, report):
-    prefetch_loads(ir, 32, report)
+    prefetch_loads(ir, 32, report, group_bytes=32, ahead=True)
 
 
 @ct.kernel

@@ -32,4 +32,4 @@ def test_only_the_guesses_that_widen_an_access_are_made():
     choices = paths(scale_rows, (integers(2048), integers(2048), 3, 400, 416, 1))
     tests = "column_stride is 1 and columns is a multiple of 16 and row_stride is a multiple of 16"
     assert {f"versions: a faster one runs if {tests}", "load: 16-byte accesses", "store: 16-byte accesses"} <= choices
-    assert any(choice.startswith("prefetch: up to") for choice in choices)
+    assert any(choice.startswith("prefetch in a small grid: up to") for choice in choices)

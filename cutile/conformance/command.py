@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import ast
 import dataclasses
 import functools
 import json
+import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -163,11 +163,14 @@ def _show(report: dict[str, Any], title: str, folder: Path, console: Console) ->
         path = _script_path(folder, report["seed"], failure["property"], failure["number"])
         console.print(f"{path}: {': '.join(failure['error'].splitlines()[:2])[:400]}", soft_wrap=True)
         for kernel in _short_kernels(failure["script"]):
-            console.print(kernel, end="\n\n", soft_wrap=True)
+            console.print(kernel, soft_wrap=True)
     if (more := len(report["failures"]) - _MOST_FAILURES_SHOWN) > 0:
         console.print(f"and {more} more in {folder}", soft_wrap=True)
 
 
 def _short_kernels(script: str) -> list[str]:
-    functions = (ast.unparse(node) for node in ast.parse(script).body if isinstance(node, ast.FunctionDef))
-    return [source for source in functions if source.count("\n") < _MOST_LINES_SHOWN]
+    return [
+        source
+        for source in re.findall(r"(?m)^def kernel.*\n(?: .*\n)+", script)
+        if source.count("\n") <= _MOST_LINES_SHOWN
+    ]

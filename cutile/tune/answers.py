@@ -25,6 +25,7 @@ _OUTLIER_FACTOR = 100
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any] | None:
     """None for the packed dtypes, and those that `ml_dtypes` lacks."""
+    dtype = dtype.element or dtype
     name = {"bool_": "bool", "tfloat32": "float32"}.get(dtype.name, dtype.name)
     scalar_type = getattr(ml_dtypes, name, None) or getattr(np, name, None)
     return np.dtype(scalar_type) if scalar_type and dtype.bitwidth >= 8 else None

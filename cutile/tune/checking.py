@@ -43,7 +43,7 @@ class _Faction:
 class Check:
     """Of some candidates, on one launch's arguments. Each that fails or is outvoted gets an `error`.
 
-    With `is_traced`, the arrays hold only zeros.
+    With `is_traced`, the arrays' values mean nothing.
     """
 
     def __init__(
@@ -70,7 +70,8 @@ class Check:
             entrant.make_args = functools.partial(self._sandbox.fresh, entrant.make_args())
         inputs = self._named(self._usage.steering - self._usage.written)
         contents = self._sandbox.callers_values(inputs)
-        self._unknown = {inputs[key] for key in contents} - {inputs[key] for key in contents if contents[key].any()}
+        telling = {inputs[key] for key, elements in contents.items() if elements.any() and not self._is_traced}
+        self._unknown = {inputs[key] for key in contents} - telling
         """The arrays that steer the kernel, and whose values say nothing of those to come."""
         if self._is_traced:
             self._load_probe(signed=False)

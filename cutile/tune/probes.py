@@ -48,11 +48,13 @@ def indices(array: Placed, generator: np.random.Generator, extent: int, *, ascen
 
 
 def with_memory(args: Sequence[Any], parts: Sequence[leaves.Leaf], bench: Bench) -> Sequence[Any]:
-    """The arguments, with zeros on the bench in place of each row-major stand-in."""
+    """The arguments, with zeros on the bench in place of each row-major stand-in. A scalar is 1: it may be a step."""
     views = {}
     for array in (Placed.of(array) for part in parts for array in part.arrays):
         start, end = array.span
         address = bench.allocate(end - start + ALIGNMENT_BYTES) + array.address % ALIGNMENT_BYTES
         bench.fill(address, 0, end - start)
+        if not array.shape and (dtype := numpy_dtype(array.dtype)) is not None:
+            bench.write(address, np.ones(1, dtype).view(np.uint8))
         views[array.identity] = ArrayView(address, array.shape, None, array.dtype, bench.device)
     return leaves.replace(args, views)

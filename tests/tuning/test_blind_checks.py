@@ -191,6 +191,11 @@ def test_huge_elements_do_not_excuse_the_others(outliers):
     assert answers.agree(right, right * np.float32(1.0005), 1e-3)
 
 
+def test_complex_arrays():
+    tuned = ct.autotune(TILES)(total)
+    assert [result(tuned, n * ones(1536, np.complex64), dtype=np.complex64) for n in (0, 1j)] == [0, 1536j]
+
+
 def test_arguments_that_nest():
     @ct.kernel
     def nested(pair, out, tile: Int):

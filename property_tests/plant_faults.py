@@ -52,12 +52,12 @@ FAULTS = {
     ),
     "float-padding-copied-as-zero": (
         "backends/cuda/pipelining/rings.py",
-        "if not _pads_with_zero(load):",
+        "if not pads_with_zero(load):",
         "if False:",
     ),
     "load-runs-ahead-of-its-store": (
         "backends/cuda/pipelining/lookahead.py",
-        "if not self._aliasing.is_read_only(op):",
+        "if not (self._precedes_writes(op) if op is load else self._aliasing.is_read_only(op)):",
         "if False:",
     ),
     "reduction-sees-absent-lanes": ("passes/absence/combining.py", "t.masked(tile, crossed, identity)", "tile"),

@@ -206,6 +206,13 @@ def _select(i):
     return i.assign("{2} ? {0} : {1}".format(*i.values(1)))
 
 
+@rule("lop3", "b32")
+def _three_input_logic(i):
+    *inputs, table = i.values(1)
+    minterms = (" & ".join("~" * (not row >> 2 - n & 1) + x for n, x in enumerate(inputs)) for row in range(8))
+    return i.assign(" | ".join(f"({table} >> {row} & 1 ? {term} : 0)" for row, term in enumerate(minterms)))
+
+
 @rule("prmt", "b32")
 def _permute(i):
     return i.assign(_call("permute_bytes", *i.values(1)))

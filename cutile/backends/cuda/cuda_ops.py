@@ -129,18 +129,14 @@ class Copy(enum.Enum):
 class Ring:
     """Stages of shared memory that the producer fills with a load's tiles, ahead of the consumers that read them.
 
-    Loads of like tiles in loops that follow one another share a ring.
+    Loads that take turns, such as those of loops that follow one another, share a ring.
     """
 
     name: str
-    dtype: DType = field(repr=False)
-    layout: SharedLayout = field(repr=False)
+    stage_bytes: int
+    alignment_bytes: int = field(repr=False)
     copy: Copy = field(repr=False)
     in_loop: bool = field(repr=False)
-
-    @property
-    def stage_bytes(self) -> int:
-        return max(self.layout.size_bytes, self.layout.alignment_bytes)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -148,6 +144,8 @@ class Fill(ops.Access):
     """A load into the next stage of a ring. Its result only stands for the tile, and is never used."""
 
     ring: Ring
+    dtype: DType  # in the stage, to which the elements are cast
+    layout: SharedLayout
     boxes: Boxes | None  # for TMA
     same_in_peer: Value | None = None  # for multicast: whether the other block of the cluster loads the same tile
 

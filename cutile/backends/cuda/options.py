@@ -29,7 +29,7 @@ class Overrides:
     overlap: bool | None = None
     rotate: bool | None = None
     issue_early: bool | None = None
-    load_early: bool | None = None
+    pipeline_epilogue: bool | None = None
     tma_store: bool | None = None
     defer_store: bool | None = None
     stage_early: bool | None = None

@@ -14,7 +14,6 @@ from cutile.backends.cuda.assignment.pairing import choose_pairs
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.dumps import describe
-from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.lowered import Grid, Lowered
 from cutile.backends.cuda.mapping.accumulation import defer_reductions
 from cutile.backends.cuda.mapping.gathers import unselect_indices
@@ -30,7 +29,7 @@ from cutile.backends.cuda.memory.allocation import allocate_shared_memory
 from cutile.backends.cuda.memory.barriers import place_barriers
 from cutile.backends.cuda.memory.handshakes import choose_handshakes
 from cutile.backends.cuda.options import Overrides
-from cutile.backends.cuda.pipelining.epilogue import load_epilogues_early, suits_epilogue
+from cutile.backends.cuda.pipelining.epilogue import pipeline_epilogue_loads
 from cutile.backends.cuda.pipelining.operands import feed_products
 from cutile.backends.cuda.pipelining.roles import producer_threads, split_off_producer
 from cutile.backends.cuda.pipelining.schedule import schedule_products
@@ -95,7 +94,7 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
     grid, producer_kernel = Grid(), None
     if forms := run(choose_forms, kernel, plan, report):
         run(feed_products, kernel, forms, plan, report)
-        run(load_epilogues_early, kernel, plan, report)
+        run(pipeline_epilogue_loads, kernel, plan, report)
         if blocks := run(make_persistent, kernel, plan, report):
             grid = Grid(True, run(share_loads, kernel, blocks, plan, report), blocks.parts)
         producer_kernel = run(split_off_producer, kernel)
@@ -117,7 +116,7 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
     producer = producer_kernel and _role(producer_kernel, producer_threads(producer_kernel), plan, report, dump)
     registers = run(budget_registers, kernel.body, consumers.layouts, consumers.rings, plan)
     memory = run(allocate_shared_memory, consumers, producer, plan)
-    handshakes = run(choose_handshakes, consumers)
+    handshakes = run(choose_handshakes, consumers, producer)
     for role in filter(None, (consumers, producer)):
         _Runner(role.kernel, dump)(place_barriers, role, memory)
     return Lowered(plan, consumers, producer, registers, memory, handshakes, grid, tuple(report.decisions))
@@ -127,16 +126,12 @@ def _role(kernel: Kernel, threads: int, plan: Plan, report: Report, dump: Dump |
     run, maps = _Runner(kernel, dump), TensorMaps(kernel)
     footprints = {op: Footprint.of(op, maps.facts) for op in kernel.body.walk() if isinstance(op, ops.Access)}
     tma_stores = TmaStores(kernel, maps, plan)
-
-    def accepts(op: ops.Access, layout: Layout) -> bool:
-        return tma_stores.accepts(op, layout) or (plan.load_early and suits_epilogue(op, footprints[op], layout))
-
-    layouts = run(assign_layouts, kernel, threads, footprints, accepts)
+    layouts = run(assign_layouts, kernel, threads, footprints, tma_stores.accepts)
     accesses = run(choose_access_forms, kernel, layouts, footprints, tma_stores, plan, report)
     if run.verifies:
         verify_layouts(kernel.body, layouts)
         verify_schedule(kernel)
-    return Role(kernel, layouts, accesses, run(choose_pairs, kernel.body, layouts))
+    return Role(kernel, layouts, accesses, run(choose_pairs, kernel.body, layouts), maps.facts)
 
 
 def _copy(kernel: Kernel) -> Kernel:

@@ -29,12 +29,12 @@ class Plan:
 
     pipeline: bool = False  # a producer runs loads ahead, through rings
     pipeline_arithmetic: bool = False  # also those that are not themselves operands of a product
+    pipeline_epilogue: bool = False  # and large ones outside the products' loop
     persistent: bool | None = False  # resident blocks loop over the grid; None is "where it pays"
     multicast: bool | None = False  # pairs of them load a common tile once; likewise
     overlap: bool = False  # a product runs on while the next iteration's is issued
     rotate: bool = False  # the second of two chained products runs beside the next iteration's arithmetic
     issue_early: bool = False  # independent products run side by side
-    load_early: bool = False  # an epilogue's loads are issued before the products
     tma_store: bool = False
     defer_store: bool = False  # a tile is stored while the next one's products run
     stage_early: bool = False  # an operand that a loop does not change is written to shared memory once

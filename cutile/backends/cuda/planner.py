@@ -21,6 +21,7 @@ from cutile.backends.cuda.mapping.versioning import Guesses, guess_scalars
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.pipelining.lookahead import Lookahead
 from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.products.selection import first_operands_in_registers
 from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
 from cutile.base.errors import UnsupportedFeatureError
 from cutile.ir import Kernel, ops
@@ -59,7 +60,6 @@ _REGISTERS, _MEMORY, _STAGES = ("registers",), ("memory",), ("memory", "stages")
 _FALLBACKS = (  # from the least loss of speed to the greatest
     Fallback("loads do not run ahead", _REGISTERS, {"prefetch_ahead": False}),
     Fallback("stores are not deferred", _REGISTERS, {"defer_store": False}),
-    Fallback("epilogues load late", _REGISTERS, {"load_early": False}),
     Fallback("products start in turn", _REGISTERS, {"issue_early": False}),
     Fallback("at most two on an SM", _REGISTERS + _STAGES, {"blocks_per_sm": 2}),
     Fallback("loops are not rotated", _REGISTERS, {"rotate": False}),
@@ -83,14 +83,14 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
     plan = Plan(
         target,
         threads,
-        blocks_per_sm=2 if pipeline and threads <= WARPGROUP_THREADS else 1,  # each hides the other's waits
+        blocks_per_sm=_blocks_per_sm(kernel, threads) if pipeline else 1,
         pipeline_arithmetic=True,
         persistent=None if target.is_hopper else False,
         multicast=None,
         overlap=True,
         rotate=target.is_hopper,
         issue_early=target.is_hopper,
-        load_early=True,
+        pipeline_epilogue=True,
         tma_store=target.is_hopper,
         defer_store=target.is_hopper,
         stage_early=True,
@@ -123,6 +123,14 @@ def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan |
     if not (first.prefetch_bytes and overrides.small_grid_bytes and has_loop and op_count <= _MAX_TWICE_COMPILED_OPS):
         return None
     return dataclasses.replace(first, prefetch_bytes=overrides.small_grid_bytes, prefetch_ahead=True)
+
+
+def _blocks_per_sm(kernel: Kernel, threads: int) -> int:
+    """Blocks of one warpgroup hide one another's waits. Those that compute an operand from loads wait the most."""
+    if threads > WARPGROUP_THREADS:
+        return 1
+    products = [op for op in kernel.body.walk() if isinstance(op, ops.Mma)]
+    return 4 if set(products) == first_operands_in_registers(kernel) else 2
 
 
 def _overridden(plan: Plan, overrides: Overrides, fields: Collection[str]) -> Plan:

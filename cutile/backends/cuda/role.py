@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from cutile.analysis.facts import Facts
 from cutile.analysis.flat_bits import Bits
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.accesses import AccessForm
@@ -21,6 +22,7 @@ class Role:
     layouts: Layouts
     accesses: Mapping[ops.Access, AccessForm]
     pair_bits: Mapping[Value, int]
+    facts: Facts
 
     @functools.cached_property
     def rings(self) -> tuple[cuda_ops.Ring, ...]:

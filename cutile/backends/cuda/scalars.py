@@ -162,6 +162,9 @@ def _float_function(op: ops.Elementwise, dtype: DType, operands: Sequence[str]) 
         suffix = "f" if single else ""
         stem = f"fma{suffix}" if fn is Fn.FMA else (suffix or "d") + fn.label
         return _call(f"__{stem}_{_INTRINSIC_ROUNDINGS[op.rounding]}", operands)
+    if fn is Fn.MIN and single and 1 in map(ops.constant_of, op.inputs):
+        # NVVM and ptxas 13.0 take a clamp between 0 and 1 for a saturation, which differs at NaN and at -0.
+        return "-" + _call("max_ftz" if op.flush_to_zero else "max_f32", [f"-({operand})" for operand in operands])
     if op.rounding or op.flush_to_zero:
         return _call(fn.label + _rounding_suffix(op.rounding) + ("_ftz" if op.flush_to_zero else ""), operands)
     match fn:

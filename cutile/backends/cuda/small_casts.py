@@ -38,8 +38,7 @@ def speed_up_small_casts(kernel: Kernel) -> None:
         if isinstance(op, ops.Cast) and _is_candidate(op):
             known, unit = ranges[op.source], 1 << _FRACTION_BITS[op.result.dtype]
             if known.high - known.low < unit and -unit <= known.low <= unit:
-                offset = floats.to_bits(unit, op.result.dtype) - known.low
-                bits = builder.apply(Fn.ADD if known.low else Fn.OR, _low_bits(builder, op.source), offset)
+                bits = _biased(builder, op.source, floats.to_bits(unit, op.result.dtype) - known.low, known.low)
                 return subtract(builder, builder.bitcast(bits, op.result.dtype), unit - known.low)
         if isinstance(op, ops.Elementwise) and op.fn in (Fn.ADD, Fn.SUB) and op.inputs[0] in biased and not op.rounding:
             (value, bias), constant = biased[op.inputs[0]], ops.constant_of(op.inputs[1])
@@ -51,14 +50,17 @@ def speed_up_small_casts(kernel: Kernel) -> None:
     remove_dead_code(kernel.body)
 
 
-def _low_bits(builder: Builder, integer: Value) -> Value:
-    """Casts to uint16 before a constant mask, since one instruction then masks two elements."""
+def _biased(builder: Builder, integer: Value, offset: int, least: int) -> Value:
+    """`integer + offset` in uint16. A constant mask follows the cast, where one instruction masks two elements."""
     match integer.producer:
-        case ops.Elementwise(Fn.AND, (masked, mask)) if (constant := ops.constant_of(mask)) is not None:
-            return builder.apply(Fn.AND, builder.cast(masked, uint16), int(constant) & 0xFFFF)
         case View() as view:
-            return builder.value(clone_op(view, {view.source: _low_bits(builder, view.source)}), uint16, integer.shape)
-    return builder.cast(integer, uint16)
+            source = _biased(builder, view.source, offset, least)
+            return builder.value(clone_op(view, {view.source: source}), uint16, integer.shape)
+        case ops.Elementwise(Fn.AND, (masked, mask)) if (constant := ops.constant_of(mask)) is not None:
+            narrow = builder.apply(Fn.AND, builder.cast(masked, uint16), int(constant) & 0xFFFF)
+        case _:
+            narrow = builder.cast(integer, uint16)
+    return builder.apply(Fn.ADD if least else Fn.OR, narrow, offset)
 
 
 def _is_candidate(op: Op) -> bool:

@@ -9,7 +9,6 @@ the offset makes up for that.
 
 from __future__ import annotations
 
-import functools
 import itertools
 from dataclasses import dataclass
 
@@ -110,12 +109,8 @@ class TensorMaps:
     """Describes the arrays of one kernel's accesses."""
 
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+        self.facts = Facts(kernel)
         self._positions = {parameter.value: position for position, parameter in enumerate(kernel.parameters)}
-
-    @functools.cached_property
-    def facts(self) -> Facts:
-        return Facts(self._kernel)
 
     def array_of(self, access: ops.Access) -> MappedArray:
         if not isinstance(access, ops.TileAccess):

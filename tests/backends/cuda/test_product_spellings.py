@@ -95,7 +95,7 @@ def test_a_product_into_its_output_loads_early_and_stores_by_tma(run_cuda):
         c[:] = before = small_integers(c.shape, np.float16, seed=3)
         run_cuda(into_output, (9,), a, b, c)
     assert_array_equal(c, exact_product(a, b) + before)
-    assert {"load: before the products", "store: TMA"} <= paths(into_output, (a, b, c))
+    assert {"load: pipelined, TMA, in the stages of an operand", "store: TMA"} <= paths(into_output, (a, b, c))
 
 
 @ct.kernel

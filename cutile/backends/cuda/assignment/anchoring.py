@@ -85,7 +85,7 @@ class _Anchors:
             # Threads that hold the same element would all have to read it after a conversion, too.
             rereads = layout and layout.replicas and isinstance(op, ops.Load | ops.Gather)
             if isinstance(op, cuda_ops.Fill):
-                layout = _filling_layout(op.ring, footprint, self._threads)
+                layout = _filling_layout(op, footprint, self._threads)
             elif not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
                 nearby = layout and footprint.layout_near(layout)
                 layout = nearby or footprint.best_layout(self._threads, whole_runs=False)
@@ -122,8 +122,8 @@ def _slivers(every_op: list[Op]) -> set[Op]:
     return {op for op in fixed if taken[op.source] <= _SLIVER_SHARE * op.source.type.size}
 
 
-def _filling_layout(ring: cuda_ops.Ring, footprint: Footprint, threads: int) -> Layout:
-    transposes = footprint.contiguous and footprint.contiguous[:1] != ring.layout.bits_by_offset[:1]
-    if transposes and ring.copy is Copy.THROUGH_REGISTERS:
-        return footprint.transposing_layout(threads, ring.layout, ring.dtype.size_bytes)
+def _filling_layout(fill: cuda_ops.Fill, footprint: Footprint, threads: int) -> Layout:
+    transposes = footprint.contiguous and footprint.contiguous[:1] != fill.layout.bits_by_offset[:1]
+    if transposes and fill.ring.copy is Copy.THROUGH_REGISTERS:
+        return footprint.transposing_layout(threads, fill.layout, fill.dtype.size_bytes)
     return footprint.best_layout(threads, whole_runs=True)

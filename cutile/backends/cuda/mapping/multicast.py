@@ -31,7 +31,7 @@ def share_loads(kernel: Kernel, blocks: BlockLoop, plan: Plan, report: Report) -
         if not blocks.neighbours_keep_step:
             raise Declined("neighbouring blocks do unequal work")
         if plan.multicast is None:
-            _require_gain(blocks.op.body, maps)
+            _require_gain(blocks, maps)
         elif not plan.multicast:
             raise Declined
         _pair_blocks(kernel, blocks.op, _shareable_fills(kernel, maps))
@@ -42,9 +42,10 @@ def share_loads(kernel: Kernel, blocks: BlockLoop, plan: Plan, report: Report) -
     return 2
 
 
-def _require_gain(work: Block, maps: TensorMaps) -> None:
+def _require_gain(blocks: BlockLoop, maps: TensorMaps) -> None:
     """Compares the cycles of an iteration's loads and of its products."""
-    fills = [op for op in work.walk() if isinstance(op, cuda_ops.Fill) and op.ring.in_loop]
+    work, structure = blocks.op.body, Structure(blocks.op.body)
+    fills = [op for op in work.walk() if isinstance(op, cuda_ops.Fill) and structure.loops_around(op)]
     products = [op for op in work.walk() if isinstance(op, cuda_ops.Product)]
     if not all(op.form.is_asynchronous and op.a_layout and not op.acc.producer for op in products):
         raise Declined("the loop does more than accumulate products")
@@ -52,7 +53,9 @@ def _require_gain(work: Block, maps: TensorMaps) -> None:
         raise Declined("not every load uses TMA")
     load_cycles = sum(op.ring.stage_bytes * _overfetch(op, maps) for op in fills) / _L2_BYTES_PER_CYCLE
     operand_bytes = (op.form.acc.size * op.form.a.shape[-1] * op.form.a.dtype.size_bytes for op in products)
-    if load_cycles <= sum(operand_bytes) / _PRODUCT_BYTES_PER_CYCLE:
+    product_cycles = sum(operand_bytes) / _PRODUCT_BYTES_PER_CYCLE
+    # The parts of one logical block always share a tile, whereas other neighbours only may.
+    if load_cycles < product_cycles or (load_cycles == product_cycles and blocks.parts == 1):
         raise Declined("the products take longer than their loads")
 
 
@@ -80,7 +83,7 @@ def _shareable_fills(kernel: Kernel, maps: TensorMaps) -> dict[cuda_ops.LoadFill
             position = dependencies.needed_by(fill.operands())
             if position & carried or not all(map(_is_known_in_peer, position)):
                 raise Declined
-            fills[fill] = maps.array_of(fill).boxes(fill.ring.layout, fill.ring.dtype, in_halves=True)
+            fills[fill] = maps.array_of(fill).boxes(fill.layout, fill.dtype, in_halves=True)
         except Declined:
             unshared.add(fill.ring)
     if shared := {fill: boxes for fill, boxes in fills.items() if fill.ring not in unshared}:

@@ -55,12 +55,11 @@ def allocate_shared_memory(consumers: Role, producer: Role | None, plan: Plan) -
     if producer:
         trial = _Allocator()
         trial.serve(producer, _PRODUCER_SCRATCH_BYTES)
-        by_alignment = sorted(consumers.rings, key=lambda ring: -ring.layout.alignment_bytes)
-        start = _aligned(allocator.end, max((ring.layout.alignment_bytes for ring in by_alignment), default=1))
+        by_alignment = sorted(consumers.rings, key=lambda ring: -ring.alignment_bytes)
+        start = _aligned(allocator.end, max((ring.alignment_bytes for ring in by_alignment), default=1))
         stages, shortfall_bytes = _count_stages(consumers, plan.shared_bytes - start - trial.end, plan)
         buffers = {
-            ring: allocator.append(stages[ring] * ring.stage_bytes, ring.layout.alignment_bytes)
-            for ring in by_alignment
+            ring: allocator.append(stages[ring] * ring.stage_bytes, ring.alignment_bytes) for ring in by_alignment
         }
         for ring in consumers.rings:
             rings[ring] = RingMemory(stages[ring], buffers[ring], allocator.append(2 * stages[ring] * _MBARRIER_BYTES))

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from cutile.backends.cuda.cuda_ops import Copy, Ring, RingWait
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
-from cutile.backends.cuda.plan import PRODUCER_THREADS
 from cutile.backends.cuda.role import Role
 
 
@@ -20,7 +19,7 @@ class Handshake:
     released_by_each_thread: bool  # and not by one lane of each warp
 
 
-def choose_handshakes(consumers: Role) -> dict[Ring, Handshake]:
+def choose_handshakes(consumers: Role, producer: Role | None) -> dict[Ring, Handshake]:
     waits = [op for op in consumers.kernel.body.walk() if isinstance(op, RingWait)]
     handshakes = {}
     for ring in consumers.rings:
@@ -30,7 +29,7 @@ def choose_handshakes(consumers: Role) -> dict[Ring, Handshake]:
         by_each = by_threads and ring.copy is Copy.THROUGH_REGISTERS
         blocks = 2 if any(wait.peer_rank for wait in waits if wait.ring is ring) else 1
         handshakes[ring] = Handshake(
-            fillers=1 if ring.copy is Copy.TMA else PRODUCER_THREADS,
+            fillers=producer.layouts.threads if producer and ring.copy is not Copy.TMA else 1,
             readers=blocks * consumers.layouts.threads // (1 if by_each else WARP_THREADS),
             read_by_wgmma=not consumers.read_by_wgmma.isdisjoint(stages),
             read_by_threads=by_threads,

@@ -1,57 +1,94 @@
-"""Issues the loads of an epilogue before the loop of products, so that they arrive while it runs.
+"""Pipelines the large loads outside a loop of products, such as a residual, through the stages of that loop's rings.
 
-    for k: acc = product(...)               c = load(C)
-    store(C, acc + load(C))          =>     for k: acc = product(...)
-                                            store(C, acc + c)
+    for k: b = ring_wait b_ring ...          for k: b = ring_wait b_ring ...
+    c = load(C, (i, j), (128, 256))    =>    left = read_shared (ring_wait b_ring)
+    store(C, (i, j), acc + c)                right = read_shared (ring_wait b_ring)
+                                             store(C, (i, j), acc + concat(left, right))
 
-It applies to tiles as large as the accumulator, whose position is a function of earlier scalars, if nothing in between
-writes or synchronises.
+The tile then arrives while the last products run, and takes no shared memory of its own. It applies to tiles as large
+as an accumulator, which TMA can copy and the producer may load early.
 """
 
 from __future__ import annotations
 
-import itertools
+from typing import cast
 
-from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint
-from cutile.backends.cuda.cuda_ops import Fill, Product, RingWait
-from cutile.backends.cuda.decisions import Report
-from cutile.backends.cuda.layouts.registers import Layout
+from cutile.analysis.flat_bits import axis_bits
+from cutile.backends.cuda.cuda_ops import ADDRESS, Copy, Fill, LoadFill, Product, ReadShared, Ring, RingWait
+from cutile.backends.cuda.decisions import Declined, Report
+from cutile.backends.cuda.pipelining.lookahead import Lookahead
+from cutile.backends.cuda.pipelining.rings import pads_with_zero, plain_layout
 from cutile.backends.cuda.plan import Plan
-from cutile.backends.cuda.structure import within
-from cutile.ir import Block, Effect, Kernel, LoopLike, Op, ops
-from cutile.ir.rewriting import all_blocks
+from cutile.backends.cuda.slicing import Slicer, partitions
+from cutile.backends.cuda.structure import Structure
+from cutile.backends.cuda.tensor_maps import TensorMaps
+from cutile.base.dtypes import int32
+from cutile.ir import Block, Builder, Kernel, Op, Value, ops
+from cutile.ir.rewriting import rewrite
+
+_MAX_PIECES = 8
 
 
-def load_epilogues_early(kernel: Kernel, plan: Plan, report: Report) -> None:
-    for block in all_blocks(kernel.body):
-        for loop in [op for op in block.ops if isinstance(op, LoopLike)]:
-            sizes = {op.acc.type.size for op in loop.body.walk() if isinstance(op, Product)}
-            harmless = itertools.takewhile(_only_reads, block.ops[block.ops.index(loop) :])
-            for load in [op for op in harmless if isinstance(op, ops.Load) and op.result.type.size in sizes]:
-                if not plan.load_early:
-                    report.add(load, "load", "after the products", "it does not fit in registers beside them")
-                elif not isinstance(load, Fill) and _move_before(block, load, loop):
-                    report.add(load, "load", "before the products")
+def pipeline_epilogue_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
+    everything = list(kernel.body.walk())
+    sizes = {op.acc.type.size for op in everything if isinstance(op, Product)}
+    fills = [op for op in everything if isinstance(op, Fill)]
+    loads = [op for op in everything if type(op) is ops.Load and op.result.type.size in sizes]
+    if not (loads and fills and plan.pipeline_epilogue):
+        return
+    structure, lookahead, maps = Structure(kernel.body), Lookahead(kernel), TensorMaps(kernel)
+
+    def idle_ring(load: Op) -> Ring:
+        """The largest whose stages are all given back at the load, because it is outside all of that ring's loops."""
+        around = structure.loops_around(load)
+        busy = {op.ring for op in fills if structure.innermost_loop(op) in (*around, None)}
+        rings = [op.ring for op in fills if op.ring not in busy and op.ring.copy is Copy.TMA]
+        if not rings:
+            raise Declined("no ring that TMA fills is idle there")
+        return max(rings, key=lambda ring: ring.stage_bytes)
+
+    def rule(builder: Builder, op: Op) -> Value | None:
+        if not isinstance(op, ops.Load) or op not in loads:
+            return None
+        try:
+            if obstacle := obstacles[op]:
+                raise Declined(obstacle)
+            with builder.inside(Block()) as pieces:
+                tile = _through_ring(builder, op, idle_ring(op), maps)
+        except Declined as declined:
+            report.add(op, "load", "not pipelined", declined)
+            return None
+        builder.block.ops += pieces.ops
+        report.add(op, "load", "pipelined, TMA, in the stages of an operand")
+        return tile
+
+    obstacles = {load: lookahead.obstacle(load) for load in loads}
+    rewrite(kernel.body, rule)
 
 
-def suits_epilogue(op: ops.Access, footprint: Footprint, layout: Layout) -> bool:
-    """Whether a load may take an accumulator's layout: L1 then serves the second half of each sector."""
-    in_warp = list(itertools.takewhile({*layout.registers, *layout.lanes}.__contains__, footprint.contiguous))
-    in_words = footprint.element_bytes << len(footprint.run_in(layout)) >= 4
-    return isinstance(op, ops.Load) and in_words and footprint.element_bytes << len(in_warp) >= SECTOR_BYTES
-
-
-def _only_reads(op: Op) -> bool:
-    return all(not inner.effect & ~Effect.READ or isinstance(inner, Fill | RingWait) for inner in within(op))
-
-
-def _move_before(block: Block, load: Op, loop: Op) -> bool:
-    start, moved, needed = block.ops.index(loop), [load], set(load.operands())
-    for op in reversed(block.ops[start : block.ops.index(load)]):
-        if needed.intersection(op.results):
-            if op.blocks or op.effect or op.result.shape:
-                return False
-            moved.insert(0, op)
-            needed.update(op.operands())
-    block.ops[start:] = [*moved, *(op for op in block.ops[start:] if op not in moved)]
-    return True
+def _through_ring(builder: Builder, load: ops.Load, ring: Ring, maps: TensorMaps) -> Value:
+    """Cuts the tile along its contiguous axis, which an accumulator has in its registers."""
+    tile, axis = load.result, maps.array_of(load).axes[0]
+    count = max(tile.type.size * tile.dtype.size_bytes // ring.stage_bytes, 1)
+    if not pads_with_zero(load):
+        raise Declined("its padding is not zero")
+    if count > min(_MAX_PIECES, tile.shape[axis]) or not partitions(load, tile, axis):
+        raise Declined("it cannot be cut to the size of a stage")
+    pieces = []
+    for number in range(count):
+        piece = load
+        if count > 1:
+            Slicer(builder.constant(number, int32), count, lambda tile: builder, lambda op: True).piece(tile, axis)
+            piece = cast(ops.Load, builder.block.ops.pop())
+        layout = plain_layout(piece.result.type, axis_bits(piece.result.shape, axis))
+        if layout.alignment_bytes > ring.alignment_bytes:
+            raise Declined("it needs a wider swizzle than the operand")
+        boxes = maps.array_of(piece).boxes(layout, tile.dtype)
+        builder.add(
+            LoadFill(**piece.fields(), ring=ring, dtype=tile.dtype, layout=layout, boxes=boxes), piece.result.type
+        )
+        (stage,) = builder.add(RingWait(ring), ADDRESS)
+        pieces += builder.add(ReadShared(stage, layout), piece.result.type)
+    while len(pieces) > 1:
+        pieces = [builder.concat(first, second, axis) for first, second in zip(pieces[::2], pieces[1::2], strict=True)]
+    return pieces[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cutile.backends.cuda.cuda_ops import Product
 from cutile.backends.cuda.structure import Structure
 from cutile.base.enums import MemoryOrder
 from cutile.ir import ControlFlow, Effect, Kernel, Op, ops
@@ -26,12 +27,12 @@ class Lookahead:
         needed = (node for node in self._dependencies.needed_by([load]) if isinstance(node, Op))
         for op in sorted(needed, key=self._position.__getitem__, reverse=True):
             subject = "it" if op is load else "its position"
-            if isinstance(op, ops.Mma) or (isinstance(op, ops.Combine) and op.depends_on_order):
+            if isinstance(op, ops.Mma | Product) or (isinstance(op, ops.Combine) and op.depends_on_order):
                 return "its position depends on a product or a sum of floats"
             if isinstance(op, ops.Access):
                 if op.order is not MemoryOrder.WEAK or Effect.WRITE in op.effect or self._follows_acquire(op):
                     return f"{subject} is ordered against other blocks"
-                if not self._aliasing.is_read_only(op):
+                if not (self._precedes_writes(op) if op is load else self._aliasing.is_read_only(op)):
                     return f"{subject} reads an array that the kernel writes"
             elif op.effect & ~Effect.READ:
                 return "its position depends on an op with an effect"
@@ -55,6 +56,15 @@ class Lookahead:
         )
         in_loops = ((op, loop) for op in reads if op not in positions and (loop := structure.innermost_loop(op)))
         return [op for op, loop in in_loops if loop in loops or op in feeding]
+
+    def _precedes_writes(self, load: ops.Access) -> bool:
+        """Whether every write that may reach what the load reads comes after it, and never before it again."""
+        sets, loops = self._aliasing.alias_sets(load), set(self._structure.loops_around(load))
+        writes = (op for array, each in self._aliasing.writes.items() if array.alias_set in sets for op in each)
+        return all(
+            self._position[op] > self._position[load] and loops.isdisjoint(self._structure.enclosing(op))
+            for op in writes
+        )
 
     def _follows_acquire(self, op: Op) -> bool:
         loops = set(self._structure.loops_around(op))

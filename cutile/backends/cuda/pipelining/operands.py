@@ -20,14 +20,14 @@ from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.layouts.bits import compose
 from cutile.backends.cuda.layouts.shared import SharedLayout
 from cutile.backends.cuda.pipelining.lookahead import Lookahead, Read
-from cutile.backends.cuda.pipelining.rings import RingBuilder
+from cutile.backends.cuda.pipelining.rings import RingBuilder, plain_layout
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.products.instructions import Matrix, ProductForm, Unit
 from cutile.backends.cuda.products.origins import Origin, origin_of
 from cutile.backends.cuda.products.selection import first_operands_in_registers
 from cutile.backends.cuda.structure import Structure, inputs_of, within
 from cutile.base.dtypes import int32, uint32
-from cutile.ir import Block, Builder, Fn, Kernel, Op, TileType, Value, View, ops
+from cutile.ir import Block, Builder, Effect, Fn, Kernel, Op, TileType, Value, View, ops
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import Substitution, all_blocks, substitute, use_counts
 from cutile.passes.dead_code import remove_dead_code
@@ -58,7 +58,7 @@ class _Feeder:
         self._in_registers, self._uses = first_operands_in_registers(kernel), use_counts(kernel.body)
         self._buffers: dict[object, Value] = {}
         self._words: dict[object, Value] = {}
-        self._waits: dict[Value, RingWait] = {}  # by the tile that the stage holds
+        self._stages: dict[Value, tuple[Value, SharedLayout]] = {}  # by the tile that each holds
 
     def product_for(self, op: ops.Mma, form: ProductForm) -> cuda_ops.Product:
         if op in self._in_registers and _suits_registers(form):
@@ -74,13 +74,14 @@ class _Feeder:
         live, reads = dependencies.needed_by(dependencies.effects), {}
         for load in (load for load in self._beside_products if load in live):
             tile = load.result
-            if tile not in self._waits:
+            if tile not in self._stages:
                 if obstacle := self._obstacle(load, wanted=self._plan.pipeline_arithmetic):
                     self._report.add(load, "load", "not pipelined", obstacle)
                     continue
-                self._waits[tile] = self._rings.wait_for(load, tile.dtype, self._rings.plain_layout(load))
-            wait, reads[tile] = self._waits[tile], Value(tile.type, tile.name)
-            read = defined(ReadShared(wait.result, wait.ring.layout), load.location, reads[tile])
+                layout = plain_layout(tile.type, self._rings.footprint(load).contiguous)
+                self._stages[tile] = self._rings.wait_for(load, tile.dtype, layout).result, layout
+            reads[tile] = Value(tile.type, tile.name)
+            read = defined(ReadShared(*self._stages[tile]), load.location, reads[tile])
             self.structure.insert_before(load, read)
         return reads
 
@@ -119,8 +120,8 @@ class _Feeder:
         key = (origin.tile, whole.bits_by_offset, whole.width_bytes, through_ring or self._plan.stage_early or op)
         if key not in self._buffers:
             if load and through_ring:
-                self._waits[origin.tile] = self._rings.wait_for(load, origin.tile.dtype, whole)
-                self._buffers[key] = self._waits[origin.tile].result
+                self._buffers[key] = self._rings.wait_for(load, origin.tile.dtype, whole).result
+                self._stages[origin.tile] = self._buffers[key], whole
             else:
                 self._buffers[key] = Value(ADDRESS, f"{operand.name or origin.tile.name or 'operand'}_shared")
                 write = defined(WriteShared(origin.tile, whole), op.location, self._buffers[key])
@@ -163,9 +164,9 @@ def _suits_registers(form: ProductForm) -> bool:
 
 
 def _sink_waits(block: Block) -> None:
-    """Moves each wait for a ring, and each read of one, down to its first user, but not past a release.
+    """Moves each wait for a ring, and each read of one, down to its first user, but not past a write.
 
-    Once a block has released, another may overwrite what the loads before that read.
+    That may overwrite what the load reads, or be a release that lets another block do so.
     """
     sinking: dict[Value, Op] = {}
     old_ops, block.ops = block.ops, []
@@ -181,7 +182,7 @@ def _sink_waits(block: Block) -> None:
             sinking[op.result] = op
             continue
         if sinking:
-            releases = any(isinstance(inner, ops.Access) and inner.releases for inner in within(op))
-            settle(set(sinking) if releases else inputs_of(op))
+            writes = any(Effect.WRITE in inner.effect for inner in within(op))
+            settle(set(sinking) if writes else inputs_of(op))
         block.ops.append(op)
     settle(set(sinking))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from cutile.analysis.flat_bits import bits_of
+from cutile.analysis.flat_bits import Bits, bits_of
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.cuda_ops import ADDRESS, Copy, Ring, RingWait, defined
@@ -17,7 +17,7 @@ from cutile.backends.cuda.tensor_maps import Boxes, TensorMaps
 from cutile.base import floats
 from cutile.base.dtypes import DType, float32, tfloat32
 from cutile.base.enums import PaddingMode
-from cutile.ir import Kernel, Op, Value, ops
+from cutile.ir import Kernel, Op, TileType, Value, ops
 
 _MIN_ASYNC_COPY_BYTES = 4
 
@@ -34,27 +34,20 @@ class RingBuilder:
     def footprint(self, load: Read) -> Footprint:
         return Footprint.of(load, self._maps.facts)
 
-    def plain_layout(self, load: Read) -> SharedLayout:
-        """The layout for a tile that only threads read: as in global memory, and swizzled if it has rows enough."""
-        tile, columns = load.result.type, self.footprint(load).contiguous
-        rows = tuple(bit for bit in bits_of(tile.size - 1) if bit not in columns)
-        if len(rows) >= 3 and columns:
-            return SharedLayout.in_panels(columns, rows, (), tile.dtype.size_bytes)
-        return SharedLayout.unswizzled((*columns, *rows), tile.dtype.size_bytes)
-
     def wait_for(self, load: Read, dtype: DType, layout: SharedLayout) -> RingWait:
         """The ring holds the load's tile cast to `dtype`."""
         copy, boxes, reason = self._choose_copy(load, dtype, layout)
-        alike = (ring for ring in self._loads_of if (ring.dtype, ring.layout, ring.copy) == (dtype, layout, copy))
+        stage = max(layout.size_bytes, layout.alignment_bytes), layout.alignment_bytes, copy
+        alike = (ring for ring in self._loads_of if (ring.stage_bytes, ring.alignment_bytes, ring.copy) == stage)
         ring = next((ring for ring in alike if all(self._take_turns(load, x) for x in self._loads_of[ring])), None)
         if ring is None:
             name = f"{self._arguments.get(load.array.pointer, 'operand')}_ring"
-            ring = Ring(name, dtype, layout, copy, in_loop=bool(self._structure.loops_around(load)))
+            ring = Ring(name, *stage, in_loop=bool(self._structure.loops_around(load)))
         self._loads_of[ring].append(load)
         kind = cuda_ops.LoadFill if isinstance(load, ops.Load) else cuda_ops.GatherFill
-        fill = defined(kind(**load.fields(), ring=ring, boxes=boxes), load.location, Value(load.result.type))
+        fill = kind(**load.fields(), ring=ring, dtype=dtype, layout=layout, boxes=boxes)
         wait = defined(RingWait(ring), load.location, Value(ADDRESS, f"{load.result.name or 'operand'}_shared"))
-        self._structure.insert_before(load, fill)
+        self._structure.insert_before(load, defined(fill, load.location, Value(load.result.type)))
         self._structure.insert_before(load, wait)
         self._report.add(load, "load", f"pipelined, {copy.value}", reason)
         return wait
@@ -65,7 +58,7 @@ class RingBuilder:
         return bool(around_first - around_second) and bool(around_second - around_first)
 
     def _choose_copy(self, load: Read, dtype: DType, layout: SharedLayout) -> tuple[Copy, Boxes | None, str]:
-        if not _pads_with_zero(load):
+        if not pads_with_zero(load):
             return Copy.THROUGH_REGISTERS, None, "its padding is not zero"
         loaded = load.result.dtype
         try:
@@ -81,7 +74,15 @@ class RingBuilder:
         return Copy.ASYNC if copies_words else Copy.THROUGH_REGISTERS, None, reason
 
 
-def _pads_with_zero(load: Read) -> bool:
+def plain_layout(tile: TileType, columns: Bits) -> SharedLayout:
+    """The layout for a tile that only threads read: as in global memory, and swizzled if it has rows enough."""
+    rows = tuple(bit for bit in bits_of(tile.size - 1) if bit not in columns)
+    if len(rows) >= 3 and columns:
+        return SharedLayout.in_panels(columns, rows, (), tile.dtype.size_bytes)
+    return SharedLayout.unswizzled((*columns, *rows), tile.dtype.size_bytes)
+
+
+def pads_with_zero(load: Read) -> bool:
     if isinstance(load, ops.Load):
         return not load.check_bounds or load.padding in (PaddingMode.ZERO, PaddingMode.UNDETERMINED)
     padding = 0 if load.padding is None else ops.constant_of(load.padding)

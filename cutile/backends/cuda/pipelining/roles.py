@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 
 from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.plan import PRODUCER_THREADS
 from cutile.ir import Builder, Kernel, Op, Value, ops
 from cutile.ir.dependencies import Dependencies
@@ -35,12 +36,10 @@ def split_off_producer(kernel: Kernel) -> Kernel | None:
 
 
 def producer_threads(producer: Kernel) -> int:
-    """One thread does, if it has only scalars to compute and TMA does all the copying."""
-    for op in producer.body.walk():
-        if op.ring.copy is not cuda_ops.Copy.TMA if isinstance(op, cuda_ops.Fill) else _has_tiles(op):
-            return PRODUCER_THREADS
-    return 1
-
-
-def _has_tiles(op: Op) -> bool:
-    return any(result.type.size > 1 for result in op.results)
+    """One thread does if TMA does all the copying, and one warp if its other tiles are small."""
+    by_tma = {op for op in producer.body.walk() if isinstance(op, cuda_ops.Fill) and op.ring.copy is cuda_ops.Copy.TMA}
+    others = [op for op in producer.body.walk() if op not in by_tma]
+    largest = max((result.type.size for op in others for result in op.results), default=1)
+    if largest == 1 and not any(isinstance(op, cuda_ops.Fill) for op in others):
+        return 1
+    return WARP_THREADS if largest <= 4 * WARP_THREADS else PRODUCER_THREADS

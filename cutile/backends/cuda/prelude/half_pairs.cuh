@@ -7,6 +7,18 @@ DEVICE u32 low_halves(u32 low, u32 high) {
   return low;
 }
 
+// The nibbles of the byte at `shift`, each at the bottom of a half, with other bits above it.
+DEVICE u32 nibbles_apart(u32 word, u32 shift) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(0x4440 | shift / 8 % 4));
+  return word * 0x1001;
+}
+
+// One instruction, where the compiler would take two for two constants.
+DEVICE u32 and_or(u32 a, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(a) : "r"(mask), "r"(bits));
+  return a;
+}
+
 // Selects whole words. Given a select of one half, ptxas 13.0 makes it a float32 maximum, whose NaN fills both.
 DEVICE u32 select_pair(bool low, bool high, u32 a, u32 b) {
   asm("prmt.b32 %0, %1, %2, 0x7610;" : "=r"(a) : "r"(low ? a : b), "r"(high ? a : b));

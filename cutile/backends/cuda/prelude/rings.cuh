@@ -42,6 +42,7 @@ DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
 // One role's position in a ring. The barriers are STAGES "full" ones, then STAGES "empty" ones.
 template <int STAGES, int STAGE_BYTES> struct StageRing {
   u32 buffers, barriers, stage = 0, parity = 0;
+  u32 to_release[2] = {};  // the "empty" barriers of the stage that was acquired last, and of the one before
   __device__ __forceinline__ void init(u32 fillers, u32 readers) const {
     UNROLL for (int s = 0; s < STAGES; s++) {
       mbarrier_init(barriers + 8 * s, fillers);
@@ -57,11 +58,8 @@ template <int STAGES, int STAGE_BYTES> struct StageRing {
   __device__ __forceinline__ u32 acquire() {
     mbarrier_wait(full(), parity);
     const u32 address = buffer();
+    to_release[1] = to_release[0], to_release[0] = full() + 8 * STAGES;
     advance();
     return address;
-  }
-  // The "empty" barrier of the stage that was acquired last, or `age` times before that.
-  __device__ __forceinline__ u32 empty(u32 age) const {
-    return barriers + 8 * (stage - 1 - age + (stage > age ? STAGES : 2 * STAGES));
   }
 };

@@ -127,10 +127,11 @@ def _set_up_rings(entry: Entry) -> None:
 
 
 def _print_producer(entry: Entry, role: Role) -> None:
-    code, is_alone = entry.code, role.layouts.threads == 1
-    code.line(f"const i32 {THREAD} = (threadIdx.x - {entry.lowered.plan.threads}) % {PRODUCER_THREADS};")
-    with code.when([f"{THREAD} == 0"] if is_alone else []):
-        Printer(entry, role, "" if is_alone else f"sync_threads<2, {PRODUCER_THREADS}>();").run(role.kernel.body)
+    code, threads = entry.code, role.layouts.threads
+    barrier = {1: "", WARP_THREADS: "__syncwarp();"}.get(threads, f"sync_threads<2, {threads}>();")
+    with code.when([f"threadIdx.x < {entry.lowered.plan.threads + threads}"] * (threads < PRODUCER_THREADS)):
+        code.line(f"const i32 {THREAD} = (threadIdx.x - {entry.lowered.plan.threads}) % {threads};")
+        Printer(entry, role, barrier).run(role.kernel.body)
         if any(ring.copy is Copy.ASYNC for ring in entry.rings):
             code.line("wait_for_copies();")
 

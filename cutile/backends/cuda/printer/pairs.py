@@ -19,6 +19,9 @@ from cutile.ir import Fn, Value, ops
 
 def elementwise_in_pairs(op: ops.Elementwise, p: Printer, high: int) -> None:
     inputs = [p[value] for value in op.inputs]
+    if fields := _masked_fields(op, p, high):
+        _bind(p, op.result, high, fields)
+        return
 
     def word(low: Index) -> str:
         if op.fn is Fn.SELECT:
@@ -46,6 +49,36 @@ def cast_in_pairs(op: ops.Cast, p: Printer, high: int) -> bool:
     if exists := bool(word(Index())):
         _bind(p, op.result, high, word)
     return exists
+
+
+def _masked_fields(op: ops.Elementwise, p: Printer, high: int) -> Callable[[Index], str] | None:
+    """The words of `x & mask | bits`, as `small_casts.py` writes it. Two nibbles of one byte come cheaper still."""
+    match op:
+        case ops.Elementwise(Fn.OR, (Value(producer=ops.Elementwise(Fn.AND, (field, mask))), bits)):
+            constants = [ops.constant_of(value) for value in (mask, bits)]
+        case _:
+            return None
+    if constants[0] is None or constants[1] is None:
+        return None
+    ending = ", ".join(f"{int(constant or 0) * 0x10001:#x}" for constant in constants)
+    match field.producer:
+        case ops.Cast(Value(producer=ops.Elementwise(Fn.SHR, (packed, shift)))) if packed.dtype.bitwidth <= 32:
+            shifts, facts = p.role.facts[shift], p.role.facts
+            is_one_byte = shifts.steps.get(high) == 4 and shifts.known_along([high]).divisor % 8 == 0
+            if (
+                constants[0] == 15
+                and is_one_byte
+                and facts[packed].steps.get(high) == 0
+                and _in_place(p, packed, shift, like=op.result)
+            ):
+                return lambda low: f"and_or(nibbles_apart({p[packed].at(low)}, {p[shift].at(low)}), {ending})"
+    if not _in_place(p, field, like=op.result):
+        return None
+    return lambda low: f"and_or({word_of(p[field], low, high)}, {ending})"
+
+
+def _in_place(p: Printer, *tiles: Value, like: Value) -> bool:
+    return all(not p.layouts.needs_layout(tile) or p.layouts[tile] == p.layouts[like] for tile in tiles)
 
 
 def _bind(p: Printer, result: Value, high: int, word: Callable[[Index], str]) -> None:

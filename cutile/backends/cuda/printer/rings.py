@@ -51,7 +51,7 @@ def _ring_wait(op: cuda_ops.RingWait, p: Printer) -> None:
 
 @lower.register
 def _ring_release(op: cuda_ops.RingRelease, p: Printer) -> None:
-    barrier, lane = f"{p.entry.rings[op.ring]}.empty({op.age})", f"{THREAD} % {WARP_THREADS}"
+    barrier, lane = f"{p.entry.rings[op.ring]}.to_release[{op.age}]", f"{THREAD} % {WARP_THREADS}"
     handshake = p.entry.lowered.handshakes[op.ring]
     if handshake.released_by_each_thread:
         p.code.line(f"mbarrier_arrive({barrier});")
@@ -74,7 +74,7 @@ def _fill(op: cuda_ops.LoadFill | cuda_ops.GatherFill, p: Printer) -> None:
         assert isinstance(op, cuda_ops.LoadFill)
         fill_by_tma(op, p, ring)
     else:
-        stage = InShared(f"{ring}.buffer()", op.ring.layout.offsets, op.ring.dtype)
+        stage = InShared(f"{ring}.buffer()", op.layout.offsets, op.dtype)
         (_fill_asynchronously if op.ring.copy is Copy.ASYNC else _fill_through_registers)(op, p, ring, stage)
     p.code.line(f"{ring}.advance();")
 
@@ -82,7 +82,7 @@ def _fill(op: cuda_ops.LoadFill | cuda_ops.GatherFill, p: Printer) -> None:
 def _fill_asynchronously(op: cuda_ops.LoadFill | cuda_ops.GatherFill, p: Printer, ring: str, stage: InShared) -> None:
     addressing = addressing_of(op, p)
     layout = addressing.layout
-    run = tuple(itertools.takewhile(layout.registers.__contains__, addressing.footprint.run_into(op.ring.layout)))
+    run = tuple(itertools.takewhile(layout.registers.__contains__, addressing.footprint.run_into(op.layout)))
     copy = ptx.copy_async(stage.dtype.size_bytes << len(run))
     p.code.line(f"{ring}.wait_empty();")
     with p.code.when(is_leader(layout)), p.each(layout, run) as index:
@@ -98,7 +98,7 @@ def _fill_through_registers(
     register_bytes = min(op.result.dtype.size_bytes << len(run), 4)
     bits_in_flight = (_REGISTERS_IN_FLIGHT * register_bytes // op.result.dtype.size_bytes).bit_length() - 1
     # Neighbours in shared memory stay in one part, to be stored together.
-    others = [bit for bit in op.ring.layout.bits_by_offset if bit in addressing.layout.registers and bit not in run]
+    others = [bit for bit in op.layout.bits_by_offset if bit in addressing.layout.registers and bit not in run]
     parts = others[max(bits_in_flight - len(run), 0) :]
     part = addressing.layout.without(parts)
     p.code.line(f"{ring}.wait_empty();")

@@ -18,14 +18,14 @@ FIRST_LANE = f"{THREAD} % {WARP_THREADS} == 0"
 
 
 def fill_by_tma(op: cuda_ops.LoadFill, p: Printer, ring: str) -> None:
-    boxes, layout = op.boxes, op.ring.layout
+    boxes, layout = op.boxes, op.layout
     assert boxes
     outside = tuple(bit for bit in layout.bits_by_offset if bit not in boxes.bits)
     corner, handshake = _Corner(op, p, boxes), p.entry.lowered.handshakes[op.ring]
 
     def copy(kind: str, bits: Bits, start: Index) -> None:
         with p.code.loop(bits) as step:
-            address = InShared(f"{ring}.buffer()", layout.plain, op.ring.dtype).at(start ^ step)
+            address = InShared(f"{ring}.buffer()", layout.plain, op.dtype).at(start ^ step)
             arguments = p.entry.tensor_map(boxes.recipe), address, f"{ring}.full()"
             p.call(ptx.copy_box(len(boxes.recipe.box), kind), *arguments, *corner.of_box(start ^ step))
 

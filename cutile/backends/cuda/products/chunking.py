@@ -19,6 +19,7 @@ from cutile.backends.cuda.structure import Structure, computed_from
 from cutile.backends.cuda.target import Target
 from cutile.base.dtypes import int32
 from cutile.ir import Block, Builder, Kernel, LoopLike, Op, TileType, Value, ops
+from cutile.ir.aliasing import Aliasing
 from cutile.ir.rewriting import rewrite
 from cutile.passes.dead_code import remove_dead_code
 
@@ -50,7 +51,7 @@ def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
             """What does not depend on a load, or on this iteration, would only be computed again."""
             is_fresh = source.result not in from_products and structure.innermost_loop(source) is loop
             if isinstance(source, ops.Access):
-                return is_fresh and not lookahead.obstacle(source) and not releases
+                return is_fresh and not lookahead.obstacle(source) and aliasing.is_read_only(source)
             return is_fresh or (source.result not in streamed and source.result not in from_products)
 
         is_whole = [
@@ -70,7 +71,8 @@ def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
             report.add(op, "product", f"in {count} chunks along K", "its operands are large for shared memory")
         return result
 
-    # A load that moved down to its product could pass a release.
+    # A load that moved down to its product could pass a release, or a write of what it reads.
+    aliasing = Aliasing(kernel)
     releases = any(isinstance(op, ops.Access) and op.releases for op in kernel.body.walk())
     rewrite(kernel.body, rule)
     remove_dead_code(kernel.body)

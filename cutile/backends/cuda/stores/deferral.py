@@ -6,12 +6,15 @@
                                                  if waiting and k == start: store(waiting)
                                              waiting = acc, if there is a next tile; else store(acc)
 
-The loop over tiles is the kernel's own, or that of a persistent kernel. The store must be its only effect.
+The loop over tiles is the kernel's own, or that of a persistent kernel. The store must be its only effect, and nothing
+may read what it writes.
 """
 
 from __future__ import annotations
 
-from cutile.backends.cuda.cuda_ops import DeferredStore, Product, Repack, RingRelease, RingWait, WgmmaWait, is_in_flight
+import itertools
+
+from cutile.backends.cuda.cuda_ops import DeferredStore, Product, Repack, RingRelease, RingWait, WgmmaWait
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.plan import Plan
@@ -19,8 +22,7 @@ from cutile.backends.cuda.stores.tma_stores import TmaStores
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.tensor_maps import STAGING_BYTES_PER_WARP, TensorMaps
 from cutile.base.dtypes import uint32, unsigned_of_width
-from cutile.ir import Block, Builder, Effect, Fn, Kernel, LoopLike, TileType, Value, ops
-from cutile.ir.aliasing import Aliasing
+from cutile.ir import Block, Builder, Effect, Fn, Kernel, TileType, Value, ops
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import clone_op
 
@@ -31,41 +33,44 @@ def defer_store(kernel: Kernel, plan: Plan, report: Report) -> None:
     stores = [op for op in kernel.body.walk() if isinstance(op, ops.Store) and structure.loops_around(op)]
     for store in stores if plan.tma_store and plan.pipeline else ():
         try:
-            tiles, steps = _loops_of(store, kernel, structure)
-            _require_tma(store, steps, kernel, plan)
+            tiles, nest = _loops_of(store, kernel, structure)
+            _require_tma(store, tiles, kernel, plan)
             if not plan.defer_store:
                 raise Declined("the tile does not fit in registers beside the accumulator")
         except Declined as declined:
             report.add(store, "store", "not deferred", declined)
         else:
-            _defer(structure.block_of[tiles], tiles, steps, store, plan)
+            _defer(structure.block_of[tiles], tiles, nest, store, plan)
             report.add(store, "store", "beside the next tile's products")
 
 
-def _loops_of(store: ops.Store, kernel: Kernel, structure: Structure) -> tuple[ops.For, ops.For]:
-    """The loop over tiles, and the loop of products in it."""
+def _loops_of(store: ops.Store, kernel: Kernel, structure: Structure) -> tuple[ops.For, list[ops.For]]:
+    """The loop over tiles, and the nest of loops in it around the product, outermost first."""
     tiles = next(structure.enclosing(store))
     if not isinstance(tiles, ops.For) or store is not tiles.body.ops[-1]:
         raise Declined("it does not end an iteration of a loop over tiles")
     of_rings = RingWait | WgmmaWait | RingRelease
     if any(op.effect & ~Effect.READ and not isinstance(op, of_rings) for op in kernel.body.walk() if op is not store):
         raise Declined("the kernel has another effect")
-    aliasing = Aliasing(kernel)
-    if not all(
-        aliasing.is_read_only(op) for op in kernel.body.walk() if isinstance(op, ops.Access) and op is not store
-    ):
-        raise Declined("the kernel reads the same array")
-    match [op for op in tiles.body.ops if isinstance(op, LoopLike)]:
-        case [ops.For() as steps] if any(map(is_in_flight, steps.next_values)) and ops.constant_of(steps.step) == 1:
-            if not Dependencies(kernel.body).needed_by([steps.start, steps.stop]) & set(tiles.body.arguments):
-                return tiles, steps
-    raise Declined("the tiles do not come from one overlapped loop of a fixed length")
+    match [op for op in tiles.body.walk() if isinstance(op, Product)]:
+        case [product] if product.form.is_asynchronous:
+            around = list(itertools.takewhile(lambda op: op is not tiles, structure.enclosing(product)))[::-1]
+        case _:
+            raise Declined("the tile does not come from one wgmma")
+    nest = [op for op in around if isinstance(op, ops.For) and ops.constant_of(op.step) == 1]
+    bounds = Dependencies(kernel.body).needed_by(bound for op in nest for bound in (op.start, op.stop))
+    if not nest or nest != around or any(bounds.intersection(op.body.arguments) for op in (tiles, *nest)):
+        raise Declined("the product is not in a loop of a fixed length")
+    if any(structure.block_of.get(bound) in [op.body for op in nest] for op in nest for bound in (op.start, op.stop)):
+        raise Declined("a loop computes the bounds of another")
+    return tiles, nest
 
 
-def _require_tma(store: ops.Store, steps: ops.For, kernel: Kernel, plan: Plan) -> None:
+def _require_tma(store: ops.Store, tiles: ops.For, kernel: Kernel, plan: Plan) -> None:
     """Only a store that needs no barrier can run beside the products."""
-    form, tile = next(op.form for op in steps.body.ops if isinstance(op, Product)), store.value.type
-    if tile.shape[-2:] != form.acc.shape or tile.dtype.size_bytes not in (2, 4):
+    form, tile = next(op.form for op in tiles.body.walk() if isinstance(op, Product)), store.value.type
+    is_transposed = any(isinstance(op, ops.Permute) and op.source.type == form.acc for op in tiles.body.walk())
+    if is_transposed or tile.shape[-2:] != form.acc.shape or tile.dtype.size_bytes not in (2, 4):
         raise Declined("the tile is not the accumulator, in 16 or 32 bits")
     if (
         TmaStores(kernel, TensorMaps(kernel), plan).plan(store, form.acc_layout).boxes.window
@@ -74,8 +79,8 @@ def _require_tma(store: ops.Store, steps: ops.For, kernel: Kernel, plan: Plan) -
         raise Declined("the array is a slice")
 
 
-def _defer(outside: Block, tiles: ops.For, steps: ops.For, store: ops.Store, plan: Plan) -> None:
-    tile = store.value.type
+def _defer(outside: Block, tiles: ops.For, nest: list[ops.For], store: ops.Store, plan: Plan) -> None:
+    tile, steps = store.value.type, nest[-1]
     staging_bytes = plan.threads // WARP_THREADS * STAGING_BYTES_PER_WARP
     parts = 2 if tile.size * tile.dtype.size_bytes > staging_bytes else 1
     words = TileType(uint32, (*tile.shape[:-1], tile.shape[-1] * tile.dtype.size_bytes // 4))
@@ -88,7 +93,9 @@ def _defer(outside: Block, tiles: ops.For, steps: ops.For, store: ops.Store, pla
     unsigned = unsigned_of_width(tiles.counter.dtype.bitwidth)
     left = end.bitcast(end.apply(Fn.SUB, tiles.stop, tiles.counter), unsigned)
     has_next = end.apply(Fn.LT, end.bitcast(tiles.step, unsigned), left)
-    defers = end.apply(Fn.AND, has_next, end.apply(Fn.LT, steps.start, steps.stop))
+    defers = has_next
+    for loop in nest:
+        defers = end.apply(Fn.AND, defers, end.apply(Fn.LT, loop.start, loop.stop))
     if parts == 2:
         defers = end.apply(Fn.AND, defers, end.apply(Fn.NE, end.apply(Fn.SUB, steps.stop, steps.start), 1))
     (packed,) = end.add(Repack(store.value), words)
@@ -103,6 +110,8 @@ def _defer(outside: Block, tiles: ops.For, steps: ops.For, store: ops.Store, pla
     outside.ops[:0] = start.block.ops
 
     early = Builder(Block(), store.location)
+    for loop in nest[:-1]:
+        is_waiting = early.apply(Fn.AND, is_waiting, early.apply(Fn.EQ, loop.counter, loop.start))
     for part in range(parts):
         is_turn = early.apply(Fn.EQ, steps.counter, early.apply(Fn.ADD, steps.start, part))
         with early.inside(Block()) as due:

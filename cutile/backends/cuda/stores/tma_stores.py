@@ -13,7 +13,7 @@ from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.tensor_maps import TensorMaps, WarpStore
 from cutile.base.enums import MemoryOrder
-from cutile.ir import Effect, Kernel, LoopLike, Op, ops
+from cutile.ir import Effect, Kernel, LoopLike, ops
 from cutile.ir.aliasing import Aliasing
 
 
@@ -39,7 +39,8 @@ class TmaStores:
         if op.steps != op.value.shape or op.may_start_outside:
             raise Declined("its tiles do not partition the array")
         array = self._maps.array_of(op)
-        self._require_independence(op)
+        if not isinstance(op, cuda_ops.DeferredStore):  # the store that it was made from has passed
+            self._require_independence(op)
         staging = array.warp_staging(layout)
         return WarpStore(staging, array.boxes(staging, op.value.dtype))
 
@@ -54,18 +55,17 @@ class TmaStores:
             if not isinstance(other, ops.Access) or other is store or sets.isdisjoint(aliasing.alias_sets(other)):
                 continue
             is_earlier_read = is_before and other.effect is Effect.READ and loops.isdisjoint(structure.enclosing(other))
-            if not (is_earlier_read or _are_one_store(store, other) or _are_side_by_side(store, other, aliasing)):
+            if not (
+                is_earlier_read
+                or isinstance(other, cuda_ops.DeferredStore)
+                or _are_side_by_side(store, other, aliasing)
+            ):
                 raise Declined("another access may touch the same array")
 
 
 def _is_kernels_own(loop: LoopLike) -> bool:
     """The iterations of a persistent kernel's outermost loop are logical blocks, which come in no promised order."""
     return not isinstance(loop.steering[0].producer, cuda_ops.HardwareBlock)
-
-
-def _are_one_store(store: ops.Store, other: Op) -> bool:
-    """Deferral makes several of a kernel's only store."""
-    return isinstance(other, ops.Store) and any(isinstance(op, cuda_ops.DeferredStore) for op in (store, other))
 
 
 def _are_side_by_side(store: ops.Store, other: Op, aliasing: Aliasing) -> bool:

@@ -10,6 +10,7 @@ PARAMETER_SLOT_BYTES = 128  # each parameter has its own, which a tensor map fil
 # The preprocessor keeps the attributes that `_KERNEL` reads.
 _DEFINITIONS = {
     "__device__": "",
+    "__constant__": "",
     "__forceinline__": "inline",
     "__noinline__": "",
     "__restrict__": "",

@@ -26,6 +26,7 @@ _BOOLEAN_FORMS = {Fn.AND: "{} && {}", Fn.OR: "{} || {}", Fn.XOR: "{} != {}", Fn.
 _DIVISIONS = {Fn.FLOORDIV: "floor_div", Fn.CEILDIV: "ceil_div", Fn.MOD: "floor_mod"}
 _RENAMED_IN_LIBM = {Fn.MIN: "fmin", Fn.MAX: "fmax", Fn.ABS: "fabs", Fn.ROUND: "rint"}
 _RENAMED_IN_LIBM |= {Fn.I0: "cyl_bessel_i0", Fn.I1: "cyl_bessel_i1"}
+_HIDDEN = ("0.0", "-0.0", "1.0", "inf", "-inf")
 _NATIVE_ON_HALVES = frozenset({Fn.ADD, Fn.SUB, Fn.MUL, Fn.FMA, Fn.MIN, Fn.MAX})
 
 # What the prelude calls each float that is narrower than float32.
@@ -92,8 +93,9 @@ def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
     if op.fn is Fn.SELECT:
         return "{} ? {} : {}".format(*operands)
     if op.fn in COMPARISONS:
-        widened = [_widened(dtype, operand) for operand in operands]
-        return _call(f"float_{op.fn.label}", widened) if dtype.is_float else _infix(op.fn, widened)
+        if not dtype.is_float:
+            return _infix(op.fn, operands)
+        return _call(f"float_{op.fn.label}", _hiding_constants(op, [_widened(dtype, operand) for operand in operands]))
     if dtype.kind is Kind.BOOL:
         return _BOOLEAN_FORMS[op.fn].format(*operands)
     if op.fn in _DIVISIONS and dtype.is_integer:
@@ -101,6 +103,15 @@ def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
     if dtype.is_integer:
         return _integer_function(op.fn, dtype, operands)
     return _half_function(op, operands) if dtype in HALVES else _float_function(op, dtype, operands)
+
+
+def _hiding_constants(op: ops.Elementwise, operands: Sequence[str]) -> list[str]:
+    """Float32 or float64 operands, with the constants that invite a wrong rewrite read from prelude/comparisons.cuh."""
+    is_double = op.inputs[0].dtype is dtypes.float64
+    hidden = "bit_cast<double>(hidden_f64[{}])" if is_double else "bit_cast<float>(hidden_f32[{}])"
+    constants = (repr(ops.constant_of(value)) for value in op.inputs)
+    pairs = zip(constants, operands, strict=True)
+    return [hidden.format(_HIDDEN.index(constant)) if constant in _HIDDEN else operand for constant, operand in pairs]
 
 
 def _infix(fn: Fn, operands: Sequence[str]) -> str:
@@ -158,13 +169,12 @@ def _integer_division(fn: Fn, dtype: DType, operands: Sequence[str], divisor: fl
 def _float_function(op: ops.Elementwise, dtype: DType, operands: Sequence[str]) -> str:
     """`op`, computed in float32 or float64."""
     fn, single = op.fn, dtype is dtypes.float32
+    if fn in (Fn.MIN, Fn.MAX, Fn.MIN_NAN, Fn.MAX_NAN):
+        operands = _hiding_constants(op, operands)
     if op.rounding in _INTRINSIC_ROUNDINGS and not op.flush_to_zero:
         suffix = "f" if single else ""
         stem = f"fma{suffix}" if fn is Fn.FMA else (suffix or "d") + fn.label
         return _call(f"__{stem}_{_INTRINSIC_ROUNDINGS[op.rounding]}", operands)
-    if fn is Fn.MIN and single and 1 in map(ops.constant_of, op.inputs):
-        # NVVM and ptxas 13.0 take a clamp between 0 and 1 for a saturation, which differs at NaN and at -0.
-        return "-" + _call("max_ftz" if op.flush_to_zero else "max_f32", [f"-({operand})" for operand in operands])
     if op.rounding or op.flush_to_zero:
         return _call(fn.label + _rounding_suffix(op.rounding) + ("_ftz" if op.flush_to_zero else ""), operands)
     match fn:

@@ -87,8 +87,6 @@ F32_UNARY(tanh_approx, "tanh.approx.f32")
 
 F32_BINARY(min_ftz, "min.ftz.f32")
 
-F32_BINARY(max_f32, "max.f32")
-
 F32_BINARY(max_ftz, "max.ftz.f32")
 
 DEVICE float exp_approx(float a) { return exp2f(a * 1.44269504f); }

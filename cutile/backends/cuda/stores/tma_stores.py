@@ -13,7 +13,7 @@ from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.tensor_maps import TensorMaps, WarpStore
 from cutile.base.enums import MemoryOrder
-from cutile.ir import Effect, Kernel, LoopLike, ops
+from cutile.ir import Effect, Kernel, LoopLike, Op, ops
 from cutile.ir.aliasing import Aliasing
 
 

@@ -4,6 +4,7 @@ Only what docs/api.md lists is public. The modules that these names come from ar
 """
 
 from cutile import compilation, tune
+from cutile.autodiff.transforms import derived_launches, grad, jvp, vjp
 from cutile.base.dtypes import (
     DType,
     bfloat16,
@@ -332,6 +333,7 @@ __all__ = [
     "cumsum",
     "cumulative_prod",
     "cumulative_sum",
+    "derived_launches",
     "describe",
     "diff",
     "digamma",
@@ -365,6 +367,7 @@ __all__ = [
     "full",
     "function",
     "gather",
+    "grad",
     "greater",
     "greater_equal",
     "grid_dependency_control_launch_dependents",
@@ -387,6 +390,7 @@ __all__ = [
     "isnan",
     "j0",
     "j1",
+    "jvp",
     "kernel",
     "launch",
     "less",
@@ -490,6 +494,7 @@ __all__ = [
     "uint64",
     "unpack_from_bytes",
     "var",
+    "vjp",
     "where",
     "wrapping_add",
     "wrapping_mul",

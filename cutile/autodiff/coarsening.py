@@ -36,7 +36,7 @@ class Coarsening:
     grid: tuple[int, ...]
 
 
-def choose_coarsening(kernel: Block, grid: tuple[int, int, int], contended: Collection[Array]) -> Coarsening | None:
+def choose_coarsening(kernel: Block, grid: tuple[int, ...], contended: Collection[Array]) -> Coarsening | None:
     if not contended or has_product(kernel.ops):
         return None
     largest = max(math.prod(tile_shape(op)) for op in accesses(kernel))

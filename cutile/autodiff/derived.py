@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from cutile import ir
 from cutile.autodiff.arrays import Array, Dimension, accesses, root_of, view_of, written_arrays
 from cutile.autodiff.dataflow import free_values, tidy
+from cutile.autodiff.motion import load_early
 from cutile.base.constraints import ArrayConstraint
 from cutile.base.dtypes import bfloat16, float16, float32, int64
 from cutile.base.errors import UnsupportedFeatureError
@@ -39,6 +40,7 @@ def derive(name: str, block: ir.Block, location: Location, backend: str | None =
     name = _identifier(name)
     rewrite(block, _without_round_trip)
     tidy(block)
+    load_early(block)
     _prefer_arrays_in_use(block)
     used = (value.array if isinstance(value, Dimension) else value for value in free_values(block))
     arguments = tuple(dict.fromkeys(used))

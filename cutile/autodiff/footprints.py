@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cutile.autodiff.arrays import View, tile_shape, view_of
+from cutile.autodiff.arrays import Array, View, tile_shape, view_of
 from cutile.autodiff.inspector import MOST_INSTANCES, Inspector, Integers
-from cutile.ir import Shape, ops
+from cutile.ir import Shape, Value, ops
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Footprint:
     """Of accesses to one array. Masks are ignored."""
 
     def __init__(self, inspector: Inspector, accesses: Sequence[ops.Access]) -> None:
+        self._is_tiling = _is_tiling(accesses, inspector)
         self._instances = [inspector.instances[access] for access in accesses]
         self._boxes = [boxes for access in accesses if (boxes := _boxes_of(access, inspector))]
         self._is_known = bool(accesses) and len(self._boxes) == len(accesses)
@@ -52,7 +53,7 @@ class Footprint:
 
     @property
     def is_at_most_once(self) -> bool:
-        return self.most_touches in (0, 1)
+        return self.most_touches in (0, 1) if self._is_known else self._is_tiling
 
     @property
     def is_complete(self) -> bool:
@@ -103,6 +104,31 @@ class Footprint:
         for axis in range(len(shape)):
             cells = cells.cumsum(axis)
         return np.asarray(cells[(slice(-1),) * len(shape)])
+
+
+def _is_tiling(accesses: Sequence[ops.Access], inspector: Inspector) -> bool:
+    """A proof that no element is touched twice which holds for any sizes, and so also where they are symbolic.
+
+    The accesses are to tiles of one shape, and the indices of each name its block and its iteration outright.
+    """
+    tiled = [op for op in accesses if isinstance(op, ops.TileAccess) and op.steps == tile_shape(op)]
+    if len(tiled) < len(accesses) or len({(op.array, op.steps) for op in tiled}) != 1 or not view_of(tiled[0]):
+        return False
+    if not isinstance(tiled[0].array.pointer, Array):
+        return False
+    for op in tiled:
+        axes = {index.producer.axis for index in op.index if isinstance(index.producer, ops.BlockIndex)}
+        loops = inspector.instances[op].loops
+        if inspector.long_axes - axes or not all(
+            isinstance(each, ops.For) and each.counter in op.index for each in loops
+        ):
+            return False
+
+    def differ(first: Value, second: Value) -> bool:
+        constants = {ops.constant_of(first), ops.constant_of(second)}
+        return len(constants) == 2 and None not in constants
+
+    return all(any(map(differ, one.index, other.index)) for one, other in itertools.combinations(tiled, 2))
 
 
 def _boxes_of(access: ops.Access, inspector: Inspector) -> _Boxes | None:

@@ -39,9 +39,14 @@ _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
 class Sizes:
     """What the host knows of one launch. Whatever is symbolic or lives on the device is left out."""
 
-    grid: tuple[int, int, int] | None
+    grid_extents: tuple[int | None, ...]
     numbers: frozenset[tuple[Value, int]]
     """Extents of the arguments, and integer scalars."""
+
+    @property
+    def grid(self) -> Shape | None:
+        known = tuple(extent for extent in self.grid_extents if extent is not None)
+        return known if known == self.grid_extents else None
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class Inspector:
         self._numbers = dict(sizes.numbers)
         self._values: dict[Value, Affine] = {}
         self.grid = sizes.grid if sizes.grid and math.prod(sizes.grid) <= MOST_INSTANCES else None
+        self.long_axes = {axis for axis, extent in enumerate(sizes.grid_extents) if extent != 1}
         self.instances: dict[Op, Instances] = {}
         """In the order of the program."""
         shape = self.grid[::-1] if self.grid else (1, 1, 2)

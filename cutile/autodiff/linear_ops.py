@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from cutile.base.dtypes import DType, Kind, bfloat16, tfloat32
 from cutile.ir import Block, Builder, Fn, Op, TileType, Value, ops
 from cutile.ir.rewriting import rewrite
+from cutile.ir.surrogate import surrogate
 
 Matrix = tuple[tuple[Value | None, ...], ...]
 """Square, of tiles of one type. None is zero."""
@@ -85,18 +86,15 @@ def total(builder: Builder, *terms: Value | None) -> Value | None:
 
 
 def scaled(builder: Builder, derivative: Value, factor: Value, zero_wins: Sequence[Value]) -> Value:
-    """The product, but zero where it is NaN and one of `zero_wins` is zero.
-
-    The test for NaN keeps the product wherever it is right, and with it the second derivative.
-    """
+    """The product, but zero wherever one of `zero_wins` is. Its own derivative is that of the plain product."""
     product, constant = builder.apply(Fn.MUL, derivative, factor), ops.constant_of(factor)
     if not zero_wins or (constant and math.isfinite(constant)):
         return product
-    any_zero = functools.reduce(
-        functools.partial(builder.apply, Fn.OR), [builder.apply(Fn.EQ, each, 0) for each in zero_wins]
+    left, right = (
+        builder.apply(Fn.SELECT, builder.apply(Fn.EQ, other, 0), 0, own) if other in zero_wins else own
+        for own, other in ((derivative, factor), (factor, derivative))
     )
-    is_spoilt = builder.apply(Fn.AND, any_zero, builder.apply(Fn.NE, product, product))
-    return builder.apply(Fn.SELECT, is_spoilt, 0, product)
+    return surrogate(builder, builder.apply(Fn.MUL, left, right), like=product)
 
 
 def product_dtype(factor: DType) -> DType:

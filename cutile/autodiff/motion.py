@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 
 from cutile.autodiff.arrays import array_of, written_arrays
 from cutile.autodiff.dataflow import free_values
 from cutile.base.enums import MemoryOrder
-from cutile.ir import Block, Op, Value, ops
+from cutile.ir import Block, ControlFlow, Op, Value, ops
 from cutile.ir.rewriting import Substitution, all_blocks, clone_op
 
 
@@ -62,3 +63,24 @@ def hoist_invariant_tiles(kernel: Block, *, with_loads: bool = False) -> None:
                     varying.update(op.results)
             place = block.ops.index(loop)
             block.ops[place:place], loop.body.ops = hoisted, kept
+
+
+def load_early(kernel: Block) -> None:
+    """Starts each block's loads before its reductions, whose barriers would otherwise put their latencies in series.
+
+    A transposed block loads its cotangents only after it has recomputed all else. Loads stay behind loops, across
+    which they would hold registers, and where there are products, which have a pipeline for them.
+    """
+    for block in all_blocks(kernel) if not has_product(kernel.ops) else ():
+        runs = itertools.groupby(block.ops, lambda op: isinstance(op, ControlFlow))
+        block.ops = [op for _, run in runs for op in _loads_first(Block(ops=list(run)), kernel)]
+
+
+def _loads_first(run: Block, kernel: Block) -> list[Op]:
+    early: list[Op] = []
+    for op in run.ops:
+        if isinstance(op, ops.Load | ops.Gather):
+            needed, _ = slice_of(run, op.results)
+            if all(not each.blocks and is_repeatable(each, kernel) for each in needed):
+                early += needed
+    return list(dict.fromkeys(early + run.ops))

@@ -44,7 +44,7 @@ PARTIALS: dict[Fn, tuple[Partial, ...]] = {
     Fn.SUB: (1, -1),
     Fn.MUL: (lambda y, a, b: b, lambda y, a, b: a),
     Fn.FMA: (lambda y, a, b, c: b, lambda y, a, b, c: a, 1),
-    Fn.DIV: (lambda y, a, b: 1 / b, lambda y, a, b: y * -(1 / b)),
+    Fn.DIV: (lambda y, a, b: 1 / b, lambda y, a, b: a * (1 / b) * -(1 / b)),
     Fn.MOD: (1, lambda y, a, b: ((y - a) / b).apply(Fn.ROUND)),
     Fn.POW: (lambda y, x, e: e * x.apply(Fn.POW, _lowered(e)), lambda y, x, e: y * log(where(x.equals(0), 1, x))),
     Fn.POWI: (lambda y, x, e: e.cast(x.dtype) * x.apply(Fn.POWI, _lowered(e)), 0),

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from cutile import ir
-from cutile.autodiff.arrays import Array, accesses, array_of, as_reals, view_of
+from cutile.autodiff.arrays import Array, accesses, array_of, view_of
 from cutile.autodiff.dataflow import drop, tidy
 from cutile.autodiff.pointers import name_arrays
 from cutile.autodiff.shifts import detach_shifts
@@ -21,7 +20,6 @@ from cutile.base.constraints import (
     ScalarConstraint,
     TupleConstraint,
 )
-from cutile.base.dtypes import DType, int64
 from cutile.base.enums import PaddingMode
 from cutile.base.location import Location
 from cutile.ir import Block, Builder, Effect, Value, ops
@@ -29,6 +27,7 @@ from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import Substitution, rewrite, substitute
 from cutile.language.annotations import Annotation, ArrayAnnotation, ListAnnotation, TupleAnnotation
 from cutile.passes.absence import mask_absent_lanes
+from cutile.passes.inline_code import use_fallbacks
 from cutile.passes.scaled_mma import expand_scaled_mma
 from cutile.runtime import signatures
 from cutile.runtime.kernel import kernel as Kernel
@@ -40,7 +39,6 @@ class Variant:
 
     constraints: tuple[ParameterConstraint, ...]
     list_lengths: tuple[int, ...]
-    scalars_in_memory: tuple[tuple[int, DType], ...]
     duplicates: tuple[tuple[int, int], ...]
     """The position of an array, and another at which the same array is updated."""
 
@@ -99,6 +97,7 @@ def without_facts(constraint: ParameterConstraint, annotation: Annotation) -> Pa
 
 def build_primal(kernel: Kernel, variant: Variant) -> Primal:
     source = kernel.build_ir(variant.constraints)
+    use_fallbacks(source.body)
     mask_absent_lanes(source)
     body, parameters = source.body, _Parameters(source, variant)
     for name, constraint in signatures.leaves(kernel.parameter_names, variant.constraints):
@@ -133,7 +132,7 @@ class _Parameters:
         self.static_strides: dict[Value, int] = {}
         self.prologue = Builder(Block(), source.location)
         self._words: Iterator[Value] = (parameter.value for parameter in source.parameters)
-        self._lengths, self._in_memory = iter(variant.list_lengths), dict(variant.scalars_in_memory)
+        self._lengths = iter(variant.list_lengths)
 
     def declare(self, name: str, constraint: ParameterConstraint) -> None:
         match constraint:
@@ -145,12 +144,9 @@ class _Parameters:
                 self.lists[table] = [self._array(f"{name}[{i}]", element) for i in range(count)]
                 self.replacements[length] = self.prologue.constant(count, length.dtype)
             case ScalarConstraint():
-                parts = tuple(itertools.islice(self._words, 1 + constraint.dtype.is_complex))
-                if dtype := self._in_memory.get(len(self.arguments)):
-                    self._load(parts, Array.declare(name, dtype, 0))
-                else:
-                    self.arguments.append(parts[0])
-                    self.imaginary.update(itertools.pairwise(parts))
+                self.arguments.append(real := next(self._words))
+                if constraint.dtype.is_complex:
+                    self.imaginary[real] = next(self._words)
             case _:
                 self.arguments.append(None)
 
@@ -163,15 +159,6 @@ class _Parameters:
         self.replacements = {word: same.get(value, value) for word, value in self.replacements.items()}
         self.lists = {table: [array if a is duplicate else a for a in items] for table, items in self.lists.items()}
         self.arguments[position] = None
-
-    def _load(self, parts: Sequence[Value], array: Array) -> None:
-        builder, ref = self.prologue, as_reals(self.prologue, array.whole)
-        shape, origin = (2,) * len(ref.shape), tuple(builder.constant(0, int64) for _ in ref.shape)
-        loaded = builder.value(ops.Load(array=ref, index=origin, steps=shape), ref.dtype, shape)
-        for i, part in enumerate(parts):
-            number = builder.reshape(builder.slice(loaded, 0, i, 1), ()) if shape else loaded
-            self.replacements[part] = builder.cast(number, part.dtype)
-        self.arguments.append(array)
 
     def _array(self, name: str, constraint: ArrayConstraint) -> Array:
         array = Array.declare(name, constraint.dtype, constraint.ndim, constraint.index_dtype)

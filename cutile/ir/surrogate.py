@@ -14,6 +14,8 @@ from cutile.ir.verifier import require, result_types
 class Surrogate(Pointwise):
     """The value of `source`, with the derivative of `like`. Without a `like`, the derivative is zero."""
 
+    SPECULATABLE = True
+
     source: Value
     like: Value | None = None
 

@@ -46,7 +46,8 @@ def _as_kernel_call(call: StaticCall, arrays: Arrays) -> calls.KernelCall:
         for slot, array in zip(call.slots, arrays, strict=True)
     ]
     updated = [i for i, slot in enumerate(call.slots) if isinstance(slot, Result) and slot.number is not None]
-    return calls.KernelCall(*Call.flat(wrappers.grid_function(call.kernel, call.grids), call.kernel, values, updated))
+    flat = Call.flat(wrappers.grid_function(call.kernel, call.grids), call.kernel, values, updated)
+    return calls.KernelCall(*flat, gpu=0 if jax.default_backend() == "gpu" else None)
 
 
 def _launch(grid: Any, kernel: Any, values: Sequence[Any], updated: Any) -> list[Any]:

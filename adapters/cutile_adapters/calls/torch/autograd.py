@@ -88,9 +88,11 @@ class _DerivedRules:
     def _with(self, saved: Saved) -> calls.KernelCall:
         grid, kernel, skeleton, values, updated = self._call
         arrays = dict(zip(self._positions, (saved.arrays[index] for index in self._firsts), strict=True))
-        return calls.KernelCall(
-            grid, kernel, skeleton, [arrays.get(i, value) for i, value in enumerate(values)], updated
+        values, gpus = (
+            [arrays.get(i, value) for i, value in enumerate(values)],
+            (x.device.index for x in saved.arrays if x.is_cuda),
         )
+        return calls.KernelCall(grid, kernel, skeleton, values, updated, gpu=next(gpus, None))
 
     def _by_position(self, items: Tensors, otherwise: Any) -> list[Any]:
         by_position = dict(zip(self._positions, items, strict=True))

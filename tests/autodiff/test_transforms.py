@@ -1,0 +1,207 @@
+"""`ct.grad`, `ct.vjp` and `ct.jvp`."""
+
+import numpy as np
+import pytest
+
+import cutile as ct
+from tests.autodiff.support import ZERO, normal
+
+
+@ct.kernel
+def scaled_sine_kernel(x, out, scale: ct.ScalarFloat64):
+    ct.store(out, ct.bid(0), ct.sin(ct.load(x, ct.bid(0), 8) * scale))
+
+
+def scaled_sine(x, scale=1.0):
+    return ct.call(ct.cdiv(len(x), 8), scaled_sine_kernel, (x, ct.Output.like(x), scale))
+
+
+def test_the_gradient_by_an_array_and_by_a_float():
+    x = normal(11)
+    d_x, d_scale = ct.grad(lambda x, scale: scaled_sine(x, scale).sum(), (0, 1))(x, 0.7)
+    np.testing.assert_allclose(d_x, 0.7 * np.cos(0.7 * x))
+    assert type(d_scale) is float
+    assert d_scale == pytest.approx((x * np.cos(0.7 * x)).sum())
+
+
+def test_both_modes_take_and_give_containers():
+    def function(pair, count):
+        return {"sine": scaled_sine(pair[0] * pair[1]), "count": count, "constant": np.ones(2)}
+
+    a, b, u, counts = normal(5), normal(5), normal(5), np.int32([3])
+    result, tangent = ct.jvp(function, ([a, b], counts), ([u, None], None))
+    np.testing.assert_allclose(result["sine"], np.sin(a * b))
+    np.testing.assert_allclose(tangent["sine"], np.cos(a * b) * b * u)
+    assert (tangent["count"], tangent["constant"].tolist()) == (None, [0, 0])
+
+    _, pull_back = ct.vjp(function, [a, b], counts)
+    for scale in 1, 2:
+        (d_a, d_b), d_counts = pull_back({"sine": scale * u, "count": None, "constant": None})
+        np.testing.assert_allclose([d_a, d_b], scale * np.cos(a * b) * u * [b, a])
+        assert d_counts is None
+
+
+def test_arithmetic_and_views_between_kernels():
+    def function(x, s):
+        return (-(1 - x.T.reshape(6) * s) / (2 + scaled_sine(x.reshape(-1)))).astype(np.float32).mean() * (s / 3 + 1)
+
+    def in_numpy(x, s):
+        return (-(1 - x.T.reshape(6) * s) / (2 + np.sin(x.reshape(-1)))).mean() * (s / 3 + 1)
+
+    x, v = normal(2, 3), normal(2, 3)
+    slope = (in_numpy(x + 1e-6 * v, 0.5 + 1e-6) - in_numpy(x - 1e-6 * v, 0.5 - 1e-6)) / 2e-6
+    d_x, d_s = ct.grad(function, (0, 1))(x, 0.5)
+    assert (d_x * v).sum() + d_s == pytest.approx(slope, 1e-5)
+    assert ct.jvp(function, (x, 0.5), (v, 1.0))[1] == pytest.approx(slope, 1e-5)
+
+
+@ct.kernel
+def recurrence_kernel(x, out):
+    state = ct.float64(0.5)
+    for t in range(x.shape[0]):
+        state = ct.sin(state * ct.load(x, t, ()))
+    ct.store(out, (), state)
+
+
+@ct.kernel
+def log_sum_exp_kernel(x, out):
+    top, total = ct.float64(-np.inf), ct.float64(0)
+    for j in range(ct.cdiv(x.shape[0], 2)):
+        chunk = ct.load(x, j, 2)
+        new_top = ct.maximum(top, ct.max(chunk))
+        top, total = new_top, total * ct.exp(top - new_top) + ct.sum(ct.exp(chunk - new_top))
+    ct.store(out, (), top + ct.log(total))
+
+
+@ct.kernel
+def read_back_kernel(x, out):
+    ct.store(out, (), 1)
+    t = 0
+    while t < x.shape[0]:
+        ct.store(out, (), ct.cos(ct.load(out, (), ()) * ct.load(x, t, ())))
+        t += 1
+
+
+@pytest.mark.parametrize("kernel", [recurrence_kernel, log_sum_exp_kernel, read_back_kernel], ids=lambda k: k.__name__)
+def test_second_derivatives_in_every_order(kernel):
+    def function(x):
+        return ct.call(1, kernel, (x, ct.Output((), x.dtype)))
+
+    x, v, gradient = normal(5), normal(5), ct.grad(function)
+    expected = (gradient(x + 1e-6 * v) - gradient(x - 1e-6 * v)) / 2e-6
+    np.testing.assert_allclose(ct.jvp(gradient, (x,), (v,))[1], expected, atol=1e-8)
+    np.testing.assert_allclose(ct.vjp(gradient, x)[1](v)[0], expected, atol=1e-8)
+    np.testing.assert_allclose(ct.grad(lambda x: ct.jvp(function, (x,), (v,))[1])(x), expected, atol=1e-8)
+
+
+def test_the_second_derivative_is_right_where_the_first_is_zero():
+    def squared_error(x):
+        error = scaled_sine(x) / scaled_sine(x + 1) - np.sin(0.5) / np.sin(1.5)
+        return (error * error).sum()
+
+    x, slope = np.float64([0.5]), np.sin(1) / np.sin(1.5) ** 2
+    assert ct.jvp(ct.grad(squared_error), (x,), (np.ones(1),))[1] == pytest.approx([2 * slope**2])
+
+
+def test_a_third_derivative_by_a_float():
+    third = ct.grad(ct.grad(ct.grad(lambda scale: scaled_sine(np.float64([2]), scale).sum())))
+    assert third(0.3) == pytest.approx(-8 * np.cos(0.6))
+
+
+def test_hand_written_rules_win():
+    sine = ct.op(lambda x: scaled_sine(x))
+    x, ones = normal(3), np.ones(3)
+    np.testing.assert_allclose(ct.grad(lambda x: sine(x).sum())(x), np.cos(x))
+    sine.backward(lambda d_out, x: d_out * 7)
+    assert ct.grad(lambda x: sine(x).sum())(x).tolist() == [7] * 3
+    np.testing.assert_allclose(ct.jvp(sine, (x,), (ones,))[1], np.cos(x))
+    sine.jvp(lambda tangents, x: tangents[0] * 5)
+    assert ct.jvp(sine, (x,), (ones,))[1].tolist() == [5] * 3
+
+
+@ct.kernel
+def square_in_place(x, calls):
+    ct.store(x, 0, ct.load(x, 0, 4) ** 2)
+    ct.atomic_add(calls, 0, 1)
+
+
+def test_an_update_in_place_leaves_the_callers_array_and_earlier_calls_alone():
+    def function(x):
+        before = scaled_sine(x)
+        ct.call(1, square_in_place, (ct.InputOutput(x), ct.InputOutput(calls)))
+        return (before + x).sum()
+
+    x, calls = np.float64([1, 2, 3, 4, 5]), np.zeros(1, np.int32)
+    np.testing.assert_allclose(ct.grad(function)(x), np.cos(x) + np.float64([2, 4, 6, 8, 1]))
+    assert (x.tolist(), calls.tolist()) == ([1, 2, 3, 4, 5], [1])
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [np.sin, np.asarray, lambda x: x[0], lambda x: ct.launch(None, 1, scaled_sine_kernel, (x, np.zeros(3), 1.0))],
+)
+def test_nothing_reads_an_array_behind_the_gradients_back(misuse):
+    with pytest.raises(TypeError, match=r"being differentiated|ufunc"):
+        ct.grad(misuse)(normal(3))
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: ct.grad(scaled_sine)(normal(3)), "returns one float, not an array of float64"),
+        (lambda: ct.grad(scaled_sine)(np.int32([1])), "differentiates by floats"),
+        (lambda: ct.grad(scaled_sine, 1)(normal(3)), "argnums is 1"),
+        (lambda: ct.jvp(scaled_sine, normal(3), normal(3)), "as tuples"),
+        (lambda: ct.jvp(scaled_sine, (normal(3),), (normal(4),)), r"shape \(3,\), got \(4,\)"),
+        (lambda: ct.jvp(scaled_sine, (normal(3),), ()), "tangent"),
+    ],
+)
+def test_bad_arguments_are_refused(attempt, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        attempt()
+
+
+def test_an_array_that_escapes_is_refused():
+    kept = []
+    ct.vjp(kept.append, normal(3))
+    with pytest.raises(RuntimeError, match="kept from inside"):
+        scaled_sine(kept[0])
+
+
+def test_a_changed_global_changes_the_gradient(monkeypatch):
+    @ct.kernel
+    def kernel(x, out):
+        ct.store(out, 0, ct.load(x, 0, 4, padding_mode=ZERO) * FACTOR)
+
+    gradient = ct.grad(lambda x: ct.call(1, kernel, (x, ct.Output.like(x))))
+    for factor in 2, 3:
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        assert gradient(normal(1)) == factor
+
+
+FACTOR = 1
+
+
+def test_the_derived_kernels_can_be_inspected():
+    x = normal(64)
+    (launch,) = ct.derived_launches(8, scaled_sine_kernel, (x, ct.Output.like(x), 2.0))
+    assert (launch.kernel.__name__, launch.grid) == ("scaled_sine_kernel_vjp", (8, 1, 1))
+    assert "cos" in launch.kernel.inspect(launch.args, arch="sm_90").cuda
+    (launch,) = ct.derived_launches(8, scaled_sine_kernel, (x, ct.Output.like(x), 2.0), mode="jvp")
+    assert launch.kernel.parameter_names == ("x", "d_x", "scale", "d_out")
+
+
+def test_the_derivative_of_an_autotuned_kernel_is_tuned_once(caplog):
+    @ct.autotune({"tile": [0, 4, 16]})  # the first does not compile
+    @ct.kernel
+    def cube(x, out, tile: ct.Constant[int]):
+        ct.store(out, ct.bid(0), ct.load(x, ct.bid(0), tile) ** 3)
+
+    x = normal(40)
+    _, pull_back = ct.vjp(
+        lambda x: ct.call(lambda config: ct.cdiv(40, config.tile or 1), cube, (x, ct.Output.like(x))), x
+    )
+    with caplog.at_level("INFO", "cutile"):
+        for _ in range(2):
+            np.testing.assert_allclose(pull_back(x)[0], 3 * x**3)
+    assert caplog.text.count("Tuned the derivative of kernel 'cube'") == 1

@@ -1,0 +1,1 @@
+"""A Llama-style language model, written once as forward kernels. Every gradient is derived."""

@@ -25,6 +25,7 @@ from cutile.compiler.definition import KernelDefinition
 from cutile.compiler.settings import Settings
 from cutile.ir import ops
 from cutile.ir.aliasing import Aliasing
+from cutile.ir.checkpoint import first_breakpoint, refuse_breakpoints
 from cutile.ir.printer import format_kernel
 from cutile.ir.rewriting import clone_kernel
 from cutile.passes import optimize
@@ -65,6 +66,8 @@ def optimized(
 
 def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Kernel:
     """The shared passes, which change `kernel` in place."""
+    if not backend.CHECKS_EXECUTION:
+        refuse_breakpoints(kernel)
     with faults_reported_as_ours():
         optimize(
             kernel,
@@ -95,7 +98,8 @@ def _for_host(unoptimized: Job[CpuTarget]) -> CpuKernel:
         return dataclasses.replace(unoptimized, kernel=run_passes(clone_kernel(unoptimized.kernel), backend, settings))
 
     def build() -> HostBinary | None:
-        if backend_name(unoptimized.target, options, settings) == "interpreter":
+        chosen = backend_name(unoptimized.target, options, settings)
+        if chosen == "interpreter" or first_breakpoint(unoptimized.kernel):
             return None
         with forks.importing:
             from cutile.compiler import cpu

@@ -7,6 +7,7 @@ import functools
 import inspect
 import math
 import operator
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -72,6 +73,13 @@ def _stands_for(*callees: object) -> Callable[[StandIn], StandIn]:
         return stand_in
 
     return register
+
+
+@_stands_for(breakpoint)
+def _breakpoint(frame: Frame) -> None:
+    if os.environ.get("PYTHONBREAKPOINT") != "0":
+        frame.compilation.has_breakpoint = True
+        frame.add_checkpoint(is_breakpoint=True)
 
 
 # Operators

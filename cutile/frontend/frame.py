@@ -16,7 +16,7 @@ from cutile.base.errors import (
     TileUnsupportedFeatureError,
 )
 from cutile.base.location import UNKNOWN_LOCATION, Location
-from cutile.frontend import paths, stack
+from cutile.frontend import checkpoints, paths, stack
 from cutile.frontend.paths import Exit, Path, State
 from cutile.frontend.scopes import Closure, Scope
 from cutile.frontend.sizes import Sizes
@@ -57,6 +57,10 @@ def _newer_syntax(frame: Frame, node: ast.AST) -> None:
     raise TileSyntaxError(f"This syntax ({type(node).__name__}) is not supported in kernels")
 
 
+def _is_docstring(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
 @dataclass
 class Compilation:
     builder: Builder
@@ -70,6 +74,8 @@ class Compilation:
     steps: int = 0
     nodes_open: int = 0  # how deep `visit` has recursed
     is_probing: bool = False  # whether a loop is being compiled only to learn its accumulators' types
+    has_breakpoint: bool = False
+    marks_statements: bool = False  # with checkpoints, so that a debugger can step through them
 
     @property
     def call_site(self) -> Location | None:
@@ -155,7 +161,13 @@ class Frame:
             if self.path.exit is not Exit.ONWARD:
                 return
             self.limit_nesting(root)
+            if self.compilation.marks_statements and not _is_docstring(statement):
+                self.visit(statement, lambda frame, node: frame.add_checkpoint())
             self.visit(statement)
+
+    def add_checkpoint(self, *, is_breakpoint: bool = False) -> None:
+        calls = [(frame.definition, frame.scope) for frame in self.compilation.frames]
+        checkpoints.add_checkpoint(self.builder, calls, is_breakpoint=is_breakpoint)
 
     def enter(self, path: Path) -> None:
         self.path = path

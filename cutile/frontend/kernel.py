@@ -27,6 +27,9 @@ def build_ir(pyfunc: Callable[..., Any], parameters: Sequence[ParameterConstrain
     compilation = Compilation(ir.Builder(body), body, calls.call)
     try:
         kernel = _interpret(compilation, function, parameters)
+        if compilation.has_breakpoint:
+            compilation = Compilation(ir.Builder(body := ir.Block()), body, calls.call, marks_statements=True)
+            kernel = _interpret(compilation, function, parameters)
     except TileError as error:
         if error.loc is UNKNOWN_LOCATION:
             error.loc = compilation.builder.location

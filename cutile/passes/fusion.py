@@ -9,11 +9,14 @@ Declines if the two ops differ in rounding or flushing, or if anything, even a b
 from __future__ import annotations
 
 from cutile.ir import Block, Builder, Fn, Op, Value, ops
+from cutile.ir.checkpoint import Checkpoint
 from cutile.ir.rewriting import rewrite, use_counts
 
 
 def fuse_multiply_adds(block: Block) -> None:
     uses = use_counts(block)
+    # What a debugger shows must change no result.
+    uses.subtract(x for op in block.walk() if isinstance(op, Checkpoint) for x in op.values)
 
     def factors(term: Value, total: ops.Elementwise) -> tuple[Value, ...] | None:
         match term.producer:

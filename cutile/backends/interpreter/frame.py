@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cutile.backends.interpreter.tiles import Tile
 from cutile.ir import Op, Value, ops
@@ -16,6 +16,7 @@ class Launch:
     grid: tuple[int, ...]  # three extents
     arguments: dict[Value, Tile]
     memory_version: int = 0  # while it is the same, so is memory
+    debugger: Any = None  # once a block has reached a breakpoint
 
 
 class Frame(dict[Value, Tile]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from cutile.backends.interpreter.frame import Frame
 from cutile.backends.interpreter.memory import array_index, coordinates, footprint, inside_array
 from cutile.backends.interpreter.probes import Check
 from cutile.backends.interpreter.tiles import Tile, first_true
-from cutile.ir import Effect, Kernel, Op, Value, ops
+from cutile.ir import Effect, Kernel, Op, Parameter, Value, ops
 from cutile.ir.aliasing import Aliasing
 
 
@@ -35,6 +35,13 @@ class Guards:
             element = first_true(stray)
             index = array_index(op, frame, element)
             raise faults.stray_access(op, self._aliasing, index, problem, frame.block, element)
+
+    def is_inside_an_argument(self, words: Sequence[Value], frame: Frame) -> bool:
+        """Whether all of an array, given by its pointer, extents and strides, may be read."""
+        ends = np.array(_Region(words, frame.read(words)).ends)
+        parameters = [array.pointer for array in self._ownership.arrays.values()]
+        parameters += (each.table for each in self._ownership.lists.values())
+        return any(region.spans(ends).all() for region in self._regions_of(parameters, frame))
 
     def _may_stray(self, op: ops.Access) -> bool:
         return not self._ownership.is_whole_argument(op.array)
@@ -57,8 +64,11 @@ class Guards:
         """The memory of each argument that the access may have come from."""
         if isinstance(item := base_pointer(op.array.pointer).producer, ops.ListItem):
             yield _Region(item.results, frame.read(item.results))
-            return
-        for parameter in self._aliasing.origins(op):
+        else:
+            yield from self._regions_of(self._aliasing.origins(op), frame)
+
+    def _regions_of(self, parameters: Iterable[Parameter], frame: Frame) -> Iterator[_Region]:
+        for parameter in parameters:
             if array := self._ownership.arrays.get(parameter.value):
                 words = [word.value for word in (array.pointer, *array.shape, *array.strides)]
                 yield _Region(words, frame.read(words), parameter.batch_elems)
@@ -92,6 +102,11 @@ class _Region:
         self._item_bytes = dtype.size_bytes
         axes = [(abs(stride), extent) for stride, extent in zip(strides, shape, strict=True) if stride and extent > 1]
         self._axes = sorted(axes) if dtype.bitwidth >= 8 and not batch_elems and _are_nested(sorted(axes)) else None
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The addresses of the first byte and the last."""
+        return self._start, self._stop - 1
 
     def spans(self, addresses: Tile) -> Tile:
         return (addresses >= self._start) & (addresses < self._stop)

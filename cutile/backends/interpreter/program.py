@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from cutile.backends.interpreter.tiles import scalar
 from cutile.base import forks
 from cutile.base.execution import is_checked
 from cutile.ir import Kernel
+from cutile.ir.checkpoint import Checkpoint, first_breakpoint
 from cutile.ir.rewriting import clone_kernel
 
 _one_launch_at_a_time = forks.Lock()
@@ -42,7 +44,12 @@ class Program:
 
 
 def _lower(kernel: Kernel) -> Step:
-    return lower_block(kernel.body, {**LOWERINGS, Probe: lower_probe})
+    lowerings = {**LOWERINGS, Probe: lower_probe}
+    if first_breakpoint(kernel):
+        from cutile.backends.interpreter.debugger import lower_checkpoint  # pdb takes a while to import
+
+        lowerings[Checkpoint] = functools.partial(lower_checkpoint, Guards(kernel))
+    return lower_block(kernel.body, lowerings)
 
 
 def compile_kernel(kernel: Kernel) -> Program:

@@ -5,12 +5,16 @@ from __future__ import annotations
 import ctypes
 import math
 
+import numpy as np
+
 from cutile.backends.host import faults
 from cutile.backends.interpreter.casts import cast
 from cutile.backends.interpreter.frame import Frame, Step
 from cutile.backends.interpreter.tiles import Tile, first_true
 from cutile.base.dtypes import DType, float64
 from cutile.ir import ops
+
+_DEFAULT_FORMATS = ("%d", "%u", "%f")
 
 # Python's own % lacks the conversion `a`, and differs from C's on `#o`, on `08f` of infinity and more.
 _snprintf = ctypes.pythonapi["PyOS_snprintf"]
@@ -21,8 +25,7 @@ def print_(op: ops.Print) -> Step:
     def step(frame: Frame) -> None:
         pieces = [op.texts[0]]
         for value, spec, text in zip(op.values, op.formats, op.texts[1:], strict=True):
-            tile = cast(frame[value], value.dtype, float64) if value.dtype.is_float else frame[value]
-            pieces += _format_tile(tile, value.dtype, spec), text
+            pieces += _format_value(frame[value], value.dtype, spec), text
         print("".join(pieces), end="", flush=True)
 
     return step
@@ -36,11 +39,20 @@ def assert_(op: ops.Assert) -> Step:
     return step
 
 
+def _format_value(tile: Tile, dtype: DType, spec: str) -> str:
+    if tile.size <= np.get_printoptions()["threshold"]:
+        return _format_tile(tile, dtype, spec)
+    if spec in _DEFAULT_FORMATS:
+        return np.array2string(tile)
+    return np.array2string(tile, formatter={"all": lambda element: _format_tile(element, dtype, spec)})
+
+
 def _format_tile(tile: Tile, dtype: DType, spec: str) -> str:
     if tile.ndim:
         return f"[{', '.join(_format_tile(item, dtype, spec) for item in tile)}]"
     if dtype.is_float:
-        return _c_format(spec, ctypes.c_double(math.nan if math.isnan(tile) else tile))
+        double = cast(tile, dtype, float64)
+        return _c_format(spec, ctypes.c_double(math.nan if math.isnan(double) else double))
     number, conversion = int(tile), spec[-1]
     if conversion not in "di":
         number %= 1 << max(dtype.bitwidth, 32)  # C widens narrower integers to int

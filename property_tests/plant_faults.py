@@ -1,8 +1,11 @@
 """Shows that the suite can fail: plants one fault at a time in a copy of the compiler, and runs the quick tests.
 
 python -m property_tests.plant_faults [NAME ...]
+
+The miscompiles need a GPU, and run only by name. The first special-value programs of `make gpu-check` must find them.
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -44,7 +47,11 @@ FAULTS = {
     "mask-off-by-one": ("analysis/facts.py", "case Fn.LT | Fn.GE |", "case Fn.LT | Fn.LE | Fn.GE |"),
     "signed-promotes-with-unsigned": ("language/operands.py", "a.kind is not b.kind or a.bitwidth ==", "a.bitwidth =="),
     "aliases-ignored": ("runtime/signatures.py", "if written[first] or written[second]:", "if False:"),
-    "carried-values-not-swapped": ("backends/cuda/printer/control_flow.py", " and elements not in variables", ""),
+    "carried-values-not-swapped": (
+        "backends/cuda/printer/control_flow.py",
+        " and all(held.name != variable.registers.name for variable in variables)",
+        "",
+    ),
     "scan-taken-to-commute": (
         "backends/cuda/printer/combining.py",
         "(own, other) if self.commutes else",
@@ -65,36 +72,72 @@ FAULTS = {
     "accumulator-sees-absent-lanes": ("passes/absence/elementwise.py", "t.masked(term, skipped, identity)", "term"),
     "reduction-sees-a-piece's-padding": ("passes/pieces/combining.py", "hide_padding=True", "hide_padding=False"),
     "store-writes-a-piece's-padding": ("passes/pieces/effects.py", "if not piece.is_padded:", "if True:"),
+    "wide-index-narrowed": ("passes/narrowing.py", "op.fn in _NARROWED and fits:", "op.fn in _NARROWED:"),
     "narrowing-round-trip-removed": ("passes/simplification.py", "wide.bitwidth > narrow.bitwidth", "True"),
 }
 
+# What NVVM and ptxas 13.0 get wrong unless the back end avoids it. Only a GPU shows these, and some take two edits.
+_PLAIN_COMPARISONS = (
+    "backends/cuda/scalars.py",
+    'return _call(f"float_{op.fn.label}", _hiding_constants(op, [_widened(dtype, operand) for operand in operands]))',
+    "return _infix(op.fn, [_widened(dtype, operand) for operand in operands])",
+)
+_IN_PAIRS = "backends/cuda/printer/arithmetic.py", "elif op.result.dtype.bitwidth == 16 and"
+MISCOMPILES = {
+    "second-select-dropped": [_PLAIN_COMPARISONS],
+    "nan-spreads-to-its-neighbour": [_PLAIN_COMPARISONS, (*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'SELECT' and")],
+    "half-of-abs-lost": [(*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'ABS' and")],
+}
+EDITS = {name: [edit] for name, edit in FAULTS.items()} | MISCOMPILES
 
-def first_failure(file, text, replacement):
+
+@contextlib.contextmanager
+def planted(name):
+    """Gives a function that runs Python in a copy of the project that has the fault."""
     with tempfile.TemporaryDirectory() as folder:
-        for name in _COPIED:
-            shutil.copytree(ROOT / name, Path(folder, name))
-        for name in ("conftest.py", "pyproject.toml"):
-            shutil.copy(ROOT / name, folder)
+        for part in _COPIED:
+            shutil.copytree(ROOT / part, Path(folder, part))
+        for part in ("conftest.py", "pyproject.toml"):
+            shutil.copy(ROOT / part, folder)
         (ROOT / "build").mkdir(exist_ok=True)
         Path(folder, "build").symlink_to(ROOT / "build")  # the emulator's cache, whose keys are hashes of the code
-        path = Path(folder, "cutile", file)
-        if (source := path.read_text()).count(text) != 1:
-            sys.exit(f"{file} no longer has {text!r} exactly once")
-        path.write_text(source.replace(text, replacement))
-        command = [sys.executable, "-m", "pytest", "--exitfirst", "--quiet", *_TESTS]
+        for file, text, replacement in EDITS[name]:
+            path = Path(folder, "cutile", file)
+            path.write_text(path.read_text().replace(text, replacement))
         environment = os.environ | {"PYTHONPATH": folder, "SHRINKING_SECONDS": "0", "COLUMNS": "250"}
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode and not (failure := re.search(r"^FAILED \S+::(.*)", done.stdout, re.MULTILINE)):
+        yield lambda *arguments: subprocess.run(
+            [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+        )
+
+
+def stale_edits():
+    """Those whose text is no longer in its file exactly once."""
+    edits = ((name, ROOT / "cutile" / file, text) for name in EDITS for file, text, _ in EDITS[name])
+    return [f"{name}: {text!r}" for name, path, text in edits if not path.exists() or path.read_text().count(text) != 1]
+
+
+def first_failure(name):
+    with planted(name) as python:
+        if name in MISCOMPILES:
+            options = f"--framework torch --jobs {os.cpu_count()} --seed 0 --only special-values --cases 48"
+            done = python("-m", "cutile", "conformance", *options.split(), "--shrinking-seconds", "4")
+            failure = re.search(r"(?s)(special-values.*)", done.stdout)
+        else:
+            done = python("-m", "pytest", "--exitfirst", "--quiet", *_TESTS)
+            failure = re.search(r"^FAILED \S+::(.*)", done.stdout, re.MULTILINE)
+    if done.returncode and not failure:
         sys.exit(f"the tests did not run:\n{done.stdout}{done.stderr}")
     return failure[1] if done.returncode else None
 
 
 if __name__ == "__main__":
     names, caught = sys.argv[1:] or list(FAULTS), 0
-    if unknown := set(names) - set(FAULTS):
-        sys.exit(f"no such fault: {', '.join(unknown)}; there are {', '.join(FAULTS)}")
+    if unknown := set(names) - set(EDITS):
+        sys.exit(f"no such fault: {', '.join(unknown)}; there are {', '.join(EDITS)}")
+    if stale := stale_edits():
+        sys.exit("\n".join(["the compiler no longer has these exactly once:", *stale]))
     for name in names:
-        failure = first_failure(*FAULTS[name])
+        failure = first_failure(name)
         caught += bool(failure)
         print(f"{name}: {failure or 'MISSED'}", flush=True)
     print(f"caught {caught} of {len(names)}")

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 import cutile as ct
 from cutile.conformance.shrinking import shrink
 from cutile.conformance.suite import PROPERTIES
-from cutile.conformance.target import Target
+from cutile.conformance.target import GPU_RESIDENT_BLOCKS, Target
 from cutile.testing import values
 from tests import executors
 
@@ -25,6 +25,7 @@ def target_for(name, with_nvrtc=False):
         f"from property_tests.support import target_for\n\ntarget = target_for({name!r})",
         values.ALL if capability >= (8, 9) else values.ARITHMETIC,
         is_hopper_or_later=capability >= (9, 0),
+        resident_blocks=GPU_RESIDENT_BLOCKS if name in ("gpu", "tileir") else Target.resident_blocks,
     )
 
 

@@ -13,6 +13,9 @@ from cutile.testing.frameworks import framework_named
 
 IMPLEMENTATIONS = ("cutile", "cuda.tile")
 
+_BLOCKS_PER_SM = 32
+GPU_RESIDENT_BLOCKS = 192 * _BLOCKS_PER_SM  # of the largest GPU
+
 
 @dataclass(frozen=True)
 class Target:
@@ -28,6 +31,7 @@ class Target:
     dtypes: tuple[str, ...] = values.ALL
     takes_negative_strides: bool = True
     is_hopper_or_later: bool = True
+    resident_blocks: int = 4 * _BLOCKS_PER_SM  # at least as many as run at once, on an emulated GPU
     options: dict[str, str] = field(default_factory=dict)  # for every kernel
 
     @property
@@ -52,6 +56,7 @@ class Target:
             tuple(name for name in arrays.dtypes if name not in values.FLOAT8 or capability >= (8, 9)),
             takes_negative_strides=arrays.has_negative_strides and implementation == "cutile",
             is_hopper_or_later=capability >= (9, 0),
+            resident_blocks=GPU_RESIDENT_BLOCKS if arrays.capability() else Target.resident_blocks,
             options={"backend": backend} if backend else {},
         )
 

@@ -6,6 +6,8 @@ Each program leaves out about half of the moves, so the others meet far more oft
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from random import Random
 
@@ -43,7 +45,9 @@ _STREAMS: dict[Move, float] = {
     streaming.accumulating_loop: 4,
     streaming.flat_indices: 3,
     streaming.persistent_loop: 2,
+    streaming.pointer_loop: 3,
     streaming.reduced_tile: 1,
+    streaming.normalised_tile: 1,
 }
 _LARGE_GRIDS = ((17,), (32,), (67,), (130,), (8, 5), (3, 22), (24, 3), (2, 4, 9), (16, 2, 3))
 GRIDS = ((1,), (1,), (2,), (2,), (3,), (5,), (2, 2), (2, 1, 3))
@@ -95,12 +99,22 @@ def of_streams(random: Random, target: Target) -> Case:
     """Loops over tiles, tiles beyond the registers of one thread block, and flat indices."""
     moves: list[Move | None] = [*random.choices(list(_STREAMS), list(_STREAMS.values()), k=random.randint(1, 3))]
     most_elements = random.choice((64, 256, 1024, 1024, 4096, 4096, 16384))
-    if random.random() < 0.15:
-        moves, most_elements = [random.choice((streaming.reduced_tile, streaming.accumulating_loop))], 1 << 17
+    if random.random() < 0.2:
+        large = streaming.reduced_tile, streaming.normalised_tile, streaming.accumulating_loop
+        moves, most_elements = [random.choice(large)], 1 << 17
     elif random.random() < 0.5:
         moves.append(None)
     has_any_extents = target.is_cutile and random.random() < 0.15
-    return _program(random, target, most_elements, _swarm(random, target), moves, has_any_extents=has_any_extents)
+    case = _program(random, target, most_elements, _swarm(random, target), moves, has_any_extents=has_any_extents)
+    return _among_idle_blocks(case, target) if len(case.grid) < 3 and random.random() < 0.15 else case
+
+
+def _among_idle_blocks(case: Case, target: Target) -> Case:
+    """A grid that fills a GPU may get other code than a small one, and the model is quick only where blocks return."""
+    header, _, body = case.source.partition("\n")
+    grid = (*case.grid, 1)[:2]
+    source = f"{header}\n    if ct.bid(2) > 0:\n        return\n{body}"
+    return dataclasses.replace(case, source=source, grid=(*grid, target.resident_blocks // math.prod(grid) + 1))
 
 
 def of_any_extents(random: Random, target: Target) -> Case:

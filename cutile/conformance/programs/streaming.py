@@ -104,6 +104,38 @@ def reduced_tile(w: Writer) -> None:
     w.let(call(f"ct.{function}", x, **_axis(w, shape)))
 
 
+def normalised_tile(w: Writer) -> None:
+    """A tile that is reduced and then used again, as by a softmax."""
+    dtype, shape = random_dtype(w, _DTYPES), random_shape(w, rank=w.random.choice((1, 2)))
+    x = _widened(w, w.let(arrays.load_new(w, dtype, shape, arrays.SMALL, zero_padded=True), offered=False))
+    for function in w.random.sample(("max", "sum", "min"), w.random.randint(1, 2)):
+        x = w.let(f"({x} - ct.{function}(abs({x}), -1, keepdims=True) % 3)", offered=False)
+    w.let(f"{x}.astype({dtype})")
+
+
+def pointer_loop(w: Writer) -> None:
+    """Walks along a row of a flat array as a port from Triton does: by run-time strides, and an index that it bumps."""
+    dtype, (size,) = random_dtype(w, _DTYPES), random_shape(w, rank=1, most_elements=min(4096, 16384 // w.blocks))
+    counter, step = Counter(w.fresh("i"), w.random.randint(1, 6)), w.random.choice((1, 1, 1, 2))
+    length = arrays.ragged(w, size, counter.count)
+    pitch = length * step + w.random.choice((0, 0, -length * step % 16, 1))
+    x, out = (
+        w.parameter(name, dense_view(dtype.name, (w.blocks * pitch,), arrays.SMALL, len(w.arguments), writable=writes))
+        for name, writes in (("x", False), ("out", True))
+    )
+    row, stride, limit = (w.parameter("n", each) for each in (pitch, step, length))
+    columns, is_bumped = w.let(_lanes(w, size), offered=False), w.chance(0.6)
+    header = f"for {counter.source} in range(ct.cdiv({limit}, {size})):"
+    with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b * 0"):
+        column = columns.name if is_bumped else f"({counter.source} * {size} + {columns})"
+        inside, at = f"{column} < {limit}", f"b * {row} + {column} * {stride}"
+        clamped = f"b * {row} + ct.minimum({column} + {w.random.choice((0, 1))}, {limit} - 1) * {stride}"
+        value = call("ct.gather", x, clamped) if w.chance(0.3) else call("ct.gather", x, at, mask=inside)
+        w.do(call("ct.scatter", out, at, f"{value} + 1", mask=inside))
+        if is_bumped:
+            w.do(f"{columns} = {columns} + {size}")
+
+
 def own_row(w: Writer) -> None:
     """Block `b` reads row `b` or channel `b` of a dense array, so that the accesses of neighbours can merge."""
     dtype, (size,) = random_dtype(w, _DTYPES), random_shape(w, rank=1, most_elements=_MOST_ROW_ELEMENTS // w.blocks)

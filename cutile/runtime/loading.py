@@ -66,7 +66,7 @@ def _resident_blocks(function: Any, recipe: LaunchRecipe, context: Context) -> i
 
 def _most_clusters(function: Any, recipe: LaunchRecipe, context: Context, size: int) -> int:
     """The largest grid whose blocks are spread over clusters of this size: all of them must run at once."""
-    config = _config(size, recipe.threads // recipe.packed_blocks, recipe.shared_bytes // recipe.packed_blocks)
+    config = _config(size, recipe.threads, recipe.shared_bytes)
     attribute = cu.CUlaunchAttribute()
     attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
     attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z = size, 1, 1

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from cutile.analysis.facts import Fact, Facts, uniform
-from cutile.analysis.flat_bits import Bits, axis_bits, numbering
-from cutile.backends.cuda.layouts.registers import Layout
+from cutile.analysis.flat_bits import Bits, axis_bits, bits_of, numbering
+from cutile.backends.cuda.layouts.registers import LANE_BITS, Layout
 from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, VECTOR_BYTES, SharedLayout, contiguous_run
 from cutile.base.enums import MemoryOrder
 from cutile.ir import AtomicFn, Effect, Value, ops
@@ -54,9 +55,14 @@ class Footprint:
     def distinct_bytes(self) -> int:
         return self.size * self.element_bytes >> len(self.repeated)
 
-    def best_layout(self, thread_count: int, *, whole_runs: bool) -> Layout:
-        """With `whole_runs`, a small tile leaves threads idle rather than give them narrower vectors."""
-        layout = Layout.blocked(self.size, thread_count, self.contiguous, len(self.vector))
+    def best_layout(self, thread_count: int, *, whole_runs: bool, combined: Collection[int] = ()) -> Layout:
+        """With `whole_runs`, a small tile leaves threads idle rather than give them narrower vectors.
+
+        Warps take the bits along which the tile is `combined` last, since they would have to meet to combine it.
+        """
+        order, in_warp = tuple(dict.fromkeys((*self.contiguous, *bits_of(self.size - 1)))), len(self.vector) + LANE_BITS
+        order = (*order[:in_warp], *sorted(order[in_warp:], key=combined.__contains__))
+        layout = Layout.blocked(self.size, thread_count, order, len(self.vector))
         return layout.all_gathered(self.vector) if whole_runs else layout
 
     def transposing_layout(self, thread_count: int, shared: SharedLayout, shared_element_bytes: int) -> Layout:

@@ -38,12 +38,12 @@ class LaneGroup(Op):
 
 @dataclass(eq=False)
 class ClusterRank(Op):
-    """This thread block's rank in the cluster that the launch spread its logical block over, and the cluster's size."""
+    """This rank among the thread blocks, or groups of lanes, that share one logical block, and the number of them."""
 
 
 @dataclass(eq=False)
 class AllReduce(Op):
-    """Combines the tiles of the cluster's first `ranks` thread blocks, all of which must take part."""
+    """Combines the tiles of all ranks of the cluster, unless `ranks` is 1: then the others have left."""
 
     EFFECT = Effect.OBSERVABLE
 

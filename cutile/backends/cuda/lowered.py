@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cutile.backends.cuda.cuda_ops import Ring
 from cutile.backends.cuda.decisions import Decision
+from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.memory.allocation import SharedMemory
 from cutile.backends.cuda.memory.handshakes import Handshake
 from cutile.backends.cuda.plan import Plan
@@ -35,3 +36,8 @@ class Lowered:
     handshakes: Mapping[Ring, Handshake]
     grid: Grid
     decisions: tuple[Decision, ...]
+
+    @property
+    def group_bytes(self) -> int:
+        """The shared memory of each of the logical blocks that are packed into a thread block."""
+        return self.memory.size_bytes + -self.memory.size_bytes % VECTOR_BYTES

@@ -15,7 +15,6 @@ class Overrides:
     threads: int | None = None
     stages: int | None = None
     blocks_per_sm: int | None = None
-    packed_blocks: int | None = None
     prefetch_bytes: int | None = None
     prefetch_ahead: bool | None = None
     small_grid_bytes: int = 64  # `prefetch_bytes` of the entry point for small grids; 0 leaves that out

@@ -95,7 +95,7 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
         defer_store=target.is_hopper,
         stage_early=True,
     )
-    fields = {field.name for field in dataclasses.fields(Plan)} - {"packed_blocks"}
+    fields = {field.name for field in dataclasses.fields(Plan)}
     return dataclasses.replace(_overridden(plan, overrides, fields), pipeline=pipeline)
 
 
@@ -111,7 +111,7 @@ def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides,
         prefetch_bytes=LOADED_BYTES,
         guesses=guesses,
     )
-    return _overridden(plan, overrides, ("prefetch_bytes", "prefetch_ahead", *["packed_blocks"] * (packed_blocks > 1)))
+    return _overridden(plan, overrides, ("prefetch_bytes", "prefetch_ahead"))
 
 
 def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan | None:

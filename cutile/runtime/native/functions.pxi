@@ -132,8 +132,6 @@ cdef class Function:
         config.block[0], config.block[1], config.block[2] = self.threads, 1, 1
         config.shared_bytes = self.shared_bytes
         if spread > 1:  # a cluster works on one logical block
-            config.block[0] //= self.packed_blocks
-            config.shared_bytes //= self.packed_blocks
             blocks *= spread
         elif self.most_blocks:
             blocks = (count + self.packed_blocks - 1) // self.packed_blocks

@@ -70,3 +70,13 @@ def test_a_piece_comes_from_the_threads_that_hold_it(run_cuda, piece):
     for i, j in ((0, 0), (13 % (32 // rows), 27 % (128 // columns))):
         run_cuda(cut, (1,), x, out, i, j, *piece)
         assert (out == x[i * rows :, j * columns :][:rows, :columns] + 2 * x[-rows:, -columns:]).all()
+
+
+def test_rows_that_are_reduced_stay_within_warps():
+    @ct.kernel
+    def centre(x, out):
+        tile = ct.load(x, (0, 0), (32, 256))
+        ct.store(out, (0, 0), tile - ct.max(tile, 1, keepdims=True))
+
+    x = np.zeros((32, 250), np.float32)
+    assert centre.inspect((x, x.copy()), arch="sm_90").shared_bytes == 0

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 
+from cutile.analysis.flat_bits import axis_bits
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.assignment.rematerialization import find_rematerialized
 from cutile.backends.cuda.assignment.rules import Transfer, rule_of
@@ -75,7 +76,9 @@ class _Anchors:
             repeats: int = _ASSUMED_ITERATIONS ** len(self._structure.loops_around(op))
             return footprints[op].distinct_bytes * repeats
 
-        of_access = {}
+        of_access, combined = {}, defaultdict[int, set[int]](set)  # flat bits, by the size of the tile
+        for reduction in (op for op in self._ops if isinstance(op, ops.Combine)):
+            combined[reduction.inputs[0].type.size].update(axis_bits(reduction.inputs[0].shape, reduction.axis))
         for op in sorted(footprints, key=traffic, reverse=True):
             if isinstance(op, cuda_ops.Fill) and op.ring.copy is Copy.TMA:
                 continue
@@ -88,7 +91,9 @@ class _Anchors:
                 layout = _filling_layout(op, footprint, self._threads)
             elif not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
                 nearby = layout and footprint.layout_near(layout)
-                layout = nearby or footprint.best_layout(self._threads, whole_runs=False)
+                layout = nearby or footprint.best_layout(
+                    self._threads, whole_runs=False, combined=combined[footprint.size]
+                )
             of_access[op] = layout
             for tile in tiles:
                 self._spread(tile, layout)

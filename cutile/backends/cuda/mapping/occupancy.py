@@ -13,7 +13,7 @@ from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint, tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.mapping.loops import constant_trips
-from cutile.backends.cuda.mapping.packing import require_packable
+from cutile.backends.cuda.mapping.packing import PACKED_THREADS, require_packable
 from cutile.backends.cuda.resources import peak_registers
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM
 from cutile.ir import Effect, Fn, Kernel, LoopLike, Pointwise, Value, View, ops
@@ -23,12 +23,12 @@ _MIN_ELEMS, _MAX_ELEMS = 4, 16  # of each thread, in a tile that leaves a choice
 _MAX_LARGE_TILE_ELEMS = 32
 _MAX_STRIDED_ELEMS = 64
 _MAX_OPERATIONS = 1024  # that one thread does in turn; a small grid waits for all of them
+_MAX_ITERATION_OPERATIONS = 192  # likewise in each iteration of a long loop
 _LARGE_TILE_THREADS = 256
 _COMFORTABLE_REGISTERS = 96
 _MANY_PIECES = 16
 _EXCHANGE_COST = 4  # in instructions
 _WASTEFUL = 1.25  # times the instructions that half as many threads would run
-_PACKED_THREADS = 128
 _MAX_PACKED_ELEMS = 8192  # which bounds the shared memory of all groups
 
 
@@ -58,7 +58,7 @@ def choose_packing(kernel: Kernel, threads: int, report: Report) -> tuple[int, i
         report.add(kernel, "blocks", "not packed", declined)
         return WARP_THREADS, 1
     size = max((result.type.size for op in kernel.body.walk() for result in op.results), default=1)
-    blocks = max(min(_PACKED_THREADS // threads, _MAX_PACKED_ELEMS // size), WARP_THREADS // threads)
+    blocks = max(min(PACKED_THREADS // threads, _MAX_PACKED_ELEMS // size), WARP_THREADS // threads)
     if blocks > 1:
         report.add(
             kernel, "blocks", f"packed {blocks} to a thread block, with {threads} thread{'s' * (threads > 1)} each"
@@ -72,11 +72,11 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     loads = (footprint for op, footprint in footprints.items() if Effect.READ in op.effect)
     loaded_bytes = sum(footprint.distinct_bytes for footprint in loads)
     operations = sum(op.result.type.size for op in kernel.body.walk() if isinstance(op, Pointwise))
-    if size < WARP_THREADS * _MAX_ELEMS and any(map(_is_long_loop, kernel.body.walk())):
-        return min(
-            max(size // WARP_THREADS, 1), _MIN_ELEMS
-        )  # its iterations wait for one another, so they are kept short
     elements = max(vector, _MIN_ELEMS)
+    if size < WARP_THREADS * _MAX_ELEMS and any(map(_is_long_loop, kernel.body.walk())):
+        while elements > 1 and operations * elements > _MAX_ITERATION_OPERATIONS * size:
+            elements //= 2
+        return max(elements, min(size // WARP_THREADS, _MIN_ELEMS))
     while (
         elements < max(_MAX_ELEMS, 2 * vector)
         and loaded_bytes * elements < LOADED_BYTES * size

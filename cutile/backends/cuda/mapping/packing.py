@@ -20,6 +20,9 @@ from cutile.ir import Block, Builder, Fn, Kernel, Op, TileType, Value, ops
 from cutile.ir.rewriting import rewrite
 from cutile.passes.dead_code import remove_dead_code
 
+PACKED_THREADS = 128
+"""The most threads of a thread block of several logical blocks."""
+
 
 def require_packable(kernel: Kernel) -> None:
     require_independent_blocks(kernel)

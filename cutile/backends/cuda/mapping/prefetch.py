@@ -12,6 +12,7 @@ the counter, invariants and other such loads, and no earlier iteration can write
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 from cutile.analysis.facts import Facts
@@ -23,7 +24,7 @@ from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
 from cutile.base.dtypes import float8_e8m0fnu
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, Effect, Fn, Kernel, LoopLike, Op, TileType, Value, ops
-from cutile.ir.rewriting import Substitution, clone_op, rewrite
+from cutile.ir.rewriting import Substitution, clone_block, clone_op, rewrite
 from cutile.passes import clean_up
 
 _MAX_AHEAD_BYTES = 128  # for each thread
@@ -141,20 +142,25 @@ class _Pipeline:
     def build(self, schedule: _Schedule, *, whole_groups: bool) -> _Values:
         builder, loop, group = self._builder, self._loop, schedule.group
         stride = builder.apply(Fn.MUL, loop.step, group)
-        first_tiles = self._fetch_group(loop.start, group, certain=0) if schedule.ahead else []
+        first_tiles = self._fetch_group(loop.start, group, are_certain=False) if schedule.ahead else []
         initial = (*loop.initial, *first_tiles)
         counter, *arguments = (Value(value.type, value.name) for value in (loop.counter, *loop.carried, *first_tiles))
         carried, tiles = tuple(arguments[: len(loop.carried)]), arguments[len(loop.carried) :]
-        certain = group if whole_groups else 1
         with builder.inside(Block((counter, *arguments))) as body:
-            if schedule.ahead:
-                next_tiles = self._fetch_group(builder.apply(Fn.ADD, counter, stride), group, certain=0)
+            following = builder.apply(Fn.ADD, counter, stride)
+            next_tiles = self._fetch_group(following, group, are_certain=False) if schedule.ahead else []
+            # A whole group has no branches, so its iterations hide one another's latency.
+            with builder.inside(Block()) as whole:
+                own_tiles = tiles or self._fetch_group(counter, group, are_certain=True)
+                whole.yields = self._work_group(counter, own_tiles, carried, are_certain=True)
+            if whole_groups or group == 1:
+                body.ops += whole.ops
+                carried = whole.yields
             else:
-                tiles, next_tiles = self._fetch_group(counter, group, certain), []
-            if schedule.ahead and certain < group:  # with few warps, only the iterations can hide one another's latency
-                carried = self._work_without_branches_if_whole(counter, tiles, carried)
-            else:
-                carried = self._work_group(counter, tiles, carried, certain)
+                with builder.inside(Block()) as rest:
+                    rest.yields = self._last_iterations(counter, tiles, carried)
+                is_whole = builder.apply(Fn.LT, self._advanced(counter, group - 1), loop.stop)
+                carried = builder.add(ops.If(is_whole, whole, rest), *(value.type for value in carried))
             body.yields = (*carried, *next_tiles)
         results = builder.add(ops.For(loop.start, loop.stop, stride, initial, body), *(x.type for x in initial))
         return results[: len(loop.results)]
@@ -163,8 +169,8 @@ class _Pipeline:
         builder = self._builder
         return builder.apply(Fn.ADD, counter, builder.apply(Fn.MUL, self._loop.step, steps)) if steps else counter
 
-    def _fetch_group(self, first: Value, group: int, certain: int) -> list[Value]:
-        """Loads the tiles of `group` iterations, of which the first `certain` are known to exist."""
+    def _fetch_group(self, first: Value, group: int, *, are_certain: bool) -> list[Value]:
+        """Loads the tiles of `group` iterations, which are known to exist if they `are_certain`."""
         tiles: list[Value] = []
         for turn in range(group):
             counter = self._advanced(first, turn)
@@ -172,25 +178,23 @@ class _Pipeline:
             fetch = Block(ops=[clone_op(op, copies) for op in self._fetching])
             fetch.yields = tuple(copies[load.result] for load in self._loads)
             unread = tuple(self._builder.constant(_any_value(t), t.dtype, t.shape) for t in self._types)
-            tiles += self._if_it_exists(counter, fetch, unread, is_certain=turn < certain)
+            tiles += self._if_it_exists(counter, fetch, unread, is_certain=are_certain)
         for tile, load in zip(tiles, self._loads * group, strict=True):
             tile.name = load.result.name
         return tiles
 
-    def _work_without_branches_if_whole(self, first: Value, tiles: list[Value], carried: _Values) -> _Values:
-        builder, group, branches = self._builder, len(tiles) // len(self._loads), (Block(), Block())
-        with builder.inside(branches[0]):
-            branches[0].yields = self._work_group(first, tiles, carried, certain=group)
-        with builder.inside(branches[1]):
-            branches[1].yields = self._work_group(first, tiles[: -len(self._loads)], carried, certain=1)
-        is_whole = builder.apply(Fn.LT, self._advanced(first, group - 1), self._loop.stop)
-        return builder.add(ops.If(is_whole, *branches), *(value.type for value in carried))
+    def _last_iterations(self, first: Value, tiles: list[Value], carried: _Values) -> _Values:
+        """Works on the tiles that were loaded ahead, or else runs the loop as it was written."""
+        if tiles:
+            return self._work_group(first, tiles[: -len(self._loads)], carried, are_certain=False)
+        rest = dataclasses.replace(self._loop, start=first, initial=carried, body=clone_block(self._loop.body, {}))
+        return self._builder.add(rest, *(value.type for value in carried))
 
-    def _work_group(self, first: Value, tiles: list[Value], carried: _Values, certain: int) -> _Values:
+    def _work_group(self, first: Value, tiles: list[Value], carried: _Values, *, are_certain: bool) -> _Values:
         count = len(self._loads)
         for turn in range(len(tiles) // count):
             own = tiles[turn * count : (turn + 1) * count]
-            carried = self._work(self._advanced(first, turn), own, carried, is_certain=turn < certain)
+            carried = self._work(self._advanced(first, turn), own, carried, is_certain=are_certain)
         return carried
 
     def _work(self, counter: Value, tiles: list[Value], carried: _Values, *, is_certain: bool) -> _Values:

@@ -21,6 +21,7 @@ from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.accumulation import accumulating_function, neutral_element, plain_function
 from cutile.backends.cuda.mapping.loops import constant_trips, has_headroom, make_headroom, outermost_loops
+from cutile.backends.cuda.mapping.packing import PACKED_THREADS
 from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
 from cutile.base.dtypes import bool_, int32, int64
 from cutile.base.enums import MemoryOrder
@@ -31,6 +32,7 @@ from cutile.ir.rewriting import Substitution, all_blocks, clone_op, rewrite, use
 MAX_SPREAD = 8
 """The largest cluster that every GPU with clusters can start."""
 
+_MAX_RANKS = MAX_SPREAD * PACKED_THREADS  # where blocks are packed, each group of lanes is a rank
 _WORTHWHILE_BYTES = 64 * 1024  # one thread block moves less in about the time of a cluster's barriers
 _WORTHWHILE_TRIPS = 16  # for smaller tiles, if the order of the iterations changes no bits
 _MAX_SHARED_BYTES = 32 * 1024  # of a value that the ranks combine, in one round
@@ -100,7 +102,7 @@ class _Spreading:
             if self._last_partial(loop.results[slot], fn).type.size * carried.dtype.size_bytes > _MAX_SHARED_BYTES:
                 raise Declined(f"`{carried.name or 'a total'}` is too large to combine across thread blocks")
             functions.append(fn)
-        if not has_headroom(loop, self._ranges, MAX_SPREAD):
+        if not has_headroom(loop, self._ranges, _MAX_RANKS):
             raise Declined("the counter could overflow")
         if not all(map(self._may_run_first, self._bounds(loop))):
             raise Declined("a loop's bounds are not known when the block starts")
@@ -172,8 +174,8 @@ class _Spreading:
     def rewrite(self, splits: list[_Split]) -> None:
         work, top = self._kernel.body, Builder(Block(), splits[0].loop.location)
         raw_rank, raw_size = top.add(cuda_ops.ClusterRank(), TileType(int32), TileType(int32))
-        rank = top.apply(Fn.AND, raw_rank, MAX_SPREAD - 1)  # these two only tell the ranges
-        size = top.apply(Fn.MIN, top.value(ops.Assume(raw_size, minimum=1), int32), MAX_SPREAD)
+        rank = top.apply(Fn.AND, raw_rank, _MAX_RANKS - 1)  # these two only tell the ranges
+        size = top.apply(Fn.MIN, top.value(ops.Assume(raw_size, minimum=1), int32), _MAX_RANKS)
         size = top.apply(Fn.SELECT, self._is_worthwhile(top, splits), size, 1)
         is_first = top.apply(Fn.EQ, rank, 0)
         rank.name, size.name, is_first.name = "rank", "ranks", "is_first_rank"
@@ -219,7 +221,7 @@ class _Spreading:
 
     def _share_iterations(self, builder: Builder, split: _Split, rank: Value, size: Value, is_first: Value) -> None:
         loop, initial = split.loop, []
-        make_headroom(builder, loop, self._ranges, MAX_SPREAD)
+        make_headroom(builder, loop, self._ranges, _MAX_RANKS)
         dtype = loop.counter.dtype
         loop.start = builder.apply(Fn.ADD, loop.start, builder.apply(Fn.MUL, builder.cast(rank, dtype), loop.step))
         loop.step = builder.apply(Fn.MUL, builder.cast(size, dtype), loop.step)

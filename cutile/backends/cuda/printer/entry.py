@@ -10,7 +10,6 @@ from cutile.backends.cuda import prelude
 from cutile.backends.cuda.cuda_ops import Copy
 from cutile.backends.cuda.decisions import Decision
 from cutile.backends.cuda.layouts.registers import THREAD, WARP, WARP_THREADS
-from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.plan import PRODUCER_THREADS
 from cutile.backends.cuda.printer.code import SHARED, address_of
@@ -58,7 +57,7 @@ def print_program(lowered: Lowered, symbol: str, decisions: tuple[Decision, ...]
     entry, plan, shared_bytes = Entry(lowered), lowered.plan, lowered.memory.size_bytes
     own_part = ""
     if plan.packed_blocks > 1:
-        part_bytes = shared_bytes + -shared_bytes % VECTOR_BYTES
+        part_bytes = lowered.group_bytes
         shared_bytes, own_part = part_bytes * plan.packed_blocks, f" + threadIdx.x / {plan.threads} * {part_bytes}"
     entry.parameters = {
         p.value: entry.code.name(p.value.name or p.argument) for p in lowered.consumers.kernel.parameters

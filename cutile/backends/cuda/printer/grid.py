@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from cutile.backends.cuda import cuda_ops, scalars
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES, contiguous_run, exchange_offsets
@@ -10,6 +12,8 @@ from cutile.backends.cuda.printer.code import address_of
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.backends.cuda.printer.shared_access import InShared, write_shared
 from cutile.ir import ops
+
+_IS_SPREAD = "blocks_in_cluster() > 1"
 
 
 @lower.register
@@ -30,14 +34,22 @@ def _hardware_block(op: cuda_ops.HardwareBlock, p: Printer) -> None:
 
 @lower.register
 def _lane_group(op: cuda_ops.LaneGroup, p: Printer) -> None:
-    for result, builtin in zip(op.results, ("threadIdx.x", "blockDim.x"), strict=True):
-        p.bind_scalar(result, f"{builtin} / {p.layouts.threads}")
+    plan = p.entry.lowered.plan
+    group, groups = f"threadIdx.x / {plan.threads}", str(plan.packed_blocks)
+    if plan.max_spread > 1:  # in a cluster, the groups are ranks of one logical block
+        group, groups = f"{_IS_SPREAD} ? 0 : {group}", f"{_IS_SPREAD} ? 1 : {groups}"
+    for result, expression in zip(op.results, (group, groups), strict=True):
+        p.bind_scalar(result, expression)
 
 
 @lower.register
 def _cluster_rank(op: cuda_ops.ClusterRank, p: Printer) -> None:
-    for result, builtin in zip(op.results, ("rank_in_cluster()", "blocks_in_cluster()"), strict=True):
-        p.bind_scalar(result, builtin)
+    plan, rank, ranks = p.entry.lowered.plan, "rank_in_cluster()", "blocks_in_cluster()"
+    if plan.packed_blocks > 1:
+        rank = f"{_IS_SPREAD} ? {rank} * {plan.packed_blocks} + threadIdx.x / {plan.threads} : 0"
+        ranks = f"{_IS_SPREAD} ? {ranks} * {plan.packed_blocks} : 1"
+    for result, expression in zip(op.results, (rank, ranks), strict=True):
+        p.bind_scalar(result, expression)
 
 
 def _place(p: Printer, axis: int) -> tuple[str, str]:
@@ -49,26 +61,35 @@ def _place(p: Printer, axis: int) -> tuple[str, str]:
 
 @lower.register
 def _all_reduce(op: cuda_ops.AllReduce, p: Printer) -> None:
-    """Every rank combines the parts in the same order, so all get the same bits."""
+    """Combines a thread block's groups of lanes, and then the thread blocks, in one order for all ranks."""
     ((_, span),), layout, dtype = p.memory.exchanges[op], p.layouts[op.result], op.result.dtype
-    size, ranks = dtype.size_bytes, p.scalar(op.ranks)
+    code, plan, size = p.code, p.entry.lowered.plan, dtype.size_bytes
     own = InShared(address_of(span), exchange_offsets(layout, layout, size), dtype)
     run = contiguous_run(own.offsets, layout.registers, size, VECTOR_BYTES)
-    read = ptx.load_from_cluster(size << len(run), size)
-    join = ops.Elementwise(op.fn, (op.source, op.source))
+    join, other = ops.Elementwise(op.fn, (op.source, op.source)), code.name("other")
     p[op.result] = total = p.copy(op.result.name, dtype, p[op.source], layout)
-    with p.code.block(f"if ({ranks} > 1)"):
+
+    def join_part(read: ptx.Function, address: Callable[[str], str]) -> None:
+        part = p.declare("part", dtype, layout, run)
+        with p.each(layout, run) as index:
+            p.call(read, f"&{part.at(index)}", address(own.at(index)))
+        with p.each(layout) as index:
+            joined = scalars.elementwise(join, [total.at(index), part.at(index)])
+            code.line(f"{total.at(index)} = {other} ? ({joined}) : {part.at(index)};")
+
+    with code.block(f"if ({p.scalar(op.ranks)} > 1)"):
+        if plan.packed_blocks > 1:
+            write_shared(p, own, total, layout, Index())
+            code.line("__syncthreads();")
+            distance = f"({other} - threadIdx.x / {plan.threads}) * {p.entry.lowered.group_bytes}"
+            with code.block(f"for (u32 {other} = 0; {other} < {plan.packed_blocks}; {other}++)"):
+                join_part(ptx.move_shared(size << len(run), size, stores=False), lambda at: f"{at} + {distance}")
+            code.line("__syncthreads();")
         write_shared(p, own, total, layout, Index())
-        p.code.line("sync_cluster();")
-        rank = p.code.name("rank")
-        each_rank = f"UNROLL for (int {rank} = 0; {rank} < {p.entry.lowered.plan.max_spread}; {rank}++)"
-        with p.code.block(each_rank), p.code.when([f"{rank} < {ranks}"]):
-            part = p.declare("part", dtype, layout, run)
-            with p.each(layout, run) as index:
-                p.call(read, f"&{part.at(index)}", f"address_in_rank({own.at(index)}, {rank})")
-            with p.each(layout) as index:
-                joined = scalars.elementwise(join, [total.at(index), part.at(index)])
-                p.code.line(f"{total.at(index)} = {rank} ? ({joined}) : {part.at(index)};")
-        p.code.line("sync_cluster();  // no rank may leave while another reads its part")
-    with p.code.block("else"):
+        code.line("sync_cluster();")
+        each_block = f"UNROLL for (int {other} = 0; {other} < {plan.max_spread}; {other}++)"
+        with code.block(each_block), code.when([f"{other} < blocks_in_cluster()"]):
+            join_part(ptx.load_from_cluster(size << len(run), size), lambda at: f"address_in_rank({at}, {other})")
+        code.line("sync_cluster();  // no rank may leave while another reads its part")
+    with code.block("else"):
         p.barrier()  # like every exchange, this one orders what is before it

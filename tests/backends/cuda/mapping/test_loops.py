@@ -1,5 +1,7 @@
 """Reductions leave loops, and loads start early."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -16,8 +18,8 @@ def deferring(ir, report):
     defer_reductions(ir.body, report)
 
 
-def prefetching(ir, report):
-    prefetch_loads(ir, 32, report, group_bytes=32, ahead=True)
+def prefetching(ir, report, ahead=True):
+    prefetch_loads(ir, 32, report, group_bytes=32, ahead=ahead)
 
 
 @ct.kernel
@@ -56,6 +58,10 @@ def recurrence(x, out, start, stop, step):
 def test_loads_run_ahead_but_not_past_the_last_iteration(bounds):
     decisions, _ = after(prefetching, recurrence, 1, integers(19, 32), integers(19, 32), *bounds)
     assert decisions == {"up to 15 iterations ahead"}
+    in_groups = functools.partial(prefetching, ahead=False)
+    assert after(in_groups, recurrence, 1, integers(19, 32), integers(19, 32), *bounds)[0] == {
+        "up to 7 iterations ahead"
+    }
 
 
 @ct.kernel

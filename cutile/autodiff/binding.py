@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cutile.autodiff.arrays import Array, is_inexact, written_arrays
+from cutile.autodiff.forms import ArrayForm, Form, ScalarForm, dtype_of
 from cutile.autodiff.forward import plan_jvp
 from cutile.autodiff.hazards import find_hazards
 from cutile.autodiff.inspector import Sizes
@@ -20,37 +19,16 @@ from cutile.autodiff.plans import Launcher, Plan, Run, converted
 from cutile.autodiff.primal import Primal, Variant, build_primal, without_facts
 from cutile.autodiff.reverse import Backward
 from cutile.base.constraints import ListConstraint
-from cutile.base.dtypes import DType, bool_, int64, integer_range
+from cutile.base.dtypes import int64, integer_range
 from cutile.base.errors import NotDifferentiableError, faults_reported_as_ours
 from cutile.ir import Value, ops
-from cutile.portable import symbolic
 from cutile.portable.call import Output
-from cutile.runtime import leaves, signatures
+from cutile.portable.wrappers import revision_of
+from cutile.runtime import leaves
 from cutile.runtime.kernel import kernel as Kernel
-from cutile.tune.autotuned import Candidate
+from cutile.tune.autotuned import candidates_of
 
-_REMEMBERED_SIZES = 256
-
-
-@dataclass(frozen=True)
-class KernelCall:
-    """A call whose *results* are its `Output`s and the arrays that it updates, in the order of `values`.
-
-    Only the shapes, strides and dtypes of arrays are read, so they may be a framework's tracers.
-    """
-
-    grid: Any
-    kernel: Any
-    skeleton: leaves.Skeleton
-    values: Sequence[Any]
-    """The arguments' leaves. An updated array has its contents from before the call."""
-    updated: frozenset[int] = frozenset()
-    gpu: int | None = None
-    """Where the derivatives of an autotuned kernel are timed. None is the CPU."""
-
-    @property
-    def results(self) -> list[int]:
-        return [i for i, value in enumerate(self.values) if isinstance(value, Output) or i in self.updated]
+_REMEMBERED_SIZES, _REMEMBERED_CALLS = 256, 1024
 
 
 class _Plans:
@@ -84,154 +62,117 @@ def _plans_for(kernel: Kernel, variant: Variant) -> _Plans:
     return known[key]
 
 
-class BoundCall:
-    """A call's values, matched with the parameters of its kernel's IR."""
+def bind(form: Form, configuration: int) -> Binding:
+    """`configuration` counts those of an autotuned kernel."""
+    return (
+        Binding(form, configuration) if form.is_symbolic else _remembered(form, configuration, revision_of(form.kernel))
+    )
 
-    def __init__(self, call: KernelCall, candidate: Candidate) -> None:
-        self._call = call
-        stand_ins = leaves.rebuild(call.skeleton, [_stand_in(*each) for each in enumerate(call.values)])
-        parts, constraints = leaves.of_launch(candidate.kernel, candidate.arguments(stand_ins))
+
+@functools.lru_cache(_REMEMBERED_CALLS)
+def _remembered(form: Form, configuration: int, revision: int) -> Binding:
+    return Binding(form, configuration)
+
+
+class Binding:
+    """The calls of one form, matched with the parameters of their kernel's IR."""
+
+    def __init__(self, form: Form, configuration: int) -> None:
+        self._form, candidate = form, candidates_of(form.kernel)[configuration]
+        parts, constraints = leaves.of_launch(candidate.kernel, candidate.arguments(form.stand_ins()))
 
         # The kernel also has the arguments that are tuned, and those that are left to their defaults.
         items = [(part, item) for part in parts for item in (part.arrays if _is_list(part) else [part.value])]
-        self._places = [i for i, (part, _) in enumerate(items) if part.parameter not in vars(candidate.config)]
-        values = [item for _, item in items]
-        for place, value in zip(self._places, call.values, strict=False):
-            values[place] = value
-
+        places = [i for i, (part, _) in enumerate(items) if part.parameter not in vars(candidate.config)]
+        places = places[: len(form.values)]
         annotations = (parameter.annotation for parameter in candidate.kernel.definition.parameters)
         variant = Variant(
             tuple(map(without_facts, constraints, annotations)),
             tuple(len(part.arrays) for part in parts if _is_list(part)),
-            tuple((self._places[i], self._places[original]) for i, original in _duplicates(call)),
+            tuple((places[i], places[original]) for i, original in form.duplicates),
         )
         self._plans = _plans_for(candidate.kernel, variant)
-        self._primal = self._plans.primal
-        self._values = {key: value for key, value in zip(self._primal.arguments, values, strict=True) if key}
-        for real, imaginary in self._primal.imaginary.items():
-            self._values[real], self._values[imaginary] = self._values[real].real, self._values[real].imag
-        self._shapes = {key: shape_of(value) for key, value in self._values.items() if isinstance(key, Array)}
-        grid = candidate.grid(call.grid)
-        self._grid = (*grid, 1, 1)[:3] if isinstance(grid, tuple | list) else (grid, 1, 1)
-        self._check()
+        self._primal = primal = self._plans.primal
+        self._parameters = [primal.arguments[place] for place in places]
+        self._inexact = [p if isinstance(p, Array) and is_inexact(p.element) else None for p in self._parameters]
+        self._others = {key: items[i][1] for i, key in enumerate(primal.arguments) if key and i not in places}
 
-    def apply(self, derivatives: Sequence[Any], wanted: Sequence[bool] | None, launch: Launcher) -> list[Any]:
+        forms = {key: each for key, each in zip(self._parameters, form.values, strict=True) if key}
+        arrays = {key: ArrayForm.of(value) for key, value in self._others.items() if isinstance(key, Array)}
+        arrays |= {key: each for key, each in forms.items() if isinstance(key, Array) and isinstance(each, ArrayForm)}
+        self._shapes = {array: each.shape for array, each in arrays.items()}
+        self._sizes = self._sizes_of({key: each.value for key, each in forms.items() if isinstance(each, ScalarForm)})
+        self._check(arrays)
+
+    def apply(
+        self, values: Sequence[Any], derivatives: Sequence[Any], wanted: Sequence[bool] | None, launch: Launcher
+    ) -> list[Any]:
         """The VJP for the values that are `wanted`, or without those the JVP."""
-        values, results = range(len(self._call.values)), self._call.results
-        given = self._by_array(values if wanted is None else results, derivatives)
-        targets = results if wanted is None else itertools.compress(values, wanted)
-        if not (given and (sought := frozenset(filter(None, map(self._inexact_array, targets))))):
-            plan = Plan()
-        elif wanted is None:
-            plan = self._plans.forward(frozenset(given), sought, self._sizes())
+        results = [self._inexact[i] for i in self._form.results]
+        sources, targets = (self._inexact, results) if wanted is None else (results, self._inexact)
+        given = {array: each for array, each in zip(sources, derivatives, strict=True) if array and each is not None}
+        sought = frozenset(filter(None, targets if wanted is None else itertools.compress(targets, wanted)))
+        for array, derivative in given.items():
+            self._check_shape(array, derivative)
+        if not (given and sought):
+            return [None] * len(targets)
+        if wanted is None:
+            plan = self._plans.forward(frozenset(given), sought, self._sizes)
         else:
-            plan = self._plans.reverse(sought, frozenset(given), self._sizes())
-        return self._run(plan, given, results if wanted is None else values, launch)
+            plan = self._plans.reverse(sought, frozenset(given), self._sizes)
+
+        known = self._others | {key: value for key, value in zip(self._parameters, values, strict=True) if key}
+        for real, imaginary in self._primal.imaginary.items():
+            known[real], known[imaginary] = known[real].real, known[real].imag
+        for array, stand_in in plan.given.items():
+            is_alike = dtype_of(given[array]) is stand_in.element
+            known[stand_in] = given[array] if is_alike else converted(launch, given[array], stand_in.element)
+        run = Run(launch, self._form.grid, known, self._shapes)
+        for step in plan.steps:
+            step.run(run)
+        found = [run.values[plan.found[array]] if array in plan.found else None for array in targets]
+        return [None if isinstance(each, Output) else each for each in found]
 
     @property
     def can_be_timed(self) -> bool:
         """Not if any size is symbolic, or if a loop might not end on made-up data."""
-        sizes = (*self._grid, *itertools.chain(*self._shapes.values()), *self._values.values())
-        has_while = any(isinstance(op, ops.Loop) for op in self._primal.body.walk())
-        return not (has_while or any(map(symbolic.is_symbolic, sizes)))
+        return not (self._form.is_symbolic or any(isinstance(op, ops.Loop) for op in self._primal.body.walk()))
 
-    def _sizes(self) -> Sizes:
-        numbers: dict[Value, Any] = {key: n for key, n in self._values.items() if key in self._primal.steering}
+    def _sizes_of(self, scalars: Mapping[Value, Any]) -> Sizes:
+        numbers = {key: n for key, n in (*scalars.items(), *self._others.items()) if key in self._primal.steering}
         for array, shape in self._shapes.items():
             numbers.update(zip(array.extents, shape, strict=True))
-        known = frozenset(
-            (key, int(n))
-            for key, n in numbers.items()
-            if _is_number(n) and (key.dtype.is_integer or key.dtype is bool_) and int(n) in integer_range(int64)
-        )
-        return Sizes(tuple(int(extent) if _is_number(extent) else None for extent in self._grid), known)
+        known = ((key, int(n)) for key, n in numbers.items() if _is_integer(n) and not key.dtype.is_float)
+        grid = tuple(int(extent) if _is_integer(extent) else None for extent in self._form.grid)
+        return Sizes(grid, frozenset((key, n) for key, n in known if n in integer_range(int64)))
 
-    def _inexact_array(self, position: int) -> Array | None:
-        argument = self._primal.arguments[self._places[position]]
-        return argument if isinstance(argument, Array) and is_inexact(argument.element) else None
-
-    def _by_array(self, positions: Sequence[int], derivatives: Sequence[Any]) -> dict[Array, Any]:
-        pairs = zip(map(self._inexact_array, positions), derivatives, strict=True)
-        given = {array: derivative for array, derivative in pairs if array and derivative is not None}
-        for array, derivative in given.items():
-            if (shape := getattr(derivative, "shape", None)) is None or tuple(shape) != self._shapes[array]:
-                raise ValueError(
-                    f"The derivative of '{array.name}' in kernel '{self._primal.name}' must be an array of shape "
-                    f"{self._shapes[array]}, got {type(derivative).__name__ if shape is None else tuple(shape)}"
-                )
-        return given
-
-    def _run(self, plan: Plan, given: dict[Array, Any], positions: Sequence[int], launch: Launcher) -> list[Any]:
-        run = Run(launch, self._grid, dict(self._values), self._shapes)
-        for array, stand_in in plan.given.items():
-            is_alike = dtype_of(given[array]) is stand_in.element
-            run.values[stand_in] = given[array] if is_alike else converted(launch, given[array], stand_in.element)
-        for step in plan.steps:
-            step.run(run)
-        found = [run.values[plan.found[a]] if (a := self._inexact_array(i)) in plan.found else None for i in positions]
-        return [None if isinstance(each, Output) else each for each in found]
-
-    def _check(self) -> None:
-        primal, results = self._primal, {self._primal.arguments[self._places[i]] for i in self._call.results}
+    def _check(self, forms: Mapping[Array, ArrayForm]) -> None:
+        primal, results = self._primal, {self._parameters[i] for i in self._form.results}
         for array in self._plans.written - results:
             raise ValueError(
                 f"Kernel '{primal.name}' writes its input '{array.name}', which hides that from differentiation. "
                 "Pass a ct.Output, or ct.InputOutput(array)"
             )
         for array in primal.addressed:
-            if (is_inexact(array.element) or array in results) and not _is_row_major(self._values[array]):
+            if (is_inexact(array.element) or array in results) and not forms[array].is_row_major:
                 raise NotDifferentiableError(
                     f"Cannot differentiate a kernel that computes addresses in '{array.name}', or chooses it at run "
                     "time, unless that array is contiguous",
                     primal.location,
                 )
 
-
-def _duplicates(call: KernelCall) -> Iterator[tuple[int, int]]:
-    for original in sorted(call.updated):
-        same = (i for i, value in enumerate(call.values) if value is call.values[original])
-        yield from ((i, original) for i in same if i not in call.updated)
+    def _check_shape(self, array: Array, derivative: Any) -> None:
+        if (shape := getattr(derivative, "shape", None)) is None or tuple(shape) != self._shapes[array]:
+            raise ValueError(
+                f"The derivative of '{array.name}' in kernel '{self._primal.name}' must be an array of shape "
+                f"{self._shapes[array]}, got {type(derivative).__name__ if shape is None else tuple(shape)}"
+            )
 
 
 def _is_list(part: leaves.Leaf) -> bool:
     return isinstance(part.constraint, ListConstraint)
 
 
-def _is_number(value: object) -> bool:
+def _is_integer(value: object) -> bool:
     """Rather than a symbol."""
     return isinstance(value, int | np.integer | np.bool_)
-
-
-def dtype_of(array: Any) -> DType:
-    dtype = signatures.dtype_named_by(array.dtype)
-    assert dtype, array.dtype
-    return dtype
-
-
-def shape_of(array: Any) -> tuple[Any, ...]:
-    return tuple(array.shape) if isinstance(array.shape, tuple | list) else (array.shape,)
-
-
-def _strides_bytes(array: Any) -> Sequence[int] | None:
-    """None for row-major, which is all that an `Output` or a tracer can be."""
-    stride: Callable[[], Sequence[int]] | None = getattr(array, "stride", None)
-    strides = [n * dtype_of(array).size_bytes for n in stride()] if stride else getattr(array, "strides", None)
-    return None if strides is None else list(map(symbolic.example, strides))
-
-
-def _is_row_major(array: Any) -> bool:
-    shape, strides = list(map(symbolic.example, shape_of(array))), _strides_bytes(array)
-    dense = [math.prod(shape[axis + 1 :]) * dtype_of(array).size_bytes for axis in range(len(shape))]
-    return strides is None or 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
-
-
-def is_array(value: object) -> bool:
-    return hasattr(value, "shape") and not isinstance(value, np.generic | float | Output)
-
-
-def _stand_in(position: int, value: Any) -> Any:
-    if not (is_array(value) or isinstance(value, Output)):
-        return symbolic.example(value)
-    return leaves.stand_in(
-        position, list(map(symbolic.example, shape_of(value))), dtype_of(value), _strides_bytes(value)
-    )

@@ -8,70 +8,65 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from cutile.autodiff import tuning
-from cutile.autodiff.binding import BoundCall, KernelCall, dtype_of, is_array, shape_of
+from cutile.autodiff.binding import Binding, bind
+from cutile.autodiff.forms import Form, KernelCall, ScalarForm, is_array
 from cutile.autodiff.plans import Launcher
 from cutile.base.errors import TileError
-from cutile.portable import symbolic
-from cutile.portable.call import Output
-from cutile.tune.autotuned import Autotuned, Candidate, candidates_of
+from cutile.tune.autotuned import Autotuned, candidates_of
 
 __all__ = ["KernelCall", "Launcher", "jvp", "vjp"]
+
+_winners: weakref.WeakKeyDictionary[Autotuned, dict[Hashable, int]] = weakref.WeakKeyDictionary()
 
 
 def jvp(call: KernelCall, tangents: Sequence[Any], launch: Launcher) -> list[Any]:
     """The tangent of each result, from that of each value. None stands for zero."""
-    return _bound(call, tangents, None).apply(tangents, None, launch)
+    return _fastest(call, tangents, None).apply(call.values, tangents, None, launch)
 
 
 def vjp(call: KernelCall, cotangents: Sequence[Any], wanted: Sequence[bool], launch: Launcher) -> list[Any]:
     """The gradient of each value that is wanted, from the cotangent of each result. None stands for zero."""
-    return _bound(call, cotangents, tuple(wanted)).apply(cotangents, wanted, launch)
+    return _fastest(call, cotangents, tuple(wanted)).apply(call.values, cotangents, wanted, launch)
 
 
-_winners: weakref.WeakKeyDictionary[Autotuned, dict[Hashable, Candidate]] = weakref.WeakKeyDictionary()
+def _bound(call: KernelCall, configuration: int) -> Binding:
+    return bind(Form.of(call, candidates_of(call.kernel)[configuration]), configuration)
 
 
-def _bound(call: KernelCall, derivatives: Sequence[Any], wanted: tuple[bool, ...] | None) -> BoundCall:
-    """In the configuration in which this derivative is fastest."""
-    candidates = candidates_of(call.kernel)
-    if len(candidates) == 1:
-        return BoundCall(call, candidates[0])
-    described = tuple(_describe(value) for value in (*call.values, *derivatives))
-    winners, key = _winners.setdefault(call.kernel, {}), (call.kernel.base.revision(), call.gpu, wanted, described)
+def _fastest(call: KernelCall, derivatives: Sequence[Any], wanted: tuple[bool, ...] | None) -> Binding:
+    """The call in the configuration in which this derivative is fastest."""
+    if not isinstance(call.kernel, Autotuned):
+        return _bound(call, 0)
+    if (form := Form.of(call, call.kernel.candidates[0])).is_symbolic:
+        return _bound(call, _usable(call)[0])
+    arrays = tuple(each for each in form.values if not isinstance(each, ScalarForm))
+    key = call.kernel.base.revision(), call.gpu, arrays, wanted, tuple(each is None for each in derivatives)
+    winners = _winners.setdefault(call.kernel, {})
     if key not in winners:
 
-        def derivation(candidate: Candidate, made_up: Callable[[Any], Any], launch: Launcher) -> None:
+        def derivation(configuration: int, made_up: Callable[[Any], Any], launch: Launcher) -> None:
             values, given = ([made_up(x) if is_array(x) else x for x in xs] for xs in (call.values, derivatives))
-            BoundCall(replace(call, values=values), candidate).apply(given, wanted, launch)
+            _bound(replace(call, values=values), configuration).apply(values, given, wanted, launch)
 
-        usable = _usable(call, candidates)
-        derivations = [functools.partial(derivation, candidate) for candidate in usable]
+        usable = _usable(call)
+        derivations = [functools.partial(derivation, configuration) for configuration in usable]
         winners[key] = usable[tuning.fastest(call.kernel.__name__, derivations, call.gpu) if usable[1:] else 0]
-    return BoundCall(call, winners[key])
+    return _bound(call, winners[key])
 
 
-def _usable(call: KernelCall, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """Those that compile; or only the first of them, if made-up arrays cannot stand in for the call's."""
+def _usable(call: KernelCall) -> list[int]:
+    """The configurations that compile; or only the first, if made-up arrays cannot stand in for the call's."""
     usable, errors = [], []
-    for candidate in candidates:
+    for configuration in range(len(candidates_of(call.kernel))):
         try:
-            bound = BoundCall(call, candidate)
+            binding = _bound(call, configuration)
         except TileError as error:
             errors.append(error)
             continue
-        usable.append(candidate)
-        if not bound.can_be_timed:
+        usable.append(configuration)
+        if not binding.can_be_timed:
             break
     if not usable:
         raise errors[0]
     return usable
-
-
-def _describe(value: Any) -> Hashable:
-    """All that the best configuration depends on."""
-    if is_array(value) or isinstance(value, Output):
-        return dtype_of(value), *map(_describe, shape_of(value))
-    return type(value) if symbolic.is_symbolic(value) or isinstance(value, float | np.floating) else value

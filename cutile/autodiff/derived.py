@@ -59,8 +59,8 @@ def _without_round_trip(builder: ir.Builder, op: ir.Op) -> ir.Value | None:
         match wide.producer:
             case ops.Cast(source) if source.dtype is op.result.dtype:
                 return source
-            case ops.Reshape() | ops.Permute() as view if source := narrow(view.source):
-                return builder.value(replace(view, source=source), source.dtype, wide.shape)
+            case ops.Reshape() | ops.Permute() as view if viewed := narrow(view.source):
+                return builder.value(replace(view, source=viewed), viewed.dtype, wide.shape)
         return None
 
     return narrow(op.source)

@@ -40,7 +40,6 @@ class Variant:
     constraints: tuple[ParameterConstraint, ...]
     list_lengths: tuple[int, ...]
     duplicates: tuple[tuple[int, int], ...]
-    """The position of an array, and another at which the same array is updated."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,13 +10,16 @@ import hypothesis
 import numpy as np
 
 import cutile
-from cutile.testing.frameworks import framework_named, owner_of
+from cutile.testing.frameworks import Framework, framework_named, owner_of
+from cutile.testing.gradients import Differentiated, check_derivatives
 from cutile.testing.inputs import Input, described, extents_for
 from cutile.testing.strategies import as_strategy, numpy_views
 from cutile.testing.values import ALL, Array, Fill, float_info, is_float
 from cutile.tune.autotuned import Autotuned, candidates_of
 
 _DEFAULT_ULPS = 8
+_GRADIENT_RTOL = 1e-6
+"""What a finite difference is good for."""
 
 
 class _Example:
@@ -48,6 +51,7 @@ def check_kernel(
     max_extent: int = 200,
     fill: Fill = "normal",
     zeroed_outputs: bool = False,
+    gradient: bool = False,
     rtol: float | None = None,
     atol: float | None = None,
     framework: str = "numpy",
@@ -71,6 +75,8 @@ def check_kernel(
         max_extent: Of the other letters.
         fill: The values of the inputs, as for `arrays`.
         zeroed_outputs: For a kernel that accumulates. Otherwise the outputs start as noise.
+        gradient: Also checks the kernel's derived JVP against finite differences of `reference`, which then gets
+            float64 arrays, and its VJP against that JVP. Both are by all float inputs.
         rtol: For float outputs. By default, 8 times the dtype's epsilon.
         atol: By default, `rtol` times the largest finite magnitude of the expected output.
         framework: As for `arrays`. It decides between the CPU and the GPU.
@@ -108,8 +114,32 @@ def check_kernel(
         for number, (output, wanted, memory) in enumerate(zip(outputs, expected, before, strict=True)):
             _compare(f"output {number}", output, wanted, rtol, atol)
             _check_guards(f"output {number}", output, memory)
+        if gradient:
+            _check_gradient(presenter, kernel, blocks, further, reference, example, rtol)
 
     (kernel_matches_reference if seed is None else hypothesis.seed(seed)(kernel_matches_reference))()
+
+
+def _check_gradient(
+    presenter: Framework, kernel: Any, grid: Any, further: Sequence[Any], reference: Any, example: _Example, rtol: Any
+) -> None:
+    given, arrays = example.inputs, [*example.inputs, *example.outputs]
+    varied, outputs = [i for i, array in enumerate(given) if is_float(array.dtype)], range(len(given), len(arrays))
+    floats = [array.dtype for array in arrays if is_float(array.dtype)]
+
+    def results(replaced: Mapping[int, Array]) -> dict[int, Array]:
+        found = _as_outputs(reference(*(replaced.get(i, array) for i, array in enumerate(given))))
+        if any(is_float(each.dtype) and each.dtype != np.float64 for each in found):
+            raise TypeError("To check a gradient, reference must return float64 for float64; use `.astype(x.dtype)`")
+        return {i: each for i, each in zip(outputs, found, strict=True) if is_float(each.dtype)}
+
+    def run(derived: Any, blocks: Any, *args: Any) -> None:
+        presenter.launch(cutile.launch, derived, blocks, args)
+
+    if not varied:
+        raise TypeError("To check a gradient, an input must be of a float dtype")
+    tolerance = max(rtol or 0, _GRADIENT_RTOL, *(4 * _DEFAULT_ULPS * float(float_info(each).eps) for each in floats))
+    check_derivatives(Differentiated(run, kernel, grid, (*arrays, *further), outputs), results, varied, tolerance)
 
 
 def _check_call(kernel: object, reference: object, args: object, examples: int) -> None:

@@ -25,6 +25,19 @@ def test_a_right_kernel_passes(framework):
     testing.check_kernel(add, np.add, ["n", "n"], grid=tiles_of_output, **options)
 
 
+def test_a_gradient_is_checked_against_the_reference():
+    def check(square):
+        @ct.kernel
+        def kernel(x, out):
+            ct.store(out, ct.bid(0), square(ct.load(x, ct.bid(0), 16)))
+
+        testing.check_kernel(kernel, np.square, ["n"], grid=tiles_of_output, gradient=True, examples=4)
+
+    check(lambda x: x * x)
+    with pytest.raises(AssertionError, match="the JVP differs from finite differences"):
+        check(lambda x: x * ct.stop_gradient(x))
+
+
 def test_several_outputs_that_accumulate():
     @ct.kernel
     def sums(x, of_columns, total):

@@ -117,6 +117,22 @@ def product(w: Writer) -> None:
     w.let(call("ct.mma", a, b, operand(w, (*batch, rows, columns), FLOAT64)))
 
 
+def product_loop(w: Writer) -> None:
+    """As in a matrix multiplication, whose factors many blocks may share."""
+    (rows, columns), depth, counter, most = (
+        _matrix_shape(w),
+        w.random.choice((2, 8, 32)),
+        w.fresh("i"),
+        w.random.randint(1, 5),
+    )
+    total = w.let(call("ct.zeros", (rows, columns), FLOAT64), offered=False)
+    header = f"for {counter} in range({trip_count(w, most) if w.chance(0.3) else most}):"
+    with w.statement(), w.clause(header, [Counter(counter, most)], trying=f"{counter} = b * 0"):
+        a, b = (arrays.load_new(w, FLOAT64, shape, zero_padded=True) for shape in ((rows, depth), (columns, depth)))
+        w.do(f"{total} = ct.mma({a}, ct.transpose({b}), {total})")
+    w.let(f"ct.sin({total})" if w.chance(0.5) else total)
+
+
 def recurrence(w: Writer) -> None:
     """A nonlinear one, whose states the backward pass must recall."""
     state, counter, most = w.let(_floats(w)), w.fresh("i"), w.random.randint(1, 12)

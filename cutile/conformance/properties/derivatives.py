@@ -27,6 +27,7 @@ _MOVES: dict[Move, float] = {
     **dict.fromkeys((computing.pieces, computing.rearrange, smooth.unary, smooth.reduce, smooth.recurrence), 2),
     **dict.fromkeys((smooth.scan, smooth.combine, smooth.softmax, smooth.online_softmax, smooth.product), 1),
     **dict.fromkeys((smooth.atomic_add, smooth.either_array), 0.5),
+    smooth.product_loop: 2,
 }
 _RTOL = 1e-6
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from benchmarks.case import Case, big, f32, moving, multiplying, randn, zeros
+from benchmarks.case import Case, bf16, big, f32, moving, multiplying, randn, zeros
 from benchmarks.implementations import load_kernels
 from cutile import cdiv, next_power_of_2
 
@@ -72,10 +72,25 @@ def sum_of_positions(rows=2048):
     )
 
 
-def move_positions():
-    x, v, out = (randn(big(2**24, 1024), 3, dtype=f32) for _ in range(3))
+def move_positions(dtype=f32):
+    x, v, out = (randn(big(2**24, 1024), 3, dtype=dtype) for _ in range(3))
     launches = [(kernels.move_positions, (len(x) // rows,), (x, v, out, 0.5, rows)) for rows in (256, 1024)]
     return Case(moving(x, v, out), [out], lambda: x + 0.5 * v, launches, torch=[partial(torch.add, x, v, alpha=0.5)])
+
+
+def grey_levels():
+    x = torch.randint(0, 256, (big(2**27, 4096), 3), dtype=torch.uint8)
+    out = zeros(len(x), dtype=torch.uint8)
+    launches = [(kernels.grey_levels, (len(x) // rows,), (x, out, rows)) for rows in (1024, 4096)]
+    return Case(
+        moving(x, out), [out], lambda: (77 * x[:, 0].int() + 150 * x[:, 1].int() + 29 * x[:, 2].int()) >> 8, launches
+    )
+
+
+def squared_lengths():
+    x, out = randn(big(2**26, 4096), 2), zeros(big(2**26, 4096))
+    launches = [(kernels.squared_lengths, (len(x) // rows,), (x, out, rows)) for rows in (1024, 4096)]
+    return Case(moving(x, out), [out], lambda: x.float().square().sum(1), launches)
 
 
 def laplacian():
@@ -106,5 +121,6 @@ CASES = {
     "matmul_192_columns": partial(matmul, 192),
     **_with_padded_twins(layer_norm, (576, 3072, 5120)),
     **_with_padded_twins(softmax, (3000,)),
-    **{case.__name__: case for case in (sum_of_positions, move_positions, laplacian)},
+    **{case.__name__: case for case in (sum_of_positions, move_positions, grey_levels, squared_lengths, laplacian)},
+    "move_positions_bfloat16": partial(move_positions, bf16),
 }

@@ -28,7 +28,20 @@ def sum_of_positions(positions, parts, rows: Int):
 @ct.kernel
 def move_positions(positions, velocities, out, step: float, rows: Int):
     index = ct.bid(0), 0
-    ct.store(out, index, ct.load(positions, index, (rows, 3)) + step * ct.load(velocities, index, (rows, 3)))
+    moved = ct.load(positions, index, (rows, 3)) + step * ct.load(velocities, index, (rows, 3))
+    ct.store(out, index, moved.astype(out.dtype))
+
+
+@ct.kernel
+def grey_levels(pixels, out, rows: Int):
+    t = ct.load(pixels, (ct.bid(0), 0), (rows, 3)).astype(ct.int32)
+    ct.store(out, ct.bid(0), ((77 * t[:, 0] + 150 * t[:, 1] + 29 * t[:, 2]) >> 8).astype(out.dtype))
+
+
+@ct.kernel
+def squared_lengths(points, out, rows: Int):
+    t = ct.load(points, (ct.bid(0), 0), (rows, 2)).astype(ct.float32)
+    ct.store(out, ct.bid(0), ct.sum(t * t, 1).astype(out.dtype))
 
 
 @ct.kernel

@@ -41,6 +41,7 @@ from cutile.backends.cuda.products.orientation import orient_products
 from cutile.backends.cuda.products.selection import choose_forms
 from cutile.backends.cuda.resources import budget_registers
 from cutile.backends.cuda.role import Role
+from cutile.backends.cuda.short_rows import merge_short_rows
 from cutile.backends.cuda.small_casts import speed_up_small_casts
 from cutile.backends.cuda.stores.deferral import defer_store
 from cutile.backends.cuda.stores.tma_stores import TmaStores
@@ -101,6 +102,7 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         run(schedule_products, kernel, plan, report)
         run(defer_store, kernel, plan, report)
     else:
+        run(merge_short_rows, kernel, plan.threads, report)
         if plan.guesses:
             run(add_version, kernel, plan.guesses)
             run(unselect_indices, kernel)

@@ -120,6 +120,7 @@ def _among_idle_blocks(case: Case, target: Target) -> Case:
 def of_any_extents(random: Random, target: Target) -> Case:
     """With extents from 1 to 200, and the slices, joins and offsets that go with them."""
     weights = _swarm(random, target) | {computing.slices: 3, computing.unequal_cat: 2, accessing.at_offset: 2}
+    weights[accessing.short_rows] = 2
     moves: list[Move | None] = [None] * random.randint(2, 5)
     if random.random() < 0.25:
         moves = [random.choice((products.product, products.product_loop)), None]

@@ -205,6 +205,19 @@ def nearly_aligned(w: Writer) -> None:
         w.let(call("ct.gather", array, ("b", columns), mask=mask))
 
 
+def short_rows(w: Writer) -> None:
+    """A tile of a dense array such as `(n, 3)`, whose rows a compiler may merge. The last block's is ragged."""
+    writing, dtype = w.chance(0.5), random_dtype(w)
+    shape = (*(2,) * w.chance(0.2), w.random.choice((16, 96, 256, 1000)), w.random.choice((2, 3, 3, 4)))
+    rows = arrays.ragged(w, shape[-2], w.blocks)
+    view = dense_view(dtype.name, (*shape[:-2], rows, shape[-1] - w.chance(0.1)), "bits", rows, writable=writing)
+    array, index = w.parameter("rows", view), (*[0] * len(shape[:-2]), "b", 0)
+    if writing:
+        w.do(call("ct.store", array, index, operand(w, shape, dtype)))
+    else:
+        w.let(call("ct.load", array, index, shape, padding_mode="ct.PaddingMode.ZERO"))
+
+
 def read_back(w: Writer) -> None:
     """Writes and reads one region in turn, each time with another share of its elements for each thread."""
     region = _region(w, writing=True)

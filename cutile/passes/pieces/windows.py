@@ -4,7 +4,8 @@
     a, b = t[:-2], t[2:]              =>    b: f32[16] = load 8 * i + 1, steps 2
 
 The cache serves the overlap for less than threads would pay to exchange elements. Each new load runs where the old one
-did. Declines for ordered loads, and for tiles whose extents are all powers of two.
+did. Declines for ordered loads, for tiles whose extents are all powers of two, and for the columns of short rows, which
+one thread loads together.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, Fn, Op, Value, ops, with_extent
 from cutile.ir.rewriting import all_blocks, rewrite
 from cutile.passes.pieces.splitter import needs_splitting
+
+_SHORT_ROW_ELEMS = 4
 
 
 def start_of_slice(op: ops.Take) -> int | None:
@@ -55,6 +58,8 @@ def load_slices_directly(body: Block, *, mark_outside: bool) -> None:
 
     def sliced(tile: Value, axis: int, start: int, length: int) -> Value | None:
         op, shape = tile.producer, with_extent(tile.shape, axis, length)
+        if axis == len(shape) - 1 and tile.shape[axis] <= _SHORT_ROW_ELEMS:
+            return None
         if isinstance(op, ops.Cast) and (source := sliced(op.source, axis, start, length)):
             assert source.producer
             build = Builder(places[source.producer], op.location)

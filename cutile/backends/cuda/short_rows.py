@@ -3,9 +3,9 @@
     load x[n, 2], tile (64, 2)    ->    if x is dense: reshape (load x[2 * n], tile (128,))
                                         else:          load x[n, 2], tile (64, 2)
 
-Rows of 3 are padded to 4 lanes by now. A thread takes `v` of them as three vectors of `v` elements, and sorts those into
-rows within its own registers. A signature does not know such an extent or stride, so the kernel tests them at run time and
-has two versions. No result changes. Declines for ordered accesses, and where the vectors would not be aligned.
+Rows of 3 are padded to 4 lanes by now. A thread takes `v` of them as three vectors of `v` elements, and sorts those
+into rows within its own registers. A signature does not know such an extent or stride, so the kernel tests them at run
+time and has two versions. No result changes. Declines for ordered accesses, and where the vectors would not be aligned.
 """
 
 from __future__ import annotations

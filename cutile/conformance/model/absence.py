@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -32,7 +31,7 @@ def joined(parts: Iterable[tuple[Cause, Array]]) -> Absence:
 
 
 def lanes_of(absence: Absence) -> Array:
-    return np.asarray(functools.reduce(np.logical_or, absence.values(), np.False_))
+    return np.asarray(np.any(list(absence.values()), axis=0))
 
 
 def require_present(absence: Absence, among: Array | bool = True) -> None:
@@ -67,7 +66,7 @@ def reduced(absence: Absence, axes: tuple[int, ...]) -> Absence:
     """With the axes kept. Where no lane is present the result is absent, if the array ended along another axis."""
     axes = tuple(axis % lanes_of(absence).ndim for axis in axes) if absence else ()
     result = joined(
-        (cause._replace(axes=cause.axes.difference(axes)), lanes.all(axes, keepdims=True))
+        (cause._replace(axes=cause.axes.difference(axes)), np.asarray(lanes.all(axes, keepdims=True)))
         for cause, lanes in absence.items()
     )
     if np.any(lanes_of(result) != lanes_of(absence).all(axes, keepdims=True)):

@@ -63,7 +63,7 @@ FAULTS = {
         "if False:",
     ),
     "load-runs-ahead-of-its-store": (
-        "backends/cuda/pipelining/lookahead.py",
+        "backends/cuda/lookahead.py",
         "if not (self._precedes_writes(op) if op is load else self._aliasing.is_read_only(op)):",
         "if False:",
     ),

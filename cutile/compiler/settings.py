@@ -12,7 +12,7 @@ from pathlib import Path
 from cutile.base.options import BACKENDS
 from cutile.base.switches import is_on
 
-_LOG_TOPICS = ("CUTILEIR", "TILEIR", "CUDA", "LLVM")
+_LOG_TOPICS = ("CUTILEIR", "TILEIR", "CUDA", "PASSES", "LLVM")
 _LONGEST_WAIT_SEC = 2e6  # `poll` counts milliseconds in an int32; a longer limit is as good as none
 
 _open_timeouts_sec: dict[object, float] = {}

@@ -12,7 +12,7 @@ from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.assigned import Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
-from cutile.backends.cuda.pipelining.lookahead import observed_acquires
+from cutile.backends.cuda.lookahead import observed_acquires
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.stores.tma_stores import TmaStores
 from cutile.backends.cuda.tensor_maps import WarpStore

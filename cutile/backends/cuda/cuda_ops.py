@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from cutile.backends.cuda.layouts.shared import SharedLayout
-from cutile.backends.cuda.products.instructions import ProductForm
+from cutile.backends.cuda.product_forms import ProductForm
 from cutile.backends.cuda.tensor_maps import Boxes
 from cutile.base.dtypes import DType, uint32
 from cutile.base.location import Location

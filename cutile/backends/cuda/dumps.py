@@ -23,7 +23,7 @@ def describe(kernel: Kernel, result: object) -> str:
         case SharedMemory():
             spans = {op: [span for _, span in exchanges] for op, exchanges in result.exchanges.items()}
             staged = {value.producer: span for value, span in result.buffers.items()}
-            return "\n".join([f"{result.size_bytes} bytes", *map(_table, (result.rings, staged, spans))])
+            return "\n".join([f"{result.size_bytes} bytes", _table(result.rings), _table(staged), _table(spans)])
         case Mapping():
             return _table(result)
     return f"{format_kernel(kernel)}\n{result}"

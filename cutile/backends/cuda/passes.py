@@ -57,7 +57,8 @@ from cutile.passes import clean_up
 from cutile.passes.induction import close_induction_variables
 from cutile.passes.narrowing import narrow_indices
 
-_Arguments, _Result = ParamSpec("_Arguments"), TypeVar("_Result")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 Dump = Callable[[str, str], None]
 """Takes the name of a pass, and what it made as text."""

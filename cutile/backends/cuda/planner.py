@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.lookahead import Lookahead
 from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.mapping.occupancy import LOADED_BYTES, choose_packing
 from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
 from cutile.backends.cuda.mapping.versioning import Guesses, guess_scalars
 from cutile.backends.cuda.options import Overrides
-from cutile.backends.cuda.pipelining.lookahead import Lookahead
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.products.selection import first_operands_in_registers
 from cutile.backends.cuda.target import WARPGROUP_THREADS, Target

@@ -12,7 +12,7 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.accesses import AccessForm
 from cutile.backends.cuda.assignment.sharing import choose_words, find_repeats
 from cutile.backends.cuda.layouts.assigned import Layouts
-from cutile.backends.cuda.products.instructions import Unit
+from cutile.backends.cuda.product_forms import Unit
 from cutile.ir import Kernel, Value, ops
 
 

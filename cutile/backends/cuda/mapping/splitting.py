@@ -13,14 +13,14 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cutile.analysis.flat_bits import inverse, source_bits
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.persistence import require_independent_blocks
-from cutile.backends.cuda.products.instructions import MAX_ACCUMULATOR_REGISTERS
+from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS
 from cutile.backends.cuda.slicing import Slicer, partitions
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.target import WARPGROUP_THREADS
@@ -182,7 +182,7 @@ def _result_axis(op: Op, cuts: Cuts, slicer: Slicer) -> int:
     return found
 
 
-def _operand_axes(op: Op, cuts: Cuts) -> list[int | None] | None:
+def _operand_axes(op: Op, cuts: Cuts) -> Sequence[int | None] | None:
     """The axis along which a product takes each operand, or another op takes all; None if the op is not cut."""
     if isinstance(op, ops.Mma) and (axis := cuts.get(op.result)) is not None:
         rank = len(op.acc.shape)

@@ -16,7 +16,7 @@ from typing import cast
 from cutile.analysis.flat_bits import axis_bits
 from cutile.backends.cuda.cuda_ops import ADDRESS, Copy, Fill, LoadFill, Product, ReadShared, Ring, RingWait
 from cutile.backends.cuda.decisions import Declined, Report
-from cutile.backends.cuda.pipelining.lookahead import Lookahead
+from cutile.backends.cuda.lookahead import Lookahead
 from cutile.backends.cuda.pipelining.rings import pads_with_zero, plain_layout
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.slicing import Slicer, partitions
@@ -74,7 +74,7 @@ def _through_ring(builder: Builder, load: ops.Load, ring: Ring, maps: TensorMaps
         raise Declined("its padding is not zero")
     if count > min(_MAX_PIECES, tile.shape[axis]) or not partitions(load, tile, axis):
         raise Declined("it cannot be cut to the size of a stage")
-    pieces = []
+    pieces: list[Value] = []
     for number in range(count):
         piece = load
         if count > 1:

@@ -19,10 +19,10 @@ from cutile.backends.cuda.cuda_ops import ADDRESS, ReadShared, RingWait, WriteSh
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.layouts.bits import compose
 from cutile.backends.cuda.layouts.shared import SharedLayout
-from cutile.backends.cuda.pipelining.lookahead import Lookahead, Read
+from cutile.backends.cuda.lookahead import Lookahead, Read
 from cutile.backends.cuda.pipelining.rings import RingBuilder, plain_layout
 from cutile.backends.cuda.plan import Plan
-from cutile.backends.cuda.products.instructions import Matrix, ProductForm, Unit
+from cutile.backends.cuda.product_forms import Matrix, ProductForm, Unit
 from cutile.backends.cuda.products.origins import Origin, origin_of
 from cutile.backends.cuda.products.selection import first_operands_in_registers
 from cutile.backends.cuda.structure import Structure, inputs_of, within
@@ -145,8 +145,8 @@ class _Feeder:
         assert origin.piece
         source, builder = origin.piece.source, Builder(Block(), op.location)
         tile, to_origin = source, {bit: bit for bit in dropped_bits(origin.piece)}
-        while tile is not origin.tile and tile.producer:
-            tile, to_origin = tile.producer.operands()[0], compose(to_origin, source_bits(tile.producer))
+        while tile is not origin.tile and (view := tile.producer):
+            tile, to_origin = view.operands()[0], compose(to_origin, source_bits(view))
         offset = builder.constant(0, int32)
         for axis, index in enumerate(origin.piece.index):
             for position, bit in enumerate(bit for bit in axis_bits(source.shape, axis) if bit in to_origin):

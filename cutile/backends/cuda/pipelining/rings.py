@@ -10,7 +10,7 @@ from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.cuda_ops import ADDRESS, Copy, Ring, RingWait, defined
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.shared import SharedLayout
-from cutile.backends.cuda.pipelining.lookahead import Read
+from cutile.backends.cuda.lookahead import Read
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.target import Target
 from cutile.backends.cuda.tensor_maps import Boxes, TensorMaps

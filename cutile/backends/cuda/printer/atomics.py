@@ -7,7 +7,7 @@ from cutile.backends.cuda.printer.addressing import Addressing, addressing_of
 from cutile.backends.cuda.printer.code import all_of
 from cutile.backends.cuda.printer.ordering import in_order, scope_of
 from cutile.backends.cuda.printer.printer import Printer, is_leader, lower
-from cutile.backends.cuda.products.instructions import PTX_TYPES
+from cutile.backends.cuda.product_forms import PTX_TYPES
 from cutile.base.dtypes import DType, bfloat16
 from cutile.base.errors import UnsupportedFeatureError
 from cutile.ir import AtomicFn, ops

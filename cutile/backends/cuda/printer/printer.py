@@ -19,7 +19,7 @@ from cutile.backends.cuda.role import Role
 from cutile.backends.cuda.scalars import c_type
 from cutile.base.dtypes import DType
 from cutile.base.recipe import TensorMapRecipe
-from cutile.ir import Block, Op, Value
+from cutile.ir import Block, Op, Value, ops
 
 _MAX_REGISTER_BITS = 7
 
@@ -60,7 +60,9 @@ class Printer:
         for op in block.ops:
             tiles = [value for value in (*op.operands(), *op.results) if value not in self.layouts.rematerialized]
             layouts = [self.layouts[tile] for tile in tiles]
-            layouts += [self.layouts.of_access[op]] if op in self.layouts.of_access else []
+            layouts += (
+                [self.layouts.of_access[op]] if isinstance(op, ops.Access) and op in self.layouts.of_access else []
+            )
             outer, self.code.rolled = self.code.rolled, any(len(x.registers) > _MAX_REGISTER_BITS for x in layouts)
             self.code.quote(op.location)
             lower(op, self)

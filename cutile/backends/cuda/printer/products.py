@@ -12,7 +12,7 @@ from cutile.backends.cuda.printer.elements import Elements, Expression, Register
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.backends.cuda.printer.rings import converted
 from cutile.backends.cuda.printer.shared_access import InShared, read_shared
-from cutile.backends.cuda.products.instructions import PARTIAL_SUM_DEPTH_BITS, Matrix, ProductForm, Unit
+from cutile.backends.cuda.product_forms import PARTIAL_SUM_DEPTH_BITS, Matrix, ProductForm, Unit
 from cutile.base.dtypes import float32, uint32, uint64
 from cutile.ir import LoopLike, Value, ops
 

@@ -9,7 +9,7 @@ The order of a product's sum is not promised, and this makes `x` one more of its
 
 from __future__ import annotations
 
-from cutile.backends.cuda.products.instructions import FP8
+from cutile.backends.cuda.product_forms import FP8
 from cutile.ir import Builder, Fn, Kernel, Op, Value, ops
 from cutile.ir.rewriting import all_blocks, rewrite, use_counts
 from cutile.passes.dead_code import remove_dead_code

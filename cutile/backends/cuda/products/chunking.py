@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from cutile.backends.cuda.decisions import Report
-from cutile.backends.cuda.pipelining.lookahead import Lookahead
+from cutile.backends.cuda.lookahead import Lookahead
 from cutile.backends.cuda.slicing import Slicer
 from cutile.backends.cuda.structure import Structure, computed_from
 from cutile.backends.cuda.target import Target

@@ -6,7 +6,7 @@ sum them coarsely.
 
 from __future__ import annotations
 
-from cutile.backends.cuda.products.instructions import FP8
+from cutile.backends.cuda.product_forms import FP8
 from cutile.backends.cuda.target import Target
 from cutile.base.dtypes import float16, float32
 from cutile.ir import Builder, Kernel, Op, Value, ops

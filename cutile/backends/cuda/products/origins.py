@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cutile.analysis.flat_bits import bits_of, source_bits
 from cutile.backends.cuda.layouts.bits import compose
-from cutile.backends.cuda.products.instructions import Matrix
+from cutile.backends.cuda.product_forms import Matrix
 from cutile.ir import Op, Value, View, ops
 
 

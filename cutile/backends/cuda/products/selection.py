@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.plan import Plan
-from cutile.backends.cuda.products.instructions import ProductForm, choose_form
+from cutile.backends.cuda.product_forms import ProductForm, choose_form
 from cutile.backends.cuda.products.origins import origin_of
 from cutile.backends.cuda.structure import Structure, computed_from
 from cutile.base.dtypes import float32, tfloat32

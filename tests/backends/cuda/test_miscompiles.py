@@ -1,0 +1,50 @@
+"""Short kernels that NVVM or ptxas 13.0 rewrites wrongly if they can see into them. No emulator shows these."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import cutile as ct
+
+NAN = float("nan")
+
+
+def relu(x, dtype):
+    y, zero = x.astype(dtype), ct.zeros(x.shape, dtype)
+    return ct.where(y <= zero, zero, y)
+
+
+def magnitude(x, dtype):
+    return ct.abs(x.astype(dtype))
+
+
+def two_selects(x, dtype):
+    x = ct.where(x < 0, 0.0, x)
+    return ct.where(x > 0, x, 0.0)
+
+
+def clamp(x, dtype):
+    return ct.maximum(ct.minimum(x, 1.0), -0.0)
+
+
+def magnitude_or_zero(x, dtype):
+    return ct.where(abs(x) >= 0.0, abs(x), 0.0)
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "stored", "values", "expected"),
+    [
+        (relu, np.float32, bfloat16, [-1, NAN, 2, NAN], [0, NAN, 2, NAN]),
+        (magnitude, bfloat16, np.float16, [-1, -2, -3, -4], [1, 2, 3, 4]),
+        (two_selects, np.float32, np.float32, [NAN, -1, 2, 0], [0, 0, 2, 0]),
+        (clamp, np.float32, np.float32, [NAN, -1, 2, 0.5], [1, -0.0, 1, 0.5]),
+        (magnitude_or_zero, np.float32, np.float32, [NAN, -1, 2, 0], [0, 1, 2, 0]),
+    ],
+)
+def test_special_values_survive(run, function, given, stored, values, expected):
+    @ct.kernel
+    def apply(x, out):
+        ct.store(out, 0, function(ct.load(x, 0, 2048), out.dtype))
+
+    run(apply, (1,), np.resize(values, 2048).astype(given), out := np.zeros(2048, stored))
+    assert list(map(repr, out[:4].astype(float).tolist())) == [repr(float(value)) for value in expected]

@@ -59,7 +59,7 @@ class HostRecipe:
 
     symbol: str
     scratch_bytes: int  # for the tiles of each running block
-    batch_elems: tuple[int, ...]  # of each binary parameter
+    word_count: int  # of the binary parameters
     tallies: tuple[tuple[int, int], ...]  # the owner of each, and about how many updates a block makes to it
     max_waiting_blocks: int  # zero if no block ever waits for another
     synchronises: bool  # has ordered accesses, by which it may end another launch's wait

@@ -162,7 +162,6 @@ class Parameter:
     may_overlap_itself: bool = False
     is_double: bool = False  # a Python float, which `narrow_double_parameters` may make a float32
     constant: int | None = None  # of an extent or stride; the body then has a `Constant` op in its place
-    batch_elems: int = 0  # pointers only; how far the later examples of a batch reach beyond the first
 
 
 @dataclass(eq=False)

@@ -55,6 +55,6 @@ class HostKernel:
         """`parameters` has a 64-bit word for each binary parameter, whose low bytes are its value."""
         if (native := self.native()) is None:
             self._interpreted = self._interpreted or self._compiled.interpret()
-            self._interpreted(grid, parameters)
+            host.run_interpreted(self._interpreted, grid, parameters)
         elif report := native.program.run(grid, parameters, threading.get_ident() == threading.main_thread().ident):
             raise native.fault_from(report)

@@ -20,6 +20,9 @@ from cutile.base.recipe import HostRecipe
 from cutile.ir import Effect, Kernel, ops
 from cutile.ir.expansions import EXPANSIONS, expand_functions
 
+EXPANDED = frozenset(EXPANSIONS.keys() - elementwise.LOWERED)
+"""The functions that are first written in terms of others."""
+
 _SYMBOL = "cutile_kernel"
 _HEADER = f"i32 @{_SYMBOL}(ptr %worker, ptr noalias %words, ptr %scratch, i32 %x_start, i32 %x_stop, i32 %y, i32 %z)"
 
@@ -32,16 +35,13 @@ class CpuProgram:
 
 
 def can_compile(kernel: Kernel) -> bool:
-    """Printing and debugging need Python, and are left to the interpreter."""
-    return all(
-        type(op) in LOWERINGS and (not isinstance(op, ops.Elementwise) or op.fn in elementwise.LOWERED | {*EXPANSIONS})
-        for op in kernel.body.walk()
-    )
+    """Printing needs Python, and is left to the interpreter."""
+    return all(type(op) in LOWERINGS for op in kernel.body.walk())
 
 
 def generate(kernel: Kernel, machine: Machine) -> CpuProgram:
     """Changes the kernel on the way."""
-    expand_functions(kernel.body, EXPANSIONS.keys() - elementwise.LOWERED)
+    expand_functions(kernel.body, EXPANDED)
     function, plan = Function(machine), Plan(kernel, machine)
     e = Emitter(function, plan, LOWERINGS)
     _read_words(kernel, e)
@@ -58,7 +58,7 @@ def generate(kernel: Kernel, machine: Machine) -> CpuProgram:
     recipe = HostRecipe(
         symbol=_SYMBOL,
         scratch_bytes=e.scratch.size_bytes,
-        batch_elems=tuple(parameter.batch_elems for parameter in kernel.parameters),
+        word_count=len(kernel.parameters),
         tallies=tuple((_tag(tally.argument), tally.updates_per_block) for tally in plan.tallies),
         max_waiting_blocks=faults.MAX_WAITING_BLOCKS if plan.waits else 0,
         synchronises=plan.synchronises,

@@ -71,7 +71,7 @@ class Guards:
         for parameter in parameters:
             if array := self._ownership.arrays.get(parameter.value):
                 words = [word.value for word in (array.pointer, *array.shape, *array.strides)]
-                yield _Region(words, frame.read(words), parameter.batch_elems)
+                yield _Region(words, frame.read(words))
             else:
                 for (table, _), (words, tiles) in frame.list_items.items():
                     if table == frame[parameter.value]:
@@ -90,18 +90,18 @@ class Guards:
 class _Region:
     """The memory of one array, from its pointer, extents and strides."""
 
-    def __init__(self, words: Sequence[Value], tiles: Sequence[Tile], batch_elems: int = 0) -> None:
+    def __init__(self, words: Sequence[Value], tiles: Sequence[Tile]) -> None:
         dtype = words[0].dtype.pointee
         assert dtype
         address, *numbers = map(int, tiles)
         shape, strides = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
         reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-        lowest, highest = (sum(pick(reach, 0) for reach in [*reaches, batch_elems]) for pick in (min, max))
+        lowest, highest = (sum(pick(reach, 0) for reach in reaches) for pick in (min, max))
         self._start = address + lowest * dtype.bitwidth // 8
         self._stop = address + highest * dtype.bitwidth // 8 + dtype.size_bytes if all(shape) else self._start
         self._item_bytes = dtype.size_bytes
         axes = [(abs(stride), extent) for stride, extent in zip(strides, shape, strict=True) if stride and extent > 1]
-        self._axes = sorted(axes) if dtype.bitwidth >= 8 and not batch_elems and _are_nested(sorted(axes)) else None
+        self._axes = sorted(axes) if dtype.bitwidth >= 8 and _are_nested(sorted(axes)) else None
 
     @property
     def ends(self) -> tuple[int, int]:

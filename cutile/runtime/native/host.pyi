@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from cutile.base.recipe import HostRecipe
 
@@ -12,3 +13,4 @@ class Program:
     def run(self, grid: Sequence[int], words: bytes, hears_signals: bool) -> bytes | None: ...
 
 def count_threads() -> int: ...
+def run_interpreted(interpreted: Callable[[Any, bytes], None], grid: Sequence[int], words: bytes) -> None: ...

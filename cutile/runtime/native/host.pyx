@@ -13,6 +13,7 @@ from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, nanosleep, timespec
 
 import os
+import time
 
 include "host_abi.pxi"
 include "host_system.pxi"
@@ -37,7 +38,6 @@ cdef struct Tally:
 cdef struct Code:
     Entry entry
     size_t word_count, scratch_bytes
-    int64_t* batch_elems  # for each word
     size_t tally_count
     Tally* tallies
     int64_t max_waiting_blocks  # zero if no block ever waits for another
@@ -80,6 +80,7 @@ cdef struct Worker:  # one thread's part in a launch
 
 
 include "host_threads.pxi"
+include "host_turns.pxi"
 include "host_fibers.pxi"
 include "host_memory.pxi"
 
@@ -98,6 +99,7 @@ cdef Outcome run(
     caller.launch, caller.is_caller, caller.hears_signals = &launch, True, hears_signals
     pthread_mutex_init(&launch.lock, NULL)
     if code.synchronises:
+        enter_beside_no_interpreter(&caller)
         add_atomically(&moving_launches, 1)
 
     if <double>launch.blocks * load_atomically(&code.block_ns) > WORTH_SHARING_NS:
@@ -108,8 +110,9 @@ cdef Outcome run(
     if launch.threads > 1:
         dismiss_helpers(&caller)
 
-    if code.synchronises and not launch.standstill.since_ns:
-        add_atomically(&moving_launches, -1)
+    if code.synchronises:
+        add_atomically(&moving_launches, 0 if launch.standstill.since_ns else -1)
+        add_atomically(&synchronising_launches, -1)
     pthread_mutex_destroy(&launch.lock)
     return launch.outcome
 
@@ -188,12 +191,16 @@ cdef bint must_stop(Worker* worker) noexcept nogil:
         now = now_ns()
         if launch.threads == 1 and now - launch.started_ns > WORTH_SHARING_NS:
             invite_helpers(launch)
-        if signals_are_due(worker, now):
-            if signal_handler_raised():
-                worker.hears_signals = False
-                stop(launch, INTERRUPTED)
-            worker.signals_heard_ns = now_ns()
+        hear_signals(worker, now)
     return worker.first_block >= load_atomically(&launch.stop_block)
+
+
+cdef void hear_signals(Worker* worker, int64_t now) noexcept nogil:
+    if signals_are_due(worker, now):
+        if signal_handler_raised():
+            worker.hears_signals = False
+            stop(worker.launch, INTERRUPTED)
+        worker.signals_heard_ns = now_ns()
 
 
 cdef inline bint signals_are_due(Worker* worker, int64_t now) noexcept nogil:
@@ -286,20 +293,16 @@ cdef class Program:
 
     def __cinit__(self, uint64_t entry_address, recipe):
         self.code.entry, self.code.scratch_bytes = <Entry><void*>entry_address, recipe.scratch_bytes
-        self.code.word_count, self.code.tally_count = len(recipe.batch_elems), len(recipe.tallies)
+        self.code.word_count, self.code.tally_count = recipe.word_count, len(recipe.tallies)
         self.code.max_waiting_blocks, self.code.synchronises = recipe.max_waiting_blocks, recipe.synchronises
         self.code.block_ns = recipe.block_ns
-        self.code.batch_elems = <int64_t*>calloc(self.code.word_count + 1, sizeof(int64_t))
         self.code.tallies = <Tally*>calloc(self.code.tally_count + 1, sizeof(Tally))
-        if self.code.batch_elems == NULL or self.code.tallies == NULL:
+        if self.code.tallies == NULL:
             raise MemoryError
-        for position, elems in enumerate(recipe.batch_elems):
-            self.code.batch_elems[position] = elems
         for position, (owner, updates_per_block) in enumerate(recipe.tallies):
             self.code.tallies[position] = Tally(owner, updates_per_block)
 
     def __dealloc__(self):
-        free(self.code.batch_elems)
         free(self.code.tallies)
 
     @property

@@ -8,7 +8,6 @@
 cdef enum:
     FIBER_STACK_BYTES = 256 * 1024
     DEADLOCK_NS = 250_000_000
-    STANDSTILL_NAP_NS = 100_000
 
 cdef enum Pause:
     ENDED
@@ -193,7 +192,6 @@ cdef bint note_stuck(Launch* launch, Fibers* fibers, int64_t epoch) noexcept nog
 
 cdef void watch_for_deadlock(Launch* launch, int64_t epoch) noexcept nogil:
     cdef Standstill* standstill = &launch.standstill
-    cdef timespec nap = timespec(0, STANDSTILL_NAP_NS)
     pthread_mutex_lock(&launch.lock)
     if standstill.epoch == epoch:
         if not standstill.since_ns and launch.code.synchronises:
@@ -204,7 +202,7 @@ cdef void watch_for_deadlock(Launch* launch, int64_t epoch) noexcept nogil:
             standstill.is_deadlock = True
             store_atomically(&launch.stop_block, 0)
     pthread_mutex_unlock(&launch.lock)
-    nanosleep(&nap, NULL)
+    sleep_briefly()
 
 
 cdef void report_deadlock(Launch* launch, Fiber* fiber) noexcept nogil:

@@ -103,7 +103,7 @@ cdef void find_region(Launch* launch, uint64_t owner, Region* region) noexcept n
     """`owner_tag` in `cutile/backends/cpu/pointers.py` says what an owner is."""
     cdef int position = owner & 0xFFFF, rank = owner >> 16 & 0xFF, bits = owner >> 24 & 0xFF, axis, place
     cdef const int64_t* words = <const int64_t*>launch.words + position
-    cdef int64_t extent, stride, lowest = 0, highest = launch.code.batch_elems[position], reach = 0
+    cdef int64_t extent, stride, lowest = 0, highest = 0, reach = 0
     cdef bint are_nested = True, has_gaps = False
     region.start = region.stop = region.rank = 0
     region.item_bytes = (bits + 7) // 8
@@ -128,7 +128,7 @@ cdef void find_region(Launch* launch, uint64_t owner, Region* region) noexcept n
         are_nested &= region.strides[axis] > reach
         has_gaps |= region.strides[axis] > reach + 1
         reach += (region.extents[axis] - 1) * region.strides[axis]
-    if not (are_nested and has_gaps) or bits < 8 or launch.code.batch_elems[position]:
+    if not (are_nested and has_gaps) or bits < 8:
         region.rank = 0
 
 

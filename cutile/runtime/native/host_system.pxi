@@ -44,10 +44,12 @@ cdef extern from "<fenv.h>" nogil:
 
 cdef extern from * nogil:
     """
-    #define load_atomically(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
+    #define load_atomically(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
     #define store_atomically(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
-    #define add_atomically(place, value) __atomic_fetch_add(place, value, __ATOMIC_ACQ_REL)
+    #define add_atomically(place, value) __atomic_fetch_add(place, value, __ATOMIC_SEQ_CST)
+    static __thread int64_t interpreted_on_this_thread;
     """
+    int64_t interpreted_on_this_thread
     int64_t load_atomically(int64_t* place)
     void store_atomically(int64_t* place, int64_t value)
     int64_t add_atomically(int64_t* place, int64_t value)
@@ -57,6 +59,11 @@ cdef extern from * nogil:
 
 
 cdef inline int64_t now_ns() noexcept nogil:
-    cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC, &time)
-    return time.tv_sec * 1_000_000_000 + time.tv_nsec
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec * 1_000_000_000 + now.tv_nsec
+
+
+cdef inline void sleep_briefly() noexcept nogil:
+    cdef timespec duration = timespec(0, 100_000)
+    nanosleep(&duration, NULL)

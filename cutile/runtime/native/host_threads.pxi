@@ -38,12 +38,13 @@ def count_threads():
 
 cdef void empty_pool() noexcept nogil:
     """Also for a forked child, which has none of its parent's other threads or their launches."""
-    global moving_launches
+    global moving_launches, synchronising_launches, interpreted_launches
     memset(&pool, 0, sizeof(Pool))
     pthread_mutex_init(&pool.lock, NULL)
     pthread_cond_init(&pool.offered, NULL)
     pthread_cond_init(&pool.left, NULL)
-    moving_launches = 0
+    moving_launches = synchronising_launches = 0
+    interpreted_launches = interpreted_on_this_thread
 
 
 cdef void invite_helpers(Launch* launch) noexcept nogil:

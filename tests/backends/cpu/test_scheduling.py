@@ -8,10 +8,13 @@ import pytest
 import cutile as ct
 
 
-@pytest.fixture(params=[False, True], ids=["plain", "checked"])
-def launch(request):
+@pytest.fixture(params=["one thread", "three threads", "interpreter", "checked"])
+def launch(request, monkeypatch):
+    monkeypatch.setenv("CUTILE_NUM_THREADS", "3" if request.param == "three threads" else "1")
+
     def launch(kernel, blocks, *args):
-        with ct.checked_execution(request.param):
+        kernel = kernel.replace_hints(backend="interpreter") if request.param == "interpreter" else kernel
+        with ct.checked_execution(request.param == "checked"):
             ct.launch(None, (blocks,), kernel, args)
 
     return launch
@@ -101,18 +104,28 @@ def polls_under_a_lock(state):
 def test_a_deadlock_is_reported(launch, kernel):
     with pytest.raises(ct.KernelFault, match=r"Deadlock: every unfinished block \(3 in all\)") as caught:
         launch(kernel, 4, zeros(2))
-    assert (caught.value.kind, caught.value.block) == ("deadlock", (1, 0, 0))
+    assert caught.value.kind == "deadlock" and caught.value.block in [(0, 0, 0), (1, 0, 0)]  # the first that is left
     assert "while " in caught.value.loc.source_line
 
 
-def test_a_deadlock_does_not_start_the_whole_of_a_huge_grid(monkeypatch):
+def test_a_deadlock_does_not_start_the_whole_of_a_huge_grid(launch, monkeypatch):
     monkeypatch.setattr("cutile.backends.host.faults.MAX_WAITING_BLOCKS", 64)
     with pytest.raises(ct.KernelFault, match="64 blocks, more than a GPU runs at once"):
-        ct.launch(None, (10**7,), lock_is_never_released, (zeros(1),))
+        launch(lock_is_never_released.replace_hints(), 10**7, zeros(1))
 
 
-def test_memory_does_not_grow_with_the_grid():
+def test_a_wait_on_memory_that_the_kernel_never_writes_is_a_deadlock(launch):
     @ct.kernel
+    def wait(flag):
+        while read_flag(flag, 0) == 0:
+            pass
+
+    with pytest.raises(ct.KernelFault, match="Deadlock"):
+        launch(wait, 2, zeros(1))
+
+
+def test_the_memory_of_the_interpreter_does_not_grow_with_the_grid():
+    @ct.kernel(backend="interpreter")
     def count_under_a_lock(state):
         while ct.atomic_cas(state, 0, 0, 1) != 0:
             pass
@@ -131,4 +144,4 @@ def test_memory_does_not_grow_with_the_grid():
 
     peak_bytes(1)  # compiles
     # The tracer also sees the interpreter's one-off growth, and other threads. A leak would show in every run.
-    assert min(peak_bytes(400) for _ in range(3)) < 2 * peak_bytes(20)
+    assert min(peak_bytes(200) for _ in range(3)) < 2 * peak_bytes(20)

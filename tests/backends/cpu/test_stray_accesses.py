@@ -6,6 +6,11 @@ import pytest
 import cutile as ct
 
 
+@pytest.fixture(autouse=True, params=["cpu", "interpreter"])
+def _on_each_back_end(request, monkeypatch):
+    monkeypatch.setenv("CUTILE_BACKEND", request.param)
+
+
 def fault_of(kernel, *args):
     with pytest.raises(ct.KernelFault) as caught:
         ct.launch(None, 1, kernel, args)
@@ -25,7 +30,6 @@ def test_a_list_index(index):
     assert long[2][0] == 1
 
 
-@ct.kernel
 def fill_slice(x, axis: ct.Constant[int], start, stop):
     ct.store(x.slice(axis, start, stop), (0, 0), ct.ones((4, 16), ct.int32))
 
@@ -44,14 +48,14 @@ def fill_slice(x, axis: ct.Constant[int], start, stop):
 )
 def test_a_slice(view, axis, start, stop, element):
     memory = np.zeros((8, 16), np.int32)
-    assert fault_of(fill_slice, memory[view], axis, start, stop).element == element
+    assert fault_of(ct.kernel(fill_slice), memory[view], axis, start, stop).element == element
     memory[view] = 0
     assert not memory.any()
 
 
 def test_a_slice_of_a_view_with_gaps_may_fill_all_of_it():
     memory = np.zeros((8, 32), np.int32)
-    ct.launch(None, 1, fill_slice, (memory[6:2:-1, ::2], 0, 1, 4))
+    ct.launch(None, 1, ct.kernel(fill_slice), (memory[6:2:-1, ::2], 0, 1, 4))
     assert memory[3:6, ::2].all() and memory.sum() == 48
 
 
@@ -117,3 +121,14 @@ def test_an_array_that_was_chosen_at_run_time():
     ct.launch(None, 1, poke, (xs, 1, 999))
     assert xs[1][999] == 1
     fault_of(poke, xs, 0, 999)
+
+
+@pytest.mark.parametrize("size", [4, 64], ids=["by elements", "as a whole"])
+def test_a_load_from_a_slice_names_the_index_and_the_first_block(size):
+    @ct.kernel
+    def copy(x, out, stop):
+        ct.store(out, ct.bid(0), ct.load(x.slice(0, 1, stop), ct.bid(0), size))
+
+    with pytest.raises(ct.KernelFault, match=rf"load of 'x' names index \[{5 * size + 2}\]") as caught:
+        ct.launch(None, 9, copy, (np.zeros(5 * size + 3), np.zeros(9 * size), 9 * size))
+    assert (caught.value.block, caught.value.element) == ((5, 0, 0), (2,))

@@ -1,9 +1,11 @@
 """JAX, through DLPack, which makes the launch stream wait for a pending result. Its arrays are only ever read."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.extend.backend
 
 from cutile.runtime.adapters import Adapter, provide
 
@@ -30,5 +32,11 @@ def _explain(array: Any) -> None:
         )
 
 
-provide(jax.Array, Adapter(export=_export, explain=_explain))
+@functools.cache
+def _has_gpu() -> bool:
+    """Only then can a result be pending in pinned memory."""
+    return "cuda" in jax.extend.backend.backends()
+
+
+provide(jax.Array, Adapter(export=_export, uses_gpu=_has_gpu, explain=_explain))
 provide(jax.core.Tracer, Adapter(describe=_explain))

@@ -10,8 +10,9 @@ from torch._C import _increment_version, _is_tracing  # type: ignore[attr-define
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
+from cutile.base.guards import Guard, Place
 from cutile.portable import frameworks
-from cutile.runtime.adapters import Adapter, ArrayView, provide, provide_stream
+from cutile.runtime.adapters import Adapter, ArrayView, Supervision, provide, provide_stream
 
 OVERWRITTEN = (
     "A ct.launch overwrote a tensor of this graph, and autograd does not see a plain launch. "
@@ -28,8 +29,16 @@ class _Scope(threading.local):
 scope = _Scope()
 
 
+_ORDINARILY = (
+    Guard(Place.ATTRIBUTE, scope, "is_in_op", False, "the op"),
+    Guard(Place.ATTRIBUTE, scope, "watchers", (), "the watchers"),
+    Guard(Place.ITEM, vars(_python_dispatch), "_is_in_torch_dispatch_mode", False, "the dispatch mode"),
+    Guard(Place.ITEM, vars(forward_ad), "_current_level", -1, "forward mode"),
+)
+"""Every launch pays for this test, so it reads flags and leaves the exact question to the slow path."""
+
+
 def _intercept(stream: object, grid: Any, kernel: Any, args: Any, is_dependent: bool) -> bool:
-    """Every launch pays for this test, so it reads flags and leaves the exact question to the slow path."""
     if scope.is_in_op or _python_dispatch._is_in_torch_dispatch_mode or forward_ad._current_level >= 0 or _is_tracing():
         return bool(frameworks.named("torch").intercept(stream, grid, kernel, args, is_dependent))
     return False
@@ -42,8 +51,7 @@ def announce_writes(tensors: Sequence[torch.Tensor]) -> None:
         watcher(tensors)
 
 
-def _mark_written(tensors: list[torch.Tensor]) -> None:
-    _increment_version(tensors)  # `announce_writes`, without the cost of a call
+def _before_write(tensors: list[torch.Tensor]) -> None:
     for watcher in scope.watchers:
         watcher(tensors)
     for tensor in tensors:
@@ -117,8 +125,14 @@ provide(
         is_suspect=torch.Tensor.is_neg,  # every export drops the bit
         is_conjugated=torch.Tensor.is_conj,
         explain=_explain,
-        mark_written=_mark_written,
-        intercept=_intercept,
+        mark_written=_increment_version,
+        supervision=Supervision(
+            guards=_ORDINARILY,
+            is_tracing=_is_tracing,
+            intercept=_intercept,
+            is_tracked=attrgetter("requires_grad"),
+            before_write=_before_write,
+        ),
     ),
 )
 provide_stream(torch.Stream, _handle_of)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cutile.base import forks
+from cutile.base.guards import Guard
 
 
 class ArrayView(NamedTuple):
@@ -35,6 +36,23 @@ class OnDefaultStream(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Supervision:
+    """How a library's tracers and autograd oversee a launch.
+
+    A launch is *ordinary* if the guards hold and nothing traces. The warm path tests that without running Python,
+    each call of which would show in its cost, so `is_tracing` and `is_tracked` must be written in C.
+    """
+
+    guards: Sequence[Guard]
+    is_tracing: Callable[[], bool]
+    intercept: Callable[[object, Any, Any, Any, bool], bool]
+    """Is offered the arguments of each other `launch`. True means that it has seen to the launch."""
+    is_tracked: Callable[[Any], bool]
+    before_write: Callable[[list[Any]], object]
+    """Is told of the arrays that a kernel will write, unless the launch is ordinary and none of them is tracked."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Adapter:
     """The way to read one type of array. It has one of `exchange_api`, `describe` and `export`."""
 
@@ -50,8 +68,7 @@ class Adapter:
     current_stream: Callable[[int], object] | None = None
     mark_written: Callable[[list[Any]], object] | None = None
     """Called just before a kernel runs."""
-    intercept: Callable[[object, Any, Any, Any, bool], bool] | None = None
-    """Is offered the arguments of each `launch` with such an array. True means that it has seen to the launch."""
+    supervision: Supervision | None = None
     uses_gpu: Callable[[], bool] | None = None
     """Whether the library has started CUDA, so that its host arrays may be pinned and in a GPU's hands."""
     is_suspect: Callable[[Any], bool] | None = None

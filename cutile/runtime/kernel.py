@@ -85,6 +85,7 @@ class kernel(warm.Dispatcher):
             raise TypeError(f"ct.kernel must be applied to a Python function, got {function!r}")
         self._revisions = _REVISIONS.setdefault(id(function), Revisions())
         super().__init__(tuple(parameter.annotation for parameter in function.parameters), self._revisions)
+        forks.start_delaying()
         self.definition = function
         self.parameter_names = tuple(parameter.name for parameter in function.parameters)
         self.__name__ = self.__qualname__ = function.name

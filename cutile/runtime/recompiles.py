@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +11,6 @@ from cutile.base.target import Target
 from cutile.runtime.signatures import leaves
 
 SUSPICIOUS_VARIANT_COUNT = 64
-
-_log = logging.getLogger("cutile")
 
 _Parameters = Sequence[ParameterConstraint]
 
@@ -28,20 +25,23 @@ class History:
 
     def explain(self, parameters: tuple[ParameterConstraint, ...], target: Target, last_change: str) -> None:
         """Notes a compilation. `last_change` is the latest thing that the kernel had read and that has changed."""
+        import logging  # making the kernel has loaded it
+
+        log = logging.getLogger("cutile")
         earlier = self._variants.setdefault(target, {})
         self._counts[target] += 1
         name, count = self._kernel_name, self._counts[target]
         is_suspicious = count == SUSPICIOUS_VARIANT_COUNT
         if not earlier:
-            _log.debug("Compiling kernel '%s'", name)
-        elif is_suspicious or _log.isEnabledFor(logging.INFO):
+            log.debug("Compiling kernel '%s'", name)
+        elif is_suspicious or log.isEnabledFor(logging.INFO):
             if parameters in earlier:
                 cause = f"{last_change} changed" if last_change else "it failed to compile before"
             else:
                 new = _facts(self._names, parameters)
                 fewest = min((_changes(_facts(self._names, old), new) for old in [*earlier][::-1]), key=len)
                 cause = "; ".join(fewest)
-            _log.info("Compiling variant %d of kernel '%s': %s", count, name, cause)
+            log.info("Compiling variant %d of kernel '%s': %s", count, name, cause)
             if is_suspicious:
                 warnings.warn(
                     f"Kernel '{name}' has compiled {count} variants, the last because {cause}. A value that changes "

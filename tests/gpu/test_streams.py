@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import cutile as ct
 from cutile.runtime import loading
 from tests.gpu import frameworks
-from tests.runtime.support import add_up, copy, fill, floats, fresh, launch_copy
+from tests.runtime.support import add_up, copy, fill, floats, fresh, launch_copy, output_of
 
 STALL_CYCLES = 50_000_000
 ROUNDS = 3  # the first loads kernels, which waits for the GPU and would hide a race
@@ -168,3 +168,12 @@ def test_pytorchs_accelerator_stream(torch):
     for value, each in enumerate([torch.accelerator.current_stream(), stream], start=1):
         ct.launch(each, 1, fill, (x, value))
         assert x.tolist() == [value] * 8
+
+
+def test_jax_alone_shows_that_a_host_array_may_be_pinned(jax):
+    """In this process, earlier launches have started the driver."""
+    code = """
+        from tests.gpu import frameworks, test_streams
+        test_streams.test_the_cpu_waits_for_a_pending_jax_result_in_pinned_memory(frameworks.named("jax").library)
+    """
+    assert output_of(code) == ""

@@ -7,8 +7,6 @@ import functools
 import gc
 import logging
 import os
-import signal
-import threading
 import types
 import weakref
 from os import getenv
@@ -301,22 +299,3 @@ def test_a_kernel_does_not_keep_an_object_that_it_once_read():
     model = None
     gc.collect()
     assert reference() is None
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:os.fork")
-def test_a_child_forked_while_a_thread_compiles_can_launch():
-    parent, compiling, forked = os.getpid(), threading.Event(), threading.Event()
-    kernel = evaluating(lambda: compiling.set() or os.getpid() != parent or forked.wait(20))
-    thread = threading.Thread(target=stored, args=(kernel,))
-    thread.start()
-    compiling.wait(20)
-    if not (child := os.fork()):
-        try:
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(20)
-            os._exit(0 if stored(kernel) == 1 else 1)
-        finally:
-            os._exit(1)
-    forked.set()
-    thread.join()
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0

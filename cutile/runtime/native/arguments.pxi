@@ -29,6 +29,7 @@ cdef class Arguments:
     cdef Py_ssize_t revision  # of the kernel
     cdef uint64_t stream
     cdef bint will_launch  # otherwise producers are asked to order nothing
+    cdef bint is_ordinary  # as a `Supervision` defines it
     cdef Words key
     cdef Words parameters  # one word each, whose low bytes are the value
     cdef Words view_words

@@ -32,6 +32,9 @@ cdef class QuickGuard:
         self.expected = value
 
     cdef inline bint holds(self) except -1:
+        return self.holds_by_identity() or self._ask_python()
+
+    cdef inline bint holds_by_identity(self) except -1:
         cdef PyObject* found
         if self.place == ITEM:
             found = PyDict_GetItemWithError(<PyObject*>self.owner, <PyObject*>self.key)
@@ -40,8 +43,8 @@ cdef class QuickGuard:
         elif self.place == CODE:
             found = PyFunction_GET_CODE(<PyObject*>self.owner)
         else:
-            return self._attribute_holds() or self._ask_python()
-        return found == self.found or found != NULL and self._is_expected(<object>found) or self._ask_python()
+            return self._attribute_holds()
+        return found == self.found or found != NULL and self._is_expected(<object>found)
 
     cdef bint _attribute_holds(self) except -1:
         if self.place != ATTRIBUTE:

@@ -13,12 +13,39 @@ cdef enum Kind:
 
 
 @cython.final
+cdef class Supervisor:
+    """An adapter's `Supervision`."""
+
+    cdef tuple guards
+    cdef object is_tracing, intercept, is_tracked, before_write
+
+    def __init__(self, supervision):
+        self.guards = tuple([QuickGuard(guard) for guard in supervision.guards])
+        self.is_tracing, self.intercept = supervision.is_tracing, supervision.intercept
+        self.is_tracked, self.before_write = supervision.is_tracked, supervision.before_write
+
+    cdef bint is_ordinary(self) except -1:
+        for guard in self.guards:
+            if not (<QuickGuard>guard).holds_by_identity():
+                return False
+        return not self.is_tracing()
+
+    cdef int announce(self, list written, bint is_ordinary) except -1:
+        for array in written:
+            if not is_ordinary or self.is_tracked(array):
+                self.before_write(written)
+                break
+        return 0
+
+
+@cython.final
 cdef class Route:
     cdef Kind kind
     cdef bint is_single  # a NumPy scalar of single precision or less, which is no Python double
     cdef tuple field_names
     cdef DLPackExchangeAPI* exchange
-    cdef object adapter, describe, export, is_suspect, uses_gpu, current_stream, mark_written, intercept
+    cdef object adapter, describe, export, is_suspect, uses_gpu, current_stream, mark_written
+    cdef Supervisor supervisor
 
     def __init__(self, cls):
         self.adapter = adapters.adapter_for(cls)
@@ -29,7 +56,8 @@ cdef class Route:
         self.adapter = self.adapter or protocols.ADAPTER
         self.describe, self.export = self.adapter.describe, self.adapter.export
         self.is_suspect, self.uses_gpu = self.adapter.is_suspect, self.adapter.uses_gpu
-        self.intercept = self.adapter.intercept
+        if self.adapter.supervision is not None:
+            self.supervisor = Supervisor(self.adapter.supervision)
         self.current_stream, self.mark_written = self.adapter.current_stream, self.adapter.mark_written
         if self.adapter.exchange_api is not None:
             self.exchange = exchange_api(self.adapter.exchange_api)
@@ -68,9 +96,10 @@ cdef inline Route route_for(value):
     return _latest_route
 
 
-cdef object interceptor_of(values, int depth):
-    """The `intercept` of the first of these arguments, at any depth, that has one."""
+cdef Supervisor supervisor_of(values, int depth):
+    """The supervisor of the first of these arguments, at any depth, that has one."""
     cdef Route route
+    cdef Supervisor found
     if depth > MAX_NESTING or not isinstance(values, (tuple, list)):
         return None
     for value in values:
@@ -78,11 +107,11 @@ cdef object interceptor_of(values, int depth):
             route = route_for(value)
         except TypeError:  # reading the arguments reports it, with the argument's name
             return None
-        found = route.intercept
+        found = route.supervisor
         if route.kind == TUPLE_VALUE or route.kind == LIST_VALUE:
-            found = interceptor_of(value, depth + 1)
+            found = supervisor_of(value, depth + 1)
         elif route.kind == DATACLASS_VALUE:
-            found = interceptor_of([getattr(value, name, None) for name in route.field_names], depth + 1)
+            found = supervisor_of([getattr(value, name, None) for name in route.field_names], depth + 1)
         if found is not None:
             return found
     return None

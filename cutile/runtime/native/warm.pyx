@@ -125,14 +125,18 @@ cdef class Variant:
     cdef int mark_writes(self, Arguments arguments) except -1:
         cdef size_t i
         cdef Route route
+        cdef list written
         for route in arguments.routes:
             if route.mark_written is not None:
-                route.mark_written([
+                written = [
                     arguments.arrays[i]
                     for i in range(arguments.view_count)
                     if self._forbidden_flags(&arguments.views[i])
                     and (len(arguments.routes) == 1 or route_for(arguments.arrays[i]) is route)
-                ])
+                ]
+                route.mark_written(written)
+                if route.supervisor is not None:
+                    route.supervisor.announce(written, arguments.is_ordinary)
         return 0
 
 
@@ -258,17 +262,20 @@ def launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launc
         kernel_args: A tuple or list with an item for each parameter that has no default.
         programmatic_dependent_launch: Lets the kernel start before the previous one in the stream has finished.
     """
-    intercept = interceptor_of(kernel_args, 0)
-    if intercept is None or not intercept(stream, grid, kernel, kernel_args, programmatic_dependent_launch):
-        _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launch)
+    cdef Supervisor supervisor = supervisor_of(kernel_args, 0)
+    cdef bint is_ordinary = supervisor is not None and supervisor.is_ordinary()
+    if supervisor is not None and not is_ordinary:
+        if supervisor.intercept(stream, grid, kernel, kernel_args, programmatic_dependent_launch):
+            return
+    _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launch, is_ordinary)
 
 
 def launch_directly(stream, grid, kernel, kernel_args, is_dependent=False):
     """`launch` for an adapter, which no adapter intercepts."""
-    _launch(stream, grid, kernel, kernel_args, is_dependent)
+    _launch(stream, grid, kernel, kernel_args, is_dependent, False)
 
 
-cdef int _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launch) except -1:
+cdef int _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launch, bint is_ordinary) except -1:
     global _spare
     cdef int device
     cdef unsigned extents[3]
@@ -282,7 +289,7 @@ cdef int _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launc
     cdef Arguments arguments = _spare if _spare is not None else Arguments()
     _spare = None
     try:
-        arguments.stream, arguments.will_launch = stream_handle(stream), True
+        arguments.stream, arguments.will_launch, arguments.is_ordinary = stream_handle(stream), True, is_ordinary
         arguments.read(<Dispatcher>kernel, kernel_args)
         device = choose_device(arguments, stream is not None)
         if device == HOST:

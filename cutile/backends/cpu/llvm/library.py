@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
-import threading
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,10 +11,10 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from cutile.backends.cpu.llvm.machine import Machine
+from cutile.base import forks
 
-_in_llvm = threading.RLock()
-"""Held across a fork, so that the child finds LLVM and llvmlite's own lock at rest."""
-os.register_at_fork(before=_in_llvm.acquire, after_in_parent=_in_llvm.release, after_in_child=_in_llvm.release)
+_in_llvm = forks.Lock(delays_forks=True, shared=llvm.ffi.lib._lock._lock)
+"""A forked child must find LLVM at rest. It is llvmlite's own lock, since finalisers enter LLVM on any thread."""
 
 _library_numbers = itertools.count()
 

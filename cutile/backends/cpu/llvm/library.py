@@ -56,14 +56,19 @@ def link(object_file: bytes, symbol: str, imports: Mapping[str, int]) -> Linked:
 
 
 def _optimized(text: str, machine: Machine) -> Any:
-    """The text is already vectorised and fused, so a few passes do; most of the time goes to selecting instructions."""
+    """The text is already vectorised and fused, so a few passes do.
+
+    InstCombine must not be among them. That of LLVM 22 takes two selects on comparisons of floats for a minimum and a
+    maximum, and drops one, so that `where(v > 0, v, 0)` may keep a NaN.
+    """
     target = _target_machine(machine)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.data_layout = str(target.target_data)
     module.verify()
     with llvm.create_new_module_pass_manager() as passes:
         passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
+        passes.add_sccp_pass()
+        passes.add_aggressive_dce_pass()
         passes.add_simplify_cfg_pass()
         with llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options()) as builder:
             passes.run(module, builder)

@@ -1,4 +1,4 @@
-"""Short kernels that NVVM or ptxas 13.0 rewrites wrongly if they can see into them. No emulator shows these."""
+"""Short kernels that LLVM, NVVM or ptxas 13.0 rewrites wrongly if it can see into them. No emulator shows these."""
 
 import numpy as np
 import pytest

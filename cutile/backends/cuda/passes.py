@@ -15,7 +15,7 @@ from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.dumps import describe
 from cutile.backends.cuda.lowered import Grid, Lowered
-from cutile.backends.cuda.mapping.accumulation import defer_reductions
+from cutile.backends.cuda.mapping.deferral import defer_reductions, shrink_accumulators
 from cutile.backends.cuda.mapping.gathers import unselect_indices
 from cutile.backends.cuda.mapping.multicast import share_loads
 from cutile.backends.cuda.mapping.packing import pack_blocks
@@ -80,6 +80,7 @@ def prepare(
     else:
         run(close_induction_variables, kernel.body)
         run(unselect_indices, kernel)
+        run(shrink_accumulators, kernel.body, report)
         run(stream_large_tiles, kernel, report, overrides.chunk_elems or CHUNK_ELEMS)
         run(clean_up, kernel.body)
         if target.has_clusters and overrides.spread:

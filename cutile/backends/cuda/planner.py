@@ -119,8 +119,10 @@ def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan |
 
     In a larger one, registers that hold tiles ahead would keep other blocks out, whose loads hide latency as well.
     """
-    op_count, has_loop = sum(1 for _ in kernel.body.walk()), any(isinstance(op, ops.For) for op in kernel.body.walk())
-    if not (first.prefetch_bytes and overrides.small_grid_bytes and has_loop and op_count <= _MAX_TWICE_COMPILED_OPS):
+    loops = (op for op in kernel.body.walk() if isinstance(op, ops.For))
+    loads_in_loop = any(isinstance(op, ops.Load | ops.Gather) for loop in loops for op in loop.body.ops)
+    is_short = sum(1 for _ in kernel.body.walk()) <= _MAX_TWICE_COMPILED_OPS
+    if not (first.prefetch_bytes and overrides.small_grid_bytes and loads_in_loop and is_short):
         return None
     return dataclasses.replace(first, prefetch_bytes=overrides.small_grid_bytes, prefetch_ahead=True)
 

@@ -35,7 +35,7 @@ class Variable:
     @property
     def elements(self) -> Elements:
         if len(self.word) < 2:
-            return Pairs(self.registers, *self.word, self.dtype) if self.word else self.registers
+            return Pairs(self.registers, self.word[0], self.dtype) if self.word else self.registers
         shifts = numbering(self.word, self.dtype.bitwidth)
         return Expression(lambda index: f"{c_type(self.dtype)}({self.registers.at(index)} >> {index.map(shifts)})")
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.backends.cuda.mapping.accumulation import defer_reductions
+from cutile.backends.cuda.mapping.deferral import defer_reductions, shrink_accumulators
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.ir import ops
 from tests.backends.cuda.mapping.transformed import after, integers
@@ -42,6 +42,23 @@ def test_a_reduction_that_is_only_accumulated_follows_the_loop(trips, rows, spec
     x[:, 1] = special
     decisions, _ = after(deferring, statistics, 1, x, integers(10), trips, rows)
     assert decisions == {"once, after the loop", "in every iteration (the loop uses the running total)"}
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_an_accumulator_beyond_the_registers_is_reduced_in_the_loop(trips):
+    @ct.kernel
+    def totals(x, out, trips):
+        squares, top = ct.full((4, 8192), 1, ct.float32), ct.full((4, 8192), -3, ct.float32)
+        for i in range(trips):
+            tile = ct.load(x, (0, i), (4, 8192), padding_mode=ZERO)
+            squares, top = squares + tile * tile, ct.maximum(tile, top)
+        ct.store(out, (0,), ct.sum(squares, 1) + ct.max(top))
+
+    x = integers(4, 20000)
+    x[1, 9000], x[2, 5] = np.nan, np.inf
+    _, ir = after(lambda ir, report: shrink_accumulators(ir.body, report), totals, 1, x, integers(4), trips)
+    (loop,) = (op for op in ir.body.ops if isinstance(op, ops.For))
+    assert max(total.type.size for total in loop.carried) <= 8192
 
 
 @ct.kernel

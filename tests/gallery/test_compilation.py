@@ -33,8 +33,12 @@ ARGUMENTS = {
     "attention_backward_queries": "h3 h3 h3 h3 f2 h3 h3 f2 0.1 128 64 128",
     "attention_backward_keys": "h3 h3 h3 f2 f2 h3 h3 h3 0.1 64 128 128",
     "paged_attention": "h4 h4 h4 i2 i1 h4 0.1 16 64 128",
+    "packed_attention": "h3 h3 h3 i1 h3 0.1 128 128 128",
+    "latent_decoding": "h3 h3 h3 0.1 16 64 512",
+    "four_bit_matmul": "h2 i2 h2 h2 128 128 128",
+    "block_scaled_matmul": "e2 e2 f2 f2 h2 128",
 }
-DTYPES = {"h": ml_dtypes.bfloat16, "f": np.float32, "i": np.int32}
+DTYPES = {"h": ml_dtypes.bfloat16, "e": ml_dtypes.float8_e4m3fn, "f": np.float32, "i": np.int32}
 
 
 def argument(word):
@@ -51,7 +55,8 @@ def test_it_stays_in_registers_and_on_the_fast_paths(name):
     assert (report.spill_bytes, report.warnings) == (0, ()), report
     choices = {decision.choice for decision in report.decisions}
     if products := {decision.choice for decision in report.decisions if decision.subject == "product"}:
-        assert products == {"mma.sync" if name == "paged_attention" else "wgmma"}, report  # that has only 16 rows
+        units = products & {"wgmma", "mma.sync", "fused multiply-add"}
+        assert units == {"mma.sync" if name == "paged_attention" else "wgmma"}, report  # that has only 16 rows
         assert any(choice.startswith("pipelined") for choice in choices), report
     else:
         assert "16-byte accesses" in choices, report

@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 import torch
+from ml_dtypes import float8_e4m3fn
 
 import cutile as ct
 from examples.gallery.attention import attention, attention_backward_keys, attention_backward_queries
 from examples.gallery.grouped_matmul import grouped_matmul
+from examples.gallery.latent_decoding import latent_decoding
 from examples.gallery.moe import moe_matmul, sort_slots
+from examples.gallery.packed_attention import packed_attention
 from examples.gallery.paged_attention import paged_attention
+from examples.gallery.quantised import block_scaled_matmul, four_bit_matmul
 from examples.gallery.split_k import split_k_matmul
 from tests.gallery.support import assert_close, bfloat16, blank, exact, normals
 
@@ -94,3 +98,46 @@ def test_paged_attention(run, dtype, page_size, dim):
     for query, pages, length, result in zip(q, page_table, lengths, out, strict=True):
         key, value = (np.concatenate(each[pages], axis=1)[:, :length] for each in (k_pages, v_pages))
         assert_close(result, torch.nn.functional.scaled_dot_product_attention(*exact(query, key, value)), roundings=2)
+
+
+def test_four_bit_matmul(run):
+    x, scales = normals(np.float16, (19, 192), (3, 80))
+    words = np.random.default_rng(1).integers(-(2**31), 2**31, (24, 80)).astype(np.int32)
+    out = blank((19, 80), np.float16)
+
+    run(four_bit_matmul, (2, 2), x, words, scales, out, 16, 64, 64)
+
+    nibbles = (words[:, None] >> 4 * np.arange(8)[:, None] & 15).reshape(192, 80)
+    assert_close(out, product(x, (nibbles - 8).astype(np.float16) * scales.repeat(64, 0)))
+
+
+def test_block_scaled_matmul(run):
+    a, b = normals(float8_e4m3fn, (70, 192), (80, 192))
+    a_scales, b_scales = normals(np.float32, (70, 3), (2, 3))
+    out = blank((70, 80), bfloat16)
+
+    run(block_scaled_matmul, (2, 2), a, b, a_scales, b_scales, out, 64)
+
+    right = b.astype(np.float64) * b_scales.repeat(64, 0).repeat(64, 1)[:80]
+    assert_close(out, product(a.astype(np.float64) * a_scales.repeat(64, 1), right.T))
+
+
+def test_latent_decoding(run):
+    q, cache = normals(np.float16, (2, 16, 128), (2, 150, 128))
+    out = blank(q.shape, np.float16)
+
+    run(latent_decoding, 2, q, cache, out, 128**-0.5, 16, 64, 128)
+
+    assert_close(out, torch.nn.functional.scaled_dot_product_attention(*exact(q, cache, cache)), roundings=2)
+
+
+def test_packed_attention(run):
+    starts = np.int32([0, 70, 70, 73, 201])
+    q, k, v = normals(np.float16, *[(201, 2, 32)] * 3)
+    out = blank(q.shape, np.float16)
+
+    run(packed_attention, (2, 2, 4), q, k, v, starts, out, 32**-0.5, 64, 32, 32)
+
+    sequences = zip(*(x.transpose(0, 1).split(np.diff(starts).tolist(), 1) for x in exact(q, k, v)), strict=True)
+    expected = torch.cat([torch.nn.functional.scaled_dot_product_attention(*each) for each in sequences], 1)
+    assert_close(out, expected.transpose(0, 1), roundings=2)

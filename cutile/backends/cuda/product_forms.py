@@ -128,14 +128,14 @@ def choose_form(op: ops.Mma, plan: Plan, *, by_rows: bool) -> tuple[ProductForm,
     reason = _why_not_wgmma(op, threads) if target.is_hopper else "wgmma is not in use"
     if not reason:
         # A warpgroup that splits N must start at a whole panel of an N-major operand.
-        warps = (*acc.rows[4:6], *acc.batch, *acc.rows[6:][::-1], *acc.columns[6:][::-1])[:warp_bits]
-        layout = Layout(op.acc.type.size - 1, lanes + warps)
-        if len(warps) == warp_bits and 1 << len(layout.registers) <= MAX_ACCUMULATOR_REGISTERS:
+        warps = (*acc.rows[4:6], *acc.batch, *acc.rows[6:][::-1], *acc.columns[6:][::-1])
+        layout = Layout(op.acc.type.size - 1, lanes + padded(warps, warp_bits))  # a spare warpgroup repeats the work
+        if 1 << len(layout.registers) <= MAX_ACCUMULATOR_REGISTERS:
             is_one_partial_sum = ops.constant_of(op.acc) == 0 and op.a.shape[-1] <= 1 << PARTIAL_SUM_DEPTH_BITS
             promotes = op.a.dtype in FP8 and not (op.fast_accumulate or is_one_partial_sum)
             acc_bits = (plan.launch_registers - SCALAR_REGISTERS).bit_length() - 1
             return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits, acc_bits, promotes), ""
-        reason = f"the accumulator is too {'small' if len(warps) < warp_bits else 'large'} for {threads} threads"
+        reason = f"the accumulator is too large for {threads} threads"
     rows, columns = acc.rows[m_bits:], acc.columns[3:]
     spread = (*rows[::-1], *columns[::-1]) if by_rows else _squarest_split(rows, columns[1:]) + columns[:1]
     layout = Layout(op.acc.type.size - 1, (*lanes, *padded((*acc.batch, *spread), warp_bits)))

@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.lookahead import Lookahead
+from cutile.backends.cuda.products.origins import origin_of
 from cutile.backends.cuda.slicing import Slicer
 from cutile.backends.cuda.structure import Structure, computed_from
 from cutile.backends.cuda.target import Target
@@ -32,7 +33,7 @@ def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
     structure = Structure(kernel.body)
     from_products = computed_from(kernel.body, lambda op: isinstance(op, ops.Mma))
     needed: Counter[LoopLike | None] = Counter()
-    for loop, operand in {(structure.innermost_loop(op), x) for op in products for x in (op.a, op.b)}:
+    for loop, operand in {(structure.innermost_loop(op), origin_of(x).tile) for op in products for x in (op.a, op.b)}:
         stages = 2 if loop and structure.innermost_loop(operand) is loop else 1
         needed[loop] += stages * _bytes(operand) * (operand not in from_products)
     too_large = {op for op in products if _bytes(op.a) + _bytes(op.b) > target.shared_bytes * 2 // 3}

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from cutile.backends.cuda.mapping.versioning import Guesses
 from cutile.backends.cuda.target import REGISTERS_PER_SM, WARPGROUP_THREADS, Target
+from cutile.ir import Value
 
 PRODUCER_THREADS = WARPGROUP_THREADS
 _DRIVER_BYTES = 1024  # of shared memory, for each resident block
+
+
+@dataclass(frozen=True)
+class Guesses:
+    """Scalar parameters that are taken to be 1, and that are taken to be multiples of 16."""
+
+    ones: tuple[Value, ...] = ()
+    multiples: tuple[Value, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.ones or self.multiples)
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.mapping.occupancy import LOADED_BYTES, choose_packing
 from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
-from cutile.backends.cuda.mapping.versioning import Guesses, guess_scalars
+from cutile.backends.cuda.mapping.versioning import guess_scalars, promising
 from cutile.backends.cuda.options import Overrides
-from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.plan import Guesses, Plan
 from cutile.backends.cuda.products.selection import first_operands_in_registers
 from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
 from cutile.base.errors import UnsupportedFeatureError
@@ -101,7 +101,7 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
 
 def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides, report: Report) -> Plan:
     guesses = guess_scalars(kernel, report) if overrides.guess_scalars else Guesses()
-    threads = overrides.threads or choose_threads(guesses.promised_in(kernel), target)
+    threads = overrides.threads or choose_threads(promising(kernel, guesses), target)
     threads, packed_blocks = choose_packing(kernel, threads, report)
     plan = Plan(
         target,

@@ -10,11 +10,11 @@ element at a time. The test is made at run time, which is always legal. Only the
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
 
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.plan import Guesses
 from cutile.base.dtypes import bool_
 from cutile.ir import Block, Builder, Fn, Kernel, Parameter, Value, View, ops
 from cutile.ir.rewriting import Substitution, clone_block, use_counts
@@ -25,25 +25,15 @@ _MAX_SCALARS, _MAX_OPS = 16, 600  # each scalar costs an analysis, and each op i
 _MIN_SAVING = 1.5  # of memory instructions
 
 
-@dataclass(frozen=True)
-class Guesses:
-    """Scalar parameters that are taken to be 1, and that are taken to be multiples of 16."""
+def promising(kernel: Kernel, guesses: Guesses) -> Kernel:
+    """The same body, with parameters that promise what is guessed. It is for analyses alone."""
 
-    ones: tuple[Value, ...] = ()
-    multiples: tuple[Value, ...] = ()
+    def promised(parameter: Parameter) -> Parameter:
+        if parameter.value in guesses.multiples:
+            return dataclasses.replace(parameter, divisible_by=_MULTIPLE, minimum=0)
+        return dataclasses.replace(parameter, constant=1) if parameter.value in guesses.ones else parameter
 
-    def __bool__(self) -> bool:
-        return bool(self.ones or self.multiples)
-
-    def promised_in(self, kernel: Kernel) -> Kernel:
-        """The same body, with parameters that promise what is guessed. It is for analyses alone."""
-
-        def promised(parameter: Parameter) -> Parameter:
-            if parameter.value in self.multiples:
-                return dataclasses.replace(parameter, divisible_by=_MULTIPLE, minimum=0)
-            return dataclasses.replace(parameter, constant=1) if parameter.value in self.ones else parameter
-
-        return dataclasses.replace(kernel, parameters=tuple(map(promised, kernel.parameters)))
+    return dataclasses.replace(kernel, parameters=tuple(map(promised, kernel.parameters)))
 
 
 def guess_scalars(kernel: Kernel, report: Report) -> Guesses:
@@ -54,7 +44,7 @@ def guess_scalars(kernel: Kernel, report: Report) -> Guesses:
         return Guesses()
 
     def cost(guesses: Guesses) -> int:
-        return _memory_instructions(guesses.promised_in(kernel))
+        return _memory_instructions(promising(kernel, guesses))
 
     best = Guesses(multiples=tuple(scalars))
     least = cost(best)

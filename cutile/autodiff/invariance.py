@@ -18,6 +18,7 @@ import numpy as np
 from cutile.autodiff.dataflow import free_values
 from cutile.base.dtypes import float64
 from cutile.ir import Block, Fn, LoopLike, Op, Value, ops
+from cutile.ir.functions import COMPARISONS
 from cutile.ir.surrogate import Surrogate
 
 
@@ -37,9 +38,10 @@ class _Change:
 
     @property
     def is_none(self) -> bool:
-        return self.kind in (_Kind.UNCHANGED, _Kind.ZERO, _Kind.INFINITE)
+        return self.kind in _NO_CHANGE
 
 
+_NO_CHANGE = (_Kind.UNCHANGED, _Kind.ZERO, _Kind.INFINITE)
 _UNCHANGED, _UNKNOWN = _Change(_Kind.UNCHANGED), _Change(_Kind.UNKNOWN)
 _LOG_OF_BASE = {Fn.EXP: 1.0, Fn.LOG: 1.0, Fn.EXP2: math.log(2), Fn.LOG2: math.log(2)}
 _EXTREMA = (Fn.MAX, Fn.MAX_NAN, Fn.MIN, Fn.MIN_NAN)
@@ -56,6 +58,16 @@ def is_shift_invariant(block: Block, value: Value, carried: Value | None, free: 
     trial = _Trial(block, value, carried, free)
     trial.visit(block)
     return Verdict(trial.holds, trial.only_rescales)
+
+
+def kept_unless_infinite(op: Op | None) -> Value | None:
+    """The `x` of `where(x == -inf, constant, x)`, by which a softmax copes with a row that is all masked."""
+    match op:
+        case ops.Elementwise(Fn.SELECT, (Value(producer=ops.Elementwise(fn, (x, limit))), chosen, other)):
+            kept, fallback = (other, chosen) if fn is Fn.EQ else (chosen, other)
+            is_guard = fn in (Fn.EQ, Fn.NE, Fn.GT) and ops.constant_of(limit) == -math.inf
+            return x if is_guard and kept is x and ops.constant_of(fallback) is not None else None
+    return None
 
 
 class _Trial:
@@ -165,6 +177,11 @@ class _Trial:
         first, last, kinds = changes[0], changes[-1], {change.kind for change in changes}
         if _Kind.UNKNOWN in kinds:
             return _UNKNOWN
+        if op.fn in COMPARISONS and kinds in ({_Kind.ADDED, _Kind.INFINITE}, {_Kind.SCALED, _Kind.ZERO}):
+            return _UNCHANGED
+        if (kept := kept_unless_infinite(op)) and self._of(kept).kind is _Kind.ADDED:
+            self.only_rescales &= not self._is_in_loop  # an infinity cannot be shifted, so not to the final value
+            return self._of(kept)
         if op.fn is Fn.SELECT:
             return self._joined(changes[1], changes[2])
         if op.fn is Fn.MUL and _Kind.ZERO in kinds:

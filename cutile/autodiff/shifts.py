@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 
 from cutile.autodiff.arrays import writes
 from cutile.autodiff.dataflow import tidy
-from cutile.autodiff.invariance import is_shift_invariant
+from cutile.autodiff.invariance import is_shift_invariant, kept_unless_infinite
 from cutile.ir import Block, Builder, Fn, LoopLike, Op, Value, ops
 from cutile.ir.rewriting import clone_op, rewrite, substitute
 from cutile.ir.surrogate import surrogate
@@ -60,7 +60,7 @@ def _maxima(block: Block) -> Iterator[tuple[Value, LoopLike | None, int]]:
                 yield op.result, None, 0
         elif isinstance(op, LoopLike):
             for slot, (old, new) in enumerate(zip(op.carried, op.next_values, strict=True)):
-                match new.producer:
+                match (kept_unless_infinite(new.producer) or new).producer:
                     case ops.Elementwise(fn, inputs) if fn in _MAXIMA and old in inputs and new.dtype.is_float:
                         yield new, op, slot
 

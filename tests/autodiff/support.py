@@ -1,5 +1,7 @@
 """Checks of a launch's derivatives against a NumPy function."""
 
+import functools
+
 import numpy as np
 
 import cutile as ct
@@ -57,7 +59,13 @@ def check(run, kernel, grid, args, reference, *, inputs, outputs, rtol=1e-6):
 
 
 def on_cpu(kernel, grid, *args):
-    ct.launch(None, grid, kernel, args)
+    """By the interpreter, which compiles soonest."""
+    ct.launch(None, grid, _interpreted(kernel), args)
+
+
+@functools.cache
+def _interpreted(kernel):
+    return kernel.replace_hints(backend="interpreter")
 
 
 def softmax(x):

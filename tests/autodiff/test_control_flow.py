@@ -34,9 +34,9 @@ def rnn_in_numpy(x, weight):
 
 
 @pytest.mark.parametrize("steps", [1, 13])
-def test_a_nonlinear_recurrence_has_a_slot_for_each_iteration(run, steps):
+def test_a_nonlinear_recurrence_has_a_slot_for_each_iteration(run_natively, steps):
     args = normal(2, steps, 8), normal(8, 8) / 3, blank(2, 8)
-    backward = check(run, rnn_kernel(), 2, args, rnn_in_numpy, inputs=(0, 1), outputs=(2,))
+    backward = check(run_natively, rnn_kernel(), 2, args, rnn_in_numpy, inputs=(0, 1), outputs=(2,))
     assert tapes(backward) == {"tape_state": (2, steps, 8)}
 
 
@@ -47,7 +47,7 @@ def test_a_tape_that_is_too_short_holds_checkpoints(run, monkeypatch):
     assert tapes(backward) == {"tape_state": (2, 8, 8)}
 
 
-def test_a_while_loop_that_the_data_ends(run):
+def test_a_while_loop_that_the_data_ends(run_natively):
     @ct.kernel
     def halve_until_small(x, out):
         value = ct.load(x, ct.bid(0), ())
@@ -63,7 +63,7 @@ def test_a_while_loop_that_the_data_ends(run):
         return max(value, 0)
 
     args = np.float64([0.5, 1e6, -3, 7]), blank(4)
-    check(run, halve_until_small, 4, args, np.vectorize(one, otypes="d"), inputs=(0,), outputs=(1,))
+    check(run_natively, halve_until_small, 4, args, np.vectorize(one, otypes="d"), inputs=(0,), outputs=(1,))
 
 
 def test_nested_loops_with_steps_breaks_and_bounds_from_memory():
@@ -124,3 +124,27 @@ def test_online_softmax_needs_a_tape_only_if_its_maximum_matters(variant, needs_
         on_cpu, online_softmax(variant), 3, (x, normal(29), blank(3), 8), reference, inputs=(0, 1), outputs=(2,)
     )
     assert bool(tapes(backward)) == needs_tape
+
+
+@pytest.mark.parametrize(("carries_guarded", "taped"), [(True, []), (False, ["tape_top"])])
+def test_a_softmax_that_guards_against_masked_chunks_tapes_at_most_its_maximum(carries_guarded, taped):
+    @ct.kernel
+    def kernel(x, starts, out):
+        top, total, result = ct.float64(-math.inf), ct.float64(0), ct.float64(0)
+        for j in range(x.shape[1] // 4):
+            values = ct.load(x, (ct.bid(0), j), (1, 4), padding_mode=ZERO)
+            scores = ct.where(4 * j + ct.arange(4) >= ct.load(starts, ct.bid(0), ()), values, -math.inf)
+            new_top = ct.maximum(top, ct.max(scores))
+            guarded = ct.where(new_top == -math.inf, 0, new_top)
+            weights, fade = ct.exp(scores - guarded), ct.exp(top - guarded)
+            total, result = total * fade + ct.sum(weights), result * fade + ct.sum(weights * values)
+            top = guarded if carries_guarded else new_top
+        ct.store(out, ct.bid(0), ct.where(total > 0, result / total, 0))
+
+    def reference(x):
+        return np.float64([softmax(x[0]) @ x[0], softmax(x[1, 9:]) @ x[1, 9:], 0])
+
+    backward = check(
+        on_cpu, kernel, 3, (normal(3, 12), np.int32([0, 9, 12]), blank(3)), reference, inputs=(0,), outputs=(2,)
+    )
+    assert list(tapes(backward)) == taped

@@ -14,7 +14,7 @@ from cutile.testing.gradients import Differentiated
 from tests.autodiff.support import ZERO, Int, blank, check, normal, on_cpu, softmax
 
 
-def test_disjoint_blocks_store_their_gradients_in_one_launch(run):
+def test_disjoint_blocks_store_their_gradients_in_one_launch(run_natively):
     @ct.kernel
     def shuffled(x, out):
         i = ct.bid(0) * 7 % ct.num_blocks(0)
@@ -23,7 +23,7 @@ def test_disjoint_blocks_store_their_gradients_in_one_launch(run):
     def reference(x):
         return np.sin(x.reshape(5, 8)[np.arange(5) * 7 % 5].ravel())
 
-    backward = check(run, shuffled, 5, (normal(40), blank(40)), reference, inputs=(0,), outputs=(1,))
+    backward = check(run_natively, shuffled, 5, (normal(40), blank(40)), reference, inputs=(0,), outputs=(1,))
     assert (backward.names, backward.ops(ops.Atomic)) == (["shuffled_vjp"], [])
 
 
@@ -41,22 +41,22 @@ def test_the_sizes_of_each_launch_decide_whether_blocks_overlap(step, is_atomic)
     assert bool(backward.ops(ops.Atomic)) == is_atomic
 
 
-def test_repeated_rows_of_a_narrow_table_are_summed_in_float32(run):
+def test_repeated_rows_of_a_narrow_table_are_summed_in_float32(run_natively):
     @ct.kernel
     def embed(ids, table, out):
         ct.store(out, (ct.bid(0), 0), ct.gather(table, (ct.load(ids, ct.bid(0), 64)[:, None], ct.arange(8))))
 
     table, out = blank(2, 8, dtype=ml_dtypes.bfloat16), blank(512, 8, dtype=ml_dtypes.bfloat16)
-    launch = Differentiated(run, embed, 8, (np.zeros(512, np.int32), table, out), [2])
+    launch = Differentiated(run_natively, embed, 8, (np.zeros(512, np.int32), table, out), [2])
     assert launch.vjp({2: np.ones_like(out)}, [1])[1].tolist() == [[512] * 8, [0] * 8]  # bfloat16 would stop at 256
 
 
-def test_a_value_that_every_block_stores_counts_once(run):
+def test_a_value_that_every_block_stores_counts_once(run_natively):
     @ct.kernel
     def kernel(x, out):
         ct.store(out, 0, ct.exp(ct.load(x, 0, 8)))
 
-    check(run, kernel, 3, (normal(8), blank(8)), np.exp, inputs=(0,), outputs=(1,))
+    check(run_natively, kernel, 3, (normal(8), blank(8)), np.exp, inputs=(0,), outputs=(1,))
 
 
 def test_an_update_of_part_of_an_array_passes_the_rest_through(run):
@@ -74,14 +74,14 @@ def through_memory(x, counts):
 
 
 @pytest.mark.parametrize("counts", [(), (np.int32([6]),)])
-def test_a_recurrence_that_reads_back_what_it_wrote(run, counts):
+def test_a_recurrence_that_reads_back_what_it_wrote(run_natively, counts):
     def reference(x):
         x = x.copy()
         for t in range(1, 6):
             x[:, t] = np.sin(x[:, t - 1] * x[:, t])
         return x
 
-    backward = check(run, through_memory, 2, (normal(2, 6), counts), reference, inputs=(0,), outputs=(0,))
+    backward = check(run_natively, through_memory, 2, (normal(2, 6), counts), reference, inputs=(0,), outputs=(0,))
     assert "through_memory_record" in backward.names
 
 
@@ -101,24 +101,24 @@ def test_an_array_that_is_passed_twice_is_one_array():
     check(on_cpu, kernel, 1, (x, x), lambda x: np.concatenate([2 * x[:4], 4 * x[:4] ** 2]), inputs=(1,), outputs=(1,))
 
 
-def test_atomic_additions(run):
+def test_atomic_additions(run_natively):
     @ct.kernel
     def histogram(x, bins, totals):
         ct.atomic_add(totals, ct.load(bins, ct.bid(0), 8), ct.load(x, ct.bid(0), 8) ** 2)
 
     bins = np.arange(24, dtype=np.int32) % 5
     args = normal(24), bins, normal(4)
-    check(run, histogram, 3, args, lambda x, t: t + np.bincount(bins, x**2)[:4], inputs=(0, 2), outputs=(2,))
+    check(run_natively, histogram, 3, args, lambda x, t: t + np.bincount(bins, x**2)[:4], inputs=(0, 2), outputs=(2,))
 
 
-def test_slices_of_arrays_in_any_layout(run):
+def test_slices_of_arrays_in_any_layout(run_natively):
     @ct.kernel
     def kernel(x: Annotated[ct.Array, ct.ArrayAnnotation(static_shape_dims=(1,))], starts, out):
         rows = x.slice(0, ct.load(starts, ct.bid(0), ()), ct.load(starts, ct.bid(0) + 1, ()))
         ct.store(out, (ct.bid(0), 0), ct.sum(ct.load(rows, (0, 0), (8, x.shape[1]), padding_mode=ZERO) ** 2, 0)[None])
 
     args = normal(4, 20).T[::-2], np.int32([0, 3, 10]), blank(2, 4)
-    check(run, kernel, 2, args, lambda x: np.add.reduceat(x**2, [0, 3]), inputs=(0,), outputs=(2,))
+    check(run_natively, kernel, 2, args, lambda x: np.add.reduceat(x**2, [0, 3]), inputs=(0,), outputs=(2,))
 
 
 def test_lists_and_dataclasses_of_arrays():
@@ -148,7 +148,7 @@ def test_computed_addresses_need_a_contiguous_array():
         Differentiated(on_cpu, diagonal, 1, (normal(4, 8)[:, :4], blank(4)), [1]).vjp({1: normal(4)}, [0])
 
 
-def test_blocks_that_share_a_weight_sum_its_gradient_in_registers(run, monkeypatch):
+def test_blocks_that_share_a_weight_sum_its_gradient_in_registers(run_natively, monkeypatch):
     @ct.kernel
     def scale_rows(x, weight, out):
         row, columns = ct.bid(0), ct.arange(8)
@@ -159,13 +159,13 @@ def test_blocks_that_share_a_weight_sum_its_gradient_in_registers(run, monkeypat
 
     monkeypatch.setattr(coarsening, "BLOCKS", range(3, 4))
     args = normal(10, 7), normal(7), blank(10, 7)
-    backward = check(run, scale_rows, 11, args, lambda x, w: np.tril(x * w), inputs=(0, 1), outputs=(2,))
+    backward = check(run_natively, scale_rows, 11, args, lambda x, w: np.tril(x * w), inputs=(0, 1), outputs=(2,))
     ((loop,), (atomic,)) = backward.ops(ops.For), backward.ops(ops.Atomic)
     assert loop.initial and atomic.value.shape == (8,)
 
 
 @pytest.mark.parametrize(("is_transposed", "rows", "tile"), [(False, 70, 32), (True, 250, 128), (False, 520, 32)])
-def test_the_gradients_of_a_product_are_products(run, is_transposed, rows, tile):
+def test_the_gradients_of_a_product_are_products(run_natively, is_transposed, rows, tile):
     """Only a gradient with few tiles and a long sum is split among blocks."""
 
     @ct.kernel
@@ -183,7 +183,14 @@ def test_the_gradients_of_a_product_are_products(run, is_transposed, rows, tile)
     a, b = normal(rows, 40, dtype=np.float16), normal(*(40, 50)[:: -1 if is_transposed else 1], dtype=np.float16)
     args = a, b, blank(rows, 50, dtype=np.float16), tile
     backward = check(
-        run, swizzled, ct.cdiv(rows, tile) * ct.cdiv(50, tile), args, reference, inputs=(0, 1), outputs=(2,), rtol=5e-3
+        run_natively,
+        swizzled,
+        ct.cdiv(rows, tile) * ct.cdiv(50, tile),
+        args,
+        reference,
+        inputs=(0, 1),
+        outputs=(2,),
+        rtol=5e-3,
     )
     assert len(backward.ops(ops.Atomic)) == (rows > 500)
     assert {product.result.shape for product in backward.ops(ops.Mma)} == {
@@ -193,7 +200,7 @@ def test_the_gradients_of_a_product_are_products(run, is_transposed, rows, tile)
     } or is_transposed
 
 
-def test_default_padding_is_absent_from_derivatives_too(run):
+def test_default_padding_is_absent_from_derivatives_too(run_natively):
     @ct.kernel
     def kernel(x, out, ranked):
         row = ct.load(x, (ct.bid(0), 0), (1, 8))
@@ -204,17 +211,17 @@ def test_default_padding_is_absent_from_derivatives_too(run):
     def reference(x):
         return softmax(x), np.exp(np.sort(x)).cumsum(1)
 
-    check(run, kernel, 3, (normal(3, 5), blank(3, 5), blank(3, 5)), reference, inputs=(0,), outputs=(1, 2))
+    check(run_natively, kernel, 3, (normal(3, 5), blank(3, 5), blank(3, 5)), reference, inputs=(0,), outputs=(1, 2))
 
 
-def test_complex_arrays_are_differentiated_as_pairs_of_reals(run):
+def test_complex_arrays_are_differentiated_as_pairs_of_reals(run_natively):
     @ct.kernel
     def kernel(x, y, out, factor):
         tile = ct.load(x.slice(0, 1, 4), (ct.bid(0), 0), (1, 4), padding_mode=ZERO)
         ct.scatter(out, (ct.bid(0), ct.arange(4)[None]), ct.exp(tile) * ct.conj(ct.gather(y, ct.arange(4))) * factor)
 
     x, y, u, v, w = (normal(*shape) + 1j * normal(*shape) for shape in ((4, 4), (4,), (4, 4), (4,), (3, 4)))
-    launch, slope = Differentiated(run, kernel, 3, (x.T, y, np.zeros_like(w), 2j), [2]), np.exp(x.T[1:]) * 2j
+    launch, slope = Differentiated(run_natively, kernel, 3, (x.T, y, np.zeros_like(w), 2j), [2]), np.exp(x.T[1:]) * 2j
     np.testing.assert_allclose(launch.jvp({0: u, 1: v})[2], slope * (u[1:] * y.conj() + v.conj()))
     gradients = launch.vjp({2: w}, [0, 1])
     np.testing.assert_allclose(gradients[0], np.vstack([np.zeros(4), w * slope.conj() * y]))

@@ -82,6 +82,10 @@ def greatest_by_pairs(x):
     return best * place
 
 
+def identity(n):
+    return ct.arange(n)[:, None] == ct.arange(n)
+
+
 _OF_ONE_TILE = {
     "integer powers": lambda x: x ** ct.arange(8, start=-2) + x**0 + x**3,
     "sigmoid of a wide range": lambda x: ct.sigmoid(x * 900) * 1e-3 + ct.sigmoid(x),
@@ -94,6 +98,16 @@ _OF_ONE_TILE = {
     "the top three": lambda x: ct.sum(ct.topk(x, 3)[0] * ct.arange(3), 1)[:, None] * x,
     "taking one element often": lambda x: ct.take_along_axis(x, ct.broadcast_to(ct.arange(8) // 3, x.shape), 1),
     "flips and rolls": lambda x: ct.flip(x, 1) * ct.roll(x, 3, 1) + ct.roll(x, -1, 0),
+    "statistics": lambda x: ct.mean(x, 1, keepdims=True) * ct.std(x, 0) + ct.var(x) * x,
+    "clips and signs": lambda x: (
+        ct.clip(x, -0.5, 0.5) * ct.sign(x) + ct.logaddexp(x, x * x) + x // 0.37 + ct.reciprocal(x)
+    ),
+    "digamma": lambda x: ct.digamma(x * x + 0.5) + ct.digamma(x * 0.1 - 1.5),
+    "a factorisation and a solve": lambda x: ct.solve_triangular(ct.cholesky(x @ x.T + identity(4)), x, lower=True),
+    "Fourier transforms": lambda x: abs(ct.fft(x)) + ct.angle(ct.ifft(ct.exp(x * 1j) + 3) + 9),
+    "complex functions": lambda x: ct.imag(ct.sqrt(ct.log(x + 2j)) / ct.tanh(x + 1j)),
+    "random numbers": lambda x: x * ct.random_normal(1, ct.arange(8)),
+    "inline code": ct.inline_cuda("sin(x)")(lambda x: ct.sin(x)),
     "unequal slices": lambda x: ct.cat((x[:, 3:] * 2, ct.exp(x[:, :3])), 1),
 }
 
@@ -103,8 +117,10 @@ def test_operations_on_tiles(name):
     check_against_itself(on_cpu, _OF_ONE_TILE[name], normal(4, 8))
 
 
-def test_a_take_from_a_long_tile_goes_in_pieces(run):
-    backward = check_against_itself(run, lambda x: ct.take_along_axis(x, ct.arange(256) * 7 % 100, 0), normal(256))
+def test_a_take_from_a_long_tile_goes_in_pieces(run_natively):
+    backward = check_against_itself(
+        run_natively, lambda x: ct.take_along_axis(x, ct.arange(256) * 7 % 100, 0), normal(256)
+    )
     assert backward.ops(ops.For)
 
 
@@ -139,10 +155,12 @@ def test_stop_gradient_gives_a_straight_through_estimator():
     assert gradient_of(of_eight(ct.floor), normal(8)).tolist() == [0] * 8
 
 
-def test_narrow_floats_are_differentiated_in_float32(run):
+def test_narrow_floats_are_differentiated_in_float32(run_natively):
     x = np.linspace(2, 5, 8).astype(ml_dtypes.bfloat16)
     expected = 1 - np.tanh(x.astype(np.float64)) ** 2
-    np.testing.assert_allclose(gradient_of(of_eight(ct.tanh), x, run=run).astype(np.float64), expected, rtol=1e-2)
+    np.testing.assert_allclose(
+        gradient_of(of_eight(ct.tanh), x, run=run_natively).astype(np.float64), expected, rtol=1e-2
+    )
 
 
 def test_the_branch_of_a_where_that_is_not_taken_may_be_nan():
@@ -162,20 +180,20 @@ def project_unit_rows(x, weight, gain, out, rows: Int):
     ct.store(out, (ct.bid(0), 0), unit @ ct.load(weight, (0, 0), (16, 16)))
 
 
-def test_nan_in_lanes_that_are_never_stored_reaches_no_gradient(run):
+def test_nan_in_lanes_that_are_never_stored_reaches_no_gradient(run_natively):
     def reference(x, weight, gain):
         return x / np.linalg.norm(x, axis=1, keepdims=True) * gain @ weight
 
     args = normal(21, 16), normal(16, 16), normal(16), blank(21, 16), 16
-    check(run, project_unit_rows, 2, args, reference, inputs=(0, 1, 2), outputs=(3,))
+    check(run_natively, project_unit_rows, 2, args, reference, inputs=(0, 1, 2), outputs=(3,))
 
 
 @pytest.mark.parametrize("dtype", [ct.float16, ct.tfloat32, ct.float8_e4m3fn])
-def test_products_on_tensor_cores(run, dtype):
+def test_products_on_tensor_cores(run_natively, dtype):
     @ct.kernel
     def product(a, b, out):
         left, right = ct.load(a, (0, 0, 0), (2, 32, 32)).astype(dtype), ct.load(b, (0, 0, 0), (2, 32, 32)).astype(dtype)
         ct.store(out, (0, 0, 0), ct.mma(left, right, ct.zeros((2, 32, 32), ct.float32)))
 
     a, b = (normal(2, 32, 32, dtype=np.float32).round() for _ in range(2))
-    check(run, product, 1, (a, b, np.zeros_like(a)), np.matmul, inputs=(0, 1), outputs=(2,), rtol=2e-2)
+    check(run_natively, product, 1, (a, b, np.zeros_like(a)), np.matmul, inputs=(0, 1), outputs=(2,), rtol=2e-2)

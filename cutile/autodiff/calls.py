@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from cutile.autodiff import tuning
-from cutile.autodiff.binding import Binding, bind
-from cutile.autodiff.forms import Form, KernelCall, ScalarForm, is_array
-from cutile.autodiff.plans import Launcher
+from cutile.autodiff.planning.binding import Binding, bind
+from cutile.autodiff.planning.forms import Form, KernelCall, ScalarForm, is_array
+from cutile.autodiff.planning.plans import Launcher
 from cutile.base.errors import TileError
 from cutile.tune.autotuned import Autotuned, candidates_of
 

@@ -21,11 +21,11 @@ def jvp(function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence
     The function is made of `ct.call`s and ops. Arguments and results are arrays or Python floats, or containers of
     them. `tangents` has the structure of `primals`, with None for zero and for what is not a float.
     """
-    from cutile.autodiff import tracing
+    from cutile.autodiff.tracing import modes
 
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("ct.jvp takes the primals and the tangents as tuples; write (x,) for one")
-    return tracing.push_forward(function, tuple(primals), tuple(tangents))
+    return modes.push_forward(function, tuple(primals), tuple(tangents))
 
 
 def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -33,9 +33,9 @@ def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any
 
     This is reverse mode. The arrays that the kernels read are kept, not copied, so they must not change meanwhile.
     """
-    from cutile.autodiff import tracing
+    from cutile.autodiff.tracing import modes
 
-    return tracing.pull_back(function, primals)
+    return modes.pull_back(function, primals)
 
 
 def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
@@ -47,7 +47,7 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Call
 
     @functools.wraps(function, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        from cutile.autodiff import tracing
+        from cutile.autodiff.tracing import modes
 
         if len(set(positions)) < len(positions) or not all(0 <= position < len(args) for position in positions):
             raise TypeError(f"argnums is {argnums}, but the call has {len(args)} positional arguments")
@@ -56,7 +56,7 @@ def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Call
             replaced = dict(zip(positions, chosen, strict=True))
             return function(*(replaced.get(i, arg) for i, arg in enumerate(args)), **kwargs)
 
-        gradients = tracing.gradient(of_chosen, [args[position] for position in positions])
+        gradients = modes.gradient(of_chosen, [args[position] for position in positions])
         return gradients[0] if isinstance(argnums, int) else gradients
 
     return gradient

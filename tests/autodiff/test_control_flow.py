@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.autodiff import scratch
+from cutile.autodiff.calculus import scratch
 from tests.autodiff.support import ZERO, Int, blank, check, normal, on_cpu, softmax
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.autodiff import coarsening, scratch
+from cutile.autodiff.calculus import scratch
+from cutile.autodiff.summing import coarsening
 from cutile.ir import ops
 from cutile.testing.gradients import Differentiated
 from tests.autodiff.support import ZERO, Int, blank, check, normal, on_cpu, softmax

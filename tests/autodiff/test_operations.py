@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.autodiff import linearization, partials
+from cutile.autodiff.calculus import linearization, partials
 from cutile.ir import ControlFlow, Fn, ops
 from cutile.ir.functions import COMPARISONS, Domain
 from cutile.testing.gradients import Differentiated

@@ -1,0 +1,73 @@
+"""What a kernel's writes mean for its derivatives: which reads may see them, and which elements they overwrite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cutile.autodiff.inspection.footprints import Footprint
+from cutile.autodiff.inspection.inspector import Inspector, Sizes
+from cutile.autodiff.program.arrays import Array, accesses, array_of, writes, written_arrays
+from cutile.autodiff.program.dataflow import reads
+from cutile.base.enums import MemoryOrder
+from cutile.base.errors import NotDifferentiableError
+from cutile.ir import AtomicFn, Block, Value, ops
+
+
+@dataclass(frozen=True)
+class Hazards:
+    volatile: frozenset[Value]
+    """What is read, and may have been written earlier in the launch. Any other read gives the argument's contents."""
+    never_overwritten: frozenset[Array]
+    """The arrays in which every write reaches the result, and none is read back."""
+    replaced: frozenset[Array]
+    """Those of them of which no element keeps its old value."""
+
+
+def find_hazards(block: Block, sizes: Sizes) -> Hazards:
+    inspector, all_reads = Inspector(block, sizes), reads(block)
+    volatile: set[Value] = set()
+    never_overwritten, replaced = set(), set()
+    for array in written_arrays(block):
+        its_writes = [op for op in accesses(block) if writes(op) and array_of(op) is array]
+        its_reads = [op for op in all_reads if array_of(op) is array]
+        _refuse_communication(its_reads, its_writes, inspector)
+        seeing = {op.result for op in its_reads if any(_may_see(op, write, inspector) for write in its_writes)}
+        volatile |= seeing
+        if seeing:
+            continue
+        if all(isinstance(op, ops.Atomic) and op.fn is AtomicFn.ADD for op in its_writes):
+            never_overwritten.add(array)
+        elif (footprint := Footprint(inspector, its_writes)).is_at_most_once:
+            never_overwritten.add(array)
+            if footprint.is_complete and all(map(_replaces_all_it_touches, its_writes)):
+                replaced.add(array)
+    return Hazards(frozenset(volatile), frozenset(never_overwritten), frozenset(replaced))
+
+
+def _replaces_all_it_touches(op: ops.Access) -> bool:
+    return isinstance(op, ops.Store) or (isinstance(op, ops.Scatter) and op.mask is None)
+
+
+def _may_see(read: ops.Access, write: ops.Access, inspector: Inspector) -> bool:
+    if writes(read):
+        return True
+    order = list(inspector.instances)
+    if order.index(write) < order.index(read):
+        return not Footprint(inspector, [read, write]).is_disjoint
+    depth = len(set(inspector.instances[read].loops) & set(inspector.instances[write].loops))
+    return depth > 0 and not Footprint(inspector, [read, write]).is_private(depth, only_where_shared=True)
+
+
+def _refuse_communication(reads: Sequence[ops.Access], writes: Sequence[ops.Access], inspector: Inspector) -> None:
+    """A derivative runs the kernel again, and blocks that take turns might take them in another order."""
+    for op in reads:
+        # Reverse mode itself hands out cotangents by exchange, and which block gets one does not matter.
+        is_exchange = isinstance(op, ops.Atomic) and op.fn is AtomicFn.XCHG and op.result.dtype.is_float
+        if op.order is MemoryOrder.WEAK or is_exchange:
+            continue
+        if not Footprint(inspector, [op, *writes]).is_private() or not Footprint(inspector, [op]).has_distinct_lanes:
+            raise NotDifferentiableError(
+                "Cannot differentiate a kernel that uses this value: it depends on the order in which blocks run",
+                op.location,
+            )

@@ -1,0 +1,9 @@
+"""From a kernel call to the launches of its derivative.
+
+    forms, binding                all that a plan depends on, and the caches by it
+    primal                        the kernel's IR, made ready
+    tangents, forward, reverse    the plan of each mode
+    plans, derived                a plan's steps, and its kernels
+
+Only `binding` and `plans` ever see a framework's arrays.
+"""

@@ -1,0 +1,9 @@
+"""How the transposed kernel sums its gradients.
+
+    schedule                              the choice among all of these, for the sizes of a launch
+    accumulation                          stores, or atomic additions
+    regrouping, coarsening                sums in registers: within a block, and over many
+    interchange, retiling, orientation    a kernel of its own for the gradient of a product's factor
+
+Each changes only the order in which terms are added.
+"""

@@ -1,0 +1,117 @@
+"""The few operations on whole arrays that `ct.grad` needs. They are kernels, since Numba's arrays have no others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cutile.autodiff.planning import plans
+from cutile.base.dtypes import float32, float64
+from cutile.base.enums import PaddingMode
+from cutile.language import reductions
+from cutile.language.annotations import Constant, ScalarFloat64
+from cutile.language.atomics import atomic_add
+from cutile.language.grid import bid
+from cutile.language.memory import load, store
+from cutile.portable import frameworks
+from cutile.portable.call import Call, InputOutput, Output, call
+from cutile.runtime import signatures
+from cutile.runtime.kernel import kernel
+
+_TILE = 1024
+
+
+def _operand(x: Any, is_scalar: bool, like: Any) -> Any:
+    dtype = float64 if like.dtype == float64 else float32
+    return (x if is_scalar else load(x, bid(0), _TILE, padding_mode=PaddingMode.ZERO)).astype(dtype)
+
+
+def _store_result(operator: str, a: Any, b: Any, out: Any) -> None:
+    result = a + b if operator == "+" else a - b if operator == "-" else a * b if operator == "*" else a / b
+    store(out, bid(0), result.astype(out.dtype))
+
+
+@kernel
+def _of_arrays(operator: Constant[str], x: Any, y: Any, out: Any) -> None:
+    _store_result(operator, _operand(x, False, out), _operand(y, False, out), out)
+
+
+@kernel
+def _with_number(operator: Constant[str], x: Any, number: ScalarFloat64, out: Any, is_first: Constant[bool]) -> None:
+    a, b = _operand(x, False, out), _operand(number, True, out)
+    _store_result(operator, b if is_first else a, a if is_first else b, out)
+
+
+@kernel
+def _sum(x: Any, out: Any) -> None:
+    atomic_add(out, 0, reductions.sum(_operand(x, False, out)))
+
+
+@kernel
+def _nothing(out: Any) -> None:
+    pass
+
+
+def _blocks(array: Any) -> int:
+    return -(-math.prod(array.shape) // _TILE)
+
+
+def _launch(grid: Any, kernel: Any, values: Sequence[Any], updated: frozenset[int]) -> list[Any]:
+    return [call(grid, kernel, values)]
+
+
+def combined(operator: str, operands: Sequence[Any], are_numbers: Sequence[bool]) -> Any:
+    """The result has the dtype of the wider array."""
+    arrays = [operand for operand, is_number in zip(operands, are_numbers, strict=True) if not is_number]
+    if len({tuple(array.shape) for array in arrays}) > 1:
+        shapes = " and ".join(str(array.shape) for array in arrays)
+        raise ValueError(f"Arrays that are being differentiated do not broadcast, and these have the shapes {shapes}")
+    flat = [array.reshape(math.prod(array.shape)) for array in arrays]
+    out = Output.like(max(flat, key=lambda array: (array.dtype.kind not in "biu", array.dtype.itemsize)))
+    if len(flat) == 2:
+        return call(_blocks(out), _of_arrays, (operator, *flat, out)).reshape(arrays[0].shape)
+    args = operator, flat[0], operands[are_numbers.index(True)], out, are_numbers[0]
+    return call(_blocks(out), _with_number, args).reshape(arrays[0].shape)
+
+
+def summed(array: Any) -> Any:
+    """In at least float32."""
+    total = Output(1, float64 if array.dtype == np.float64 else float32, fill=0)
+    return call(_blocks(array), _sum, (array.reshape(math.prod(array.shape)), total)).reshape(())
+
+
+def converted(array: Any, dtype: Any) -> Any:
+    if (ours := signatures.dtype_named_by(dtype)) is None:
+        raise TypeError(f"Expected a dtype, got {dtype!r}")
+    return plans.converted(_launch, array, ours)
+
+
+def copied(array: Any) -> Any:
+    return converted(array, array.dtype)
+
+
+def assign(target: Any, source: Any) -> None:
+    def launch(grid: Any, kernel: Any, values: Sequence[Any], updated: frozenset[int]) -> list[Any]:
+        return [call(grid, kernel, (source, InputOutput(target)))]
+
+    plans.converted(launch, source, signatures.dtype_named_by(source.dtype) or float32)
+
+
+def filled(shape: Sequence[int], dtype: Any, number: float, like: Any) -> Any:
+    """A new array in the framework, and on the device, of `like`."""
+    found = frameworks.of_arrays([like])
+    assert found
+    return found[0].call(Call.flat(1, _nothing, [Output(shape, dtype, float(number))]), like)[0]
+
+
+def item(array: Any) -> float:
+    return float((array.copy_to_host() if hasattr(array, "copy_to_host") else array).item())
+
+
+def gpu_of(array: Any) -> int | None:
+    """None for the CPU."""
+    ordinal: int | None = _nothing.survey(None, (array,))[0]
+    return ordinal

@@ -12,6 +12,7 @@ from cutile.frontend import calls, members, operators, static
 from cutile.frontend.choices import choose, join_arms
 from cutile.frontend.frame import Frame, rule
 from cutile.frontend.joins import add_branch
+from cutile.frontend.ranges import Range
 from cutile.frontend.scopes import Closure, Scope, freeze, read
 from cutile.frontend.statements import assign
 from cutile.frontend.syntax import assigned_names
@@ -185,8 +186,13 @@ def _comprehension(frame: Frame, node: ast.GeneratorExp) -> Any:
 
 
 def _comprehension_items(frame: Frame, node: ast.expr) -> tuple[Any, ...]:
-    if not isinstance(items := static.iterable(frame, node), tuple):
-        raise TileSyntaxError("A comprehension runs over a tuple or ct.static_iter(...)", frame.locate(node))
+    items = static.iterable(frame, node)
+    if isinstance(items, Range) and (numbers := items.as_constant()) is not None:
+        frame.compilation.spend(len(numbers))
+        return tuple(numbers)
+    if not isinstance(items, tuple):
+        message = "A comprehension runs over a tuple, a range of constants or ct.static_iter(...)"
+        raise TileSyntaxError(message, frame.locate(node))
     return items
 
 

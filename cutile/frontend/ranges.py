@@ -21,6 +21,10 @@ class Range(FrontEndObject):
     stop: Any
     step: Any
 
+    def as_constant(self) -> range | None:
+        bounds: list[Any] = [constant_of(bound) for bound in (self.start, self.stop, self.step)]
+        return None if None in bounds else range(*bounds)
+
 
 def make_range(*arguments: Any) -> Range:
     if not 1 <= len(arguments) <= 3:

@@ -66,3 +66,13 @@ def test_words_unpack_low_nibble_first(run):
 def test_they_are_only_stored_and_cast(function, error, message):
     with pytest.raises(error, match=message):
         trace(function, np.zeros(4, ml_dtypes.int4))
+
+
+def test_the_gradient_of_a_dequantization():
+    @ct.kernel
+    def dequantize(codes, scales, out):
+        ct.store(out, 0, ct.load(codes, 0, 8).astype(ct.float32) * ct.load(scales, 0, 8))
+
+    codes = np.arange(-4, 4).astype(ml_dtypes.int4)
+    gradient = ct.grad(lambda scales: ct.call(1, dequantize, (codes, scales, ct.Output.like(scales))).sum())
+    assert gradient(np.ones(8, np.float32)).tolist() == codes.tolist()

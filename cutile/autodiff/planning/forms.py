@@ -12,7 +12,7 @@ import numpy as np
 from cutile.base.dtypes import DType
 from cutile.portable import symbolic
 from cutile.portable.call import Output
-from cutile.runtime import leaves, signatures
+from cutile.runtime import array_dtypes, leaves, signatures
 from cutile.tune.autotuned import Candidate
 
 
@@ -49,7 +49,9 @@ class ArrayForm(NamedTuple):
         shape = tuple(array.shape) if isinstance(array.shape, tuple | list) else (array.shape,)
         if hasattr(array, "stride"):
             return ArrayForm(shape, dtype, tuple(stride * dtype.size_bytes for stride in array.stride()))
-        return ArrayForm(shape, dtype, getattr(array, "strides", None))
+        if hasattr(array, "strides"):  # NumPy's or CuPy's, which give a 4-bit element a byte
+            return ArrayForm(shape, array_dtypes.of_array(array.dtype), array.strides)
+        return ArrayForm(shape, dtype, None)
 
     def example(self) -> tuple[list[int], list[int] | None]:
         """The shape and the strides, with numbers for symbols."""

@@ -4,6 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from cutile.autodiff.summing import coarsening
+from cutile.ir import ops
 from examples.gallery.attention import attention
 from examples.gallery.cross_entropy import cross_entropy
 from examples.gallery.layer_norm import layer_norm
@@ -37,14 +39,17 @@ def test_layer_norm(run_natively):
     check(run_natively, layer_norm, 7, args, reference, inputs=(0, 1, 2), outputs=(3, 4, 5), rtol=1e-5)
 
 
-def test_rms_norm_in_chunks(run_natively):
+def test_rms_norm_in_chunks_sums_each_chunk_of_its_weight_in_registers(run_natively, monkeypatch):
     def reference(x, weight):
         scales = 1 / np.sqrt((x * x).mean(1) + 1e-5)
         return x * scales[:, None] * weight, scales
 
     x = normal(5, 100, dtype=F32)
     args = x, normal(100, dtype=F32), np.zeros_like(x), blank(5, dtype=F32), 1e-5, 32
-    check(run_natively, rms_norm, 5, args, reference, inputs=(0, 1), outputs=(2, 3), rtol=1e-5)
+    monkeypatch.setattr(coarsening, "BLOCKS", range(2, 3))
+    backward = check(run_natively, rms_norm, 5, args, reference, inputs=(0, 1), outputs=(2, 3), rtol=1e-5)
+    assert len(backward.ops(ops.Atomic)) == 4
+    assert not any(isinstance(op, ops.Atomic) for loop in backward.ops(ops.For) for op in loop.body.walk())
 
 
 def test_cross_entropy_and_its_own_gradient(run_natively):

@@ -85,12 +85,13 @@ class Backward:
             retarget(recording, {array: before.copy(array, array.element) for array in copies})
             before.steps.append(Launch(self._derive("record", recording)))
 
+        unrolled = {body.ops[i]: trips for i, trips in schedule.coarsening.unrolled} if schedule.coarsening else {}
         for array in schedule.folded:
             fold_points(body, array)
         stashes: dict[Value, Scratch] = {}
         interchanges = [interchange(body, group, stashes) for group in schedule.groups]
-        if schedule.coarsened_axis is not None:
-            coarsen(body, schedule.coarsened_axis, schedule.contended)
+        if schedule.coarsening:
+            coarsen(body, schedule.coarsening.axis, unrolled, schedule.contended)
         before.steps += map(Allocate, stashes.values())
         actual = self._allocate(before, strategies, written_arrays(body))
         for array, shadow in self._linear.before.items():

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from cutile.autodiff.program.arrays import array_of, written_arrays
 from cutile.autodiff.program.dataflow import free_values
 from cutile.base.enums import MemoryOrder
-from cutile.ir import Block, ControlFlow, Op, Value, ops
-from cutile.ir.rewriting import Substitution, all_blocks, clone_op
+from cutile.ir import Block, Builder, ControlFlow, Op, Value, ops
+from cutile.ir.rewriting import Substitution, all_blocks, clone_op, rewrite
 
 
 def inputs_of(op: Op) -> list[Value]:
@@ -84,3 +84,17 @@ def _loads_first(run: Block, kernel: Block) -> list[Op]:
             if all(not each.blocks and is_repeatable(each, kernel) for each in needed):
                 early += needed
     return list(dict.fromkeys(early + run.ops))
+
+
+def merge_loads(kernel: Block) -> None:
+    """Loads each tile once, of those that the kernel loads outside its branches and loops and never writes."""
+    firsts: dict[tuple[object, ...], Value] = {}
+
+    def rule(builder: Builder, op: Op) -> Value | None:
+        if op not in loads:
+            return None
+        first = firsts.setdefault((op.result.type, *op.fields().values()), op.result)
+        return None if first is op.result else first
+
+    loads = {op for op in kernel.ops if isinstance(op, ops.Load | ops.Gather) and is_repeatable(op, kernel)}
+    rewrite(kernel, rule)

@@ -13,7 +13,7 @@ from cutile.autodiff.program.additions import AddTile, additions
 from cutile.autodiff.program.arrays import Array
 from cutile.autodiff.summing import retiling
 from cutile.autodiff.summing.accumulation import Strategy, choose_strategy
-from cutile.autodiff.summing.coarsening import choose_coarsening
+from cutile.autodiff.summing.coarsening import Coarsening, choose_coarsening
 from cutile.autodiff.summing.interchange import Group, can_widen, counter_axis
 from cutile.autodiff.summing.regrouping import foldable_points
 from cutile.ir import Block, Shape, with_extent
@@ -34,7 +34,7 @@ class Schedule:
     """See `regrouping.fold_points`."""
     groups: tuple[Group, ...]
     """The gradients that get kernels of their own."""
-    coarsened_axis: int | None
+    coarsening: Coarsening | None
 
     @property
     def contended(self) -> list[Array]:
@@ -77,11 +77,9 @@ def choose_schedule(kernel: Block, sizes: Sizes, interchangeable: Mapping[Array,
         strategies |= dict.fromkeys(footprints, Strategy.ATOMIC if groups[-1].is_shared else Strategy.OVERWRITE)
 
     contended = [array for array, strategy in strategies.items() if strategy is Strategy.ATOMIC]
-    coarsening = choose_coarsening(kernel, sizes.grid, contended) if sizes.grid else None
-    return (
-        Schedule(tuple(strategies.items()), tuple(folded), tuple(groups), coarsening.axis if coarsening else None),
-        Extents(coarsening.grid if coarsening else None, tuple(most_members), tuple(sharers)),
-    )
+    coarsening, grid = choose_coarsening(kernel, inspector, contended)
+    schedule = Schedule(tuple(strategies.items()), tuple(folded), tuple(groups), coarsening)
+    return schedule, Extents(grid, tuple(most_members), tuple(sharers))
 
 
 def _tile_counts(op: AddTile, inspector: Inspector) -> Shape:

@@ -85,6 +85,14 @@ def _min_trips(loop: Op, *, is_exact: bool) -> int:
     return min(trips, _WORTHWHILE_TRIPS) if is_exact else trips
 
 
+def _commutes(op: ops.Access, other: ops.Access) -> bool:
+    """Sums of floats do not: one block's were made in order, and must give the same bits on every run."""
+    if not (isinstance(op, ops.Atomic) and isinstance(other, ops.Atomic)):
+        return False
+    is_ordered = op.fn in (AtomicFn.XCHG, AtomicFn.CAS) or (op.fn is AtomicFn.ADD and op.array.dtype.is_float)
+    return not is_ordered and op.fn is other.fn and op.array.dtype is other.array.dtype
+
+
 class _Spreading:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._reordering, self._ranges = kernel, Reordering(kernel), Ranges(kernel)
@@ -137,7 +145,7 @@ class _Spreading:
         aliasing, inside, scale = self._reordering.aliasing, _accesses(loop), 0
         for write in (op for op in inside if Effect.WRITE in op.effect):
             rivals = self._rivals(write)
-            if all(self._commutes(op, write) for op in rivals):
+            if all(_commutes(op, write) for op in rivals):
                 continue
             if not set(rivals) <= set(inside):
                 raise Declined("a loop writes an array that is also used outside it")
@@ -151,11 +159,6 @@ class _Spreading:
         alias_sets = self._reordering.aliasing.alias_sets
         accesses = (op for op in self._kernel.body.walk() if isinstance(op, ops.Access))
         return [op for op in accesses if not alias_sets(op).isdisjoint(alias_sets(write))]
-
-    def _commutes(self, op: ops.Access, other: ops.Access) -> bool:
-        if not (isinstance(op, ops.Atomic) and isinstance(other, ops.Atomic)):
-            return False
-        return op.fn is other.fn and op.fn not in (AtomicFn.XCHG, AtomicFn.CAS) and op.array.dtype is other.array.dtype
 
     def check_effects(self, loops: list[Op]) -> None:
         inside = {access for loop in loops for access in _accesses(loop)}

@@ -53,17 +53,19 @@ def persistent(x, out, form: ct.Constant[str]):
             ct.scatter(out, (0, i * 32 + lanes), ct.load(x, (i,), (32,)))
         elif form == "two axes":
             ct.store(out, (i % 2, i // 2), ct.load(x, (i,), (32,))[None])
+        elif form == "float atomics":
+            ct.atomic_add(out, (ct.bid(0), lanes), ct.load(x, (i,), (32,)))
         elif form == "overlapping":
             ct.scatter(out, (ct.bid(0), i * 16 + lanes), ct.load(x, (i,), (32,)))
         else:
             ct.store(out, (ct.bid(0), 0), ct.load(x, (i,), (32,))[None])
 
 
-@pytest.mark.parametrize("form", ["in place", "scatter", "two axes", "overlapping", "one place"])
+@pytest.mark.parametrize("form", ["in place", "scatter", "two axes", "overlapping", "one place", "float atomics"])
 def test_iterations_are_spread_only_if_they_write_elements_of_their_own(run_cuda, form):
     args = integers(32 * 41), integers(2, 32 * 41), form
     declined = "two iterations may reach the same element of an array that they write"
-    assert choice_for_loops(persistent, *args) == {declined if form in ("overlapping", "one place") else SPREAD}
+    assert choice_for_loops(persistent, *args) == {SPREAD if form in ("in place", "scatter", "two axes") else declined}
     assert_same_as_on_the_cpu(run_cuda, persistent, 2, *args)
 
 

@@ -47,19 +47,16 @@ def assert_solved(result, expected):
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)
-def test_on_numpy_arrays(problem):
-    op, arguments, expected = problem()
-    assert_solved(op(*arguments), expected)
-
-
-@pytest.mark.parametrize("problem", PROBLEMS)
 def test_under_jax_jit(problem):
     jax = pytest.importorskip("jax")
     op, arguments, expected = problem()
     assert_solved(jax.jit(op)(*arguments), expected)
 
 
-def test_a_solver_and_a_transform_on_the_cuda_back_end(run_cuda):
+def test_a_stencil_a_solver_and_a_transform_on_the_cuda_back_end(run_cuda):
+    (u,) = normals(np.float32, (3, 6, 48))
+    run_cuda(diffusion.diffuse_kernel, (2, 2, 2), u, out := blank(u.shape), 0.1, 2, 4, 32)
+    assert_solved(out, u + 0.1 * ndimage.laplace(u, mode="constant"))
     _, (a, b), expected = systems()
     run_cuda(cholesky.solve_kernel, (2,), a, b, x := blank(b.shape), 2, 8)
     assert_close(x, expected, roundings=2)

@@ -7,6 +7,7 @@ that coalesces well enough.
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 
@@ -25,6 +26,7 @@ from cutile.ir.rewriting import control_flow_edges
 
 _ASSUMED_ITERATIONS = 8
 _SLIVER_SHARE = 1 / 4
+_WORD_BYTES = 4
 
 
 def choose_layouts(
@@ -87,6 +89,7 @@ class _Anchors:
             layout = next(filter(None, map(self.of_value.get, tiles)), None)
             # Threads that hold the same element would all have to read it after a conversion, too.
             rereads = layout and layout.replicas and isinstance(op, ops.Load | ops.Gather)
+            rereads = rereads or (layout and _is_shifted_within_vectors(op, footprint, layout))
             if isinstance(op, cuda_ops.Fill):
                 layout = _filling_layout(op, footprint, self._threads)
             elif not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
@@ -125,6 +128,14 @@ def _slivers(every_op: list[Op]) -> set[Op]:
     for op in fixed:
         taken[op.source] += op.result.type.size
     return {op for op in fixed if taken[op.source] <= _SLIVER_SHARE * op.source.type.size}
+
+
+def _is_shifted_within_vectors(op: ops.Access, footprint: Footprint, layout: Layout) -> bool:
+    """A stencil's shifted load finds its lines in the cache. Reading a vector word by word then beats a barrier."""
+    if not (isinstance(op, ops.Load) and op.may_start_outside and footprint.element_bytes >= _WORD_BYTES):
+        return False
+    vector = footprint.contiguous[: (VECTOR_BYTES // footprint.element_bytes).bit_length() - 1]
+    return dataclasses.replace(footprint, vector=vector).suits(layout)
 
 
 def _filling_layout(fill: cuda_ops.Fill, footprint: Footprint, threads: int) -> Layout:

@@ -18,6 +18,7 @@ from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import SharedLayout, exchange_offsets
 from cutile.base.errors import InternalError
 from cutile.ir import Op, TileType, Value, ops
+from examples.science import diffusion
 from tests.backends.cuda.passes.lowering import lowered, matrices, ops_of
 from tests.backends.cuda.support import yardstick
 from tests.backends.cuda.yardstick_arguments import PRODUCTS
@@ -63,6 +64,11 @@ def test_attention_converts_nothing():
 
 def test_a_transposition_converts_once():
     assert len(ops_of(lowered(yardstick.transpose, (*matrices(2, np.float32), 64, 64)).consumers, ConvertLayout)) == 1
+
+
+def test_a_stencil_converts_nothing():
+    u, out = np.zeros((2, 8, 16, 256), np.float32)
+    assert ops_of(lowered(diffusion.diffuse_kernel, (u, out, 0.1, 4, 4, 128)).consumers, ConvertLayout) == []
 
 
 def test_an_op_on_tiles_needs_a_rule():

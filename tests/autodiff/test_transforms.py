@@ -205,3 +205,25 @@ def test_the_derivative_of_an_autotuned_kernel_is_tuned_once(caplog):
         for _ in range(2):
             np.testing.assert_allclose(pull_back(x)[0], 3 * x**3)
     assert caplog.text.count("Tuned the derivative of kernel 'cube'") == 1
+
+
+def test_second_derivatives_through_the_kernels_of_a_product():
+    @ct.kernel
+    def kernel(a, out):
+        total = ct.zeros((2, 2), a.dtype)
+        for k in range(ct.cdiv(a.shape[1], 2)):
+            left = ct.load(a, (ct.bid(0), k), (2, 2), padding_mode=ZERO)
+            total = ct.mma(left, ct.full((2, 2), 0.1 * k + ct.bid(1), a.dtype), total)
+        ct.store(out, (ct.bid(0), ct.bid(1)), ct.sin(total))
+
+    gradient = ct.grad(lambda a: ct.call((2, 2), kernel, (a, ct.Output((4, 4), a.dtype))).sum())
+    a, v = normal(4, 5), normal(4, 5)
+    assert len(ct.derived_launches((2, 2), kernel, (a, ct.Output((4, 4), a.dtype)))) == 3
+    expected = (gradient(a + 1e-6 * v) - gradient(a - 1e-6 * v)) / 2e-6
+    np.testing.assert_allclose(ct.vjp(gradient, a)[1](v)[0], expected, atol=1e-7)
+
+
+def test_a_complex_array_that_is_used_twice():
+    z, w = (normal(3) + 1j * normal(3) for _ in range(2))
+    np.testing.assert_allclose(ct.vjp(lambda z: z * z + z, z)[1](w)[0], w * np.conj(2 * z + 1))
+    assert ct.jvp(lambda z: z.sum(), (z,), (w,))[1] == pytest.approx(w.sum())

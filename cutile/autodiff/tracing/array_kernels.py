@@ -6,10 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from cutile.autodiff.planning import plans
-from cutile.base.dtypes import float32, float64
+from cutile.autodiff.planning.forms import dtype_of
+from cutile.base.dtypes import complex64, complex128, float32, float64
 from cutile.base.enums import PaddingMode
 from cutile.language import reductions
 from cutile.language.annotations import Constant, ScalarFloat64
@@ -22,10 +21,11 @@ from cutile.runtime import signatures
 from cutile.runtime.kernel import kernel
 
 _TILE = 1024
+_WIDE = (float64, complex64, complex128)
 
 
 def _operand(x: Any, is_scalar: bool, like: Any) -> Any:
-    dtype = float64 if like.dtype == float64 else float32
+    dtype = like.dtype if like.dtype in _WIDE else float32
     return (x if is_scalar else load(x, bid(0), _TILE, padding_mode=PaddingMode.ZERO)).astype(dtype)
 
 
@@ -70,7 +70,8 @@ def combined(operator: str, operands: Sequence[Any], are_numbers: Sequence[bool]
         shapes = " and ".join(str(array.shape) for array in arrays)
         raise ValueError(f"Arrays that are being differentiated do not broadcast, and these have the shapes {shapes}")
     flat = [array.reshape(math.prod(array.shape)) for array in arrays]
-    out = Output.like(max(flat, key=lambda array: (array.dtype.kind not in "biu", array.dtype.itemsize)))
+    widest = max(map(dtype_of, flat), key=lambda dtype: (dtype.is_complex, dtype.is_float, dtype.bitwidth))
+    out = Output(flat[0].shape, widest)
     if len(flat) == 2:
         return call(_blocks(out), _of_arrays, (operator, *flat, out)).reshape(arrays[0].shape)
     args = operator, flat[0], operands[are_numbers.index(True)], out, are_numbers[0]
@@ -79,7 +80,7 @@ def combined(operator: str, operands: Sequence[Any], are_numbers: Sequence[bool]
 
 def summed(array: Any) -> Any:
     """In at least float32."""
-    total = Output(1, float64 if array.dtype == np.float64 else float32, fill=0)
+    total = Output(1, dtype_of(array) if dtype_of(array) in _WIDE else float32, fill=0)
     return call(_blocks(array), _sum, (array.reshape(math.prod(array.shape)), total)).reshape(())
 
 
@@ -97,7 +98,7 @@ def assign(target: Any, source: Any) -> None:
     def launch(grid: Any, kernel: Any, values: Sequence[Any], updated: frozenset[int]) -> list[Any]:
         return [call(grid, kernel, (source, InputOutput(target)))]
 
-    plans.converted(launch, source, signatures.dtype_named_by(source.dtype) or float32)
+    plans.converted(launch, source, dtype_of(source))
 
 
 def filled(shape: Sequence[int], dtype: Any, number: float, like: Any) -> Any:

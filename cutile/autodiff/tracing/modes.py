@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from cutile.autodiff.planning.forms import dtype_of
 from cutile.autodiff.tracing import tracers
 from cutile.autodiff.tracing.tracers import Number, Trace, Tracer, Variable, filled_like, is_array, is_inexact
 from cutile.portable import containers
@@ -53,7 +54,7 @@ def gradient(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[Any,
     result, gradients = pull_back(function, primals)
     if isinstance(result, float):
         return gradients(1.0)
-    if not is_array(result) or math.prod(result.shape) != 1 or not is_inexact(result):
+    if not is_array(result) or math.prod(result.shape) != 1 or not dtype_of(result).is_float:
         found = f"an array of {result.dtype} and shape {result.shape}" if is_array(result) else type(result).__name__
         raise TypeError(f"ct.grad takes a function that returns one float, not {found}; use ct.vjp for that")
     return gradients(filled_like(result, 1))

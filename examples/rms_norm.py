@@ -27,7 +27,7 @@ def backward(d_out, x, weight, d_x, d_weight, eps: float, width: ct.Constant[int
     ct.atomic_add(d_weight, ct.arange(width), share, memory_order=ct.MemoryOrder.RELAXED)
 
 
-@ct.op
+@ct.op(axes="rows _, _ -> rows _")
 def rms_norm(x, weight, eps=1e-5):
     """Normalises each row of the matrix `x`, and scales each column by its weight."""
     return ct.call(x.shape[0], forward, (x, weight, ct.Output.like(x), eps, x.shape[1]))

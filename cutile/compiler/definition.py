@@ -12,9 +12,21 @@ from typing import Any
 
 from cutile import ir
 from cutile.base import forks, source_text
-from cutile.base.constraints import ParameterConstraint
+from cutile.base.constraints import (
+    ArrayConstraint,
+    DataclassConstraint,
+    ListConstraint,
+    ParameterConstraint,
+    TupleConstraint,
+)
 from cutile.base.errors import faults_reported_as_ours
-from cutile.language.annotations import Annotation, parameter_annotations
+from cutile.language.annotations import (
+    Annotation,
+    ArrayAnnotation,
+    ListAnnotation,
+    TupleAnnotation,
+    parameter_annotations,
+)
 from cutile.language.arguments import declare_arguments
 from cutile.language.context import Trace, tracing
 
@@ -65,6 +77,33 @@ def binary_parameters(parameters: Sequence[KernelParameter], constraints: Constr
     described = ((each.name, known, each.annotation) for each, known in zip(parameters, constraints, strict=True))
     with tracing(Trace(ir.Builder(ir.Block()), operator.call)):
         return declare_arguments(described)[1]
+
+
+def without_facts(constraint: ParameterConstraint, annotation: Annotation) -> ParameterConstraint:
+    """Keeps only what the kernel's source can see."""
+    match constraint:
+        case TupleConstraint(items=items):
+            each = annotation.items * len(items) if isinstance(annotation, TupleAnnotation) else (None,) * len(items)
+            return TupleConstraint(list(map(without_facts, items, each)))
+        case DataclassConstraint(cls=cls, fields=fields):
+            return DataclassConstraint(cls, [without_facts(field, None) for field in fields])
+        case ListConstraint(element=element):
+            general = without_facts(element, annotation.element if isinstance(annotation, ListAnnotation) else None)
+            assert isinstance(general, ArrayConstraint)
+            return ListConstraint(general, alias_groups=(), elements_may_alias=False)
+        case ArrayConstraint(ndim=rank):
+            static = annotation if isinstance(annotation, ArrayAnnotation) else ArrayAnnotation()
+
+            def kept(constants: Sequence[int | None], axes: Sequence[int]) -> list[int | None]:
+                return [n if axis in axes or axis - rank in axes else None for axis, n in enumerate(constants)]
+
+            return ArrayConstraint(
+                constraint.dtype, rank, index_dtype=constraint.index_dtype, wide_axes=constraint.wide_axes,
+                stride_lower_bound_incl=None, alias_groups=(), may_alias_internally=False,
+                shape_constant=kept(constraint.shape_constant, static.static_shape_dims),
+                stride_constant=kept(constraint.stride_constant, static.static_stride_dims),
+            )  # fmt: skip
+    return constraint
 
 
 def _from_source(function: Callable[..., Any], constraints: Constraints) -> ir.Kernel:

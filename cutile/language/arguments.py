@@ -70,7 +70,7 @@ class _Arguments:
             case ScalarConstraint():
                 return self._scalar(name, constraint)
             case UndecidedConstraint():
-                scalar = self._declare(name, constraint.scalar.dtype)
+                scalar = to_value(self._scalar(name, constraint.scalar))
                 return Undecided(name, scalar, self._array(name, constraint, None), constraint.accessed)
             case ArrayConstraint():
                 return self._array(name, constraint, annotation)

@@ -50,7 +50,9 @@ def add_batch(
             return _with_leading_axis(builder, op, base, example, axes[base])
         return None
 
-    rewrite(kernel.body, rule, {base: own for own, base in bases.items()})
+    replaced = {base: own for own, base in bases.items()}
+    rewrite(kernel.body, rule, replaced)
+    kernel.unrolled = tuple(tuple(replaced.get(value, value) for value in history) for history in kernel.unrolled)
     kernel.body.ops[:0] = prologue.block.ops
 
 

@@ -6,5 +6,6 @@ application     one call of an op, and its hand-written derivatives
 containers      an op's nested arguments and results
 axes            an op's independent axes, along which it may be sharded
 wrappers        kernels derived from another's IR: flat, batched, or with scalars in memory
+exporting       kernels as text, for the files of `torch.export` and `jax.export`
 symbolic        extents that a tracer has left open
 """

@@ -122,12 +122,16 @@ def extents_of(output: Output) -> tuple[Any, ...]:
     return extents
 
 
-def dtype_name_of(output: Output) -> str:
-    """The name on which NumPy, with `ml_dtypes`, and PyTorch agree."""
+def dtype_of(output: Output) -> DType:
     dtype = _array_dtype(output.dtype)
     if isinstance(output.fill, int | np.integer) and dtype.is_integer and int(output.fill) not in integer_range(dtype):
         raise OverflowError(f"An output's fill, {output.fill}, does not fit in {dtype}")
-    return dtype.name.removesuffix("_")
+    return dtype
+
+
+def dtype_name_of(output: Output) -> str:
+    """The name on which NumPy, with `ml_dtypes`, and PyTorch agree."""
+    return dtype_of(output).name.removesuffix("_")
 
 
 def numpy_dtype_of(output: Output) -> np.dtype[Any]:

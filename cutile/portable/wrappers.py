@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from cutile import ir
 from cutile.base.constraints import ArrayConstraint, DataclassConstraint, ScalarConstraint, TupleConstraint
@@ -21,7 +21,35 @@ from cutile.tune.autotuned import Autotuned, candidates_of
 
 AnyKernel = Kernel | Autotuned
 
-_remembered = functools.lru_cache(maxsize=1024)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_REMEMBERED_CALLS = 256
+
+
+def remembered(function: _Function) -> _Function:
+    """`lru_cache` for a function of a kernel, or of what has one as its `source`. The cache dies with the kernel."""
+    name = f"cache of {function.__module__}.{function.__name__}"
+
+    @functools.wraps(function)
+    def lookup(first: Any, *others: Any) -> Any:
+        caches = vars(getattr(first, "source", first))
+        cache = caches.get(name) or caches.setdefault(name, functools.lru_cache(_REMEMBERED_CALLS)(function))
+        return cache(first, *others)
+
+    return cast(_Function, lookup)
+
+
+def revision_of(kernel: AnyKernel) -> int:
+    return (kernel.base if isinstance(kernel, Autotuned) else kernel).revision()
+
+
+def require_revision(kernel: AnyKernel, revision: int) -> None:
+    """A derivative is compiled after the call that it belongs to, but must be that of the same code."""
+    if revision_of(kernel) != revision:
+        raise RuntimeError(
+            f"A global or a helper that kernel '{kernel.__name__}' reads has changed since this call was run or "
+            "traced, so its derivative would be wrong. Run or trace it again, or pass the value as an argument"
+        )
 
 
 def given_parameters(kernel: AnyKernel) -> list[KernelParameter]:
@@ -36,10 +64,6 @@ def grid_function(kernel: AnyKernel, grids: Sequence[Any]) -> Any:
         return grids[0]
     by_identity = {id(each.config): grid for each, grid in zip(candidates_of(kernel), grids, strict=True)}
     return lambda config: by_identity[id(config)]
-
-
-def revision_of(kernel: AnyKernel) -> int:
-    return (kernel.base if isinstance(kernel, Autotuned) else kernel).revision()
 
 
 def _derive(
@@ -57,7 +81,7 @@ def _derive(
 # A parameter for each leaf
 
 
-@_remembered
+@remembered
 def flattened(kernel: AnyKernel, skeleton: leaves.Skeleton) -> tuple[AnyKernel, leaves.Skeleton]:
     """A kernel that takes the items of tuples and dataclasses one by one, and the new skeleton. Lists still nest."""
     assert skeleton is not None
@@ -107,7 +131,7 @@ def _nested(skeleton: leaves.Skeleton, constraints: Iterator[Any]) -> Any:
 # Scalars that only the device knows
 
 
-@_remembered
+@remembered
 def with_scalars_in_memory(kernel: AnyKernel, scalars: tuple[tuple[str, ScalarConstraint], ...]) -> AnyKernel:
     """A flat kernel, but with an array in the place of each of these parameters; see `load_scalars_from_memory`."""
     original, by_name = kernel.definition, dict(scalars)
@@ -158,7 +182,7 @@ def _has_room(grid: Sequence[Any]) -> bool:
     return True
 
 
-@_remembered
+@remembered
 def _batched(kernel: AnyKernel, mapped: tuple[bool, ...], grid_axis: int, fills_grid_axis: bool) -> AnyKernel:
     original = kernel.definition
     names = {each.name for each, is_mapped in zip(given_parameters(kernel), mapped, strict=False) if is_mapped}

@@ -13,7 +13,7 @@ import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from cutile.base.execution import KernelFault
+from cutile.base.execution import KernelFault, checked_execution, is_checked
 from cutile.base.recipe import FromParameter, LaunchRecipe, TensorMapRecipe
 from cutile.runtime import driver, loading
 from cutile.runtime.host_launch import HostKernel
@@ -60,11 +60,16 @@ class Loaded(NamedTuple):
 _cpu_programs: dict[bytes, tuple[HostKernel, Binding]] = {}
 """None is ever replaced or removed, since the handler keeps the address of its code."""
 
+_checked_plans: set[bytes] = set()
+"""Those that were made under `checked_execution`, which does not reach XLA's threads."""
+
 
 def for_cpu(compiled: CpuKernel, binding: Binding, program_text: str) -> bytes:
     kernel = HostKernel(compiled)
-    plan = hashlib.sha256(json.dumps([program_text, binding, kernel.native() is None]).encode()).digest()
+    plan = hashlib.sha256(json.dumps([program_text, binding, kernel.native() is None, is_checked()]).encode()).digest()
     _cpu_programs.setdefault(plan, (kernel, binding))
+    if is_checked():
+        _checked_plans.add(plan)
     return plan
 
 
@@ -74,13 +79,15 @@ def load_for_cpu(plan: bytes) -> Loaded:
         raise LookupError("This executable's kernel was compiled for the CPU by another process; trace it here again")
     kernel, binding = _cpu_programs[plan]
     host.count_threads()
-    return Loaded(native.program.address if (native := kernel.native()) else 0, binding.grid, 1, 0, 1, binding, [])
+    native = None if plan in _checked_plans else kernel.native()
+    return Loaded(native.program.address if native else 0, binding.grid, 1, 0, 1, binding, [])
 
 
 def run_on_cpu(plan: bytes, addresses: Sequence[int]) -> None:
     kernel, (grid, words, buffers) = _cpu_programs[plan]
     words = [word if buffer == NO_BUFFER else addresses[buffer] for word, buffer in zip(words, buffers, strict=True)]
-    kernel.run(grid, struct.pack(f"<{len(words)}Q", *words))
+    with checked_execution(plan in _checked_plans or is_checked()):
+        kernel.run(grid, struct.pack(f"<{len(words)}Q", *words))
 
 
 def fault_on_cpu(plan: bytes, report: bytes) -> KernelFault:

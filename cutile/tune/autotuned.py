@@ -85,7 +85,7 @@ class Autotuned:
         self.__name__ = self.__qualname__ = space.kernel.__name__
         decorated.stand_for(space.kernel.definition.function, self)
         self.definition, self.base, self.candidates = space.kernel.definition, space.kernel, space.candidates
-        self._space, self._origin = space, origin
+        self.space, self._origin = space, origin
         self._winners: dict[Hashable, Candidate] = {}
         self._selector: Selector | None = None
 
@@ -100,7 +100,7 @@ class Autotuned:
 
     def winner(self, stream: object, grids: Callable[[], Sequence[Any]], args: Sequence[Any]) -> Candidate:
         """The candidate for a launch. `grids` gives the grid of each, and is called only if they must run."""
-        space = self._space
+        space = self.space
         ordinal, *variant = self.base.survey(stream, self.candidates[0].arguments(args))
         key = ordinal, *variant, self.base.revision(), space.scalar_classes(args), space.key and space.key(*args)
         if (winner := self._winners.get(key)) is None:
@@ -111,11 +111,11 @@ class Autotuned:
 
     def with_base(self, derived: Kernel, restore: Restore) -> Autotuned:
         """Tunes a derived kernel in the same way. `restore` makes its arguments into stand-ins for ours."""
-        return Autotuned(self._space.derived(derived, restore), (self, restore))
+        return Autotuned(self.space.derived(derived, restore), (self, restore))
 
     def winner_for_stand_ins(self, ordinal: int | None, grids: Sequence[Any], args: Sequence[Any]) -> Candidate:
         """The candidate for a traced call, whose arrays are row-major and have no memory."""
-        return self.candidates[self.position_of_winner(ordinal, args, Trial(self._space, grids, args))]
+        return self.candidates[self.position_of_winner(ordinal, args, Trial(self.space, grids, args))]
 
     def position_of_winner(self, ordinal: int | None, args: Sequence[Any], trial: Trial) -> int:
         """A derived kernel is tried as it is, but shares the times and the checks of the one that its author wrote."""
@@ -129,7 +129,7 @@ class Autotuned:
         with forks.importing:
             from cutile.tune.selection import Selector
 
-            self._selector = self._selector or Selector(self._space)
+            self._selector = self._selector or Selector(self.space)
         return self._selector
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
@@ -140,7 +140,7 @@ class Autotuned:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         configs = [vars(candidate.config) for candidate in self.candidates]
-        parts = self.base, configs, self._space.key, self._space.tolerance, self._space.ignore
+        parts = self.base, configs, self.space.key, self.space.tolerance, self.space.ignore
         return self.__qualname__ if decorated.is_found_by_name(self) else (_autotuned, parts)
 
 

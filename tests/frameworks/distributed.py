@@ -1,14 +1,18 @@
 """Two processes share a batch, by gloo over loopback. The op and the kernel reach them by pickle."""
 
+import contextlib
 import os
 import sys
 
+import pytest
 import torch
 import torch.distributed as distributed
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor.debug import CommDebugMode
 
 import cutile as ct
 from examples.rms_norm import rms_norm
-from tests.frameworks.kernels import scale
+from tests.frameworks.kernels import scale, times_in_place
 
 PROCESSES = 2
 
@@ -21,8 +25,31 @@ def work(rank, rendezvous, norm, kernel):
     ct.launch(None, 2, kernel, (gradient, gradient, 1 / PROCESSES))
     whole = torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-5).square().mean()
     torch.testing.assert_close(gradient, torch.autograd.grad(whole, weight)[0])
+    with_dtensors(norm)
     distributed.destroy_process_group()
     os.write(1, b"agrees\n")
+
+
+def with_dtensors(norm):
+    """Seven rows, so that the shards are uneven."""
+    mesh = init_device_mesh("cpu", (PROCESSES,))
+    x, weight = torch.arange(84.0).sin().reshape(7, 12).requires_grad_(), torch.linspace(1, 2, 12, requires_grad=True)
+    result = torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-5)
+    expected = result, *torch.autograd.grad(result.square().sum(), (x, weight))
+    cases = [(norm, 0, False), (norm, 1, True), (norm.function, 0, True)]
+    for function, axis, is_gathered in [*cases, (torch.compile(norm, backend="aot_eager", fullgraph=True), 0, None)]:
+        given = distribute_tensor(x.detach(), mesh, [Shard(axis)]), distribute_tensor(weight.detach(), mesh)
+        with CommDebugMode() if is_gathered is not None else contextlib.nullcontext() as counter:
+            result = function(*(each.requires_grad_() for each in given))
+        assert counter is None or bool(counter.get_total_counts()) == is_gathered
+        found = result, *torch.autograd.grad(result.square().sum(), given)
+        torch.testing.assert_close([each.full_tensor() for each in found], expected)
+
+    sharded = distribute_tensor(torch.arange(16.0), mesh, [Shard(0)])
+    ct.op(times_in_place, axes="n, n -> n")(sharded, sharded)
+    torch.testing.assert_close(sharded.full_tensor(), torch.arange(16.0) ** 2)
+    with pytest.raises(NotImplementedError, match="in place only if"):
+        times_in_place(sharded, sharded)
 
 
 if __name__ == "__main__":

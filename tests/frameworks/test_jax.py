@@ -1,4 +1,6 @@
+import gc
 import os
+import weakref
 
 import numpy as np
 import pytest
@@ -280,3 +282,99 @@ def test_four_bit_arrays_are_packed(dtype):
     equal(jax.jit(jax.vmap(lambda x: converted(x.astype(dtype), jnp.float32)))(x), x)
     if jnp.issubdtype(dtype, jnp.integer):
         equal(converted(x[0], dtype).astype(jnp.float32), x[0])
+
+
+def test_many_operands_with_no_axes_need_no_search():
+    def read(array):
+        return array.tiled_view(()).load(())
+
+    @ct.kernel
+    def kernel(arrays, scalars, out):
+        total = 0.0
+        for array, scalar in ct.static_iter(zip(arrays, scalars, strict=True)):
+            total += read(array) * scalar
+        ct.store(out, (), total)
+
+    twos = tuple(jnp.float32(2) + 0 for _ in range(6))
+    assert cutile_call(1, kernel, (twos, twos, OutputPlaceholder((), jnp.float32))) == 24
+
+
+def test_arrays_with_no_axes_that_a_kernel_chooses_between():
+    @ct.kernel
+    def kernel(first, second, flag, out):
+        ct.store(out, (), ct.load(first if flag else second, (), ()))
+
+    choose = jax.jit(lambda flag: cutile_call(1, kernel, (jnp.int32(1), jnp.int32(2), flag, like(jnp.int32(0)))))
+    assert (choose(True), choose(False)) == (1, 2)
+
+
+def test_a_traced_scalar_keeps_its_bits():
+    with jax.enable_x64():
+        assert scaled(jnp.ones(8, "float64"), jnp.float64(0.1))[0] == 0.1
+    assert jax.jit(scaled)(jnp.ones(8, "complex64"), 2 + 3j)[0] == 2 + 3j
+
+
+def test_no_integer_is_truncated():
+    with pytest.raises(TypeError, match="would truncate"):
+        ct.call(1, accumulate, (InputOutput(jnp.zeros(8, "int32")), np.arange(8) << 32))
+    with pytest.raises(OverflowError, match="fill"):
+        ct.call(1, accumulate, (ct.Output(8, ct.int8, fill=300), jnp.zeros(8, "int8")))
+    with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):  # on a GPU a failed assertion ends the context
+        assert jax.jit(scaled)(jnp.ones(8, "int32"), -5)[0] == -5
+        with pytest.raises(jax.errors.JaxRuntimeError, match="'factor' does not fit in int32"):
+            jax.jit(scaled)(jnp.ones(8, "int64"), 2**32 + 5).block_until_ready()
+
+
+def test_a_random_key_is_a_seed():
+    @ct.kernel
+    def dropout(x, seed, out):
+        ct.store(out, 0, ct.load(x, 0, 8) * (ct.random_uniform(seed, ct.arange(8)) < 0.5))
+
+    def dropped(x, seed):
+        return ct.call(1, dropout, (x, seed, ct.Output.like(x)))
+
+    x, keys = numbers(8) + 1, jax.random.split(jax.random.key(7), 3)
+    equal(jax.jit(dropped)(x, jax.random.key(7)), dropped(np.asarray(x), 7))
+    equal(jax.vmap(dropped, (None, 0))(x, keys), [dropped(x, key) for key in keys])
+    equal(jax.grad(lambda x: dropped(x, keys[0]).sum())(x), dropped(jnp.ones(8), keys[0]))
+    assert len({tuple(dropped(x, key).tolist()) for key in (*keys, jax.random.key(7, impl="rbg"))}) == 4
+
+
+def test_a_changed_global_is_noticed_and_never_mixed_into_a_gradient():
+    @ct.kernel
+    def kernel(x, out):
+        ct.store(out, 0, ct.load(x, 0, 8) * factor)
+
+    def function(x):
+        return ct.call(1, kernel, (x, ct.Output.like(x)))
+
+    factor = 2
+    result, pull_back = jax.vjp(function, jnp.ones(8))
+    factor = 3
+    assert (result[0], function(jnp.ones(8))[0]) == (2, 3)
+    with pytest.raises(RuntimeError, match="has changed since"):
+        pull_back(result)
+
+
+def test_only_jaxs_own_caches_keep_a_kernel():
+    kernel = ct.kernel(scale.definition.function)
+    ct.call(1, kernel, (numbers(8), ct.Output(8, ct.float32), jnp.float32(2)))
+    reference = weakref.ref(kernel)
+    del kernel
+    jax.clear_caches()
+    gc.collect()
+    assert reference() is None
+
+
+def test_checked_execution_reaches_xlas_threads():
+    @ct.kernel
+    def race(x, out):
+        ct.store(out, 0, ct.load(x, 0, 8) + ct.bid(0))
+
+    with (
+        jax.default_device(jax.devices("cpu")[0]),
+        ct.checked_execution(),
+        pytest.raises(Exception, match="KernelFault"),
+    ):
+        x = numbers(1 << 20)  # XLA runs a small program on the caller's thread
+        jax.jit(lambda x: ct.call(2, race, (jnp.sin(x), ct.Output.like(x))))(x).block_until_ready()

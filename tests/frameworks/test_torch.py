@@ -5,7 +5,6 @@ import pytest
 import cutile as ct
 from tests.frameworks import kernels
 from tests.frameworks.kernels import accumulate, blocks, scale, scaled
-from tests.runtime.support import python
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("cutile.torch")
@@ -188,8 +187,3 @@ def test_kernels_and_ops_pickle():
     unnamed.backward(kernels.product_backward)
     copy = pickle.loads(pickle.dumps(unnamed))
     assert (copy.function, copy.backward_rule.function) == (scaled, kernels.product_backward)
-
-
-def test_two_processes_train_together(tmp_path):
-    done = python("-m", "tests.frameworks.distributed", tmp_path / "rendezvous")
-    assert done.stdout.split() == ["agrees"] * 2, done.stderr

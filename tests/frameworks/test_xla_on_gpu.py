@@ -71,7 +71,7 @@ class Xla:
 
 @pytest.fixture
 def on_xla(caller, stand_in_driver, monkeypatch):
-    monkeypatch.setattr("cutile_adapters.calls.jax.primitive.first_gpu", lambda: 0)
+    monkeypatch.setattr("cutile_adapters.calls.jax.plans.first_gpu", lambda: 0)
     return Xla(caller, stand_in_driver)
 
 

@@ -269,3 +269,5 @@ cdef Error* _run_in_python(CallFrame* frame) noexcept with gil:
 
 CPU_HANDLER = PyCapsule_New(<void*>on_cpu, NULL, NULL)
 GPU_HANDLER = PyCapsule_New(<void*>on_gpu, NULL, NULL)
+
+include "xla_exported.pxi"

@@ -66,6 +66,8 @@ cdef struct Buffer:
     Header header
     int dtype
     uint64_t address
+    int64_t rank
+    int64_t* extents
 
 
 cdef struct Buffers:
@@ -124,8 +126,12 @@ cdef inline ByteSpan* sole_attribute(CallFrame* frame) noexcept nogil:
     return frame.attributes.strings[0]
 
 
-cdef inline uint64_t buffer_address(CallFrame* frame, int64_t index) noexcept nogil:
+cdef inline Buffer* buffer_at(CallFrame* frame, int64_t index) noexcept nogil:
     """The operands are counted first, and then the results."""
     if index < frame.operands.count:
-        return frame.operands.items[index].address
-    return frame.results.items[index - frame.operands.count].address
+        return frame.operands.items[index]
+    return frame.results.items[index - frame.operands.count]
+
+
+cdef inline uint64_t buffer_address(CallFrame* frame, int64_t index) noexcept nogil:
+    return buffer_at(frame, index).address

@@ -1,11 +1,14 @@
 """JAX.
 
 operands      from a call's arguments to the primitive's operands
+scalars       which of those are scalars to the kernel
 static        all else about the call, and the checks that are made while it is traced
 primitive     the primitive, and its rules for `vmap` and lowering
 plans         what XLA's handler is given
+exporting     what `jax.export` stores in its place
 derivatives   derived and hand-written derivatives, both as a `linear` map
 sharding      ops with independent axes, on a mesh
+avals         the types that JAX demands there
 """
 
 from collections.abc import Sequence

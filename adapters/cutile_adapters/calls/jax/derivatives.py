@@ -41,6 +41,7 @@ def _differentiate_call(arrays: Arrays, tangents: Arrays, *, call: StaticCall) -
 
 def _as_kernel_call(call: StaticCall, arrays: Arrays) -> calls.KernelCall:
     """`arrays` has each slot's operand, if it has one."""
+    wrappers.require_revision(call.source, call.revision)
     values = [
         slot.value if isinstance(slot, Static) else Output(slot.shape, slot.dtype) if array is None else array
         for slot, array in zip(call.slots, arrays, strict=True)

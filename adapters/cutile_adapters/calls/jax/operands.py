@@ -23,7 +23,7 @@ def call(call: Call, like: object = None) -> Sequence[jax.Array]:
     collected = _Operands()
     slots = tuple(collected.slot_for(i, value, i in call.updated) for i, value in enumerate(call.values))
     grids = tuple(_read_grid(each) for each in grids_of(call.kernel, call.grid))
-    static = StaticCall(kernel, grids, slots, wrappers.revision_of(kernel))
+    static = StaticCall.of(kernel, grids, slots)
     if collected.origins:
         static = scalars.resolved(static, tuple(collected.origins.items()))
     check(static)

@@ -1,19 +1,28 @@
 """Compiles a call into the plan that XLA's handler takes."""
 
-import functools
+import dataclasses
 
+import jax
+
+from cutile.base.execution import checked_execution
 from cutile.base.target import CPU, GpuTarget
 from cutile.compiler import pipeline, settings
 from cutile.compiler.backend import CpuKernel
 from cutile.ir.printer import format_kernel
+from cutile.portable import wrappers
 from cutile.runtime import driver, xla_plans
 from cutile.tune.autotuned import Autotuned, Candidate, candidates_of
 from cutile_adapters.calls.jax.static import Operand, Result, StaticCall
 
 
-@functools.lru_cache(maxsize=256)
 def plan_for(call: StaticCall, operand_count: int, ordinal: int | None) -> bytes:
-    """An ordinal of None is the CPU."""
+    """An ordinal of None is the CPU. A global may have changed since the call was traced."""
+    with checked_execution(call.is_checked):
+        return _plan(dataclasses.replace(call, revision=wrappers.revision_of(call.source)), operand_count, ordinal)
+
+
+@wrappers.remembered
+def _plan(call: StaticCall, operand_count: int, ordinal: int | None) -> bytes:
     candidate, grid = _choose(call, ordinal)
     parts, constraints = candidate.leaves(call.stand_ins())
     program = candidate.kernel.build_ir(constraints)
@@ -29,6 +38,11 @@ def plan_for(call: StaticCall, operand_count: int, ordinal: int | None) -> bytes
     if isinstance(compiled, CpuKernel):
         return xla_plans.for_cpu(compiled, binding, text)
     return xla_plans.for_gpu(compiled, binding)
+
+
+def first_gpu() -> int:
+    """XLA compiles one executable for all of a process's GPUs, too."""
+    return int(jax.local_devices(backend="cuda")[0].local_hardware_id)
 
 
 def _buffers(call: StaticCall, operand_count: int) -> list[int]:

@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from cutile.portable import wrappers
 from cutile.runtime.native import xla
-from cutile_adapters.calls.jax import avals, plans
+from cutile_adapters.calls.jax import avals, exporting, plans
 from cutile_adapters.calls.jax.static import Operand, Result, Static, StaticCall
 
 TARGET = "cutile_launch"
@@ -26,7 +26,7 @@ def bind(call: StaticCall, operands: Sequence[Any]) -> Sequence[jax.Array]:
     return results
 
 
-@functools.lru_cache(maxsize=1024)
+@wrappers.remembered
 def _jitted(call: StaticCall) -> Any:
     def cutile_call(*operands: Any) -> Sequence[jax.Array]:
         return bind(call, operands)
@@ -57,15 +57,12 @@ with jax.core.eval_context():
 
 
 def _lower(context: Any, *operands: Any, call: StaticCall, on_gpu: bool) -> Any:
-    plan = plans.plan_for(call, len(operands), first_gpu() if on_gpu else None)
+    if context.module_context.lowering_parameters.for_export:
+        return exporting.lower(context, *operands, call=call)
+    plan = plans.plan_for(call, len(operands), plans.first_gpu() if on_gpu else None)
     aliases = {result.number: position for position, result in enumerate(call.results) if result.number is not None}
     rule = jax.ffi.ffi_lowering(TARGET, operand_output_aliases=aliases, has_side_effect=not call.results)
     return rule(context, *operands, plan=plan)
-
-
-def first_gpu() -> int:
-    """XLA compiles one executable for all of a process's GPUs, too."""
-    return int(jax.local_devices(backend="cuda")[0].local_hardware_id)
 
 
 def _add_batch_axis(operands: Sequence[Any], axes: Sequence[int | None], *, call: StaticCall) -> tuple[Any, list[int]]:
@@ -80,7 +77,7 @@ def _add_batch_axis(operands: Sequence[Any], axes: Sequence[int | None], *, call
         return dataclasses.replace(slot, shape=(extent, *slot.shape)) if gains_axis(slot) else slot
 
     if found := wrappers.batched(call.kernel, call.grids, list(map(gains_axis, call.slots)), extent):
-        batch = StaticCall(found[0], tuple(found[1]), tuple(map(widened, call.slots)), call.revision)
+        batch = dataclasses.replace(call, kernel=found[0], grids=tuple(found[1]), slots=tuple(map(widened, call.slots)))
         return bind(batch, [avals.gathered(operand) for operand in operands]), [0] * len(call.results)
     return _in_turn(call, operands, is_mapped), [0] * len(call.results)
 

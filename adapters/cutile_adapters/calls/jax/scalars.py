@@ -6,7 +6,6 @@ parameter overrides that. A random key is a uint64 scalar.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import enum
 import functools
@@ -32,7 +31,7 @@ class Origin(enum.Enum):
     KEY = enum.auto()
 
 
-@functools.lru_cache(maxsize=1024)
+@wrappers.remembered
 def resolved(call: StaticCall, origins: tuple[tuple[int, Origin], ...]) -> StaticCall:
     """The call of a kernel that loads its scalars from these operands. `origins` is by position."""
     found = with_first_that_compiles(call.kernel, functools.partial(_scalars, call, dict(origins)))
@@ -77,21 +76,27 @@ def _constraints(call: StaticCall, candidate: Candidate, scalars: Collection[int
 
 
 def _accessed(candidate: Candidate, as_scalars: dict[str, Any], as_arrays: dict[str, Any], typed: set[str]) -> set[str]:
-    """Those of `as_arrays` that the kernel accesses as arrays. `typed` names those that were never Python's numbers."""
+    """Those of `as_arrays` that the kernel accesses as arrays. `typed` names those that were never Python's numbers.
 
-    def build(changed: dict[str, Any]) -> None:
-        candidate.kernel.build_ir(list((as_scalars | changed).values()))
-
-    accessed = set[str]()
-    with contextlib.suppress(TileError):
-        if as_arrays:
-            build({name: UndecidedConstraint(array, as_scalars[name], accessed) for name, array in as_arrays.items()})
-        return accessed
-    # A run-time choice among such operands hides the access that follows it, so then their own types decide.
-    with contextlib.suppress(TileError):
-        build({name: as_arrays[name] for name in accessed | typed})
-        return accessed | typed
-    build({name: as_arrays[name] for name in accessed})  # raises the kernel's own error, if it has one
+    One trial compilation is enough, unless the kernel needs more of such an array than to access it, such as its dtype.
+    """
+    accessed, errors = set[str](), []
+    while as_arrays:
+        known = set(accessed)
+        trial = {
+            name: array if name in known else UndecidedConstraint(array, as_scalars[name], accessed)
+            for name, array in as_arrays.items()
+        }
+        try:
+            candidate.kernel.build_ir(list((as_scalars | trial).values()))
+            break
+        except TileError as error:
+            if accessed == known:  # a run-time choice among arrays, which have one dtype, hides the access after it
+                errors.append(error)
+                dtypes = [as_arrays[name].dtype for name in typed]
+                accessed.update(name for name in typed if dtypes.count(as_arrays[name].dtype) > 1)
+            if accessed == known:
+                raise errors[0] from None
     return accessed
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from cutile.base.dtypes import float4_e2m1fn, int4, uint4
 from cutile.base.errors import TileError
+from cutile.base.execution import is_checked
 from cutile.compiler.pipeline import array_uses
-from cutile.portable import symbolic
+from cutile.portable import symbolic, wrappers
 from cutile.portable.wrappers import AnyKernel
 from cutile.runtime import leaves
 from cutile.tune.autotuned import Candidate, candidates_of
@@ -61,8 +62,16 @@ class StaticCall:
     grids: tuple[tuple[Any, Any, Any], ...]
     """One for each candidate."""
     slots: tuple[Operand | Result | Static, ...]
+    source: AnyKernel
+    """The kernel before it was batched or given scalars in memory."""
     revision: int
-    """The kernel's, so that no cache serves what was compiled before a global changed."""
+    """That of `source`, so that no cache serves what was compiled before a global changed."""
+    is_checked: bool
+    """Whether it was traced under `checked_execution`, which does not reach the threads on which XLA runs it."""
+
+    @staticmethod
+    def of(kernel: AnyKernel, grids: tuple[Any, ...], slots: tuple[Operand | Result | Static, ...]) -> StaticCall:
+        return StaticCall(kernel, grids, slots, kernel, wrappers.revision_of(kernel), is_checked())
 
     @property
     def results(self) -> list[Result]:
@@ -96,7 +105,7 @@ def with_first_that_compiles(kernel: AnyKernel, function: Callable[[Candidate], 
     raise errors[0]
 
 
-@functools.lru_cache(maxsize=1024)
+@wrappers.remembered
 def check(call: StaticCall) -> None:
     """Raises what lowering would, so that the error points at the call."""
     with_first_that_compiles(call.kernel, functools.partial(_check_candidate, call))

@@ -7,6 +7,7 @@ import torch
 
 from cutile.autodiff import calls
 from cutile.base.errors import NotDifferentiableError
+from cutile.portable import wrappers
 from cutile.portable.call import Call, Output, require_kernel
 from cutile.runtime import leaves
 from cutile.runtime.native import warm
@@ -41,8 +42,8 @@ def _with_tensors(call: Call, tensors: Tensors) -> Call:
 
 def _tracked(call: Call, tensors: Tensors, run: Callable[[Call], Tensors]) -> Tensors:
     """Whatever the kernel writes counts as updated, declared so or not."""
-    if modes.is_recording():
-        return running.functionally(*plans.analysed(call))
+    if modes.is_recording():  # the operators that are recorded differentiate themselves
+        return run(call)
     watch = writes.Watch(tensors)
     detached = _with_tensors(call, watch.twins)
     with watch.watching():
@@ -67,6 +68,7 @@ class _DerivedRules:
     def __init__(self, call: Call) -> None:
         self._positions = [i for i, value in enumerate(call.values) if isinstance(value, torch.Tensor)]
         self._call = _with_tensors(call, [None] * len(self._positions))
+        self._revision = wrappers.revision_of(call.kernel)
         first = {id(call.values[position]): index for index, position in reversed(list(enumerate(self._positions)))}
         self._firsts = [first[id(call.values[position])] for position in self._positions]
 
@@ -87,6 +89,7 @@ class _DerivedRules:
 
     def _with(self, saved: Saved) -> calls.KernelCall:
         grid, kernel, skeleton, values, updated = self._call
+        wrappers.require_revision(kernel, self._revision)
         arrays = dict(zip(self._positions, (saved.arrays[index] for index in self._firsts), strict=True))
         values, gpus = (
             [arrays.get(i, value) for i, value in enumerate(values)],
@@ -143,7 +146,7 @@ def _hidden_from_autograd(call: Call, like: torch.Tensor, is_dependent: bool) ->
     call, written = plans.analysed(call)
     announce_writes([call.values[position] for position in written])
     running.in_place(call, written, like, is_dependent)
-    for position in written:
+    for position in () if modes.is_recording() else written:
         writes.forget_history(call.values[position], OVERWRITTEN)
 
 
@@ -158,5 +161,16 @@ def _call_operator_with_autograd(*arguments: Any) -> Tensors:
     return results
 
 
+def _launch_operator_with_autograd(*arguments: Any) -> None:
+    operands = Operands(*arguments)
+    tensors = [*operands.written, *operands.read]
+    if modes.needs_gradient(tensors) or modes.has_tangent(tensors):
+        call(plans.unpack(operands)[0], tensors[0])
+    else:
+        with torch._C._AutoDispatchBelowAutograd():
+            operators.operator_for("launch", operands)(*operands)
+
+
 for _suffix in operators.VARIANTS:
+    operators.library.impl(f"launch{_suffix}", _launch_operator_with_autograd, "Autograd")
     operators.library.impl(f"call{_suffix}", _call_operator_with_autograd, "Autograd")

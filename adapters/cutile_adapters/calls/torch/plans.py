@@ -5,25 +5,29 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
+import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 
 from cutile.base.constraints import ArrayConstraint, ConstantConstraint, ListConstraint
-from cutile.base.dtypes import BY_NAME, float4_e2m1fn
+from cutile.base.dtypes import float4_e2m1fn
 from cutile.base.errors import TileError
 from cutile.compiler.definition import Constraints
 from cutile.compiler.pipeline import array_uses
-from cutile.portable import symbolic, wrappers
-from cutile.portable.call import Call, Output, dtype_name_of, extents_of
+from cutile.ir.serialization import from_json, to_json
+from cutile.portable import exporting, symbolic, wrappers
+from cutile.portable.call import Call, Output, dtype_name_of, dtype_of, extents_of
 from cutile.runtime import leaves
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.native import warm
 from cutile.tune.autotuned import candidates_of, grids_of
 
 _WRITTEN, _READ, _INTEGERS, _REALS = range(4)
+_VERSION = 1
 
 
 class Operands(NamedTuple):
@@ -36,7 +40,7 @@ class Operands(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Slot:
+class Slot:
     """Where a value travels among the operands."""
 
     field: int
@@ -74,19 +78,21 @@ _plans = Names()
 
 def pack(call: Call, written: Collection[int], is_dependent: bool = False) -> Operands:
     """`written` has the positions of the tensors that go into the first list. `call` has been `analysed`."""
+    text = None
+    if torch.compiler.is_exporting():
+        text, call, written = _exported(call, written)
     lists: list[list[Any]] = [[], [], [], []]
-    slot_by_id: dict[int, _Slot] = {}  # a tensor that is passed twice is one operand
+    slot_by_id: dict[int, Slot] = {}  # a tensor that is passed twice is one operand
 
-    def add(field: int, value: Any) -> _Slot:
+    def add(field: int, value: Any) -> Slot:
         lists[field].append(value)
-        return _Slot(field, len(lists[field]) - 1)
+        return Slot(field, len(lists[field]) - 1)
 
     def packed(value: Any, field: int = _READ) -> Any:
         if isinstance(value, torch.Tensor):
             return slot_by_id.get(id(value)) or slot_by_id.setdefault(id(value), add(field, value))
         if isinstance(value, Output):
-            dtype = BY_NAME.get(name := dtype_name_of(value)) or BY_NAME[name + "_"]
-            return Output(tuple(map(packed, extents_of(value))), dtype, specialized(value.fill))
+            return Output(tuple(map(packed, extents_of(value))), dtype_of(value), specialized(value.fill))
         if isinstance(value, torch.SymFloat):  # PyTorch keeps a product symbolic
             return add(_REALS, torch.ones((), dtype=torch.float64, device="cpu") * value)
         return add(_INTEGERS, value) if isinstance(value, torch.SymInt) else specialized(value)
@@ -95,7 +101,8 @@ def pack(call: Call, written: Collection[int], is_dependent: bool = False) -> Op
         packed(call.values[position], _WRITTEN)
     grids = tuple(tuple(map(packed, grid)) for grid in three_axes(call))
     plan = _Plan(call.kernel, grids, call.skeleton, tuple(map(packed, call.values)), call.updated, is_dependent)
-    return Operands(lists[_WRITTEN], lists[_READ], lists[_INTEGERS], lists[_REALS], _name_of(plan))
+    name = _plans.of(plan.kernel.__name__, plan) if text is None else _as_text(plan, text)
+    return Operands(lists[_WRITTEN], lists[_READ], lists[_INTEGERS], lists[_REALS], name)
 
 
 def unpack(operands: Operands) -> tuple[Call, bool]:
@@ -103,7 +110,7 @@ def unpack(operands: Operands) -> tuple[Call, bool]:
     plan = _plan_named(operands.plan)
 
     def unpacked(value: Any) -> Any:
-        if type(value) is _Slot:
+        if type(value) is Slot:
             item: Any = operands[value.field][value.index]
             return _real(item) if value.field == _REALS else item
         if type(value) is Output:
@@ -126,15 +133,51 @@ def _real(value: Any) -> Any:
     return value.item() if isinstance(value, torch.Tensor) else value
 
 
-def _name_of(plan: _Plan) -> str:
-    return _plans.of(plan.kernel.__name__, plan)
-
-
 def _plan_named(name: str) -> _Plan:
+    if name.startswith("{"):
+        return _from_text(name)
     if name not in _plans.objects:
         raise LookupError(f"The graph's launch of {name} was traced by another process; save it with torch.export")
     plan: _Plan = _plans.objects[name]
     return plan
+
+
+# In an exported graph, a plan's name is JSON that holds all of it, with the kernel.
+
+
+def _exported(call: Call, written: Collection[int]) -> tuple[str, Call, list[int]]:
+    """The kernel's text, and the same call of the kernel that is loaded from it, which takes no constants."""
+    kernel, skeleton = wrappers.flattened(call.kernel, call.skeleton)
+    assert skeleton is not None
+    exported = exporting.export(kernel, leaves.rebuild(skeleton, itertools.starmap(stand_in, enumerate(call.values))))
+    by_argument = leaves.rebuild(skeleton, range(len(call.values)))
+    kept = leaves.flatten([by_argument[i] for i in exported.arguments])[0]
+    loaded, grids = exporting.load(exported.text), three_axes(call)
+    same = Call(
+        wrappers.grid_function(loaded, [grids[i] for i in exported.candidates]),
+        loaded,
+        (tuple, (), tuple(skeleton[2][i] for i in exported.arguments)),
+        [call.values[position] for position in kept],
+        frozenset(map(kept.index, call.updated)),
+    )
+    return exported.text, same, list(map(kept.index, written))
+
+
+def _as_text(plan: _Plan, kernel_text: str) -> str:
+    assert plan.skeleton is not None
+    list_lengths = tuple(part and len(part[2]) for part in plan.skeleton[2])
+    fields = to_json((plan.grids, list_lengths, plan.values, tuple(sorted(plan.updated)), plan.is_dependent))
+    return json.dumps({"cutile_call": _VERSION, "name": plan.kernel.__name__, "call": fields, "kernel": kernel_text})
+
+
+@functools.cache
+def _from_text(text: str) -> _Plan:
+    facts = json.loads(text)
+    if facts["cutile_call"] != _VERSION:
+        raise ValueError("This program was exported by a later version of cutile")
+    grids, list_lengths, values, updated, is_dependent = from_json(facts["call"], (Output, Slot))
+    skeleton = tuple, (), tuple(length and (list, (), (None,) * length) for length in list_lengths)
+    return _Plan(exporting.load(facts["kernel"]), grids, skeleton, values, frozenset(updated), is_dependent)
 
 
 def three_axes(call: Call) -> list[tuple[Any, Any, Any]]:
@@ -149,7 +192,9 @@ def three_axes(call: Call) -> list[tuple[Any, Any, Any]]:
 
 
 def specialized(value: Any) -> Any:
-    """The value of a symbol, which from here on guards the graph."""
+    """A plain number for NumPy's, or for a symbol, which from here on guards the graph."""
+    if isinstance(value, np.generic):
+        return value.item()
     plain_types: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
     return plain_types[type(value)](value) if type(value) in plain_types else value
 
@@ -180,7 +225,7 @@ def analysed(call: Call) -> tuple[Call, set[int]]:
     return call._replace(values=values), {i for i in written if type(values[i]) is not Output}
 
 
-@functools.lru_cache(maxsize=256)
+@wrappers.remembered
 def _writes(kernel: Kernel, revision: int, constraints: Constraints) -> tuple[bool, ...]:
     return tuple(use.write is not None for use in array_uses(kernel.build_ir(constraints)))
 

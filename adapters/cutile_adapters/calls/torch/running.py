@@ -1,5 +1,6 @@
 """Runs a call with no regard for autograd: directly, or by an operator if something is tracing it."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,18 +31,14 @@ def by_operator(call: Call, like: torch.Tensor, is_dependent: bool = False) -> S
     announce_writes([call.values[position] for position in written])
     is_pure = not (written or call.updated) and call.result_positions
     if is_pure or (modes.is_transforming() and (written or call.result_positions)):
-        return functionally(call, written)
+        return _functionally(call, written)
     return in_place(call, written, like, is_dependent)
 
 
-def functionally(call: Call, written: set[int]) -> Sequence[torch.Tensor]:
+def _functionally(call: Call, written: set[int]) -> Sequence[torch.Tensor]:
     """The operator updates copies, and those are copied back. Unlike a mutation, that can be transformed."""
     updating = call._replace(updated=call.updated | written)
-    values = list(call.values)
-    if modes.is_recording():  # a backward would find the old values overwritten
-        olds = {id(values[position]): values[position].clone() for position in updating.updated}
-        values = [olds.get(id(value), value) for value in values]
-    operands = plans.pack(updating._replace(values=values), updating.updated)
+    operands = plans.pack(updating, updating.updated)
     results = dict(zip(updating.result_positions, operators.operator_for("call", operands)(*operands), strict=True))
     results |= {position: call.values[position].copy_(results[position]) for position in updating.updated}
     return [results[position] for position in call.result_positions]
@@ -58,7 +55,7 @@ def in_place(call: Call, written: set[int], like: torch.Tensor, is_dependent: bo
 
     affected = [position for position, value in enumerate(values) if is_affected(value)]
     operands = plans.pack(call._replace(values=values), affected, is_dependent)
-    with torch.no_grad():
+    with contextlib.nullcontext() if modes.is_recording() else torch.no_grad():
         operators.operator_for("launch", operands)(*operands)
     return [values[position] for position in call.result_positions]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ FaultSite = Callable[[tuple[int, ...], int, Sequence[int]], KernelFault]
 _FUEL_NS = 100_000  # between two calls of `services.attend`, by the guess of `work_in`
 _POLLS_PER_TURN = 256
 _CHEAP_FORMULA = 3
+_SHORT_ROW = 4
 
 
 class Emitter:
@@ -111,19 +113,28 @@ class Emitter:
         return Point([self.int64(0)] * len(shape))
 
     def sweep(self, shape: Shape, lanes: int | None = None) -> Iterator[Point]:
-        """Opens loops over a shape in row-major order. Gives a point for their body, and one for any shorter rest."""
-        axis = vector_axis(shape)
+        """Opens loops over a shape in row-major order. Gives a point for their body, and one for any shorter rest.
+
+        Where the last axes are much shorter than a vector, it takes them whole, for several steps of the one before.
+        """
+        lanes, axis = lanes or self.machine.lanes, vector_axis(shape)
         if axis is None:
             yield self.origin(shape)
             return
+        while math.prod(shape[axis:]) <= min(lanes // 2, _SHORT_ROW) and math.prod(shape[:axis]) > 1:
+            axis -= 1
+        row = math.prod(shape[axis + 1 :])
         with contextlib.ExitStack() as loops:
             outer = [loops.enter_context(flow.count(self.function, extent)) for extent in shape[:axis]]
-            for position in self.vectors(shape[axis], lanes or self.machine.lanes):
-                yield Point((*outer, position, *self.origin(shape[axis + 1 :]).index))
+            for start, steps in flow.strips(self.function, shape[axis], 1 << (lanes // row).bit_length() - 1):
+                places = itertools.product(range(steps), *map(range, shape[axis + 1 :]))
+                firsts = (start, *self.origin(shape[axis + 1 :]).index)
+                inner = (ramp(*each, is_index=True) for each in zip(firsts, zip(*places, strict=True), strict=True))
+                yield Point((*outer, *inner))
 
     def vectors(self, extent: int, lanes: int) -> Iterator[Lanes]:
         for start, width in flow.strips(self.function, extent, lanes):
-            yield ramp(start, 1, width, is_index=True)
+            yield ramp(start, range(width), is_index=True)
 
     def lanes_for(self, tile: Tile) -> int:
         """Several vectors at a time hide the loop's own cost and an accumulator's latency, where little else does."""

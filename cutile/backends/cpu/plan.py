@@ -11,7 +11,7 @@ from cutile.backends.cpu.llvm.machine import Machine
 from cutile.backends.host.ownership import ArrayArgument, Ownership
 from cutile.backends.host.polling import Polling, polling_of
 from cutile.base.enums import MemoryOrder
-from cutile.ir import AtomicFn, Block, Effect, Kernel, LoopLike, Op, Value, ops
+from cutile.ir import AtomicFn, Block, Effect, Kernel, LoopLike, Op, Positional, Value, ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.rewriting import use_counts
 
@@ -55,6 +55,17 @@ class Plan:
             return True
         size = (op.value if isinstance(op, ops.Store) else op.result).type.size
         return size <= _SMALL_TILE_VECTORS * self._machine.lanes
+
+    def is_loaded(self, tile: Value) -> bool:
+        """Whether a tile's elements may follow from those of another that was read from memory."""
+        pending, seen = [tile], set()
+        while pending:
+            if (value := pending.pop()) not in seen and value.type.size > 1:
+                if not isinstance(value.producer, Positional):
+                    return True
+                seen.add(value)
+                pending += value.producer.operands()
+        return False
 
     def _may_wait(self, polling: Polling) -> bool:
         """A search through memory that nobody changes does not."""

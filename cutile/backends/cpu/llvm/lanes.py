@@ -1,12 +1,13 @@
 """Scalar and vector values, with Python's operators. Integers count as signed unless a name says otherwise.
 
 A value of width 1 is a scalar, and stands for the same element in every lane when it meets a vector. An integer
-vector that rises evenly from lane to lane is kept as a *ramp*: its first lane and its step. Sums and multiples of
+vector whose lanes differ by known amounts is kept as a *ramp*: its first lane and those amounts. Sums and multiples of
 ramps are ramps, which is how an access learns that its elements are neighbours in memory.
 """
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Lanes:
     name: str = ""  # empty for a ramp
     known: Number | None = None  # of a constant scalar
     first: Lanes | None = None  # of a ramp
-    step: int = 0
+    rises: tuple[int, ...] = ()  # of a ramp: each lane less the first
     is_index: bool = False  # whether this ramp is a position in a tile, and so does not wrap round
 
     @property
@@ -52,8 +53,8 @@ class Lanes:
         """A ramp's vector is computed anew for each use, since an earlier use need not dominate this one."""
         if self.first is None:
             return self.name
-        steps = ", ".join(f"{self.kind} {_wrapped(lane * self.step, self.kind)}" for lane in range(self.width))
-        return self.function.assign(f"add {self.first.spread(self.width).typed}, <{steps}>")
+        rises = ", ".join(f"{self.kind} {rise}" for rise in self.rises)
+        return self.function.assign(f"add {self.first.spread(self.width).typed}, <{rises}>")
 
     @property
     def typed(self) -> str:
@@ -135,7 +136,7 @@ class Lanes:
                 self.function, kind, int(self.known) if signed else int(self.known) % 2 ** bits_in(self.kind)
             )
         if self.first and kind in ("i32", "i64") and (narrows or self.is_index):
-            return ramp(self.first.to(kind), self.step, self.width, is_index=self.is_index)
+            return ramp(self.first.to(kind), self.rises, is_index=self.is_index)
         return self.converted("trunc" if narrows else "sext" if signed else "zext", kind)
 
     # Arithmetic
@@ -161,7 +162,7 @@ class Lanes:
         if a.known == 0 or b.known == 0:
             return b if a.known == 0 else a
         if (a.first or b.first) and a._is_linear and b._is_linear:
-            return ramp((a.first or a) + (b.first or b), a.step + b.step, max(a.width, b.width))
+            return ramp((a.first or a) + (b.first or b), map(sum, itertools.zip_longest(a.rises, b.rises, fillvalue=0)))
         return a.binary("add", b)
 
     def __mul__(self, other: Operand) -> Lanes:
@@ -175,7 +176,7 @@ class Lanes:
         if a.known is not None and b.known is not None:
             return a.like(a.known * b.known)
         if a.first and b.known is not None:
-            return ramp(a.first * b, a.step * int(b.known), a.width)
+            return ramp(a.first * b, (rise * int(b.known) for rise in a.rises))
         return a.binary("mul", b)
 
     def __sub__(self, other: Operand) -> Lanes:
@@ -264,10 +265,14 @@ def constant(function: Function, kind: str, value: Number) -> Lanes:
     return Lanes(function, kind, 1, f"0x{struct.pack('>d', exact).hex()}", exact)
 
 
-def ramp(first: Lanes, step: int, width: int, *, is_index: bool = False) -> Lanes:
-    if width == 1 or not (step := _wrapped(step, first.kind)):
+def ramp(first: Lanes, rises: Iterable[int], *, is_index: bool = False) -> Lanes:
+    """The first of the rises is zero."""
+    wrapped = tuple(rises)
+    if max(map(abs, wrapped)) >> 31:
+        wrapped = tuple(_wrapped(rise, first.kind) for rise in wrapped)
+    if not any(wrapped):
         return first
-    return Lanes(first.function, first.kind, width, first=first, step=step, is_index=is_index)
+    return Lanes(first.function, first.kind, len(wrapped), first=first, rises=wrapped, is_index=is_index)
 
 
 def together(*values: Lanes) -> list[Lanes]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from cutile.backends.cpu.llvm.flow import Variable, either
-from cutile.backends.cpu.llvm.lanes import Lanes, bits_in, call, constant, suffix, type_name, where
+from cutile.backends.cpu.llvm.lanes import Lanes, bits_in, call, constant, ramp, suffix, together, type_name, where
+
+_MAX_SPREAD = 4  # of a vector's elements, in vectors, beyond which a gather is quicker than loads and shuffles
 
 
 def advance(pointer: Lanes, kind: str, offset: Lanes | int) -> Lanes:
@@ -16,41 +19,42 @@ def advance(pointer: Lanes, kind: str, offset: Lanes | int) -> Lanes:
 
 
 def load(kind: str, pointer: Lanes, offset: Lanes | int = 0) -> Lanes:
+    """It may also read what lies between the elements."""
     if isinstance(offset, int) or offset.width == 1:
         return pointer.computed(f"load {kind}, {advance(pointer, kind, offset).typed}, align 1", kind)
-    if offset.first and abs(offset.step) == 1:
-        place = _lowest(pointer, kind, offset)
-        vector = pointer.computed(f"load {type_name(kind, offset.width)}, {place.typed}, align 1", kind, offset.width)
-        return _in_memory_order(vector, offset)
+    if run := _Run.of(offset, kind, pointer):
+        vector = pointer.computed(f"load {type_name(kind, run.length)}, {run.start.typed}, align 1", kind, run.length)
+        return run.to_lanes(vector)
     return load_where(_always(pointer), pointer, offset, constant(pointer.function, kind, 0))
 
 
 def store(value: Lanes, pointer: Lanes, offset: Lanes | int = 0) -> None:
     if isinstance(offset, int) or offset.width == value.width == 1:
         pointer.function.add(f"store {value.typed}, {advance(pointer, value.kind, offset).typed}, align 1")
-    elif offset.first and abs(offset.step) == 1:
-        store(_in_memory_order(value.spread(offset.width), offset), _lowest(pointer, value.kind, offset))
+    elif (run := _Run.of(offset, value.kind, pointer)) and run.is_full:
+        store(run.to_memory_order(value, value.like(0)), run.start)
     else:
         store_where(_always(pointer), value, pointer, offset)
 
 
 def load_where(mask: Lanes, pointer: Lanes, offset: Lanes, otherwise: Lanes) -> Lanes:
     """Lanes outside the mask touch no memory."""
-    kind, width = otherwise.kind, max(mask.width, offset.width)
+    kind = otherwise.kind
     if offset.width == 1:
         spare = _spare(pointer, kind)
         return where(mask, load(kind, where(mask.any(), advance(pointer, kind, offset), spare)), otherwise)
-    mask, otherwise = mask.spread(width), otherwise.spread(width)
-    if not (offset.first and abs(offset.step) == 1):
-        return _masked("gather", kind, advance(pointer, kind, offset), mask, otherwise)
+    if not (run := _masked_run(offset, kind, pointer)):
+        return _masked(
+            "gather", kind, advance(pointer, kind, offset), mask.spread(offset.width), otherwise.spread(offset.width)
+        )
 
     def some() -> Lanes:
-        in_order = (_in_memory_order(vector, offset) for vector in (mask, otherwise))
-        return _in_memory_order(_masked("load", kind, _lowest(pointer, kind, offset), *in_order), offset)
+        operands = run.to_memory_order(mask, mask.like(False)), run.to_memory_order(otherwise, otherwise.like(0))
+        return run.to_lanes(_masked("load", kind, run.start, *operands))
 
     if pointer.function.machine.masks_accesses(bits_in(kind)):
         return some()
-    result = Variable(pointer.function, kind, width)
+    result = Variable(pointer.function, kind, offset.width)
     for is_partial in either((~mask).any(), seldom=True):
         result.set(some() if is_partial else load(kind, pointer, offset))
     return result.get()
@@ -58,24 +62,34 @@ def load_where(mask: Lanes, pointer: Lanes, offset: Lanes, otherwise: Lanes) -> 
 
 def store_where(mask: Lanes, value: Lanes, pointer: Lanes, offset: Lanes) -> None:
     """Lanes outside the mask touch no memory. Of those with one offset, the last wins."""
-    kind, width = value.kind, max(mask.width, offset.width, value.width)
-    if width == 1:
+    kind = value.kind
+    if mask.width == offset.width == value.width == 1:
         store(value, where(mask, advance(pointer, kind, offset), _spare(pointer, kind)))
         return
-    mask, value = mask.spread(width), value.spread(width)
-    if not (offset.first and abs(offset.step) == 1):
-        _masked("scatter", "void", value, advance(pointer, kind, offset.spread(width)), mask)
+    if not (run := _masked_run(offset, kind, pointer)):
+        mask, value, offset = together(mask, value, offset)
+        _masked("scatter", "void", value, advance(pointer, kind, offset), mask)
         return
 
     def some() -> None:
-        place = _lowest(pointer, kind, offset)
-        _masked("store", "void", _in_memory_order(value, offset), place, _in_memory_order(mask, offset))
+        elements = run.to_memory_order(value, value.like(0))
+        _masked("store", "void", elements, run.start, run.to_memory_order(mask, mask.like(False)))
 
     if pointer.function.machine.masks_accesses(bits_in(kind)):
         some()
         return
     for is_partial in either((~mask).any(), seldom=True):
         some() if is_partial else store(value, pointer, offset)
+
+
+def guessing_neighbours(offset: Lanes) -> Iterator[Lanes]:
+    """Branches on whether the offsets happen to be consecutive, and gives them as a ramp for that branch."""
+    if offset.width == 1 or offset.first:
+        yield offset
+        return
+    guess = ramp(offset.lane(0), range(offset.width))
+    for is_wrong in either(offset.ne(guess).any()):
+        yield offset if is_wrong else guess
 
 
 def on_stack(words: Sequence[Lanes]) -> Lanes:
@@ -106,13 +120,41 @@ def _masked(access: str, kind: str, *operands: Lanes) -> Lanes:
     )
 
 
-def _lowest(pointer: Lanes, kind: str, neighbours: Lanes) -> Lanes:
-    assert neighbours.first
-    return advance(pointer, kind, neighbours.first + min(neighbours.step, 0) * (neighbours.width - 1))
+class _Run(NamedTuple):
+    """A short stretch of memory that holds all the elements of an access, so that a shuffle can pick them."""
+
+    start: Lanes
+    places: tuple[int, ...]  # of each lane's element
+
+    @staticmethod
+    def of(offset: Lanes, kind: str, pointer: Lanes) -> _Run | None:
+        if not offset.first or max(offset.rises) - (lowest := min(offset.rises)) >= _MAX_SPREAD * offset.width:
+            return None
+        return _Run(advance(pointer, kind, offset.first + lowest), tuple(rise - lowest for rise in offset.rises))
+
+    @property
+    def length(self) -> int:
+        return max(self.places) + 1
+
+    @property
+    def is_full(self) -> bool:
+        return sorted(self.places) == list(range(self.length))
+
+    def to_lanes(self, elements: Lanes) -> Lanes:
+        return elements if self.places == tuple(range(self.length)) else elements.pick(self.places)
+
+    def to_memory_order(self, lanes: Lanes, between: Lanes) -> Lanes:
+        """No two lanes may have one place."""
+        width, by_place = len(self.places), {place: lane for lane, place in enumerate(self.places)}
+        if self.places == tuple(range(width)):
+            return lanes.spread(width)
+        return lanes.spread(width).pick((by_place.get(i, width) for i in range(self.length)), between.spread(width))
 
 
-def _in_memory_order(vector: Lanes, neighbours: Lanes) -> Lanes:
-    return vector if neighbours.step == 1 else vector.pick(reversed(range(vector.width)))
+def _masked_run(offset: Lanes, kind: str, pointer: Lanes) -> _Run | None:
+    run = _Run.of(offset, kind, pointer)
+    has_masks = pointer.function.machine.masks_accesses(bits_in(kind))
+    return run if run and (run.is_full or (has_masks and len(set(run.places)) == offset.width)) else None
 
 
 def _always(like: Lanes) -> Lanes:

@@ -44,7 +44,12 @@ def read(op: ops.Load | ops.Gather, e: Emitter) -> None:
         if dtype.bitwidth == 4:
             pairs = memory.load_where(active, addressing.pointer, offsets >> 1, otherwise)
             return where(active, pairs.unsigned_shift((offsets.to("i8") & 1) * 4) & 15, otherwise)
-        return from_stored(memory.load_where(active, addressing.pointer, offsets, otherwise), dtype)
+        if offsets.first or not _may_be_neighbours(op, e):
+            return from_stored(memory.load_where(active, addressing.pointer, offsets, otherwise), dtype)
+        found = flow.Variable(e.function, otherwise.kind, point.width)
+        for guess in memory.guessing_neighbours(offsets):
+            found.set(memory.load_where(active, addressing.pointer, guess, otherwise))
+        return from_stored(found.get(), dtype)
 
     if op.order is MemoryOrder.WEAK:
         cost = 4 + max(e[operand].cost for operand in op.operands())
@@ -66,10 +71,17 @@ def write(op: ops.Store | ops.Scatter, e: Emitter) -> None:
     else:
         addressing = Addressing(op, e)
         for point in e.sweep(op.value.shape):
-            offsets, active = addressing.at(point)
-            memory.store_where(active, to_stored(point[e[op.value]]), addressing.pointer, offsets)
+            (offsets, active), elements = addressing.at(point), to_stored(point[e[op.value]])
+            for guess in memory.guessing_neighbours(offsets) if _may_be_neighbours(op, e) else [offsets]:
+                memory.store_where(active, elements, addressing.pointer, guess)
     if e.plan.waits:
         e.memory_version.set(e.memory_version.get() + 1)
+
+
+def _may_be_neighbours(op: ops.Access, e: Emitter) -> bool:
+    """Indices that are clamped, wrapped or widened are no ramp, but most of their vectors are still consecutive."""
+    has_unit_stride = any(ops.constant_of(stride) == 1 for stride in op.array.strides)
+    return has_unit_stride and isinstance(op, ops.IndexedAccess) and not any(map(e.plan.is_loaded, op.indices))
 
 
 def offset_pointer(op: ops.OffsetPointer, e: Emitter) -> None:

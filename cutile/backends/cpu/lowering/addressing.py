@@ -62,7 +62,7 @@ class Addressing:
         indices = []
         for value, extent in zip(self._op.indices, self._extents, strict=True):
             index = point[self._e[value]]
-            kind = "i64" if "i64" in (extent.kind, index.kind) or index.step < 0 else "i32"
+            kind = "i64" if "i64" in (extent.kind, index.kind) or min(index.rises, default=0) < 0 else "i32"
             indices.append(_extended(index, kind) if value.dtype.is_signed else index.to(kind, signed=False))
         return indices
 
@@ -147,12 +147,12 @@ def unravel(element: int, shape: Shape) -> tuple[int, ...]:
 
 
 def _is_short(index: Lanes) -> bool:
-    return index.first is not None and abs(index.step) * index.width < 1 << 16
+    return index.first is not None and max(map(abs, index.rises)) < 1 << 16
 
 
 def _extended(index: Lanes, kind: str) -> Lanes:
     """A ramp stays one. That is wrong only for lanes that rise past the top of their type, and so are outside."""
-    return ramp(index.first.to(kind), index.step, index.width) if index.first and _is_short(index) else index.to(kind)
+    return ramp(index.first.to(kind), index.rises) if index.first and _is_short(index) else index.to(kind)
 
 
 def _stray_in_box(op: ops.TileAccess, e: Emitter) -> FaultSite:

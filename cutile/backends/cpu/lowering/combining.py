@@ -10,9 +10,11 @@ from cutile.backends.cpu.llvm import flow, memory
 from cutile.backends.cpu.llvm.lanes import Lanes, Number, ramp, where
 from cutile.backends.cpu.lowering.pointwise import compute
 from cutile.backends.cpu.numerics.conversions import constant_in
-from cutile.backends.cpu.tiles import Buffer, Point, Tile, from_stored, size_bytes, to_stored, vector_axis
+from cutile.backends.cpu.tiles import Buffer, Point, Tile, from_stored, size_bytes, to_stored
 from cutile.base.dtypes import DType, integer_range
-from cutile.ir import Fn, TileType, ops
+from cutile.ir import Fn, TileType, ops, with_extent
+
+_SHORT_ROW = 4
 
 
 def reduce(op: ops.Reduce, e: Emitter) -> None:
@@ -20,13 +22,13 @@ def reduce(op: ops.Reduce, e: Emitter) -> None:
     shape, tiles = op.inputs[0].shape, [e[value] for value in op.inputs]
     extent, inner = shape[op.axis], math.prod(shape[op.axis + 1 :])
     can_halve = extent.bit_count() == inner.bit_count() == 1
-    fills_vectors = (extent if inner == 1 else inner) >= min(e.machine.lanes, math.prod(shape) // extent)
     with e.temporaries():
         if extent == 1:
             pass
-        elif (identity := _identity_if_commutative(op)) is not None and (fills_vectors or not can_halve):
+        elif (identity := _identity_if_commutative(op)) is not None:
             neutral = constant_in(e.function, tiles[0].type.dtype, identity)
-            (_fold_rows if op.axis == vector_axis(shape) else _fold_columns)(op, targets[0], neutral, e)
+            by_rows = inner == 1 and (extent > _SHORT_ROW or targets[0].type.size < extent)
+            (_fold_rows if by_rows else _fold_columns)(op, targets[0], neutral, e)
             tiles = [targets[0]]
         elif can_halve:
             tiles = [*_halve(op, e)]
@@ -38,8 +40,27 @@ def reduce(op: ops.Reduce, e: Emitter) -> None:
 
 
 def scan(op: ops.Scan, e: Emitter) -> None:
-    for result, buffer in zip(op.results, _scan(op, op.reverse, e), strict=True):
+    """One step after another if the columns fill vectors, but not on 16-bit floats, whose errors would pile up."""
+    is_coarse = any(value.dtype.is_float and value.dtype.bitwidth == 16 for value in op.inputs)
+    in_steps = math.prod(op.inputs[0].shape[op.axis + 1 :]) >= _SHORT_ROW and not is_coarse
+    for result, buffer in zip(op.results, _scan_columns(op, e) if in_steps else _scan(op, op.reverse, e), strict=True):
         e[result] = buffer
+
+
+def _scan_columns(op: ops.Scan, e: Emitter) -> list[Buffer]:
+    buffers = [e.copy(e.buffer_for(result), e[value]) for result, value in zip(op.results, op.inputs, strict=True)]
+    shape = op.inputs[0].shape
+    if shape[op.axis] > 1:
+        with flow.count(e.function, shape[op.axis] - 1) as step:
+            before, position = (
+                (shape[op.axis] - 1 - step, shape[op.axis] - 2 - step) if op.reverse else (step, step + 1)
+            )
+            for columns in e.sweep(with_extent(shape, op.axis, 1)):
+                earlier, point = columns.moved(op.axis, before), columns.moved(op.axis, position)
+                combined = _combine(op, [earlier[x] for x in buffers], [point[x] for x in buffers], e)
+                for buffer, elements in zip(buffers, combined, strict=True):
+                    buffer.write(point, elements)
+    return buffers
 
 
 def _combine(op: ops.Combine, left: Sequence[Lanes], right: Sequence[Lanes], e: Emitter) -> list[Lanes]:
@@ -86,9 +107,14 @@ def _fold_rows(op: ops.Reduce, target: Buffer, identity: Lanes, e: Emitter) -> N
 
 def _fold_columns(op: ops.Reduce, target: Buffer, identity: Lanes, e: Emitter) -> None:
     source = e[op.inputs[0]]
-    for columns in e.sweep(target.shape, e.lanes_for(source)):
+    extent = source.shape[op.axis]
+    for columns in e.sweep(target.shape, e.lanes_for(source) if extent > _SHORT_ROW else None):
+        if extent == 2 and not source.cost:
+            left, right = (columns.moved(op.axis, e.int64(position))[source] for position in range(2))
+            target.write(columns, *_combine(op, [left], [right], e))
+            continue
         total = flow.Variable.holding(identity, columns.width)
-        with flow.count(e.function, source.shape[op.axis]) as position:
+        with flow.count(e.function, extent) as position:
             total.set(*_combine(op, [total.get()], [columns.moved(op.axis, position)[source]], e))
         target.write(columns, total.get())
 
@@ -108,8 +134,8 @@ def _halve(op: ops.Reduce, e: Emitter) -> list[Buffer]:
     def pair(tile: Tile, start: Lanes) -> tuple[Lanes, Lanes]:
         if inner >= lanes:
             first = start + (start & -inner)
-            return Point([ramp(first, 1, lanes)])[tile], Point([ramp(first + inner, 1, lanes)])[tile]
-        both, left = Point([ramp(start * 2, 1, 2 * lanes)])[tile], [i + (i & -inner) for i in range(lanes)]
+            return Point([ramp(first, range(lanes))])[tile], Point([ramp(first + inner, range(lanes))])[tile]
+        both, left = Point([ramp(start * 2, range(2 * lanes))])[tile], [i + (i & -inner) for i in range(lanes)]
         return both.pick(left), both.pick(i + inner for i in left)
 
     remaining = flow.Variable.holding(e.int64(size))
@@ -118,7 +144,7 @@ def _halve(op: ops.Reduce, e: Emitter) -> list[Buffer]:
         with flow.count(e.function, half, lanes) as start:
             left, right = zip(*(pair(tile, start) for tile in flat), strict=True)
             for tile, combined in zip(flat, _combine(op, left, right, e), strict=True):
-                tile.write(Point([ramp(start, 1, lanes)]), combined)
+                tile.write(Point([ramp(start, range(lanes))]), combined)
         go_on_if(half > op.results[0].type.size)
     return [buffer.reinterpreted(result.type) for buffer, result in zip(buffers, op.results, strict=True)]
 

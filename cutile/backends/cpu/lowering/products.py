@@ -39,7 +39,7 @@ def mma(op: ops.Mma, e: Emitter) -> None:
         acc = _widened(e[op.acc], wide)
         item = [loops.enter_context(flow.count(e.function, extent)) for extent in batch]
         for first_column, width in flow.strips(e.function, n, vectors * lanes):
-            columns = ramp(first_column, 1, width, is_index=True)
+            columns = ramp(first_column, range(width), is_index=True)
             panel = _panel(b, item, first_column, TileType(wide, (k, width)))
             if m > rows and not (isinstance(b, Buffer) and b.is_dense and width == n):
                 panel = e.dense(panel)
@@ -47,7 +47,7 @@ def mma(op: ops.Mma, e: Emitter) -> None:
                 points = [Point([*item, first_row + row, columns]) for row in range(height)]
                 sums = [flow.Variable.holding(point[acc], width) for point in points]
                 with flow.count(e.function, k) as depth:
-                    right = Point([depth, ramp(e.int64(0), 1, width)])[panel]
+                    right = Point([depth, ramp(e.int64(0), range(width))])[panel]
                     for point, total in zip(points, sums, strict=True):
                         left = point.moved(len(item) + 1, depth)[a]
                         total.set(fma(left, right, total.get()) if wide.is_float else left * right + total.get())

@@ -27,7 +27,9 @@ def copy_across(target: Buffer, source: Buffer, e: Emitter) -> None:
         )
 
         def line(number: int, apart: int, along: int) -> Point:
-            return corner.moved(apart, corner.index[apart] + number).moved(along, ramp(corner.index[along], 1, side))
+            return corner.moved(apart, corner.index[apart] + number).moved(
+                along, ramp(corner.index[along], range(side))
+            )
 
         rows = [line(number, across, along)[source] for number in range(side)]
         for number, column in enumerate(_transposed(rows)):

@@ -52,6 +52,11 @@ def _directed(fn: Fn, dtype: DType, rounding: RoundingMode, operands: list[Lanes
     return narrow(lane_by_lane(functools.partial(services.round_directed, fn, rounding), *doubles), dtype, rounding)
 
 
+def _select(condition: Lanes, chosen: Lanes, otherwise: Lanes) -> Lanes:
+    """On bits, so that LLVM cannot take it for a minimum or a maximum, whose NaNs and zeros differ."""
+    return where(condition, chosen.bits, otherwise.bits).view(chosen.kind)
+
+
 # Integers. What the language leaves undefined must not trap, and gives what the interpreter gives.
 
 
@@ -152,7 +157,7 @@ _ON_SIGNED: dict[Fn, Function] = _ON_ANY | {
     Fn.POPCOUNT: _llvm("ctpop"),
     Fn.CLZ: _leading_zeros,
     Fn.MULHI: functools.partial(_high_product, True),
-    Fn.SELECT: where,
+    Fn.SELECT: _select,
 }
 
 _ON_UNSIGNED: dict[Fn, Function] = _ON_SIGNED | {

@@ -111,6 +111,8 @@ class Gpt2:
 
 def project(x, weight, bias, out, *, gelu=False, add_to_out=False):
     tm, tn, tk = 16 if len(x) <= 16 else 64, 128, 64
+    if len(x) == 1 and isinstance(x, np.ndarray):  # tensor cores take 16 rows for the price of one, and a CPU does not
+        tm = 1
     launch(linear, (ct.cdiv(len(x), tm), ct.cdiv(out.shape[1], tn)), x, weight, bias, out, gelu, add_to_out, tm, tn, tk)
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cutile.backends.cpu import services
+from cutile.backends.cpu import prefetching, services
 from cutile.backends.cpu.llvm import flow, memory
 from cutile.backends.cpu.llvm.function import Function
 from cutile.backends.cpu.llvm.lanes import Lanes, Number, constant, ramp
@@ -25,7 +25,7 @@ FaultSite = Callable[[tuple[int, ...], int, Sequence[int]], KernelFault]
 
 _FUEL_NS = 100_000  # between two calls of `services.attend`, by the guess of `work_in`
 _POLLS_PER_TURN = 256
-_CHEAP_FORMULA = 3
+_CHEAP_FORMULA = 4
 _SHORT_ROW = 4
 
 
@@ -42,6 +42,8 @@ class Emitter:
         """By an argument's pointer, and whether for writes."""
         self.memory_version = flow.Variable.holding(self.int64(0))
         """If blocks may wait: while it is the same, this block has left memory as it was."""
+        self.next_tiles: list[Buffer] = []
+        """Those of the present block's loads that no loop prefetches yet."""
         self.fault_sites: list[FaultSite] = []
         self.scratch = Scratch()
         self._fuel = flow.Variable.holding(self.int64(_FUEL_NS))
@@ -142,7 +144,9 @@ class Emitter:
 
     def copy(self, target: Buffer, source: Tile) -> Buffer:
         if source is not target:
+            wanted = prefetching.take_for(source, self.next_tiles)
             for point in self.sweep(target.shape):
+                prefetching.prefetch(wanted, point)
                 target.write(point, point[source])
         return target
 
@@ -154,7 +158,8 @@ class Emitter:
         for value, target in zip(block.yields, targets, strict=True):
             if isinstance(target, Buffer) and value in defined_here:
                 self._destinations.setdefault(value, target)
-        outer, ends = self._taken, last_uses(block)
+        outer, ends = (self._taken, self.next_tiles), last_uses(block)
+        self.next_tiles = []
         releases: dict[int, int] = {}  # for each allocation of this block, the position after which nothing reads it
         for position, op in enumerate(block.ops):
             self._taken = []
@@ -171,7 +176,7 @@ class Emitter:
             self.assign(target, self[value])
         for offset in releases:
             self.scratch.release(offset)
-        self._taken = outer
+        self._taken, self.next_tiles = outer
 
     def assign(self, target: Buffer | flow.Variable, tile: Tile) -> None:
         if isinstance(target, Buffer):

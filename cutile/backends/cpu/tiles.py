@@ -41,6 +41,10 @@ class Tile:
         return self.type.shape
 
     @property
+    def long_extents(self) -> list[int]:
+        return [extent for extent in self.shape if extent != 1]
+
+    @property
     def cost(self) -> int:
         """About how many ops it takes to read an element."""
         return 0
@@ -95,6 +99,12 @@ class Buffer(Tile):
     def reinterpreted(self, type: TileType) -> Buffer:
         assert self.is_dense
         return Buffer(type, self.pointer, dense_strides(type.shape))
+
+    def with_unit_axes_of(self, shape: Shape) -> Buffer:
+        strides = (stride for stride, extent in zip(self.strides, self.shape, strict=True) if extent != 1)
+        return Buffer(
+            TileType(self.type.dtype, shape), self.pointer, tuple(0 if n == 1 else next(strides) for n in shape)
+        )
 
     def part(self, corner: Sequence[Lanes], shape: Shape) -> Buffer:
         pointer = memory.advance(self.pointer, self.kind, self.offset(Point(corner)))

@@ -6,7 +6,7 @@ scratch memory, by a service. Only a pointer and the strides tell the two apart,
 
 from __future__ import annotations
 
-from cutile.backends.cpu import pointers, services
+from cutile.backends.cpu import pointers, prefetching, services
 from cutile.backends.cpu.emitter import Emitter
 from cutile.backends.cpu.llvm import flow, memory
 from cutile.backends.cpu.llvm.lanes import Lanes, where
@@ -86,4 +86,5 @@ class _Box:
             return staging
         with flow.when(~self.is_whole):
             services.load_box(self.described(), staging.pointer, padding_bits)
-        return self.in_place_or(staging)
+        self._e.next_tiles.append(prefetching.next_tile(tile := self.in_place_or(staging)))
+        return tile

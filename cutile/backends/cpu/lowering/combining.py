@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from cutile.backends.cpu import prefetching
 from cutile.backends.cpu.emitter import Emitter
 from cutile.backends.cpu.llvm import flow, memory
 from cutile.backends.cpu.llvm.lanes import Lanes, Number, ramp, where
@@ -92,10 +93,12 @@ def _fold_rows(op: ops.Reduce, target: Buffer, identity: Lanes, e: Emitter) -> N
     source = e[op.inputs[0]]
     extent = source.shape[op.axis]
     lanes = min(e.lanes_for(source), 1 << (extent - 1).bit_length())
+    wanted = prefetching.take_for(source, e.next_tiles)
     for row in e.sweep(target.shape, lanes=1):
         total = flow.Variable.holding(identity, lanes)
         for position in e.vectors(extent, lanes):
-            part = row.moved(op.axis, position)[source].spread(position.width)
+            prefetching.prefetch(wanted, point := row.moved(op.axis, position))
+            part = point[source].spread(position.width)
             if part.width < lanes:
                 part = part.pick((min(lane, part.width) for lane in range(lanes)), identity.spread(part.width))
             total.set(part if extent <= lanes else _combine(op, [total.get()], [part], e)[0])

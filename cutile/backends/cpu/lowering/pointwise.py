@@ -12,6 +12,7 @@ from cutile.backends.cpu.tiles import Point, Uniform
 from cutile.ir import Op, ops
 
 _TRANSCENDENTAL_COST = 16
+_NARROW_FLOAT_COST = 5
 
 
 def constant(op: ops.Constant, e: Emitter) -> None:
@@ -31,9 +32,13 @@ def pointwise(op: Op, e: Emitter) -> None:
     if all(isinstance(tile, Uniform) for tile in tiles):
         e[op.result] = element_at(e.origin(op.result.shape))
         return
-    is_costly = isinstance(op, ops.Elementwise) and op.fn in transcendental.FUNCTIONS
-    cost = (_TRANSCENDENTAL_COST if is_costly or op.result.dtype.bitwidth < 32 else 1) + max(x.cost for x in tiles)
-    e.define(op.result, element_at, cost)
+    e.define(op.result, element_at, _cost_of(op) + max(tile.cost for tile in tiles))
+
+
+def _cost_of(op: Op) -> int:
+    if isinstance(op, ops.Elementwise) and op.fn in transcendental.FUNCTIONS:
+        return _TRANSCENDENTAL_COST
+    return _NARROW_FLOAT_COST if op.result.dtype.is_float and op.result.dtype.bitwidth < 32 else 1
 
 
 def compute(op: Op, operands: Sequence[Lanes], e: Emitter) -> Lanes:

@@ -31,14 +31,13 @@ def reshape(op: ops.Reshape, e: Emitter) -> None:
 
     if isinstance(source, Buffer) and source.is_dense:
         e[op.result] = source.reinterpreted(op.result.type)
-    elif [new[axis] for axis in kept] != [extent for extent in old if extent != 1]:
+    elif [new[axis] for axis in kept] != source.long_extents:
         if isinstance(source, Uniform) or e.plan.fusion.is_view(op):
             _view(op.result, op.source, by_flat_index, e)
         else:
             e[op.result] = e.dense(source).reinterpreted(op.result.type)
     elif isinstance(source, Buffer):
-        strides = (stride for stride, extent in zip(source.strides, old, strict=True) if extent != 1)
-        e[op.result] = Buffer(op.result.type, source.pointer, tuple(0 if n == 1 else next(strides) for n in new))
+        e[op.result] = source.with_unit_axes_of(new)
     else:
         _view(op.result, op.source, without_unit_axes, e)
 

@@ -73,14 +73,14 @@ def _parts(number: Fraction, like: Lanes, count: int = 2) -> list[float]:
     return parts
 
 
-def _reduce(x: Lanes, unit: Fraction, parts: int = 2) -> tuple[Lanes, Lanes]:
-    """The nearest multiple of a unit, as an integer, and the rest."""
+def _reduce(x: Lanes, unit: Fraction, parts: int = 2) -> tuple[Lanes, Lanes, Lanes]:
+    """The nearest multiple of a unit, as an integer and as a float, and the rest."""
     shifter = x.like(1.5 * 2.0 ** format_of(x).fraction_bits)  # in a sum with it, the last bit counts ones
     shifted = fma(x, float(1 / unit), shifter)
     multiple = shifted - shifter
     for part in filter(None, _parts(unit, x, parts)):
         x = fma(multiple, -part, x)
-    return shifted.bits - shifter.bits, x
+    return shifted.bits - shifter.bits, multiple, x
 
 
 # Exponentials
@@ -90,12 +90,16 @@ def _exponential(x: Lanes, unit: Fraction, bits: int) -> Lanes:
     """2 to the power of `x / unit`."""
     form = format_of(x)
     lowest, highest = float((form.min_exponent - form.fraction_bits - 1) * unit), float((form.bias + 2) * unit)
-    exponent, rest = _reduce(lesser(greater(x, lowest), highest), unit)
+    exponent, multiple, rest = _reduce(lesser(greater(x, lowest), highest), unit)
     base = float(_LN2 / unit)
     near_one = _series(rest, lambda k: base**k / math.factorial(k), float(unit / 2), bits)
-    # Two factors reach the subnormals. A product that underflows is slow on x86, so a masked -inf must not cause one.
-    half = exponent >> 1
-    return near_one * power_of_two(half) * where(x <= lowest, 0.0, power_of_two(exponent - half))
+    is_above_zero = ~(x <= lowest)  # a product that underflows is slow on x86, so a masked -inf must not cause one
+    if x.function.machine.has_avx512 and x.type == "<16 x float>":
+        current_rounding = exponent.like(4)
+        operands = [near_one, multiple, x.like(0.0).spread(x.width), is_above_zero.as_bitset(), current_rounding]
+        return call(x.kind, "llvm.x86.avx512.mask.scalef.ps.512", operands, x.width)
+    half = exponent >> 1  # two factors reach the subnormals
+    return near_one * power_of_two(half) * where(is_above_zero, power_of_two(exponent - half), 0.0)
 
 
 def _exp(x: Lanes) -> Lanes:
@@ -104,7 +108,7 @@ def _exp(x: Lanes) -> Lanes:
 
 def _expm1(x: Lanes) -> Lanes:
     form, bits = format_of(x), _precision(x)
-    exponent, rest = _reduce(lesser(greater(x, -bits * math.log(2)), (form.bias + 1.4) * math.log(2)), _LN2)
+    exponent, _, rest = _reduce(lesser(greater(x, -bits * math.log(2)), (form.bias + 1.4) * math.log(2)), _LN2)
     near_zero = fma(rest * rest, _series(rest, lambda k: 1 / math.factorial(k + 2), math.log(2) / 2, bits), rest)
     half_scale = power_of_two(exponent - 1)
     return where(abs(x) < 2.0**-bits, x, fma(half_scale, near_zero, half_scale - 0.5) * 2.0)
@@ -190,7 +194,7 @@ def _pow(x: Lanes, y: Lanes) -> Lanes:
 
 
 def _circular(name: str, x: Lanes, bits: int) -> Lanes:
-    quarters, rest = _reduce(x, _HALF_PI, parts=3)
+    quarters, _, rest = _reduce(x, _HALF_PI, parts=3)
     square, radius = rest * rest, (math.pi / 4) ** 2
     sine = fma(
         rest * square, _series(square, lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 3), radius, bits), rest

@@ -6,7 +6,13 @@ from cutile.conformance.suite import PROPERTIES
 from property_tests.support import check, check_examples, target_of
 
 _PER_TEST = 10
-_BATCHES = [("accesses", range(2)), ("products", range(3)), ("programs", range(6)), ("extents", range(1))]
+_BATCHES = [
+    ("streams", [2]),
+    ("accesses", range(2)),
+    ("products", range(3)),
+    ("programs", range(6)),
+    ("extents", range(1)),
+]
 
 
 @pytest.mark.parametrize(("name", "batch"), [(name, batch) for name, batches in _BATCHES for batch in batches])
@@ -21,7 +27,7 @@ def test_random_programs(name, target):
     check_examples(name, target, on_cpu=40, compiled=10)
 
 
-@pytest.mark.parametrize("name", ["spelled-products", "small-blocks", "streams"])
+@pytest.mark.parametrize("name", ["spelled-products", "small-blocks"])
 def test_programs_that_compilers_rearrange_for_speed(name, target):
     check_examples(name, target, on_cpu=8, compiled=5)
 

@@ -18,7 +18,7 @@ Answer = dict[int, Elements]
 
 UNWRITTEN_BYTE = 0xFF  # NaN in every float format that has one
 
-_CHUNK_ELEMS = 1 << 18
+_CHUNK_ELEMS = 1 << 15
 _SAMPLE_ELEMS = 1 << 16
 _OUTLIER_FACTOR = 100
 
@@ -45,14 +45,19 @@ def is_inexact(elements: Elements) -> bool:
 
 def agree(first: Elements, second: Elements, tolerance: float) -> bool:
     """Floats may differ by `tolerance` times their size plus the array's typical size. Others must be equal."""
-    if np.array_equal(_bytes_of(first), _bytes_of(second)):
-        return True
-    if not is_inexact(first):
-        return False
+    pairs = zip(_chunks(first), _chunks(second), strict=True)
+    differing = [(a, b) for a, b in pairs if a.tobytes() != b.tobytes()]
+    if not (differing and is_inexact(first)):
+        return not differing
     with np.errstate(all="ignore"):
         slack = tolerance * _typical_magnitude(first)
-        pairs = zip(_chunks(second), _chunks(first), strict=True)
-        return all(np.allclose(a, b, tolerance, slack, equal_nan=True) for a, b in pairs)
+        return all(_are_close(_widened(a), _widened(b), tolerance, slack) for a, b in differing)
+
+
+def _are_close(a: Elements, b: Elements, tolerance: float, slack: float) -> bool:
+    """As `np.allclose`, which is slow enough to leave it only the doubtful elements: infinities, NaN and zeros."""
+    doubtful = ~(np.abs(b - a) < tolerance * np.abs(a) + slack)
+    return np.allclose(b[doubtful], a[doubtful], tolerance, slack, equal_nan=True)
 
 
 def has_unwritten_floats(elements: Elements) -> bool:
@@ -74,7 +79,7 @@ def is_revealing(elements: Elements) -> bool:
 def _typical_magnitude(elements: Elements) -> float:
     """The mean, without outliers. Their measure is the median of distinct values, so a mask of -1e9 counts once."""
     sample = np.abs(_widened(elements.flat[:: elements.size // _SAMPLE_ELEMS | 1]))
-    sample = sample[np.isfinite(sample)]
+    sample = sample[np.isfinite(sample)].astype(np.float64)
     if not len(distinct := np.unique(sample[sample > 0])):
         return 0.0
     ordinary = sample[sample <= _OUTLIER_FACTOR * distinct[(len(distinct) - 1) // 2]]
@@ -87,9 +92,9 @@ def _bytes_of(elements: Elements) -> Bytes:
 
 
 def _widened(elements: Elements) -> Elements:
-    return elements.astype(np.complex128 if elements.dtype.kind == "c" else np.float64)
+    return elements.astype(np.float32) if elements.itemsize < 4 else elements
 
 
 def _chunks(elements: Elements) -> Iterator[Elements]:
     flat = elements.reshape(-1)
-    return (_widened(flat[start : start + _CHUNK_ELEMS]) for start in range(0, flat.size, _CHUNK_ELEMS))
+    return (flat[start : start + _CHUNK_ELEMS] for start in range(0, flat.size, _CHUNK_ELEMS))

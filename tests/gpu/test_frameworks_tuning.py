@@ -15,7 +15,7 @@ def wait_for(flag, value: ct.Constant[int]):
 def test_the_search_agrees_with_torchs_events(torch):
     x, out = torch.randn(1 << 26, device="cuda"), torch.empty(1 << 26, device="cuda")
     result = ct.tune.exhaustive_search(
-        [32, 1024], None, lambda tile: len(x) // tile, kernels.scale, lambda tile: (x, out, 2.0, tile), quiet=True
+        [2, 1], None, lambda part: len(x) // 1024 // part, kernels.scale, lambda _: (x, out, 2.0, 1024), quiet=True
     )
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()
@@ -23,8 +23,8 @@ def test_the_search_agrees_with_torchs_events(torch):
         ct.launch(None, len(x) // 1024, kernels.scale, (x, out, 2.0, 1024))
     end.record()
     end.synchronize()
-    assert result.best.config == 1024
-    assert result.best.mean_us == pytest.approx(1e3 * start.elapsed_time(end) / 20, rel=0.3)
+    assert result.best.config == 2
+    assert result.successes[1].mean_us == pytest.approx(1e3 * start.elapsed_time(end) / 20, rel=0.3)
 
 
 def test_a_kernel_that_hangs_is_killed(cupy):

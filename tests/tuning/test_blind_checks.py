@@ -10,12 +10,21 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.tune import answers, contest
+from cutile.tune import answers, benches, contest
 
 pytestmark = pytest.mark.filterwarnings("ignore:Kernel '.*' will not use")
 
 Int, ZERO = ct.Constant[int], ct.PaddingMode.ZERO
 TILES = {"tile": [1024, 8, 16, 32]}  # the first is the fastest, and drops the end of most arrays
+
+
+@pytest.fixture(autouse=True)
+def _larger_tiles_are_faster(monkeypatch):
+    def time_us(self, prepare, runs):
+        *_, args = prepare(None).args
+        return [1e4 / args[-1]] * runs
+
+    monkeypatch.setattr(benches._Cpu, "time_us", time_us)
 
 
 @ct.kernel

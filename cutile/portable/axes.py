@@ -39,7 +39,8 @@ class Axes(NamedTuple):
         if len(shapes) != len(self.arguments):
             raise TypeError(f"Op '{op_name}' declares the axes of {len(self.arguments)} arrays, but got {len(shapes)}")
         counts = [len(shape) - len(term) + 1 for term, shape in zip(self.arguments, shapes, strict=True)]
-        arguments, extents = [], dict[str, Any]()
+        arguments = []
+        extents: dict[str, Any] = {}
         for term, shape, count in zip(self.arguments, shapes, counts, strict=True):
             names = _spelled_out(term, count)
             if len(names) != len(shape):
@@ -73,7 +74,8 @@ def check_results(
     op_name: str, axes: Axes, arguments: Sequence[Sequence[Any]], results: Sequence[Sequence[Any]]
 ) -> None:
     """Refuses shapes that contradict resolved axes, so that a wrong declaration shows on one device too."""
-    terms, shapes, extents = (*axes.arguments, *axes.results), (*arguments, *results), dict[str, Any]()
+    terms, shapes = (*axes.arguments, *axes.results), (*arguments, *results)
+    extents: dict[str, Any] = {}
     fits = len(terms) == len(shapes)
     for names, shape in zip(terms, shapes, strict=False):
         fits = fits and len(names) == len(shape)

@@ -1,6 +1,7 @@
 """An op with independent axes on four of JAX's host devices, which only a new process can have."""
 
 import re
+import sys
 
 import jax
 import numpy as np
@@ -35,7 +36,7 @@ if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", 4)
     x, weight = np.sin(np.arange(96, dtype=np.float32)).reshape(8, 12), np.linspace(1, 2, 12, dtype=np.float32)
     derived = kernels.with_rules(rms_norm.function, axes="rows _, _ -> rows _")
-    for kind in ("Auto", "Explicit"):
+    for kind in sys.argv[1:]:
         mesh = jax.make_mesh((2, 2), ("a", "b"), (jax.sharding.AxisType[kind],) * 2)
         with jax.set_mesh(mesh):
             args = jax.device_put(x, jax.P(("a", "b"))), jax.device_put(weight, jax.P())
@@ -51,8 +52,11 @@ if __name__ == "__main__":
             agree(jax.jit(gradients(rms_norm))(*by_columns), gradients(reference)(x, weight))
             batch = jax.device_put(x.reshape(2, 4, 12), jax.P("a", "b"))
             mapped = jax.jit(jax.vmap(rms_norm, (0, None)))
-            agree(mapped(batch, args[1]).reshape(8, 12), reference(x, weight))
+            agree(np.asarray(mapped(batch, args[1])).reshape(8, 12), reference(x, weight))
             assert not collectives(mapped, batch, args[1])
+
+            per_example = jax.jit(jax.vmap(gradients(derived), (0, None)))(batch, args[1])
+            agree(per_example, jax.vmap(gradients(reference), (0, None))(x.reshape(2, 4, 12), weight))
 
             whole = jax.device_put(weight, jax.P("a"))  # a call with no declared axes is gathered
             agree(jax.jit(gradients(kernels.times))(whole, whole), gradients(jax.numpy.multiply)(weight, weight))

@@ -8,10 +8,11 @@ from tests.frameworks.kernels import times
 from tests.runtime.support import python
 
 
-def test_sharded_jit_gathers_nothing_along_independent_axes():
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_sharded_jit_gathers_nothing_along_independent_axes(kind):
     pytest.importorskip("jax")
-    done = python("-m", "tests.frameworks.sharded", env=os.environ | {"JAX_PLATFORMS": "cpu"})
-    assert done.stdout.split() == ["Auto", "Explicit"], done.stderr
+    done = python("-m", "tests.frameworks.sharded", kind, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    assert done.stdout.split() == [kind], done.stderr
 
 
 def test_two_processes_train_together_by_hand_and_by_dtensor(tmp_path):

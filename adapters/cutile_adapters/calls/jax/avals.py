@@ -1,7 +1,7 @@
 """Brings arrays to the types that JAX demands on a mesh."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,19 +38,28 @@ def conformed(derivative: Any, wanted: Any) -> Any:
     return array if jax.typeof(array).sharding.spec == wanted.sharding.spec else jax.reshard(array, wanted.sharding)
 
 
-def with_leading_axis(abstract: Any, extent: Any) -> Any:
-    sharding = abstract.sharding.update(spec=PartitionSpec(None, *abstract.sharding.spec))
-    return abstract.update(shape=(extent, *abstract.shape), sharding=sharding)
+class BatchAxis(NamedTuple):
+    extent: Any
+    mesh: Any
+    mesh_axes: Any
+    """The explicit axes over which it is sharded, as an entry of a `PartitionSpec`."""
+
+    def in_front_of(self, abstract: Any) -> Any:
+        sharding = abstract.sharding.update(mesh=self.mesh, spec=PartitionSpec(self.mesh_axes, *abstract.sharding.spec))
+        return abstract.update(shape=(self.extent, *abstract.shape), sharding=sharding)
 
 
-def batch_first(operands: Sequence[Any], axes: Sequence[int | None], needed: Sequence[bool]) -> tuple[list[Any], Any]:
-    """Moves `vmap`'s axis to the front, and adds it where it is `needed`. Also gives its extent."""
-    extent = next(operand.shape[axis] for operand, axis in zip(operands, axes, strict=True) if axis is not None)
-    return [
-        jnp.moveaxis(operand, axis, 0)
-        if axis is not None
-        else jax.lax.broadcast(operand, (extent,))
-        if flag
-        else operand
-        for operand, axis, flag in zip(operands, axes, needed, strict=True)
-    ], extent
+def batch_first(
+    operands: Sequence[Any], axes: Sequence[int | None], needed: Sequence[bool]
+) -> tuple[list[Any], BatchAxis]:
+    """Moves `vmap`'s axis to the front, and adds it where it is `needed`."""
+    first, at = next((jax.typeof(each), axis) for each, axis in zip(operands, axes, strict=True) if axis is not None)
+    batch = BatchAxis(first.shape[at], first.sharding.mesh, first.sharding.spec[at])
+
+    def moved(operand: Any, axis: int | None, is_needed: bool) -> Any:
+        if axis is not None or not is_needed:
+            return operand if axis is None else jnp.moveaxis(operand, axis, 0)
+        sharding = batch.in_front_of(jax.typeof(operand)).sharding if batch.mesh_axes else None
+        return jax.lax.broadcast(operand, (batch.extent,), out_sharding=sharding)
+
+    return list(map(moved, operands, axes, needed)), batch

@@ -124,13 +124,13 @@ def _differentiate(operands: Arrays, tangents: Arrays, *, map: _Map) -> tuple[li
 def _add_batch_axis(operands: Arrays, axes: Sequence[int | None], *, map: _Map) -> tuple[Any, list[int]]:
     """Every tangent gets the axis. Transposing that broadcast sums the gradient of one that had none."""
     count = map.residual_count
-    operands, extent = avals.batch_first(operands, axes, [position >= count for position in range(len(axes))])
+    operands, batch_axis = avals.batch_first(operands, axes, [position >= count for position in range(len(axes))])
     in_axes = [None if axis is None else 0 for axis in axes[:count]], 0
 
     def mapped(function: Callable[[Arrays, Arrays], list[Any]]) -> Callable[[Arrays, Arrays], list[Any]]:
         return lambda residuals, linear: jax.vmap(function, in_axes)(list(residuals), list(linear))
 
-    result_types = [avals.with_leading_axis(each, extent) for each in map.result_types]
+    result_types = [batch_axis.in_front_of(each) for each in map.result_types]
     batch = _Map(map.name, count, result_types, mapped(map.forward), mapped(map.transpose))
     return linear_p.bind(*operands, map=batch), [0] * len(result_types)
 

@@ -68,7 +68,9 @@ def _lower(context: Any, *operands: Any, call: StaticCall, on_gpu: bool) -> Any:
 def _add_batch_axis(operands: Sequence[Any], axes: Sequence[int | None], *, call: StaticCall) -> tuple[Any, list[int]]:
     updated = {result.number for result in call.results}
     is_mapped = [axis is not None or number in updated for number, axis in enumerate(axes)]
-    operands, extent = avals.batch_first(operands, axes, is_mapped)
+    operands, (extent, mesh, mesh_axes) = avals.batch_first(operands, axes, is_mapped)
+    if mesh_axes:
+        return _on_shards(call, operands, is_mapped, mesh, mesh_axes), [0] * len(call.results)
 
     def gains_axis(slot: Operand | Result | Static) -> bool:
         return isinstance(slot, Result) or (isinstance(slot, Operand) and is_mapped[slot.number])
@@ -78,8 +80,20 @@ def _add_batch_axis(operands: Sequence[Any], axes: Sequence[int | None], *, call
 
     if found := wrappers.batched(call.kernel, call.grids, list(map(gains_axis, call.slots)), extent):
         batch = dataclasses.replace(call, kernel=found[0], grids=tuple(found[1]), slots=tuple(map(widened, call.slots)))
-        return bind(batch, [avals.gathered(operand) for operand in operands]), [0] * len(call.results)
+        return bind(batch, operands), [0] * len(call.results)
     return _in_turn(call, operands, is_mapped), [0] * len(call.results)
+
+
+def _on_shards(call: StaticCall, operands: Sequence[Any], is_mapped: Sequence[bool], mesh: Any, mesh_axes: Any) -> Any:
+    """Examples are independent, so each device runs those that it has."""
+
+    def own_examples(*shards: Any) -> Any:
+        in_axes = [0 if flag else None for flag in is_mapped]
+        return jax.vmap(functools.partial(bind, call), (in_axes,))(avals.varying_alike(shards))
+
+    spec, names = PartitionSpec(mesh_axes), {mesh_axes} if isinstance(mesh_axes, str) else set(mesh_axes)
+    specs = tuple(spec if flag else PartitionSpec() for flag in is_mapped)
+    return jax.shard_map(own_examples, mesh=mesh, in_specs=specs, out_specs=spec, axis_names=names)(*operands)
 
 
 def _in_turn(call: StaticCall, operands: Sequence[Any], is_mapped: Sequence[bool]) -> Any:

@@ -180,7 +180,7 @@ def _differentiate(arrays: Arrays, tangents: Arrays, *, sharded: _Sharded) -> tu
 
 def _add_batch_axis(operands: Arrays, axes: Sequence[int | None], *, sharded: _Sharded) -> tuple[Any, list[int]]:
     """The examples are independent too."""
-    operands, extent = avals.batch_first(operands, axes, [False] * len(axes))
+    operands, batch_axis = avals.batch_first(operands, axes, [False] * len(axes))
     name = f"batch{max(map(len, sharded.axes.results), default=0)}."
     arguments = [
         names if axis is None else (name, *names) for names, axis in zip(sharded.axes.arguments, axes, strict=True)
@@ -190,7 +190,7 @@ def _add_batch_axis(operands: Arrays, axes: Sequence[int | None], *, sharded: _S
         sharded.name,
         lambda shards: function(list(shards)),
         Axes(tuple(arguments), tuple((name, *names) for names in sharded.axes.results)),
-        [avals.with_leading_axis(each, extent) for each in sharded.result_types],
+        [batch_axis.in_front_of(each) for each in sharded.result_types],
     )
     return _bind(batch, operands), [0] * len(sharded.result_types)
 

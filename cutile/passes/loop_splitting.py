@@ -6,6 +6,8 @@ to `limit` with no mask, and one from there with it.
 Assumes that invariant scalars are hoisted. Guarantees that the same iterations run in the same order. Declines
 unless the step is 1, the loop holds no other loop, and a branch directly in its body compares the counter with a
 value from outside. A loop is split once at most, so code at most doubles.
+
+Only Tile IR gets it. In the CUDA back end the test is a uniform branch, and splitting only doubles the compile time.
 """
 
 from __future__ import annotations

@@ -18,8 +18,8 @@ def describe(kernel: Kernel, result: object) -> str:
             return format_kernel(kernel)
         case Layouts():
             return format_kernel(kernel, lambda value: f" @{result[value].threads}" * result.needs_layout(value))
-        case Kernel():
-            return f"{format_kernel(kernel)}\n{format_kernel(result)}"
+        case [Kernel(), *_]:
+            return "\n".join(map(format_kernel, (kernel, *result)))
         case SharedMemory():
             spans = {op: [span for _, span in exchanges] for op, exchanges in result.exchanges.items()}
             staged = {value.producer: span for value, span in result.buffers.items()}

@@ -30,7 +30,7 @@ class Grid:
 class Lowered:
     plan: Plan
     consumers: Role  # all threads, if there is no producer
-    producer: Role | None
+    producers: tuple[Role, ...]  # each starts at the next warp after the consumers
     registers: RegisterBudget
     memory: SharedMemory
     handshakes: Mapping[Ring, Handshake]

@@ -31,7 +31,7 @@ from cutile.backends.cuda.memory.handshakes import choose_handshakes
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.pipelining.epilogue import pipeline_epilogue_loads
 from cutile.backends.cuda.pipelining.operands import feed_products
-from cutile.backends.cuda.pipelining.roles import producer_threads, split_off_producer
+from cutile.backends.cuda.pipelining.roles import producer_threads, split_off_producers
 from cutile.backends.cuda.pipelining.schedule import schedule_products
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.products.accumulation import fold_sums_into_products
@@ -94,13 +94,13 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
     """Decides all that the printer needs, under one plan, on a copy of `prepared`."""
     kernel, report = _copy(prepared), Report()
     run = _Runner(kernel, dump)
-    grid, producer_kernel = Grid(), None
+    grid, producer_kernels = Grid(), []
     if forms := run(choose_forms, kernel, plan, report):
         run(feed_products, kernel, forms, plan, report)
         run(pipeline_epilogue_loads, kernel, plan, report)
         if blocks := run(make_persistent, kernel, plan, report):
             grid = Grid(True, run(share_loads, kernel, blocks, plan, report), blocks.parts)
-        producer_kernel = run(split_off_producer, kernel)
+        producer_kernels = run(split_off_producers, kernel)
         run(schedule_products, kernel, plan, report)
         run(defer_store, kernel, plan, report)
     else:
@@ -117,13 +117,13 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         grid = Grid(plan.packed_blocks > 1, packed_blocks=plan.packed_blocks, max_spread=plan.max_spread)
 
     consumers = _role(kernel, plan.threads, plan, report, dump)
-    producer = producer_kernel and _role(producer_kernel, producer_threads(producer_kernel), plan, report, dump)
+    producers = tuple(_role(each, producer_threads(each), plan, report, dump) for each in producer_kernels)
     registers = run(budget_registers, kernel.body, consumers.layouts, consumers.rings, plan)
-    memory = run(allocate_shared_memory, consumers, producer, plan)
-    handshakes = run(choose_handshakes, consumers, producer)
-    for role in filter(None, (consumers, producer)):
+    memory = run(allocate_shared_memory, consumers, producers, plan)
+    handshakes = run(choose_handshakes, consumers, producers)
+    for role in (consumers, *producers):
         _Runner(role.kernel, dump)(place_barriers, role, memory)
-    return Lowered(plan, consumers, producer, registers, memory, handshakes, grid, tuple(report.decisions))
+    return Lowered(plan, consumers, producers, registers, memory, handshakes, grid, tuple(report.decisions))
 
 
 def _role(kernel: Kernel, threads: int, plan: Plan, report: Report, dump: Dump | None) -> Role:

@@ -48,7 +48,7 @@ def budget_registers(body: Block, layouts: Layouts, rings: Sequence[Ring], plan:
     if any(ring.stage_bytes > _SMALL_STAGE_BYTES for ring in copies):
         producer = 88  # an address, or a word in flight, for each of many accesses
     else:
-        producer = 40 if copies or needed <= left_by(40) - 16 else SCALAR_REGISTERS
+        producer = 56 if copies else 40 if needed <= left_by(40) - 16 else SCALAR_REGISTERS
     if left_by(producer) <= at_launch:
         return RegisterBudget(needed, at_launch)
     return RegisterBudget(needed, left_by(producer), producer)

@@ -44,17 +44,17 @@ class SharedMemory:
     store_staging: range
 
 
-def allocate_shared_memory(consumers: Role, producer: Role | None, plan: Plan) -> SharedMemory:
-    """The consumers' buffers come first, then the rings, then their barriers and the producer's buffers."""
+def allocate_shared_memory(consumers: Role, producers: Sequence[Role], plan: Plan) -> SharedMemory:
+    """The consumers' buffers come first, then the rings, then their barriers and the producers' buffers."""
     allocator = _Allocator()
     stores_by_tma = any(access.warp_store for access in consumers.accesses.values())
     staging = allocator.take(plan.threads // WARP_THREADS * STAGING_BYTES_PER_WARP * stores_by_tma)
     allocator.serve(consumers, plan.scratch_bytes)
 
     rings, shortfall_bytes = {}, 0
-    if producer:
+    if producers:
         trial = _Allocator()
-        trial.serve(producer, _PRODUCER_SCRATCH_BYTES)
+        trial.serve_apart(producers)
         by_alignment = sorted(consumers.rings, key=lambda ring: -ring.alignment_bytes)
         start = _aligned(allocator.end, max((ring.alignment_bytes for ring in by_alignment), default=1))
         stages, shortfall_bytes = _count_stages(consumers, plan.shared_bytes - start - trial.end, plan)
@@ -63,7 +63,7 @@ def allocate_shared_memory(consumers: Role, producer: Role | None, plan: Plan) -
         }
         for ring in consumers.rings:
             rings[ring] = RingMemory(stages[ring], buffers[ring], allocator.append(2 * stages[ring] * _MBARRIER_BYTES))
-        allocator.serve(producer, _PRODUCER_SCRATCH_BYTES)
+        allocator.serve_apart(producers)
     return SharedMemory(allocator.end, shortfall_bytes, rings, allocator.buffers, allocator.exchanges, staging)
 
 
@@ -119,6 +119,12 @@ class _Allocator:
                 self.exchanges[op] = list(zip(exchanges, spans, strict=True))
                 del self._live[-len(spans) :]
                 recent = [*recent, spans[-1]][-2:]
+
+    def serve_apart(self, producers: Sequence[Role]) -> None:
+        """Roles run side by side, so they share no bytes."""
+        for role in producers:
+            self._live = [range(self.end)]
+            self.serve(role, _PRODUCER_SCRATCH_BYTES)
 
     def take(self, size_bytes: int, alignment_bytes: int = VECTOR_BYTES, avoided: Sequence[range] = ()) -> range:
         taken = [*self._live, *avoided]

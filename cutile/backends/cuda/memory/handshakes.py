@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cutile.backends.cuda.cuda_ops import Copy, Ring, RingWait
@@ -19,7 +20,7 @@ class Handshake:
     released_by_each_thread: bool  # and not by one lane of each warp
 
 
-def choose_handshakes(consumers: Role, producer: Role | None) -> dict[Ring, Handshake]:
+def choose_handshakes(consumers: Role, producers: Sequence[Role]) -> dict[Ring, Handshake]:
     waits = [op for op in consumers.kernel.body.walk() if isinstance(op, RingWait)]
     handshakes = {}
     for ring in consumers.rings:
@@ -29,7 +30,7 @@ def choose_handshakes(consumers: Role, producer: Role | None) -> dict[Ring, Hand
         by_each = by_threads and ring.copy is Copy.THROUGH_REGISTERS
         blocks = 2 if any(wait.peer_rank for wait in waits if wait.ring is ring) else 1
         handshakes[ring] = Handshake(
-            fillers=producer.layouts.threads if producer and ring.copy is not Copy.TMA else 1,
+            fillers=1 if ring.copy is Copy.TMA else producers[-1].layouts.threads,
             readers=blocks * consumers.layouts.threads // (1 if by_each else WARP_THREADS),
             read_by_wgmma=not consumers.read_by_wgmma.isdisjoint(stages),
             read_by_threads=by_threads,

@@ -19,6 +19,13 @@ DEVICE i32 uniform_warp() { return __shfl_sync(~0u, i32(threadIdx.x / 32), 0); }
 // The lanes that work on the same logical block as this one, where a warp runs several.
 template <int THREADS> DEVICE u32 lane_group() { return ((1u << THREADS) - 1) << (threadIdx.x & (32 - THREADS)); }
 
+// True in one lane of the warp. Unless it knows that only one runs, ptxas puts each TMA copy in a loop over the lanes.
+DEVICE bool is_elected() {
+  u32 lane, elected;
+  asm volatile("{ .reg .pred p; elect.sync %0|p, -1; selp.u32 %1, 1, 0, p; }" : "=r"(lane), "=r"(elected));
+  return elected;
+}
+
 template <int BARRIER, int THREADS> DEVICE void sync_threads() {
   asm volatile("bar.sync %0, %1;" ::"n"(BARRIER), "n"(THREADS) : "memory");
 }

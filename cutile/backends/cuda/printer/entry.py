@@ -7,11 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cutile.backends.cuda import prelude
-from cutile.backends.cuda.cuda_ops import Copy
+from cutile.backends.cuda.cuda_ops import Copy, Fill
 from cutile.backends.cuda.decisions import Decision
 from cutile.backends.cuda.layouts.registers import THREAD, WARP, WARP_THREADS
 from cutile.backends.cuda.lowered import Lowered
-from cutile.backends.cuda.plan import PRODUCER_THREADS
 from cutile.backends.cuda.printer.code import SHARED, address_of
 from cutile.backends.cuda.printer.printer import Entry, Printer
 from cutile.backends.cuda.role import Role
@@ -64,12 +63,12 @@ def print_program(lowered: Lowered, symbol: str, decisions: tuple[Decision, ...]
     }
     if shared_bytes:
         entry.code.line(f"const u32 {SHARED} = shared_start(){own_part};")
-    if lowered.producer:
-        _print_roles(entry, lowered.producer)
+    if lowered.producers:
+        _print_roles(entry)
     else:
         _print_consumers(entry, _barrier_for(plan.threads))
 
-    threads = plan.block_threads if lowered.producer else plan.threads * plan.packed_blocks
+    threads = plan.block_threads if lowered.producers else plan.threads * plan.packed_blocks
     recipe = LaunchRecipe(symbol, threads, shared_bytes, tuple(entry.tensor_maps), **vars(lowered.grid))
     text = "\n".join([_header(entry, recipe), *entry.code.finished_lines(), "}\n"])
     return CudaProgram(text, entry.functions, recipe, plan.target.name + "a" * _is_for_hopper(lowered), decisions)
@@ -89,20 +88,21 @@ def _header(entry: Entry, recipe: LaunchRecipe) -> str:
     parameters = [f"{c_type(value.dtype)} {name}" for value, name in entry.parameters.items()]
     position = len(parameters) - 3 * recipe.persistent
     parameters[position:position] = (f"const __grid_constant__ TensorMap {name}" for name in entry.tensor_maps.values())
-    bounds = f"{recipe.threads}, {entry.lowered.plan.blocks_per_sm}" if entry.lowered.producer else recipe.threads
+    bounds = f"{recipe.threads}, {entry.lowered.plan.blocks_per_sm}" if entry.lowered.producers else recipe.threads
     cluster = f" __cluster_dims__({recipe.cluster_blocks})" * (recipe.cluster_blocks > 1)
     return (
         f'extern "C" __global__ void __launch_bounds__({bounds}){cluster}\n{recipe.symbol}({", ".join(parameters)}) {{'
     )
 
 
-def _print_roles(entry: Entry, producer: Role) -> None:
+def _print_roles(entry: Entry) -> None:
     code, threads, registers = entry.code, entry.lowered.plan.threads, entry.lowered.registers
     _set_up_rings(entry)
     with code.block(f"if (uniform_warp() >= {threads // WARP_THREADS})"):
         if registers.producer:
             code.line(f"shrink_registers<{registers.producer}>();")
-        _print_producer(entry, producer)
+        for number, producer in enumerate(entry.lowered.producers):
+            _print_producer(entry, producer, threads // WARP_THREADS + number)
     with code.block("else"):
         if registers.producer:
             code.line(f"grow_registers<{registers.available}>();")
@@ -125,13 +125,16 @@ def _set_up_rings(entry: Entry) -> None:
     code.line("sync_cluster();" if lowered.grid.cluster_blocks > 1 else "__syncthreads();")
 
 
-def _print_producer(entry: Entry, role: Role) -> None:
+def _print_producer(entry: Entry, role: Role, first_warp: int) -> None:
     code, threads = entry.code, role.layouts.threads
     barrier = {1: "", WARP_THREADS: "__syncwarp();"}.get(threads, f"sync_threads<2, {threads}>();")
-    with code.when([f"threadIdx.x < {entry.lowered.plan.threads + threads}"] * (threads < PRODUCER_THREADS)):
-        code.line(f"const i32 {THREAD} = (threadIdx.x - {entry.lowered.plan.threads}) % {threads};")
+    conditions = [f"uniform_warp() == {first_warp}"] * (threads <= WARP_THREADS) + ["is_elected()"] * (threads == 1)
+    with code.when(conditions):
+        code.line(f"const i32 {THREAD} = (threadIdx.x - {first_warp * WARP_THREADS}) % {threads};")
+        if threads > 1:
+            code.line(f"const i32 {WARP} = uniform_warp() - {first_warp};")
         Printer(entry, role, barrier).run(role.kernel.body)
-        if any(ring.copy is Copy.ASYNC for ring in entry.rings):
+        if any(isinstance(op, Fill) and op.ring.copy is Copy.ASYNC for op in role.kernel.body.walk()):
             code.line("wait_for_copies();")
 
 

@@ -29,7 +29,7 @@ def fill_by_tma(op: cuda_ops.LoadFill, p: Printer, ring: str) -> None:
             arguments = p.entry.tensor_map(boxes.recipe), address, f"{ring}.full()"
             p.call(ptx.copy_box(len(boxes.recipe.box), kind), *arguments, *corner.of_box(start ^ step))
 
-    with p.code.when([f"{THREAD} == 0"] if p.layouts.threads > 1 else []):
+    with p.code.when([f"{WARP} == 0", "is_elected()"] if p.layouts.threads > 1 else []):
         p.code.line(f"{ring}.wait_empty();")
         if handshake.read_by_threads and not handshake.is_multicast:
             p.code.line("fence_async_proxy();")  # one fence here is far cheaper than one in every reader

@@ -59,8 +59,9 @@ def test_what_keeps_a_load_in_its_turn(load, obstacle):
 
 def test_the_roles_meet_only_at_the_rings():
     found = lowered(*PRODUCTS["matmul"])
-    assert (len(ops_of(found.producer, Fill)), ops_of(found.producer, Product | ops.Store)) == (2, [])
-    assert (ops_of(found.consumers, Fill), found.producer.layouts.threads) == ([], 1)
+    (producer,) = found.producers
+    assert (len(ops_of(producer, Fill)), ops_of(producer, Product | ops.Store)) == (2, [])
+    assert (ops_of(found.consumers, Fill), producer.layouts.threads) == ([], 1)
 
 
 @pytest.mark.parametrize(("overlap", "pending", "ages"), [(True, [1, 0], {0, 1}), (False, [0], {0})])

@@ -16,10 +16,12 @@ from cutile.base.errors import TileTypeError, TileValueError
 from cutile.frontend import members, operators, records
 from cutile.frontend.frame import Frame
 from cutile.frontend.ranges import Range, make_range
+from cutile.frontend.sequences import items_of
 from cutile.frontend.values import constant_integer, fields_of, is_record
 from cutile.language.checks import advice_on_constants
 from cutile.language.protocol import (
     KernelObject,
+    Tile,
     concatenate,
     constant_of,
     describe,
@@ -95,7 +97,7 @@ def _binary(function: operators.Operator, frame: Frame, x: object, y: object, /)
 
 _UNARY = (abs, operator.abs, operator.neg, operator.pos, operator.invert, operator.not_)
 _function: Any
-for _function in (*operators.FUNCTIONS.values(), abs, operator.abs, divmod, min, max):
+for _function in (*operators.FUNCTIONS.values(), abs, operator.abs, divmod):
     _STAND_INS[_function] = functools.partial(_unary if _function in _UNARY else _binary, _function)
 _STAND_INS[operator.contains] = operators.contains
 _STAND_INS[operator.getitem] = members.get_item
@@ -159,7 +161,7 @@ def _repr(frame: Frame, x: object, /) -> Any:
 
 @_stands_for(str.join)
 def _join(frame: Frame, separator: object, pieces: object, /) -> Any:
-    return concatenate(_items("join", pieces), concatenate([separator]))
+    return concatenate(_items(frame, "join", pieces), concatenate([separator]))
 
 
 # Sequences
@@ -191,17 +193,17 @@ def _len(frame: Frame, x: object, /) -> Any:
 
 @_stands_for(tuple)
 def _tuple(frame: Frame, items: object = (), /) -> tuple[Any, ...]:
-    return _items("tuple", items)
+    return _items(frame, "tuple", items)
 
 
 @_stands_for(enumerate)
 def _enumerate(frame: Frame, iterable: object, start: object = 0) -> tuple[Any, ...]:
-    return tuple(enumerate(_items("enumerate", iterable), constant_integer(start, "The start of enumerate()")))
+    return tuple(enumerate(_items(frame, "enumerate", iterable), constant_integer(start, "The start of enumerate()")))
 
 
 @_stands_for(zip)
 def _zip(frame: Frame, /, *iterables: object, strict: object = False) -> tuple[Any, ...]:
-    columns = [_items("zip", iterable) for iterable in iterables]
+    columns = [_items(frame, "zip", iterable) for iterable in iterables]
     lengths = [len(column) for column in columns]
     if constant_integer(strict, "'strict'") and len(set(lengths)) > 1:
         raise TileValueError(f"zip() is strict, but its arguments have the lengths {lengths}")
@@ -210,16 +212,33 @@ def _zip(frame: Frame, /, *iterables: object, strict: object = False) -> tuple[A
 
 @_stands_for(reversed)
 def _reversed(frame: Frame, items: object, /) -> tuple[Any, ...]:
-    if isinstance(items, Range):
-        raise TileTypeError("reversed() takes a tuple; to count down, use a negative step: range(n - 1, -1, -1)")
-    return _items("reversed", items)[::-1]
+    if isinstance(items, Range) and items.as_constant() is None:
+        raise TileTypeError("To count down from a run-time bound, use a negative step: range(n - 1, -1, -1)")
+    return _items(frame, "reversed", items)[::-1]
 
 
-def _items(function: str, items: object) -> tuple[Any, ...]:
-    if not isinstance(items, tuple):
+@_stands_for(sum)
+def _sum(frame: Frame, items: object, /, start: object = 0) -> Any:
+    terms = (items.sum(0),) if isinstance(items, Tile) else _items(frame, "sum", items)
+    return functools.reduce(functools.partial(operators.apply, frame, operator.add), terms, start)
+
+
+def _extremum(function: operators.Operator, frame: Frame, first: object, /, *others: object) -> Any:
+    if isinstance(first, Tile) and not others:
+        return getattr(first, function.__name__)(0)
+    if not (items := (first, *others) if others else _items(frame, function.__name__, first)):
+        raise TileValueError(f"{function.__name__}() needs at least one item")
+    return functools.reduce(functools.partial(operators.apply, frame, function), items)
+
+
+_STAND_INS.update({function: functools.partial(_extremum, function) for function in (min, max)})
+
+
+def _items(frame: Frame, function: str, value: object) -> tuple[Any, ...]:
+    if (items := items_of(frame, value)) is None:
         raise TileTypeError(
-            f"{function}() takes tuples, not {describe(items)}; for other constants, put the whole call inside "
-            "ct.static_iter(...) or ct.static_eval(...)"
+            f"{function}() takes tuples, tiles and ranges of constants, not {describe(value)}; for other constants, "
+            "put the whole call inside ct.static_iter(...) or ct.static_eval(...)"
         )
     return items
 

@@ -12,8 +12,8 @@ from cutile.frontend import calls, members, operators, static
 from cutile.frontend.choices import choose, join_arms
 from cutile.frontend.frame import Frame, rule
 from cutile.frontend.joins import add_branch
-from cutile.frontend.ranges import Range
 from cutile.frontend.scopes import Closure, Scope, freeze, read
+from cutile.frontend.sequences import items_of
 from cutile.frontend.statements import assign
 from cutile.frontend.syntax import assigned_names
 from cutile.frontend.values import UNSET, Poison
@@ -154,14 +154,14 @@ def _spread(frame: Frame, nodes: list[ast.expr]) -> tuple[Any, ...]:
 
 @rule(ast.Starred)
 def _starred(frame: Frame, node: ast.Starred) -> tuple[Any, ...]:
-    if not isinstance(items := frame.evaluate(node.value), tuple):
-        raise TileTypeError(f"'*' spreads a tuple, not {describe(items)}")
+    if (items := items_of(frame, value := frame.evaluate(node.value))) is None:
+        raise TileTypeError(f"'*' spreads a tuple, a tile or a range of constants, not {describe(value)}")
     return items
 
 
-@rule(ast.GeneratorExp)
-def _comprehension(frame: Frame, node: ast.GeneratorExp) -> Any:
-    """It only ever occurs inside `tuple(...)`, so it is a tuple from the start."""
+@rule(ast.GeneratorExp, ast.ListComp)
+def _comprehension(frame: Frame, node: ast.GeneratorExp | ast.ListComp) -> Any:
+    """It only ever occurs as an argument, and is a tuple from the start."""
     outer = frame.scope
     first_items = _comprehension_items(frame, node.generators[0].iter)  # Python evaluates these in the outer scope
     targets = assigned_names(clause.target for clause in node.generators)
@@ -186,12 +186,8 @@ def _comprehension(frame: Frame, node: ast.GeneratorExp) -> Any:
 
 
 def _comprehension_items(frame: Frame, node: ast.expr) -> tuple[Any, ...]:
-    items = static.iterable(frame, node)
-    if isinstance(items, Range) and (numbers := items.as_constant()) is not None:
-        frame.compilation.spend(len(numbers))
-        return tuple(numbers)
-    if not isinstance(items, tuple):
-        message = "A comprehension runs over a tuple, a range of constants or ct.static_iter(...)"
+    if (items := items_of(frame, static.iterable(frame, node))) is None:
+        message = "A comprehension runs over a tuple, a tile, a range of constants or ct.static_iter(...)"
         raise TileSyntaxError(message, frame.locate(node))
     return items
 

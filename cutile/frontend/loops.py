@@ -20,6 +20,7 @@ from cutile.frontend.joins import add_branch, defined_in, export, placeholder
 from cutile.frontend.paths import TAKEN, Exit, Path, Slot, State, exit_flags
 from cutile.frontend.ranges import Count, Range
 from cutile.frontend.scopes import Variables
+from cutile.frontend.sequences import items_of
 from cutile.frontend.statements import assign
 from cutile.frontend.syntax import assigned_names
 from cutile.frontend.values import Poison, contrast
@@ -36,13 +37,14 @@ _AGAIN = Slot(Exit.CONTINUE, TAKEN)
 @rule(ast.For)
 def _for(frame: Frame, node: ast.For) -> None:
     items = static.iterable(frame, node.iter)
-    if isinstance(items, tuple):
-        _unroll(frame, node, items)
-    elif isinstance(items, Range):
+    if isinstance(items, Range):
         _RunTimeLoop(frame, node, Count(frame.builder, items)).compile()
+    elif (known := items_of(frame, items)) is not None:
+        _unroll(frame, node, known)
     else:
         raise TileTypeError(
-            f"'for' takes a range, a tuple or ct.static_iter(...), not {describe(items)}; loop over range() and index",
+            f"'for' takes a range, a tuple, a tile or ct.static_iter(...), not {describe(items)}; "
+            "loop over range() and index",
             frame.locate(node.iter),
         )
 

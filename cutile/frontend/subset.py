@@ -23,7 +23,7 @@ _NO_TRY = "'try' is not supported in kernels, which have no exceptions"
 _NO_IMPORT = "'import' is not supported in kernels; import at the top of the module"
 _NO_REBINDING = "'global' and 'nonlocal' are not supported in kernels; return the new value"
 _NO_WALRUS = "':=' is not supported in kernels; assign in a statement of its own"
-_USE_TUPLE_COMPREHENSION = "The only comprehension that kernels support is tuple(... for x in ct.static_iter(...))"
+_USE_TUPLE_COMPREHENSION = "In kernels a comprehension can only be a call's argument, as in tuple(... for x in ...)"
 _NO_YIELD = (
     "'yield' is supported only as a statement of a contextlib.contextmanager function, "
     "once and outside any loop or branch"
@@ -141,11 +141,6 @@ class _Checker:
         match node:
             case ast.Name():
                 pass
-            case ast.Call(func=ast.Name(id="tuple"), args=[ast.GeneratorExp() as generator], keywords=[]):
-                for clause in generator.generators:
-                    self._check_iterable(clause.iter)
-                    self._check_expressions([clause.target, *clause.ifs])
-                return [generator.elt]
             case ast.Call() if keyword := self._keyword_of(node):
                 if keyword is static_iter:
                     raise self._refusal(node, "static_iter() is only allowed as the iterable of a 'for'")
@@ -154,7 +149,7 @@ class _Checker:
                 self._check_static_arguments(node)
             case ast.Call():
                 arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
-                return [node.func, *(item for argument in arguments for item in _items_of_lists(argument))]
+                return [node.func, *(item for argument in arguments for item in self._parts_of_argument(argument))]
             case ast.Lambda():
                 self._check_nested(node)
             case ast.Attribute(ctx=ast.Store()):
@@ -173,6 +168,17 @@ class _Checker:
                 return list(ast.iter_child_nodes(node))
         return []
 
+    def _parts_of_argument(self, node: ast.expr) -> list[ast.AST]:
+        """There a list or a comprehension stands for a tuple. Returns the parts that remain to be checked."""
+        if isinstance(node, ast.List):
+            return [item for part in node.elts for item in self._parts_of_argument(part)]
+        if isinstance(node, ast.GeneratorExp | ast.ListComp):
+            for clause in node.generators:
+                self._check_iterable(clause.iter)
+                self._check_expressions([clause.target, *clause.ifs])
+            return self._parts_of_argument(node.elt)
+        return [node]
+
     def _check_static_arguments(self, call: ast.Call) -> None:
         """Real Python evaluates them, so anything goes but binding a variable."""
         for node in ast.walk(call):
@@ -181,10 +187,6 @@ class _Checker:
 
     def _refusal(self, node: Node, message: str) -> TileSyntaxError:
         return TileSyntaxError(message, self._definition.locate(node, self._caller))
-
-
-def _items_of_lists(node: ast.expr) -> list[ast.AST]:
-    return [item for part in node.elts for item in _items_of_lists(part)] if isinstance(node, ast.List) else [node]
 
 
 def _is_target(node: ast.expr) -> bool:

@@ -189,19 +189,19 @@ def test_math_outside_its_domain(n):
     math.sqrt(-1)
 
 
-@refused(ct.TileTypeError, r"min\(\) in a kernel: too many")
-def test_min_takes_two_arguments(n):
-    min(n, 1, 2)
+@refused(ct.TileTypeError, r"min\(\) in a kernel: got an unexpected keyword")
+def test_min_takes_no_key(n):
+    min(n, 1, key=abs)
 
 
-@refused(UnsupportedCallError, r"cannot call sum\(\); for tiles, use ct.sum; for constants, use ct.static_eval")
+@refused(UnsupportedCallError, r"cannot call any\(\); for tiles, use ct.any; for constants, use ct.static_eval")
 def test_an_unsupported_builtin(n):
-    sum((1, 2))
+    any((1, 2))
 
 
-@refused(UnsupportedCallError, r"cannot call median\(\)")
+@refused(UnsupportedCallError, r"cannot call unique\(\)")
 def test_a_numpy_function_that_tiles_lack(n):
-    np.median(n)
+    np.unique(n)
 
 
 @refused(UnsupportedCallError, "cannot create instances of 'suppress'")

@@ -455,9 +455,9 @@ def test_an_unsigned_bound(n):
     range(ct.uint32(n))
 
 
-@refused(ct.TileTypeError, "'for' takes a range, a tuple or")
-def test_a_loop_over_a_tile(n):
-    for _ in ct.arange(4):
+@refused(ct.TileTypeError, "'for' takes a range, a tuple, a tile or")
+def test_a_loop_over_a_scalar(n):
+    for _ in n:
         pass
 
 

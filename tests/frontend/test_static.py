@@ -147,7 +147,7 @@ def test_a_jump_in_a_static_loop(n):
             break
 
 
-@refused(ct.TileSyntaxError, "A comprehension runs over a tuple, a range of constants or ct.static_iter")
+@refused(ct.TileSyntaxError, "A comprehension runs over a tuple, a tile, a range of constants or ct.static_iter")
 def test_a_comprehension_over_a_run_time_range(n):
     tuple(i for i in range(2))
     tuple(i for i in range(n))

@@ -93,6 +93,52 @@ def test_making_and_shaping(run):
     )
 
 
+def test_contractions(run):
+    like_numpy(
+        run,
+        lambda x, y, n: np.einsum("ij,kj", y, y + 1) + np.inner(y, y - 1) + np.einsum("ii", y[:, 2:]),
+        lambda x, y, n: np.einsum("...ab,...bc,c->a...", y.reshape(2, 2, 2), y[:, 1:3], n[:2]),
+        lambda x, y, n: np.einsum("bij,bkj->kbi", y.reshape(2, 2, 2), y[::-1].reshape(2, 2, 2)),
+        lambda x, y, n: np.tensordot(y, y.T, ((1, 0), (0, 1))) + np.tensordot(y, n, 1) + np.tensordot(n, n[:2], 0),
+        lambda x, y, n: np.kron(y[:, :3], n[:1]) + np.cross(y[:, 1:], n[:3]) + np.kron(n[:2, None], y[:1, :3]),
+    )
+
+
+def test_statistics_tables_and_padding(run):
+    like_numpy(
+        run,
+        lambda x, y, n: np.median(x, 1) + np.median(y) + np.median(n[1:]) + np.average(y, 1, weights=[1, 2, 3, 4]),
+        lambda x, y, n: np.interp(x, [-1, 0.5, 3], [1, 2, 9]) + np.interp(y, np.sort(n), y[0], left=20, right=40),
+        lambda x, y, n: np.select([x < 0, x < 1], [y, n], 5) + special.logit(1 / (abs(y) + 1.5)),
+        lambda x, y, n: special.logsumexp(y * 99, 0) + special.softmax(y, 1) + special.log_softmax(y),
+        lambda x, y, n: np.pad(y, ((0, 1), (2, 0)), constant_values=(7, 8)),
+        lambda x, y, n: sum(np.pad(y, (3, 1), mode) for mode in ("edge", "wrap", "reflect", "symmetric")),
+    )
+
+
+def test_transforms(run):
+    like_numpy(
+        run,
+        lambda x, y, n: np.fft.irfft(np.fft.rfft(y, 5) * np.exp(1j * np.fft.rfftfreq(5, 0.5)), 5) + 9,
+        lambda x, y, n: abs(np.fft.fftshift(np.fft.fft2(y[:, :3]))) + np.fft.ifftshift(np.fft.fftfreq(3)),
+    )
+
+
+def test_tiles_and_ranges_are_sequences(run):
+    def horner(rows):
+        total = 0.0
+        for row in rows:
+            total = total * 2 + row
+        return total
+
+    like_numpy(
+        run,
+        lambda x, y, n: horner(y) + sum(y) + max(n) + min(n[0], n[1], n[2]) + np.add(*y),
+        lambda x, y, n: np.array([[a * i for a in n] for i in reversed(range(2))]),
+        lambda x, y, n: sum(row * k for k, row in zip(range(1, 3), y, strict=True)),
+    )
+
+
 def test_array_subscripts_gather_and_scatter(run):
     @ct.kernel
     def spmv(starts, columns, values, x, y):
@@ -126,6 +172,9 @@ def test_the_function_of_a_scan_may_branch(run):
         (lambda x: np.arange(x.shape[0]), "must be a constant"),
         (lambda x: np.unique(x[0, 0]), r"cannot call unique\(\)"),
         (lambda x: np.tril(x), "read it with `ct.load`"),
+        (lambda x: np.einsum("ij,j->k", np.eye(2), ct.arange(2)), "do not fit the shapes"),
+        (lambda x: np.pad(ct.arange(2), 1, "mean"), "has the modes"),
+        (lambda x: tuple(ct.arange(512)), "At most 256 rows"),
         (lambda x: np.vecdot(1, 2), "out of range for rank 0"),
     ],
 )

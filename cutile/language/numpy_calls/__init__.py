@@ -10,10 +10,10 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cutile.language.numpy_calls import arrays, functions, reductions
+from cutile.language.numpy_calls import arrays, functions, products, reductions, transforms
 from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, SPECIAL, TRANSFORMS
 
-__all__ = ["arrays", "find", "functions", "reductions"]
+__all__ = ["arrays", "find", "functions", "products", "reductions", "transforms"]
 
 _NUMPY_LIKE = ("numpy", "cupy", "jax.numpy")
 _SCIPY_LIKE = ("scipy", "cupyx.scipy", "jax.scipy")

@@ -273,6 +273,46 @@ def take(a: Tile, indices: Any, axis: int | None = None) -> Tile:
     return shapes.reshape(taken, with_extent(a.shape, along, *picks.shape))
 
 
+@stands_for()
+def pad(array: Tile, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tile:
+    widths, fills = _for_each_end(pad_width, array.ndim), _for_each_end(constant_values, array.ndim)
+    for axis, (extent, width, fill) in enumerate(zip(array.shape, widths, fills, strict=True)):
+        before, after = checks.integers(width, "`pad_width`")
+        if min(before, after) < 0:
+            raise TypeCheckingError(f"`pad_width` cannot be negative, as {width} is")
+        if mode == "constant":
+            first, last = (
+                [full(with_extent(array.shape, axis, count), value, array.dtype)] if count else []
+                for count, value in zip((before, after), fill, strict=True)
+            )
+            array = shapes.cat((*first, array, *last), axis)
+        elif before or after:
+            array = take(array, _folded(factories.arange(before + extent + after) - before, extent, mode), axis)
+    return array
+
+
+def _for_each_end(given: Any, rank: int) -> list[tuple[Any, ...]]:
+    """Broadcasts one value, a pair, or a pair for each axis."""
+    rows = given if isinstance(given, tuple) and given and isinstance(given[0], tuple) else (given,)
+    pairs = [row if isinstance(row, tuple) else (row,) for row in rows]
+    if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
+        raise TypeCheckingError(f"pad() takes one value, a pair, or a pair for each of the {rank} axes, not {given}")
+    return [(pair[0], pair[-1]) for pair in pairs] * (rank if len(pairs) == 1 else 1)
+
+
+def _folded(index: Tile, extent: int, mode: str) -> Tile:
+    """Brings indices back inside an axis."""
+    if mode == "edge":
+        return index.clip(0, extent - 1)
+    if mode == "wrap":
+        return index % extent
+    if mode not in ("reflect", "symmetric"):
+        raise TypeCheckingError(f"In a kernel, pad() has the modes constant, edge, wrap, reflect and symmetric: {mode}")
+    period = 2 * extent if mode == "symmetric" else max(2 * extent - 2, 1)
+    phase = index % period
+    return where(phase < extent, phase, period - (mode == "symmetric") - phase)
+
+
 # Questions
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cutile.base.dtypes import bool_, uint8
+from cutile.base.errors import TypeCheckingError
 from cutile.base.floats import FORMATS
 from cutile.ir import Fn
 from cutile.language import arithmetic, checks, complex_numbers, logic, mathematics, rounding, special
@@ -141,6 +142,21 @@ def polyval(p: Any, x: TileLike) -> TileLike:
     if not (isinstance(p, tuple) and p):
         p = unstack(asarray(p))
     return functools.reduce(lambda total, coefficient: total * x + numeric(coefficient), p[1:], x * 0 + numeric(p[0]))
+
+
+@stands_for()
+def select(condlist: Any, choicelist: Any, default: TileLike = 0) -> TileLike:
+    if not (isinstance(condlist, tuple) and isinstance(choicelist, tuple) and len(condlist) == len(choicelist)):
+        raise TypeCheckingError("select() takes two lists of one length")
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        default = where(condition, choice, default)
+    return default
+
+
+@stands_for(table=SPECIAL)
+def logit(x: TileLike, /) -> Tile:
+    """Near a half the quotient is near 1, and its logarithm would lose digits."""
+    return where(arithmetic.abs(x - 0.5) < 0.25, 2 * mathematics.atanh(2 * x - 1), mathematics.log(x / (1 - x)))
 
 
 @stands_for(table=SPECIAL)

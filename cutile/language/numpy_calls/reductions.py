@@ -1,28 +1,28 @@
-"""NumPy's reductions, scans, searches and products."""
+"""NumPy's reductions, scans and searches."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from cutile.base.dtypes import bool_, int32, uint32
 from cutile.base.errors import TypeCheckingError
-from cutile.language import checks, fourier, linear_algebra, products, reductions, sorting, statistics
-from cutile.language.arithmetic import abs as absolute
+from cutile.ir import with_extent
+from cutile.language import checks, mathematics, reductions, sorting, statistics
+from cutile.language.absence import presence
+from cutile.language.arithmetic import clip
 from cutile.language.casts import astype
-from cutile.language.complex_numbers import conj
 from cutile.language.logic import where
-from cutile.language.mathematics import sqrt
-from cutile.language.numpy_calls.arrays import asarray, diagonal, ravel
+from cutile.language.numpy_calls.arrays import asarray, ravel, take
 from cutile.language.numpy_calls.functions import isclose
-from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, TRANSFORMS, stands_for
+from cutile.language.numpy_calls.table import NUMPY, SPECIAL, stands_for
 from cutile.language.operands import promote
+from cutile.language.pieces import take_along_axis
+from cutile.language.rounding import isfinite
 from cutile.language.tile import Axes, DTypeLike, Tile, TileLike
 
 NUMPY.update(cumulative_sum=statistics.cumulative_sum, cumulative_prod=statistics.cumulative_prod)
 NUMPY.update(any=statistics.any, all=statistics.all, count_nonzero=statistics.count_nonzero)
-LINEAR_ALGEBRA.update(cholesky=linear_algebra.cholesky)
 
 
 def _summands(a: TileLike, dtype: DTypeLike) -> Tile:
@@ -142,75 +142,68 @@ def argsort(a: Tile, axis: int | None = -1, kind: str | None = None, *, stable: 
     return sorting.argsort(*_along(a, axis))
 
 
-# Products
+@stands_for()
+def average(a: Tile, axis: Axes = None, weights: Any = None, *, keepdims: bool = False) -> Tile:
+    if weights is None:
+        return mean(a, axis, keepdims=keepdims)
+    weights = _table(weights, a)
+    if weights.shape != a.shape:
+        along = checks.axis(axis, a.ndim)
+        if weights.shape != (a.shape[along],):
+            raise TypeCheckingError(f"Weights of shape {weights.shape} fit neither the shape {a.shape} nor its axis")
+        weights = weights.reshape(with_extent((1,) * a.ndim, along, -1))
+    counted = weights * presence(a, range(a.ndim))
+    return sum(a * weights, axis, keepdims=keepdims) / sum(counted, axis, keepdims=keepdims)
+
+
+def _table(numbers: Any, like: TileLike) -> Tile:
+    """Plain numbers take the precision of what they will meet."""
+    return asarray(numbers, promote(like, 0.0) if isinstance(numbers, tuple) else None)
 
 
 @stands_for()
-def matmul(x1: Tile, x2: Tile, /) -> Tile:
-    """Integers multiply without the tensor cores, which take only 8-bit ones."""
-    a, b = asarray(x1), asarray(x2)
-    if not promote(a, b).is_integer:
-        return products.matmul(a, b)
-    if b.ndim == 1:
-        return reductions.sum(a * b, -1)
-    return reductions.sum(a[..., None] * (b if a.ndim == 1 else b[..., None, :, :]), -2)
+def median(a: Tile, axis: int | None = None, *, keepdims: bool = False) -> Tile:
+    lanes, along = _along(a * 1.0, axis)
+    ordered, count = sorting.sort(lanes, along), sum(presence(lanes, [along]), along, keepdims=True)
+    low, high, last = (take_along_axis(ordered, i, along) for i in ((count - 1) // 2, count // 2, count - 1))
+    middle = where(last == last, where(low == high, low, (low + high) / 2), last)  # NaNs sort last
+    shape = (1,) * a.ndim if axis is None else middle.shape
+    return middle.reshape(shape) if keepdims else middle.squeeze(along)
 
 
 @stands_for()
-def dot(a: TileLike, b: TileLike) -> Tile:
-    a, b = asarray(a), asarray(b)
-    if b.ndim > 2 and a.ndim > 1:
-        raise TypeCheckingError("dot() takes a matrix or a vector on the right; for batches, use `@`")
-    return matmul(a, b) if a.ndim and b.ndim > 1 else vecdot(conj(a), b) if a.ndim and b.ndim else a * b
+def interp(x: Tile, xp: Any, fp: Any, left: TileLike | None = None, right: TileLike | None = None) -> Tile:
+    knots, values = _table(xp, x), _table(fp, x)
+    if knots.ndim != 1 or knots.shape != values.shape:
+        raise TypeCheckingError(f"`xp` and `fp` must be vectors of one length, not {knots.shape} and {values.shape}")
+    last, passed = sum(presence(knots, [0])) - 1, searchsorted(knots, x, "right")
+    (x0, y0), (x1, y1) = ((take(knots, i), take(values, i)) for i in (clip(passed - k, 0, last) for k in (1, 0)))
+    y = where(x0 == x1, y0, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    y = y if left is None else where(x < x0, left, y)
+    return where(x == x, y if right is None else where(x > x1, right, y), x)
 
 
-@stands_for()
-def vecdot(x1: Tile, x2: Tile, /, *, axis: int = -1) -> Tile:
-    if x1.shape[checks.axis(axis, x1.ndim)] != x2.shape[checks.axis(axis, x2.ndim)]:
-        raise TypeCheckingError(f"The vectors of the shapes {x1.shape} and {x2.shape} differ in length")
-    return reductions.sum(conj(x1) * x2, axis)
+def _below_peak(x: Tile, axis: Axes) -> tuple[Tile, Tile]:
+    """`x` less its largest element if that is finite, and what was taken off."""
+    peak = reductions.max(x * 1.0, axis, keepdims=True)
+    peak = where(isfinite(peak), peak, 0)
+    return x - peak, peak
 
 
-@stands_for()
-def vdot(a: Tile, b: Tile, /) -> Tile:
-    return vecdot(ravel(a), ravel(b))
+@stands_for(table=SPECIAL)
+def logsumexp(a: Tile, axis: Axes = None, *, keepdims: bool = False) -> Tile:
+    lowered, peak = _below_peak(a, axis)
+    result = mathematics.log(sum(mathematics.exp(lowered), axis, keepdims=True)) + peak
+    return result if keepdims else result.squeeze(axis)
 
 
-@stands_for()
-def outer(a: Tile, b: Tile) -> Tile:
-    return ravel(a)[:, None] * ravel(b)
+@stands_for(table=SPECIAL)
+def softmax(x: Tile, axis: Axes = None) -> Tile:
+    powers = mathematics.exp(_below_peak(x, axis)[0])
+    return powers / sum(powers, axis, keepdims=True)
 
 
-@stands_for()
-def trace(a: Tile) -> Tile:
-    return sum(diagonal(a), -1)
-
-
-@stands_for(table=LINEAR_ALGEBRA)
-def norm(x: Tile, ord: float | None = None, axis: Axes = None, keepdims: bool = False) -> Any:
-    """The Euclidean or Frobenius norm, or a vector's p-norm."""
-    size = absolute(x * 1.0)
-    if ord is not None and (x.ndim if axis is None else len(checks.distinct_axes(axis, x.ndim))) != 1:
-        raise TypeCheckingError("In a kernel, norm() takes an `ord` only for vectors")
-    if ord is None or ord == 2:
-        return sqrt(reductions.sum(size * size, axis, keepdims=keepdims))
-    if abs(ord) == math.inf:
-        return NUMPY["max" if ord > 0 else "min"](size, axis, keepdims=keepdims)
-    if ord in (0, 1):
-        return reductions.sum(size if ord else astype(size != 0, size.dtype), axis, keepdims=keepdims)
-    return reductions.sum(size**ord, axis, keepdims=keepdims) ** (1 / ord)
-
-
-def _transform(function: Callable[..., Tile]) -> Callable[..., Tile]:
-    def transform(a: Tile, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tile:
-        if n is not None and n != a.shape[checks.axis(axis, a.ndim)]:
-            raise TypeCheckingError(
-                f"`n` must be the tile's own extent, not {n}; slice the tile or pad it with `ct.cat`"
-            )
-        return function(a, axis, norm=norm or "backward")
-
-    transform.__name__ = function.__name__
-    return transform
-
-
-TRANSFORMS.update(fft=_transform(fourier.fft), ifft=_transform(fourier.ifft))
+@stands_for(table=SPECIAL)
+def log_softmax(x: Tile, axis: Axes = None) -> Tile:
+    lowered, _ = _below_peak(x, axis)
+    return lowered - mathematics.log(sum(mathematics.exp(lowered), axis, keepdims=True))

@@ -1,0 +1,94 @@
+"""The functions of `numpy.fft`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from cutile.base.dtypes import float32
+from cutile.base.errors import TypeCheckingError
+from cutile.ir import with_extent
+from cutile.language import checks, factories, fourier, pieces, shapes
+from cutile.language.casts import astype
+from cutile.language.complex_numbers import conj
+from cutile.language.logic import where
+from cutile.language.numpy_calls.arrays import take
+from cutile.language.numpy_calls.table import TRANSFORMS, stands_for
+from cutile.language.tile import Axes, DTypeLike, Scalar, Tile
+
+_in_fft = functools.partial(stands_for, table=TRANSFORMS)
+
+
+def _resized(a: Tile, n: int | None, axis: int) -> Tile:
+    """Cut short, or extended with zeros."""
+    along = checks.axis(axis, a.ndim)
+    missing = 0 if n is None else checks.shape(n)[0] - a.shape[along]
+    if missing > 0:
+        return shapes.cat((a, factories.zeros(with_extent(a.shape, along, missing), a.dtype)), along)
+    return a[(*(slice(None),) * along, slice(n))]
+
+
+@_in_fft()
+def fft(a: Tile, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tile:
+    return fourier.fft(_resized(a, n, axis), axis, norm=norm or "backward")
+
+
+@_in_fft()
+def ifft(a: Tile, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tile:
+    return fourier.ifft(_resized(a, n, axis), axis, norm=norm or "backward")
+
+
+@_in_fft()
+def rfft(a: Tile, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tile:
+    if a.dtype.is_complex:
+        raise TypeCheckingError(f"rfft() takes a real tile, not one of {a.dtype}; use fft()")
+    whole = fft(a, n, axis, norm)
+    return _resized(whole, whole.shape[axis] // 2 + 1, axis)
+
+
+@_in_fft()
+def irfft(a: Tile, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tile:
+    along = checks.axis(axis, a.ndim)
+    (count,) = checks.shape(2 * (a.shape[along] - 1) if n is None else n)
+    half, k = _resized(a, count // 2 + 1, along), factories.arange(count)
+    mirrored = take(half, where(k > count // 2, count - k, k), along)
+    is_negative = shapes.reshape(k > count // 2, with_extent((1,) * a.ndim, along, count))
+    return ifft(where(is_negative, conj(mirrored), mirrored), None, along, norm).real
+
+
+def _axes(axes: Axes, a: Tile) -> tuple[int, ...]:
+    return tuple(range(a.ndim)) if axes is None else checks.distinct_axes(axes, a.ndim)
+
+
+def _enter_for_axes(name: str, transform: Callable[..., Tile], default: Axes) -> None:
+    def along_each(a: Tile, *, axes: Axes = default, norm: str | None = None) -> Tile:
+        return functools.reduce(lambda x, axis: transform(x, None, axis, norm), _axes(axes, a), a)
+
+    along_each.__name__ = name
+    _in_fft()(along_each)
+
+
+for _transform in (fft, ifft):
+    _enter_for_axes(f"{_transform.__name__}2", _transform, (-2, -1))
+    _enter_for_axes(f"{_transform.__name__}n", _transform, None)
+
+
+@_in_fft()
+def fftshift(x: Tile, axes: Axes = None) -> Tile:
+    return functools.reduce(lambda a, axis: pieces.roll(a, x.shape[axis] // 2, axis), _axes(axes, x), x)
+
+
+@_in_fft()
+def ifftshift(x: Tile, axes: Axes = None) -> Tile:
+    return functools.reduce(lambda a, axis: pieces.roll(a, -(x.shape[axis] // 2), axis), _axes(axes, x), x)
+
+
+@_in_fft()
+def fftfreq(n: int, d: Scalar = 1.0, *, dtype: DTypeLike = None) -> Tile:
+    k = factories.arange(n)
+    return astype(where(2 * k < n, k, k - n), dtype or float32) / (n * d)
+
+
+@_in_fft()
+def rfftfreq(n: int, d: Scalar = 1.0, *, dtype: DTypeLike = None) -> Tile:
+    return factories.arange(checks.integer(n, "`n`") // 2 + 1, dtype=dtype or float32) / (n * d)

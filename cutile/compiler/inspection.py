@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 from cutile.backends.cuda.decisions import Decision
 from cutile.base.options import CompilerOptions
@@ -40,16 +41,22 @@ class Inspection:
     cuda: str = field(repr=False)
     ptx: str = field(repr=False)
     cubin: bytes = field(repr=False)
+    config: SimpleNamespace | None = None
+    """That of an autotuned kernel."""
 
     def __str__(self) -> str:
-        spills = f"{self.spill_bytes} bytes of spills" if self.spill_bytes else "no spills"
+        config = ", ".join(f"{name}={value!r}" for name, value in vars(self.config).items()) if self.config else ""
+        resources = [
+            f"{self.threads} threads",
+            f"{self.registers} registers",
+            f"{self.shared_bytes} bytes of shared memory",
+        ]
         if self.local_bytes:
-            spills = f"{self.local_bytes} bytes of local memory for each thread" + f", {spills}" * bool(
-                self.spill_bytes
-            )
+            resources.append(f"{self.local_bytes} bytes of local memory for each thread")
+        if self.spill_bytes or not self.local_bytes:
+            resources.append(f"{self.spill_bytes} bytes of spills" if self.spill_bytes else "no spills")
         lines = [
-            f"{self.name} for {self.arch}: {self.threads} threads, {self.registers} registers, "
-            f"{self.shared_bytes} bytes of shared memory, {spills}",
+            f"{self.name}{f' ({config})' if config else ''} for {self.arch}: {', '.join(resources)}",
             *(f"warning: {warning}" for warning in self.warnings),
         ]
         for _, group in itertools.groupby(sorted(self.decisions, key=_source_order), _source_order):

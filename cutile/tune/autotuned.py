@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from cutile.base import forks
+from cutile.base.errors import TileError, TileInternalError
 from cutile.runtime import decorated
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.tune.candidates import Candidate, SearchSpace, Trial
 
 if TYPE_CHECKING:
+    from cutile.compiler.inspection import Inspection
     from cutile.tune.selection import Selector
 
 __all__ = ["Autotuned", "Candidate", "autotune", "candidates_of", "grids_of"]
@@ -93,6 +96,36 @@ class Autotuned:
         """The configuration that this launch would use. It tunes if it must, and launches nothing else."""
         return SimpleNamespace(**vars(self.winner(stream, lambda: grids_of(self, grid), kernel_args).config))
 
+    def inspect(
+        self,
+        kernel_args: Sequence[Any],
+        *,
+        arch: str | None = None,
+        config: Mapping[str, Any] | SimpleNamespace | None = None,
+    ) -> Inspection:
+        """`kernel.inspect` for one configuration. It times nothing.
+
+        By default that is the winner for these arguments if this process has one, or else the first that compiles.
+        A `config` need name only enough to pick among the configurations.
+        """
+        wanted = vars(config) if isinstance(config, SimpleNamespace) else config or {}
+        matching = [each for each in self.candidates if wanted.items() <= vars(each.config).items()]
+        if not matching:
+            raise ValueError(f"Kernel '{self.__name__}' has no configuration with {dict(wanted)}")
+        if (winner := self._winners.get(self._place_and_key(None, kernel_args)[1])) in matching:
+            matching = [winner]
+        errors = []
+        for candidate in matching:
+            try:
+                report = candidate.kernel.inspect(candidate.arguments(kernel_args), arch=arch)
+            except TileInternalError:
+                raise
+            except TileError as error:
+                errors.append(error)
+            else:
+                return dataclasses.replace(report, config=SimpleNamespace(**vars(candidate.config)))
+        raise errors[0]
+
     def choose(self, stream: object, grid: Any, kernel_args: Sequence[Any]) -> tuple[Any, Kernel, tuple[Any, ...]]:
         """`launch` calls this."""
         winner = self.winner(stream, lambda: grids_of(self, grid), kernel_args)
@@ -100,14 +133,17 @@ class Autotuned:
 
     def winner(self, stream: object, grids: Callable[[], Sequence[Any]], args: Sequence[Any]) -> Candidate:
         """The candidate for a launch. `grids` gives the grid of each, and is called only if they must run."""
-        space = self.space
-        ordinal, *variant = self.base.survey(stream, self.candidates[0].arguments(args))
-        key = ordinal, *variant, self.base.revision(), space.scalar_classes(args), space.key and space.key(*args)
+        ordinal, key = self._place_and_key(stream, args)
         if (winner := self._winners.get(key)) is None:
             winner, is_settled = self._loaded_selector().for_launch(ordinal, stream, grids(), args)
             if is_settled:
                 self._winners[key] = winner
         return winner
+
+    def _place_and_key(self, stream: object, args: Sequence[Any]) -> tuple[int | None, Hashable]:
+        space = self.space
+        ordinal, *variant = self.base.survey(stream, self.candidates[0].arguments(args))
+        return ordinal, (ordinal, *variant, space.scalar_classes(args), space.key and space.key(*args))
 
     def with_base(self, derived: Kernel, restore: Restore) -> Autotuned:
         """Tunes a derived kernel in the same way. `restore` makes its arguments into stand-ins for ours."""

@@ -49,3 +49,20 @@ def test_a_tile_in_local_memory_is_reported():
 def test_a_kernel_of_the_other_back_end_says_so():
     report = copy.replace_hints(backend="tileir").inspect((floats(8), floats(8)), arch="sm_80")
     assert "warning: this is the code of the CUDA back end" in str(report)
+
+
+def test_an_autotuned_kernel():
+    @ct.autotune({"tile": [2**25, 4, 8]})
+    @ct.kernel
+    def twice(x, out, tile: ct.Constant[int]):
+        ct.store(out, ct.bid(0), 2 * ct.load(x, ct.bid(0), tile))
+
+    args = floats(16), floats(16)
+    assert str(twice.inspect(args, arch="sm_80")).startswith("twice (tile=4) for sm_80")
+    assert "float32[8]" in twice.inspect(args, config={"tile": 8}).ir
+    winner = twice.best_config(None, lambda config: ct.cdiv(16, config.tile), args)
+    assert twice.inspect(args).config == twice.inspect(args, config=winner).config == winner
+    with pytest.raises(ValueError, match="no configuration with"):
+        twice.inspect(args, config={"tile": 5})
+    with pytest.raises(ct.TileError, match="tile"):
+        twice.inspect(args, config={"tile": 2**25})

@@ -13,6 +13,7 @@ from torch.utils import _python_dispatch
 from cutile.base.guards import Guard, Place
 from cutile.portable import frameworks
 from cutile.runtime.adapters import Adapter, ArrayView, Supervision, provide, provide_stream
+from cutile_adapters.torch_fields import field_set_by
 
 OVERWRITTEN = (
     "A ct.launch overwrote a tensor of this graph, and autograd does not see a plain launch. "
@@ -25,13 +26,18 @@ class _Scope(threading.local):
     watchers: tuple[Callable[[Sequence[torch.Tensor]], None], ...] = ()
     """Each is told of the tensors that a kernel is about to write."""
 
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        (_busy_threads.add if self.is_in_op or self.watchers else _busy_threads.discard)(threading.get_ident())
+
+
+_busy_threads: set[int] = set()
+"""Those in an op or with watchers. The warm path sees that there are none sooner than it could read `scope`."""
 
 scope = _Scope()
 
 
 _ORDINARILY = (
-    Guard(Place.ATTRIBUTE, scope, "is_in_op", False, "the op"),
-    Guard(Place.ATTRIBUTE, scope, "watchers", (), "the watchers"),
     Guard(Place.ITEM, vars(_python_dispatch), "_is_in_torch_dispatch_mode", False, "the dispatch mode"),
     Guard(Place.ITEM, vars(forward_ad), "_current_level", -1, "forward mode"),
 )
@@ -123,14 +129,17 @@ provide(
         current_stream=None if _exchange_api else torch.cuda.current_stream,
         uses_gpu=torch.cuda.is_initialized,
         is_suspect=torch.Tensor.is_neg,  # every export drops the bit
+        suspect_field=field_set_by(lambda tensor: torch._C._set_neg(tensor, True)),
         is_conjugated=torch.Tensor.is_conj,
         explain=_explain,
         mark_written=_increment_version,
         supervision=Supervision(
             guards=_ORDINARILY,
+            busy_threads=_busy_threads,
             is_tracing=_is_tracing,
             intercept=_intercept,
             is_tracked=attrgetter("requires_grad"),
+            tracked_field=field_set_by(torch.Tensor.requires_grad_),
             before_write=_before_write,
         ),
     ),

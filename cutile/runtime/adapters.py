@@ -35,19 +35,30 @@ class OnDefaultStream(NamedTuple):
     capsule: object
 
 
+class Field(NamedTuple):
+    """Some bits of the C++ object behind an array: `((uint64_t**) array)[pointer_word][word] & mask`."""
+
+    pointer_word: int
+    word: int
+    mask: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Supervision:
     """How a library's tracers and autograd oversee a launch.
 
-    A launch is *ordinary* if the guards hold and nothing traces. The warm path tests that without running Python,
-    each call of which would show in its cost, so `is_tracing` and `is_tracked` must be written in C.
+    A launch is *ordinary* if the guards hold, no thread is busy and nothing traces. The warm path tests that without
+    running Python, each call of which would show in its cost, so `is_tracing` must be written in C.
     """
 
     guards: Sequence[Guard]
+    busy_threads: set[int]
     is_tracing: Callable[[], bool]
     intercept: Callable[[object, Any, Any, Any, bool], bool]
     """Is offered the arguments of each other `launch`. True means that it has seen to the launch."""
     is_tracked: Callable[[Any], bool]
+    tracked_field: Field | None
+    """Where it is zero, `is_tracked` is false, and is not called."""
     before_write: Callable[[list[Any]], object]
     """Is told of the arrays that a kernel will write, unless the launch is ordinary and none of them is tracked."""
 
@@ -73,6 +84,8 @@ class Adapter:
     """Whether the library has started CUDA, so that its host arrays may be pinned and in a GPU's hands."""
     is_suspect: Callable[[Any], bool] | None = None
     """Spots an array that could be read, but wrongly."""
+    suspect_field: Field | None = None
+    """Where it is zero, `is_suspect` is false, and is not called."""
     is_conjugated: Callable[[Any], bool] = lambda array: False
     """Whether a complex array's elements are the conjugates of what `exchange_api` shows."""
     explain: Callable[[Any], None] = lambda array: None

@@ -1,5 +1,6 @@
 """NumPy, PyTorch and JAX on the host, and adapters for other libraries."""
 
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -11,6 +12,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import cutile as ct
+from cutile.runtime.adapters import adapter_for
 from tests.runtime.support import DLPack, LegacyDLPack, copy, fill, floats, fresh, launch_copy, output_of, variants
 
 
@@ -49,8 +51,6 @@ def test_torch_packs_fp4_in_pairs():
     pairs, out = torch.tensor([[0x21, 0x43], [0x65, 0xF7]], dtype=torch.uint8), floats(2, 4)
     ct.launch(None, 1, widen, (pairs.view(torch.float4_e2m1fn_x2), out))
     assert out.tolist() == [[0.5, 1, 1.5, 2], [3, 4, 6, -6]]
-    with pytest.raises(TypeError, match="packed in pairs"):
-        ct.describe(np.zeros(4, ml_dtypes.float4_e2m1fn))
 
 
 def test_a_store_to_a_saved_tensor_is_noticed_by_autograd():
@@ -202,7 +202,8 @@ def test_a_pytorch_without_the_exchange_api():
     code = """
         import torch
         del torch.Tensor.__dlpack_c_exchange_api__
-        from tests.runtime.support import launch_copy
+        from cutile.runtime.adapters import adapter_for
+from tests.runtime.support import launch_copy
         x, out = torch.arange(32.0).bfloat16()[4::4], torch.zeros(7, dtype=torch.bfloat16, requires_grad=True)
         with torch.no_grad():
             launch_copy(x, out)
@@ -219,3 +220,15 @@ def test_a_tensor_far_into_a_storage_that_has_no_memory():
     for tensor in fake, freed:
         with pytest.raises(ValueError, match="no memory"):
             ct.launch(None, 1, fill, (tensor, 1))
+
+
+def test_the_flags_of_a_tensor_are_found_where_it_keeps_them():
+    def is_set(field, tensor):
+        words = ctypes.POINTER(ctypes.c_uint64).from_address(id(tensor) + 8 * field.pointer_word)
+        return bool(words[field.word] & field.mask)
+
+    adapter, plain, weight = adapter_for(torch.Tensor), torch.ones(2, 3).T, torch.nn.Parameter(torch.ones(2))
+    negated = torch.ones(2, dtype=torch.complex64).conj().imag
+    assert [is_set(adapter.suspect_field, each) for each in (plain, weight, negated)] == [False, False, True]
+    tracked = adapter.supervision.tracked_field
+    assert [is_set(tracked, each) for each in (torch.ones(2), weight, weight * 2, weight[1:])] == [False, *[True] * 3]

@@ -239,7 +239,7 @@ cdef class Arguments:
 
     cdef int _fill(self, View* view, array, Route route) except -1:
         cdef DLTensor tensor
-        if route.is_suspect is not None and route.is_suspect(array):
+        if route.is_suspect is not None and may_be_set(route.suspect_field, array) and route.is_suspect(array):
             route.adapter.explain(array)
         if route.exchange != NULL:
             route.exchange.tensor_from_object(<void*>array, &tensor)

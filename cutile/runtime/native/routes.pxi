@@ -12,15 +12,35 @@ cdef enum Kind:
     ARRAY_VALUE  # anything else may turn out to be one
 
 
+cdef struct Field:  # as in adapters.py; a mask of 0 stands for None
+    size_t pointer_word
+    size_t word
+    uint64_t mask
+
+
+cdef Field _field(given) except *:
+    return Field(0, 0, 0) if given is None else Field(given.pointer_word, given.word, given.mask)
+
+
+cdef inline bint may_be_set(Field field, array) noexcept:
+    if field.mask == 0:
+        return True
+    cdef uint64_t* words = (<uint64_t**><PyObject*>array)[field.pointer_word]
+    return words == NULL or (words[field.word] & field.mask) != 0
+
+
 @cython.final
 cdef class Supervisor:
     """An adapter's `Supervision`."""
 
     cdef tuple guards
+    cdef set busy_threads
+    cdef Field tracked_field
     cdef object is_tracing, intercept, is_tracked, before_write
 
     def __init__(self, supervision):
         self.guards = tuple([QuickGuard(guard) for guard in supervision.guards])
+        self.busy_threads, self.tracked_field = supervision.busy_threads, _field(supervision.tracked_field)
         self.is_tracing, self.intercept = supervision.is_tracing, supervision.intercept
         self.is_tracked, self.before_write = supervision.is_tracked, supervision.before_write
 
@@ -28,11 +48,11 @@ cdef class Supervisor:
         for guard in self.guards:
             if not (<QuickGuard>guard).holds_by_identity():
                 return False
-        return not self.is_tracing()
+        return not self.busy_threads and not self.is_tracing()
 
     cdef int announce(self, list written, bint is_ordinary) except -1:
         for array in written:
-            if not is_ordinary or self.is_tracked(array):
+            if not is_ordinary or may_be_set(self.tracked_field, array) and self.is_tracked(array):
                 self.before_write(written)
                 break
         return 0
@@ -46,6 +66,7 @@ cdef class Route:
     cdef DLPackExchangeAPI* exchange
     cdef object adapter, describe, export, is_suspect, uses_gpu, current_stream, mark_written
     cdef Supervisor supervisor
+    cdef Field suspect_field
 
     def __init__(self, cls):
         self.adapter = adapters.adapter_for(cls)
@@ -56,6 +77,7 @@ cdef class Route:
         self.adapter = self.adapter or protocols.ADAPTER
         self.describe, self.export = self.adapter.describe, self.adapter.export
         self.is_suspect, self.uses_gpu = self.adapter.is_suspect, self.adapter.uses_gpu
+        self.suspect_field = _field(self.adapter.suspect_field)
         if self.adapter.supervision is not None:
             self.supervisor = Supervisor(self.adapter.supervision)
         self.current_stream, self.mark_written = self.adapter.current_stream, self.adapter.mark_written

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from cutile.analysis.ranges import Ranges, has_range
+from cutile.analysis.ranges import Range, Ranges, has_range
 from cutile.base.dtypes import DType, bool_, int32, int64, uint32, unsigned_of_width
 from cutile.ir import Builder, Fn, Kernel, Op, TileType, Value, View, ops
 from cutile.ir.functions import COMPARISONS
@@ -21,7 +21,7 @@ from cutile.ir.rewriting import clone_op, rewrite
 
 _NARROWED = frozenset({Fn.ADD, Fn.SUB, Fn.MUL, Fn.MIN, Fn.MAX, Fn.FLOORDIV, Fn.MOD, Fn.CEILDIV, *COMPARISONS})
 _MAX_DEPTH = 8  # of the sums that are searched for a scalar
-_MAX_BASE, _MAX_OFFSET = 1 << 62, 1 << 30
+_MAX_BASE, _MAX_OFFSET = 1 << 62, 1 << 29
 
 _Sum = tuple[Value | None, Value | None]
 """An int64 scalar and a tile whose sum, without wrapping, is some value. None stands for zero."""
@@ -33,6 +33,8 @@ def narrow_indices(kernel: Kernel) -> None:
     def narrow(builder: Builder, op: Op) -> Value | None:
         if isinstance(op, ops.Elementwise) and op.result.type.size > 1 and all(map(has_range, op.inputs)):
             return _Narrowing(builder, ranges, quotients).cheaper(op)
+        if isinstance(op, ops.IndexedAccess) and op.check_bounds:
+            op.indices = tuple(map(_Narrowing(builder, ranges, quotients).checked_index, op.indices, op.array.shape))
         return None
 
     rewrite(kernel.body, narrow)
@@ -63,6 +65,23 @@ class _Narrowing(Builder):
             narrow = dataclasses.replace(op, inputs=tuple(self._as(int32, value) for value in op.inputs))
             return self.cast(self.value(narrow, bool_ if op.fn in COMPARISONS else int32, result.shape), result.dtype)
         return None
+
+    def checked_index(self, index: Value, extent: Value) -> Value:
+        """An int32 index that is the same inside the extent, and outside it elsewhere."""
+        if index.dtype is not int64 or index.type.size == 1 or not self._ranges[extent].fits(int32):
+            return index
+        if self._ranges[index].fits(int32):
+            return self._as(int32, index)
+        base, offsets = self._split(index)
+        if base is None:
+            return index
+        span = self._ranges[offsets] if offsets else Range(0, 0)
+        if max(-span.low, span.high) >= _MAX_OFFSET:
+            return index
+        # A sum that then passes the end of int32 wraps to below zero.
+        is_near = self.apply(Fn.AND, self.apply(Fn.GT, base, -_MAX_OFFSET), self.apply(Fn.LT, base, 5 * _MAX_OFFSET))
+        narrow = self.broadcast(self.apply(Fn.SELECT, is_near, self.cast(base, int32), -_MAX_OFFSET), index.shape)
+        return self.apply(Fn.ADD, narrow, self._as(int32, offsets)) if offsets else narrow
 
     def _as(self, dtype: DType, value: Value) -> Value:
         """The low bits of a value. Constants stay constants, which a back end divides by more cheaply."""

@@ -51,3 +51,16 @@ def test_only_scalars_of_a_flat_index_are_divided_in_64_bits():
         out, at = np.zeros(64, np.int64), first * 64 + np.arange(64)
         ct.launch(None, 1, derived, (out, first, width))
         assert (out == at // width // 7 * 1000 + at // 24 % width * 100 + at % 24).all()
+
+
+def test_a_wide_index_stays_outside_its_array_when_it_is_narrowed(run):
+    @ct.kernel
+    def shifted(x, out, high, low):
+        at = high.astype(ct.int64) * 2**31 + low + (ct.arange(256, dtype=ct.int64) - 100)
+        ct.store(out, (0,), ct.gather(x, at, padding_value=-1))
+
+    x, out = np.arange(201, dtype=np.int16), np.zeros(256, np.int16)
+    for high, low in (0, 0), (0, 150), (1, -(2**31)), (2, 0), (-2, 50), (1, 20), (0, -(2**31)), (0, 2**31 - 1):
+        run(shifted, 1, x, out, high, low)
+        at = high * 2**31 + low + np.arange(256) - 100
+        assert (out == np.where((at >= 0) & (at < 201), at, -1)).all()

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from cutile.analysis.facts import Fact, Facts, uniform
-from cutile.analysis.flat_bits import Bits, axis_bits, bits_of, numbering
+from cutile.analysis.flat_bits import BitMap, Bits, axis_bits, bits_of, numbering
 from cutile.backends.cuda.layouts.registers import LANE_BITS, Layout
 from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, VECTOR_BYTES, SharedLayout, contiguous_run
 from cutile.base.enums import MemoryOrder
@@ -15,6 +15,7 @@ from cutile.ir import AtomicFn, Effect, Value, ops
 
 SECTOR_BYTES = 32
 _WORD_BYTES = 4
+_MAX_EXACT_STEP = 1 << 25
 
 
 def tile_of(access: ops.Access) -> Value:
@@ -30,13 +31,15 @@ class Footprint:
     vector: Bits  # the first of those, as far as one instruction may cover them
     equally_active: Bits  # along these, elements are all inside the array and the mask, or all outside
     repeated: Bits  # along these, a plain load reads the same element
+    steps: tuple[BitMap, ...]  # for each axis, the bits that add a known amount to the index of an active element
 
     @staticmethod
     def of(access: ops.Access, facts: Facts) -> Footprint:
         tile, array = tile_of(access).type, access.array
         offset = uniform(tile.size, 0)
         equally_active = set(offset.steps)
-        for coordinate, extent, stride in zip(_coordinates(access, facts), array.shape, array.strides, strict=True):
+        coordinates = _coordinates(access, facts)
+        for coordinate, extent, stride in zip(coordinates, array.shape, array.strides, strict=True):
             offset = offset.plus(facts.product(coordinate, stride, tile.size))
             if access.check_bounds:
                 run = coordinate.aligned_run(uniform(tile.size, facts[extent].divisor))
@@ -48,12 +51,18 @@ class Footprint:
         widest = min(facts[array.pointer].divisor, VECTOR_BYTES) // tile.dtype.size_bytes if in_vectors else 1
         vector = offset.aligned_run()[: max(widest, 1).bit_length() - 1]
         repeated = tuple(bit for bit in offset.constant_bits if bit in equally_active and _may_share_reads(access))
-        contiguous = offset.consecutive_bits
-        return Footprint(tile.size, tile.dtype.size_bytes, contiguous, vector, tuple(equally_active), repeated)
+        contiguous, indices = offset.consecutive_bits, access.indices if isinstance(access, ops.IndexedAccess) else ()
+        steps = tuple(map(_exact_steps, indices, coordinates))
+        return Footprint(tile.size, tile.dtype.size_bytes, contiguous, vector, tuple(equally_active), repeated, steps)
 
     @property
     def distinct_bytes(self) -> int:
         return self.size * self.element_bytes >> len(self.repeated)
+
+    def held_bytes(self, thread_count: int) -> int:
+        """The registers that a thread loads its elements into, in bytes. No two instructions share a register."""
+        elements = max(self.size // thread_count, 1)
+        return max(elements * self.element_bytes, max(elements >> len(self.vector), 1) * _WORD_BYTES)
 
     def best_layout(self, thread_count: int, *, whole_runs: bool, combined: Collection[int] = ()) -> Layout:
         """With `whole_runs`, a small tile leaves threads idle rather than give them narrower vectors.
@@ -111,6 +120,12 @@ def _has_vector_form(access: ops.Access) -> bool:
     if isinstance(access, ops.Atomic):
         return access.fn is AtomicFn.ADD and dtype.is_float and dtype.bitwidth <= 32
     return access.order is MemoryOrder.WEAK and dtype.bitwidth >= 8
+
+
+def _exact_steps(index: Value, fact: Fact) -> BitMap:
+    """Steps hold modulo the dtype's range. Going back by short ones from an index within an array cannot wrap."""
+    is_wide = index.dtype.is_signed and index.dtype.bitwidth >= 32
+    return {bit: step for bit, step in fact.steps.items() if is_wide and 0 <= step < _MAX_EXACT_STEP}
 
 
 def _may_share_reads(access: ops.Access) -> bool:

@@ -17,7 +17,7 @@ class Overrides:
     blocks_per_sm: int | None = None
     prefetch_bytes: int | None = None
     prefetch_ahead: bool | None = None
-    small_grid_bytes: int = 64  # `prefetch_bytes` of the entry point for small grids; 0 leaves that out
+    small_grid_bytes: int | None = None  # `prefetch_bytes` of the entry point for small grids; 0 leaves that out
     spread: bool = True
     guess_scalars: bool = True
     chunk_elems: int | None = None  # of a large tile that is streamed

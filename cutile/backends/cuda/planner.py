@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.lookahead import Lookahead
 from cutile.backends.cuda.lowered import Lowered
-from cutile.backends.cuda.mapping.occupancy import LOADED_BYTES, choose_packing
+from cutile.backends.cuda.mapping.occupancy import LOADED_BYTES, choose_packing, exchange_bytes, small_grid_bytes
 from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
 from cutile.backends.cuda.mapping.versioning import guess_scalars, promising
@@ -106,6 +106,7 @@ def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides,
     plan = Plan(
         target,
         threads,
+        scratch_bytes=exchange_bytes(threads, target),
         packed_blocks=packed_blocks,
         max_spread=max_spread(kernel),
         prefetch_bytes=LOADED_BYTES,
@@ -122,9 +123,10 @@ def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan |
     loops = (op for op in kernel.body.walk() if isinstance(op, ops.For))
     loads_in_loop = any(isinstance(op, ops.Load | ops.Gather) for loop in loops for op in loop.body.ops)
     is_short = sum(1 for _ in kernel.body.walk()) <= _MAX_TWICE_COMPILED_OPS
-    if not (first.prefetch_bytes and overrides.small_grid_bytes and loads_in_loop and is_short):
+    if not (first.prefetch_bytes and overrides.small_grid_bytes != 0 and loads_in_loop and is_short):
         return None
-    return dataclasses.replace(first, prefetch_bytes=overrides.small_grid_bytes, prefetch_ahead=True)
+    prefetch_bytes = overrides.small_grid_bytes or small_grid_bytes(first.threads * first.packed_blocks)
+    return dataclasses.replace(first, prefetch_bytes=prefetch_bytes, prefetch_ahead=True)
 
 
 def _blocks_per_sm(kernel: Kernel, threads: int) -> int:

@@ -80,3 +80,12 @@ def test_rows_that_are_reduced_stay_within_warps():
 
     x = np.zeros((32, 250), np.float32)
     assert centre.inspect((x, x.copy()), arch="sm_90").shared_bytes == 0
+
+
+def test_a_large_tile_is_transposed_in_one_round():
+    @ct.kernel
+    def transpose(x, out):
+        ct.store(out, (0, 0), ct.transpose(ct.load(x, (0, 0), (128, 128))))
+
+    x = np.zeros((128, 128), np.float32)
+    assert transpose.inspect((x, x.copy()), arch="sm_90").shared_bytes == x.nbytes

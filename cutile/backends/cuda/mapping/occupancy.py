@@ -15,10 +15,12 @@ from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.mapping.loops import constant_trips
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS, require_packable
 from cutile.backends.cuda.resources import peak_registers
-from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM
+from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, Target
 from cutile.ir import Effect, Fn, Kernel, LoopLike, Pointwise, Value, View, ops
+from cutile.ir.rewriting import all_blocks
 
 LOADED_BYTES = 32  # by each thread, before it waits
+_SMALL_GRID_BYTES = 16 * 1024  # by a thread block that is alone on its SM
 _MIN_ELEMS, _MAX_ELEMS = 4, 16  # of each thread, in a tile that leaves a choice
 _MAX_LARGE_TILE_ELEMS = 32
 _MAX_STRIDED_ELEMS = 64
@@ -26,6 +28,7 @@ _MAX_OPERATIONS = 1024  # that one thread does in turn; a small grid waits for a
 _MAX_ITERATION_OPERATIONS = 192  # likewise in each iteration of a long loop
 _LARGE_TILE_THREADS = 256
 _COMFORTABLE_REGISTERS = 96
+_MAX_HELD_BYTES = 256  # of each thread's loads
 _MANY_PIECES = 16
 _EXCHANGE_COST = 4  # in instructions
 _WASTEFUL = 1.25  # times the instructions that half as many threads would run
@@ -66,6 +69,16 @@ def choose_packing(kernel: Kernel, threads: int, report: Report) -> tuple[int, i
     return threads, blocks
 
 
+def small_grid_bytes(block_threads: int) -> int:
+    """What each thread should load at once if its thread block has an SM to itself. As much again is loaded ahead."""
+    return min(max(_SMALL_GRID_BYTES // block_threads, 2 * LOADED_BYTES), 4 * LOADED_BYTES)
+
+
+def exchange_bytes(threads: int, target: Target) -> int:
+    """A transposed tile passes through shared memory fast only if it all fits. Few such large blocks share an SM."""
+    return min(max(threads, _LARGE_TILE_THREADS) * _MAX_LARGE_TILE_ELEMS * 4, 1 << target.shared_bytes.bit_length() - 1)
+
+
 def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footprint]) -> int:
     whole = [footprint for footprint in footprints.values() if footprint.size == size]
     vector = max((1 << len(footprint.vector) for footprint in whole), default=1)
@@ -91,6 +104,19 @@ def _is_long_loop(op: object) -> bool:
     return isinstance(op, LoopLike) and (trips is None or trips > _MIN_ELEMS)
 
 
+def _with_room_for_loads(kernel: Kernel, size: int, threads: int, footprints: dict[ops.Access, Footprint]) -> int:
+    """ptxas starts all the loads of a stretch of code at once, however soon each could have been used up."""
+    stretches = [
+        [footprints[op] for op in block.ops if isinstance(op, ops.Load | ops.Gather) and not footprints[op].repeated]
+        for block in all_blocks(kernel.body)
+    ]
+    while threads < 2 * _LARGE_TILE_THREADS and size // threads >= _MAX_ELEMS:
+        if all(sum(load.held_bytes(threads) for load in loads) <= _MAX_HELD_BYTES for loads in stretches):
+            break
+        threads *= 2
+    return threads
+
+
 def _with_room_for_registers(kernel: Kernel, size: int, threads: int) -> int:
     """More threads hold less each. But each needs its own scalars, so at the limit fewer threads hold more."""
     free = find_rematerialized(kernel.body)
@@ -102,7 +128,7 @@ def _with_room_for_registers(kernel: Kernel, size: int, threads: int) -> int:
         return peak_registers(kernel.body, of)
 
     def fits(count: int) -> bool:
-        return registers(count) * count <= REGISTERS_PER_SM
+        return registers(count) * count <= REGISTERS_PER_SM, Target
 
     while threads * _MIN_ELEMS < size and threads < MAX_BLOCK_THREADS and registers(threads) > _COMFORTABLE_REGISTERS:
         if fits(threads) and not fits(2 * threads):

@@ -30,7 +30,6 @@ from cutile.passes import clean_up
 _MAX_AHEAD_BYTES = 128  # for each thread
 _MAX_GROUP = 16
 _MAX_GROUP_OPS = 320
-_REGISTER_BYTES = 4
 
 _Values = tuple[Value, ...]
 
@@ -113,19 +112,13 @@ def _obstacles(loop: ops.For, reordering: Reordering, ranges: Ranges) -> dict[op
 def _choose_schedule(loop: ops.For, loads: list[Footprint], threads: int, group_bytes: int, ahead: bool) -> _Schedule:
     if not loads:
         return _Schedule(1, ahead=False)
-    held_bytes = sum(_held_bytes(footprint, threads) for footprint in loads)
+    held_bytes = sum(footprint.held_bytes(threads) for footprint in loads)
     trips, op_count = constant_trips(loop), sum(1 for op in loop.body.walk() if not isinstance(op, ops.Constant))
     limit = min(
         group_bytes // held_bytes, _MAX_GROUP_OPS // op_count, _MAX_GROUP, _MAX_GROUP if trips is None else trips
     )
     group = 1 << max(limit, 1).bit_length() - 1
     return _Schedule(group, ahead and held_bytes <= _MAX_AHEAD_BYTES and (trips is None or trips > group))
-
-
-def _held_bytes(load: Footprint, threads: int) -> int:
-    """The registers that a thread needs for a load's tile, in bytes. No two instructions share a register."""
-    elements = max(load.size // threads, 1)
-    return max(elements * load.element_bytes, max(elements >> len(load.vector), 1) * _REGISTER_BYTES)
 
 
 class _Pipeline:

@@ -92,9 +92,14 @@ class Prepared:
         self.result = Result(
             job.suite, job.name, torch.cuda.get_device_name() if on_gpu else "CPU", case.work, [*fatal]
         )
+        stream = torch.cuda.current_stream() if on_gpu else None
         for implementation in settings.implementations:
-            stream = torch.cuda.current_stream() if on_gpu else None
-            for label, call in configurations(case, implementation, stream, settings.quick).items():
+            try:
+                calls = configurations(case, implementation, stream, settings.quick)
+            except Exception as error:  # it is not installed, say, or refuses a kernel's module
+                self.result.configurations.append(Configuration(implementation, "", error=describe(error)))
+                continue
+            for label, call in calls.items():
                 if (configuration := Configuration(implementation, label)).key not in (each.key for each in fatal):
                     self._try(configuration, call, case, expected, announce)
 

@@ -42,6 +42,7 @@ def choose_tile_threads(kernel: Kernel, size: int) -> int:
     threads = max(size // _elements_each(kernel, size, footprints), 1)
     if threads > _LARGE_TILE_THREADS:
         threads = min(max(size // _MAX_LARGE_TILE_ELEMS, _LARGE_TILE_THREADS), MAX_BLOCK_THREADS)
+    threads = _with_room_for_loads(kernel, size, threads, footprints)
     threads = _without_idle_threads(kernel, size, _with_room_for_registers(kernel, size, threads))
     threads = max(threads, *map(_lanes_for_a_sector, footprints.values()), 1)
     for op, footprint in footprints.items():

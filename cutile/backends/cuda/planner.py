@@ -83,7 +83,7 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
     plan = Plan(
         target,
         threads,
-        blocks_per_sm=_blocks_per_sm(kernel, threads) if pipeline else 1,
+        blocks_per_sm=_blocks_per_sm(kernel, target, threads) if pipeline else 1,
         pipeline_arithmetic=True,
         persistent=None if target.is_hopper else False,
         multicast=None,
@@ -129,12 +129,12 @@ def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan |
     return dataclasses.replace(first, prefetch_bytes=prefetch_bytes, prefetch_ahead=True)
 
 
-def _blocks_per_sm(kernel: Kernel, threads: int) -> int:
+def _blocks_per_sm(kernel: Kernel, target: Target, threads: int) -> int:
     """Blocks of one warpgroup hide one another's waits. Those that compute an operand from loads wait the most."""
     if threads > WARPGROUP_THREADS:
         return 1
     products = [op for op in kernel.body.walk() if isinstance(op, ops.Mma)]
-    return 4 if set(products) == first_operands_in_registers(kernel) else 2
+    return 4 if set(products) == first_operands_in_registers(kernel, target) else 2
 
 
 def _overridden(plan: Plan, overrides: Overrides, fields: Collection[str]) -> Plan:

@@ -55,7 +55,7 @@ class _Feeder:
         self._kernel, self._plan, self._report = kernel, plan, report
         self._rings, self._lookahead = RingBuilder(kernel, self.structure, plan.target, report), Lookahead(kernel)
         self._beside_products = self._lookahead.loads_beside_products()
-        self._in_registers, self._uses = first_operands_in_registers(kernel), use_counts(kernel.body)
+        self._in_registers, self._uses = first_operands_in_registers(kernel, plan.target), use_counts(kernel.body)
         self._buffers: dict[object, Value] = {}
         self._words: dict[object, Value] = {}
         self._stages: dict[Value, tuple[Value, SharedLayout]] = {}  # by the tile that each holds

@@ -1,4 +1,4 @@
-"""Cuts products along K where their operands would not leave room for two stages in shared memory.
+"""Cuts products along K where their operands would not leave room for enough stages in shared memory.
 
     x = load(X, (j, 0), (128, 512))             for c in range(8):
     acc = mma(x, q, acc)                 =>         acc = mma(load(X, (j, c), (128, 64)), extract(q, c), acc)
@@ -25,16 +25,17 @@ from cutile.ir.rewriting import rewrite
 from cutile.passes.dead_code import remove_dead_code
 
 _MIN_DEPTH_BYTES = 32  # what one instruction covers
-_STAGES_WANTED = 6  # of one chunk: two or three for each of a loop's products
 
 
 def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
     products = [op for op in kernel.body.walk() if isinstance(op, ops.Mma)]
     structure = Structure(kernel.body)
     from_products = computed_from(kernel.body, lambda op: isinstance(op, ops.Mma))
+    products_in = Counter(map(structure.innermost_loop, products))
     needed: Counter[LoopLike | None] = Counter()
     for loop, operand in {(structure.innermost_loop(op), origin_of(x).tile) for op in products for x in (op.a, op.b)}:
-        stages = 2 if loop and structure.innermost_loop(operand) is loop else 1
+        # A product that runs on into the next iteration holds one more stage.
+        stages = 2 + (products_in[loop] == 1) if loop and structure.innermost_loop(operand) is loop else 1
         needed[loop] += stages * _bytes(operand) * (operand not in from_products)
     too_large = {op for op in products if _bytes(op.a) + _bytes(op.b) > target.shared_bytes * 2 // 3}
     cramped = {op for op in products if needed[structure.innermost_loop(op)] > target.shared_bytes * 7 // 8}
@@ -61,7 +62,9 @@ def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
         whole_bytes = sum(_bytes(x) for x, whole in zip((op.a, op.b), is_whole, strict=True) if whole)
         stays_in_registers = op.a in from_products
         if not (all(is_whole) or releases or stays_in_registers or whole_bytes > target.shared_bytes // 2):
-            count = _count(op, _bytes(op.a) + _bytes(op.b) - whole_bytes, target.shared_bytes // _STAGES_WANTED)
+            count = _count(
+                op, _bytes(op.a) + _bytes(op.b) - whole_bytes, target.shared_bytes // (2 + 2 * products_in[loop])
+            )
             result = _as_loop(builder, op, count, may_slice) if count > 1 else None
         elif op in too_large:
             count = _count(op, _bytes(op.a) + _bytes(op.b), target.shared_bytes * 2 // 3, least_bytes=1)

@@ -10,7 +10,7 @@ another, whose layouts would no longer agree.
 from __future__ import annotations
 
 from cutile.backends.cuda.decisions import Report
-from cutile.backends.cuda.products.selection import needs_arithmetic
+from cutile.backends.cuda.products.selection import needs_threads
 from cutile.backends.cuda.structure import Structure, computed_from
 from cutile.backends.cuda.target import Target
 from cutile.base.dtypes import float32
@@ -43,9 +43,11 @@ def _reason_to_swap(op: ops.Mma, structure: Structure, target: Target) -> str:
     rows, columns = op.acc.shape[-2:]
     if op.a.dtype is float32 or op.a.dtype.size_bytes > 4 or rows < 8 or columns < 16:
         return ""
-    is_computed = [structure.block_of.get(x) is structure.block_of[op] and needs_arithmetic(x) for x in (op.a, op.b)]
+    is_computed = [
+        structure.block_of.get(x) is structure.block_of[op] and needs_threads(op, x, target) for x in (op.a, op.b)
+    ]
     if is_computed == [False, True] and structure.loops_around(op) and (columns >= 64 or rows < 64):
-        return "the computed one can then stay in registers"
+        return "the one that passes through registers can then stay there"
     if not any(is_computed) and target.is_hopper and rows < 64 <= columns and op.a.dtype.size_bytes == 2:
         return "wgmma needs 64 rows"
     return ""

@@ -37,11 +37,7 @@ def origin_of(operand: Value, max_whole_bytes: int = 0) -> Origin:
         if not all(deeper[bit] for bit in matrix.rows + matrix.columns):
             break
         tile, bits = op.operands()[0], deeper
-    source = tile
-    if isinstance(tile.producer, ops.Cast) and tile.producer.rounding is None:
-        source = tile.producer.source
-        while isinstance(source.producer, ops.Reshape):  # which keeps flat indices
-            source = source.producer.source
+    source = tile.producer.source if isinstance(tile.producer, ops.Cast) and not tile.producer.rounding else tile
     return Origin(tile, bits, source.producer if isinstance(source.producer, ops.Load | ops.Gather) else None, piece)
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from cutile.analysis.flat_bits import axis_bits
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.plan import Plan
-from cutile.backends.cuda.product_forms import ProductForm, choose_form
+from cutile.backends.cuda.product_forms import ProductForm, choose_form, may_use_wgmma
 from cutile.backends.cuda.products.origins import origin_of
 from cutile.backends.cuda.structure import Structure, computed_from
-from cutile.base.dtypes import float32, tfloat32
+from cutile.backends.cuda.target import Target
+from cutile.base.dtypes import tfloat32
 from cutile.ir import Kernel, Value, ops
 
 
 def choose_forms(kernel: Kernel, plan: Plan, report: Report) -> dict[ops.Mma, ProductForm]:
-    by_rows, forms = bool(first_operands_in_registers(kernel)), {}
+    by_rows, forms = bool(first_operands_in_registers(kernel, plan.target)), {}
     for op in kernel.body.walk():
         if isinstance(op, ops.Mma):
             forms[op], reason = choose_form(op, plan, by_rows=by_rows)
@@ -20,7 +22,7 @@ def choose_forms(kernel: Kernel, plan: Plan, report: Report) -> dict[ops.Mma, Pr
     return forms
 
 
-def first_operands_in_registers(kernel: Kernel) -> set[ops.Mma]:
+def first_operands_in_registers(kernel: Kernel, target: Target) -> set[ops.Mma]:
     """The products whose first operand is computed right before them, from a product or from their loop's loads."""
     structure = Structure(kernel.body)
     from_products = computed_from(kernel.body, lambda op: isinstance(op, ops.Mma))
@@ -30,13 +32,22 @@ def first_operands_in_registers(kernel: Kernel) -> set[ops.Mma]:
         for op in kernel.body.walk()
         # ptxas 13.0 can give the registers of a loop-invariant operand to something else.
         if isinstance(op, ops.Mma) and structure.block_of.get(op.a) is structure.block_of[op]
-        if op.a in from_products or (op.a in from_loads and needs_arithmetic(op.a))
+        if op.a in from_products or (op.a in from_loads and needs_threads(op, op.a, target))
     }
 
 
-def needs_arithmetic(operand: Value) -> bool:
-    """Whether threads must compute an operand, since no copy gives it."""
+def needs_threads(op: ops.Mma, operand: Value, target: Target) -> bool:
+    """Whether an operand must pass through registers, since no copy gives it as the product reads it."""
     origin = origin_of(operand, max_whole_bytes=1 << 30)
     if origin.load is None:
         return not origin.piece
-    return origin.is_cast and (origin.load.result.dtype, origin.tile.dtype) != (float32, tfloat32)  # TMA rounds so
+    if operand.dtype is not tfloat32:
+        return origin.is_cast
+    if origin.load.result.dtype.bitwidth != 32:
+        return True
+    # TMA rounds float32 as it copies, but `wgmma` reads such an operand only along K.
+    if not (isinstance(origin.load, ops.Load) and target.is_hopper and may_use_wgmma(op)):
+        return False
+    k = axis_bits(operand.shape, -1 if operand is op.a else -2)
+    unit_axes = (axis for axis, stride in enumerate(origin.load.array.strides) if ops.constant_of(stride) == 1)
+    return not any(axis_bits(origin.tile.shape, axis)[:1] == tuple(map(origin.bits.get, k[:1])) for axis in unit_axes)

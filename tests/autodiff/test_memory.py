@@ -227,3 +227,17 @@ def test_complex_arrays_are_differentiated_as_pairs_of_reals(run_natively):
     gradients = launch.vjp({2: w}, [0, 1])
     np.testing.assert_allclose(gradients[0], np.vstack([np.zeros(4), w * slope.conj() * y]))
     np.testing.assert_allclose(gradients[1], (w.conj() * slope).sum(0))
+
+
+def test_the_many_blocks_of_a_batch_of_small_products_are_listed_in_linear_time(run_natively):
+    @ct.kernel
+    def batched(a, b, c):
+        j, n, total = ct.bid(0), ct.bid(1), ct.zeros((1, 2, 2), a.dtype)
+        for k in range(ct.cdiv(a.shape[2], 2)):
+            left, right = ct.load(a, (n, 0, k), (1, 2, 2)), ct.load(b, (n, k, j), (1, 2, 2))
+            total = ct.mma(left.reshape((2, 2)), right.reshape((2, 2)), total.reshape((2, 2)))[None]
+        ct.store(c, (n, 0, j), total)
+
+    args = normal(600, 2, 5), normal(600, 5, 4), blank(600, 2, 4)
+    backward = check(run_natively, batched, (2, 600), args, np.matmul, inputs=(0, 1), outputs=(2,))
+    assert [atomic.result.dtype for atomic in backward.ops(ops.Atomic)] == [ct.int32]

@@ -39,6 +39,7 @@ from cutile.base.dtypes import int32
 from cutile.ir import AtomicFn, Block, Builder, ControlFlow, Fn, Op, TileType, Value, ops
 from cutile.ir.rewriting import clone_op, rewrite, substitute
 from cutile.passes.dead_code import remove_dead_code
+from cutile.passes.simplification import simplify
 
 
 def transpose(block: Block, shadows: Collection[Array], cleared: Collection[Array]) -> Block:
@@ -245,6 +246,7 @@ def _loop(scope: _Scope, op: ops.For) -> None:
         inner.visit(op.body)
         body.yields = tuple(map(inner.of, passed))
     remove_dead_code(body)
+    simplify(body)  # so that a cotangent that is only reshaped to and fro shows as unchanged
 
     builder.location, used = op.location, set(free_values(body))
     recalled = [i for i, value in enumerate(op.carried) if value in used]

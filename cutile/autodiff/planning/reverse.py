@@ -70,12 +70,12 @@ class Backward:
         steps += kernels.before.steps
         if kernels.main:
             steps.append(Launch(kernels.main, lambda run: extents.grid or run.grid))
-        for (each, lister, owner), most, sharers in zip(
-            kernels.owned, extents.most_members, extents.sharers, strict=True
-        ):
-            tiles, shared = (functools.partial(_grid_of_tiles, each, count) for count in (1, sharers))
-            steps += (Allocate(each.members, slots=(most,), grid=tiles), Allocate(each.counts, grid=tiles))
-            steps += (Launch(lister, tiles), Launch(owner, shared))
+        for number, (each, lister, owner) in enumerate(kernels.owned):
+            tiles, shared = (functools.partial(_grid_of_tiles, each, n) for n in (1, extents.sharers[number]))
+            is_ordered = schedule.groups[number].is_ordered
+            steps.append(Allocate(each.members, slots=(extents.most_members[number],), grid=tiles))
+            steps.append(Allocate(each.counts, is_zeroed=not is_ordered, grid=tiles))
+            steps += (Launch(lister, tiles) if is_ordered else Launch(lister), Launch(owner, shared))
         return Plan(kernels.before.given, kernels.after.found, steps + kernels.after.steps)
 
     def _kernels(self, schedule: Schedule) -> _Kernels:

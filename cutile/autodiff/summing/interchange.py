@@ -15,26 +15,22 @@ swizzle, so a small kernel first lists for each tile the blocks that add to it.
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cutile.autodiff.calculus import scratch
-from cutile.autodiff.calculus.linearization import on_tiles, running_sum
 from cutile.autodiff.calculus.scratch import Scratch
 from cutile.autodiff.program.additions import AddTile, additions
-from cutile.autodiff.program.arrays import CALL_GRID, Array, array_of
+from cutile.autodiff.program.arrays import Array, array_of
 from cutile.autodiff.program.dataflow import tidy
 from cutile.autodiff.program.motion import copy_into, has_product, hoist_invariant_tiles, is_repeatable, slice_of
-from cutile.autodiff.summing import retiling
+from cutile.autodiff.summing import listing, retiling
 from cutile.autodiff.summing.orientation import orient_products
 from cutile.autodiff.summing.regrouping import sink
 from cutile.base.dtypes import int32
 from cutile.ir import Block, Builder, Fn, Op, Positional, Shape, TileType, Value, View, ops, with_extent
-from cutile.ir.rewriting import Substitution, rewrite
+from cutile.ir.rewriting import Substitution
 from cutile.ir.terms import Term
 
-_LISTED_AT_ONCE = 1024
 _DEPTH_BYTES = 128
 """Of a factor in one step: a cache line, and the widest swizzle."""
 _INDEX_ARITHMETIC = (ops.Constant, ops.Elementwise, ops.Cast, ops.BlockIndex, ops.GridExtent)
@@ -111,11 +107,13 @@ class Group:
     """How many iterations' tiles make one. See `can_widen`."""
     is_shared: bool = False
     """Whether the blocks along the grid's second axis share a tile's terms, as in a split-K product."""
+    is_ordered: bool = True
+    """Whether the blocks are listed `by_search`, or else `by_ticket`."""
 
 
 @dataclass(frozen=True)
 class Interchange:
-    """Two kernels, each with a block for every tile of the gradient."""
+    """Two kernels. The owner has a block for every tile of the gradient."""
 
     lister: Block
     owner: Block
@@ -133,10 +131,14 @@ def interchange(kernel: Block, group: Group, stashes: dict[Value, Scratch]) -> I
     loop, axis = _loop_of(kernel, moved[0]), counter_axis(kernel, moved[0])
     first = dataclasses.replace(moved[0], steps=with_extent(moved[0].steps, axis, moved[0].steps[axis] * group.width))
     members, counts = Scratch.of("members", TileType(int32), slot_axes=1), Scratch.of("counts", TileType(int32))
-    lister, owner = _lister(kernel, loop, first, members, counts), Block()
+    if group.is_ordered:
+        lister = listing.by_search(kernel, loop, first, members, counts)
+    else:
+        lister = listing.by_ticket(kernel, loop, first, members, counts, group.width)
+    owner = Block()
 
     builder = Builder(owner, first.location)
-    tile, coordinates = _own_tile(builder, first)
+    tile, coordinates = listing.own_tile(builder, first)
     known = {index: own for index, own in zip(first.index, coordinates, strict=True) if ops.constant_of(index) is None}
     needed, outer = slice_of(loop.body, [op.value for op in moved])
     recomputed, stashed = slice_of(kernel, outer.difference(known), lambda op: not _is_cheap(op, kernel, known))
@@ -155,7 +157,7 @@ def interchange(kernel: Block, group: Group, stashes: dict[Value, Scratch]) -> I
             if product:
                 term = _retiled(builder, term, axis, group.width, builder.apply(Fn.MOD, step, pieces), pieces)
             builder.add(dataclasses.replace(op, index=coordinates, steps=term.shape, value=term, check_bounds=True))
-    _as_block(body, block)
+    listing.as_block(body, block)
     start, stride = (
         builder.value(kind(1), int32) if group.is_shared else builder.constant(alone, int32)
         for kind, alone in ((ops.BlockIndex, 0), (ops.GridExtent, 1))
@@ -188,17 +190,6 @@ def _retiled(builder: Builder, term: Value, axis: int, width: int, piece: Value,
     return builder.reshape(builder.value(ops.Mma(a, b, zeros), zeros.dtype, zeros.shape), shape)
 
 
-def _own_tile(builder: Builder, addition: AddTile) -> tuple[Value, tuple[Value, ...]]:
-    """The block's number, and the indices of its tile."""
-    number = builder.value(ops.BlockIndex(0), int32)
-    rest, indices = builder.cast(number, addition.index[0].dtype), list[Value]()
-    for extent, step in reversed(list(zip(addition.array.shape, addition.steps, strict=True))):
-        count = builder.apply(Fn.CEILDIV, extent, step)
-        indices.insert(0, builder.apply(Fn.MOD, rest, count))
-        rest = builder.apply(Fn.FLOORDIV, rest, count)
-    return number, tuple(indices)
-
-
 def _is_cheap(op: Op, kernel: Block, known: Substitution) -> bool:
     """Whether to repeat it for each tile that the block adds to, rather than to store its result once."""
     if op.blocks or not known.keys().isdisjoint(op.results) or not is_repeatable(op, kernel):
@@ -225,62 +216,3 @@ def _stashed(kernel: Block, value: Value, stashes: dict[Value, Scratch]) -> Scra
         place = kernel.ops.index(value.producer) + 1
         kernel.ops[place:place] = builder.block.ops
     return stashes[value]
-
-
-def _as_block(block: Block, number: Value) -> None:
-    """Makes `block` see the call's grid, and itself as the block of that number."""
-
-    def rule(builder: Builder, op: Op) -> Value | None:
-        if isinstance(op, ops.GridExtent):
-            return CALL_GRID[op.axis]
-        if not isinstance(op, ops.BlockIndex):
-            return None
-        rest = functools.reduce(functools.partial(builder.apply, Fn.FLOORDIV), CALL_GRID[: op.axis], number)
-        return builder.apply(Fn.MOD, rest, CALL_GRID[op.axis])
-
-    rewrite(block, rule)
-
-
-def _lister(kernel: Block, loop: ops.For, addition: AddTile, members: Scratch, counts: Scratch) -> Block:
-    """Tests a tile of blocks at a time, and packs the numbers of those that pass."""
-    builder, shape = Builder(Block(), addition.location), (_LISTED_AT_ONCE,)
-    tile, coordinates = _own_tile(builder, addition)
-    x, y, z = (Term(builder, extent) for extent in CALL_GRID)
-    blocks, start, count = (x * y * z).value, Value(TileType(int32)), Value(TileType(int32), "count")
-    test = _membership(kernel, loop, addition, coordinates)
-
-    with builder.inside(Block((start, count))) as body:
-        numbers = Term(builder, builder.broadcast(start, shape)) + Term(builder, builder.iota(shape))
-        last = Term(builder, builder.broadcast(blocks, shape)) - 1
-        (passes,) = on_tiles(test, [numbers.apply(Fn.MIN, last).value], shape, builder, body.ops.append)
-        is_member = Term(builder, passes) & (numbers <= last)
-        ones = is_member.cast(int32).value
-        places = (
-            Term(builder, running_sum(builder, ones, 0, False)) + Term(builder, builder.broadcast(count, shape)) - 1
-        )
-        indices = builder.broadcast(tile, shape), places.value
-        builder.add(ops.Scatter(array=members.whole, indices=indices, mask=is_member.value, value=numbers.value))
-        body.yields = (builder.apply(Fn.ADD, count, builder.reshape(builder.reduce(Fn.ADD, ones, 0, 0), ())),)
-    zero, step = builder.constant(0, int32), builder.constant(_LISTED_AT_ONCE, int32)
-    counts.save(builder, (tile,), builder.value(ops.For(zero, blocks, step, (zero,), body), int32))
-    return builder.block
-
-
-def _membership(kernel: Block, loop: ops.For, addition: AddTile, coordinates: Sequence[Value]) -> Block:
-    """Takes a block's number, and yields whether that block adds to the tile at `coordinates`."""
-    number, known = Value(TileType(int32)), Substitution()
-    builder = Builder(Block((number,)), addition.location)
-    copy_into(builder.block, slice_of(kernel, [*addition.index, *loop.steering])[0], known)
-
-    def term(value: Value) -> Term:
-        return Term(builder, known.get(value, value))
-
-    own = dict(zip(addition.index, coordinates, strict=True))
-    counter, (start, stop, step) = term(own[loop.counter]), map(term, loop.steering)
-    passes = (start <= counter) & (counter < stop) & (counter - start).apply(Fn.MOD, step).equals(0)
-    for index, coordinate in zip(addition.index, coordinates, strict=True):
-        if index is not loop.counter:
-            passes &= term(index).equals(term(coordinate))
-    builder.block.yields = (passes.value,)
-    _as_block(builder.block, number)
-    return builder.block

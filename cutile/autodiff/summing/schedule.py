@@ -11,7 +11,7 @@ from cutile.autodiff.inspection.footprints import Footprint
 from cutile.autodiff.inspection.inspector import Inspector, Sizes
 from cutile.autodiff.program.additions import AddTile, additions
 from cutile.autodiff.program.arrays import Array
-from cutile.autodiff.summing import retiling
+from cutile.autodiff.summing import listing, retiling
 from cutile.autodiff.summing.accumulation import Strategy, choose_strategy
 from cutile.autodiff.summing.coarsening import Coarsening, choose_coarsening
 from cutile.autodiff.summing.interchange import Group, can_widen, counter_axis
@@ -21,6 +21,8 @@ from cutile.ir import Block, Shape, with_extent
 _MULTIPROCESSORS = 132
 """Of an H100. A plan is made before the device is known, and only its speed depends on this."""
 _WIDEST = 256
+_ELEMENTS_PER_TEST = 32
+"""A tile may test one block for this many elements of the terms that it sums; else the search would show."""
 _FEWEST_SHARED_TERMS = 8
 """For each block that shares a tile, so that its additions to memory are few beside its products."""
 
@@ -73,7 +75,8 @@ def choose_schedule(kernel: Block, sizes: Sizes, interchangeable: Mapping[Array,
         tiles = math.prod(with_extent(counts, axis, -(-counts[axis] // width)))
         sharers.append(max(min(_MULTIPROCESSORS // tiles, members // _FEWEST_SHARED_TERMS), 1))
         most_members.append(members)
-        groups.append(Group(tuple(footprints), width, is_shared=sharers[-1] > 1))
+        searched = max(members * op.value.type.size // _ELEMENTS_PER_TEST, listing.LISTED_AT_ONCE)
+        groups.append(Group(tuple(footprints), width, sharers[-1] > 1, math.prod(inspector.grid or ()) <= searched))
         strategies |= dict.fromkeys(footprints, Strategy.ATOMIC if groups[-1].is_shared else Strategy.OVERWRITE)
 
     contended = [array for array, strategy in strategies.items() if strategy is Strategy.ATOMIC]

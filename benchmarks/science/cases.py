@@ -67,7 +67,7 @@ def n_body():
         lambda: torch.cat([pull_on(some) for some in bodies.split(512)]),
         [
             (nbody.pull_kernel, (count // tm,), (bodies, out, softening, tm, tn))
-            for tm, tn in [(128, 16), (512, 4), (256, 8), (256, 1), (64, 32)]
+            for tm, tn in [(256, 32), (512, 16), (128, 64), (64, 16)]
         ],
         torch=[in_cupy(functools.partial(raw_kernel, threads), bodies, out) for threads in (256, 512)],
         tolerance=1e-4,
@@ -93,7 +93,7 @@ def heat_3d():
         lambda: step(torch.nn.functional.pad(u, (1,) * 6)),
         [
             (diffusion.diffuse_kernel, (n // tx, n // ty, n // tz), (u, out, rate, tz, ty, tx))
-            for tz, ty, tx in [(2, 4, 128), (4, 4, 128), (1, 8, 128), (4, 8, 128), (8, 2, 128)]
+            for tz, ty, tx in [(4, 4, 128), (8, 2, 128), (8, 4, 128), (8, 8, 128)]
         ],
         torch=[in_cupy(lambda cupy, u: lambda: step(cupy.pad(u, 1)), u)],
         tolerance=1e-5,
@@ -121,7 +121,7 @@ def sparse_product(longest, reach):
         lambda: torch.zeros_like(y).index_add_(0, rows, values * x[columns]),
         [
             (spmv.spmv_kernel, (cdiv(count, height),), (starts, columns, values, x, y, height, width))
-            for height, width in [(32, 16), (16, 32), (64, 8), (8, 64), (4, 32), (128, 4)]
+            for height, width in [(32, 16), (64, 8), (4, 32)]
         ],
         torch=[in_cupy(csr_matrix, values, columns, starts, x), lambda: matrix @ x],
         tolerance=1e-5,
@@ -143,7 +143,7 @@ def cholesky_solve():
         moving(a, b, x),
         [x],
         in_torch,
-        [(cholesky.solve_kernel, (count // batch,), (a, b, x, batch, n)) for batch in (1, 2)],
+        [(cholesky.solve_kernel, (count // batch,), (a, b, x, batch, n)) for batch in (2, 1)],
         torch=[in_cupy(posv, a, b), in_torch],
         tolerance=1e-4,
     )

@@ -67,7 +67,7 @@ class _TileAddressing(Addressing):
         self._axes = [numbering(axis_bits(shape, axis)) for axis in range(len(shape))]
         self._strides = op.array.strides
         self._rooms: list[str] = []
-        self._gaps: list[str] = []  # how many elements lie before the array's start
+        self._gaps: list[str | None] = []  # how many elements lie before the array's start
         terms = [self._pointer]
         for axis, index, step, extent, stride in zip(
             self._axes, op.index, op.steps, op.array.shape, self._strides, strict=True
@@ -75,10 +75,11 @@ class _TileAddressing(Addressing):
             start, own = f"i64({p.scalar(index)})" + f" * {step}" * (step != 1), self.layout.first_element.map(axis)
             terms.append(self._scaled(f"{start} + {own}" if own else start, stride))
             if op.check_bounds:
-                room = f"room_from({start}, {p.scalar(extent)})"
-                if op.may_start_outside:
+                room, gap = f"room_from({start}, {p.scalar(extent)})", None
+                if op.may_start_outside and not p.role.facts.is_non_negative(index):
                     room, gap = f"saturated_count({p.scalar(extent)} - {start})", f"saturated_count(-{start})"
-                    self._gaps.append(p.code.shared_constant("i32", "gap", f"{gap} - {own}" if own else gap))
+                    gap = p.code.shared_constant("i32", "gap", f"{gap} - {own}" if own else gap)
+                self._gaps.append(gap)
                 self._rooms.append(p.code.shared_constant("i32", "room", f"{room} - {own}" if own else room))
         self._origin = p.code.constant("u64", "origin", " + ".join(terms))
 
@@ -90,7 +91,7 @@ class _TileAddressing(Addressing):
         steps = self._steps(index)
         return [
             *(f"{step} < {room}" for step, room in zip(steps, self._rooms, strict=False)),
-            *(f"{step} >= {gap}" for step, gap in zip(steps, self._gaps, strict=False)),
+            *(f"{step} >= {gap}" for step, gap in zip(steps, self._gaps, strict=False) if gap),
         ]
 
     def _runs_are_whole(self, run: Bits) -> str:

@@ -4,9 +4,10 @@ Such a call gives up the GIL and takes it again, which for each argument would s
 of a field differs between releases, so it is found by setting the flag on a tensor and seeing which word changes.
 """
 
+import contextlib
 import ctypes
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -18,8 +19,13 @@ _IMPL_WORDS = 22  # no release's `TensorImpl` is smaller
 
 def field_set_by(set_flag: Callable[[torch.Tensor], object]) -> Field | None:
     """The bits that `set_flag` turns on in a new tensor. None if that is not clear, and then the flag is asked for."""
-    with ThreadPoolExecutor(1) as pool:  # no mode, transform or tracer is at work on a new thread
-        return pool.submit(_find, set_flag).result()
+    found: list[Field | None] = [None]
+    # No mode, transform or tracer is at work on a new thread.
+    thread = threading.Thread(target=lambda: found.append(_find(set_flag)))
+    with contextlib.suppress(RuntimeError):  # none starts while the interpreter shuts down
+        thread.start()
+        thread.join()
+    return found[-1]
 
 
 def _find(set_flag: Callable[[torch.Tensor], object]) -> Field | None:

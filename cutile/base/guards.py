@@ -142,7 +142,7 @@ def is_same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, np.generic):
-        return a.dtype == b.dtype and a.tobytes() == b.tobytes()
+        return (a.dtype, a.tobytes()) == (b.dtype, b.tobytes())
     if isinstance(a, float | complex):
         return struct.pack("dd", a.real, a.imag) == struct.pack("dd", b.real, b.imag)
     if isinstance(a, (*_SCALARS, types.MethodType, types.BuiltinMethodType)):
@@ -154,7 +154,8 @@ def is_same(a: Any, b: Any) -> bool:
 
 
 def is_frozen_dataclass(value: object) -> bool:
-    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
+    parameters = getattr(type(value), "__dataclass_params__", None)
+    return parameters is not None and bool(parameters.frozen)
 
 
 def _parts(value: Any) -> tuple[Any, ...] | None:

@@ -241,3 +241,28 @@ def test_the_many_blocks_of_a_batch_of_small_products_are_listed_in_linear_time(
     args = normal(600, 2, 5), normal(600, 5, 4), blank(600, 2, 4)
     backward = check(run_natively, batched, (2, 600), args, np.matmul, inputs=(0, 1), outputs=(2,))
     assert [atomic.result.dtype for atomic in backward.ops(ops.Atomic)] == [ct.int32]
+
+
+def test_tiles_that_a_block_and_its_counter_index_are_stored_whatever_the_trip_count():
+    @ct.kernel
+    def kernel(x, counts, out):
+        for j in range(ct.load(counts, ct.bid(0), ())):
+            ct.store(out, (ct.bid(0), j), ct.sin(ct.load(x, (ct.bid(0), j), (1, 2))))
+
+    args, is_reached = (normal(2, 6), np.int32([1, 3]), blank(2, 6)), np.arange(6) < [[2], [6]]
+    backward = check(on_cpu, kernel, 2, args, lambda x: np.sin(x) * is_reached, inputs=(0,), outputs=(2,))
+    assert (backward.names, backward.ops(ops.Atomic)) == (["kernel_vjp"], [])
+
+
+def test_a_single_element_joins_the_tile_that_covers_it():
+    @ct.kernel
+    def kernel(x, picks, out):
+        picked = ct.gather(x, (ct.bid(0), ct.load(picks, ct.bid(0), ())))
+        ct.store(out, ct.bid(0), picked * ct.sum(ct.exp(ct.load(x, (ct.bid(0), 0), (1, 8)))))
+
+    def reference(x):
+        return np.float64([x[0, 4], 0, 0]) * np.exp(x).sum(1)
+
+    args = normal(3, 5), np.int32([4, 6, -1]), blank(3)
+    backward = check(on_cpu, kernel, 3, args, reference, inputs=(0,), outputs=(2,))
+    assert (len(backward.ops(ops.Store)), backward.ops(ops.Scatter | ops.Atomic)) == (1, [])

@@ -53,7 +53,7 @@ class Footprint:
 
     @property
     def is_at_most_once(self) -> bool:
-        return self.most_touches in (0, 1) if self._is_known else self._is_tiling
+        return self._is_tiling or self.most_touches in (0, 1)
 
     @property
     def is_complete(self) -> bool:
@@ -107,7 +107,7 @@ class Footprint:
 
 
 def _is_tiling(accesses: Sequence[ops.Access], inspector: Inspector) -> bool:
-    """A proof that no element is touched twice which holds for any sizes, and so also where they are symbolic.
+    """A proof that no element is touched twice which holds for any sizes, and so also where they are unknown.
 
     The accesses are to tiles of one shape, and the indices of each name its block and its iteration outright.
     """

@@ -12,7 +12,6 @@ import collections
 import contextlib
 import contextvars
 import dataclasses
-import dis
 import functools
 import inspect
 import os
@@ -26,7 +25,7 @@ import numpy as np
 
 from cutile.base import guards
 from cutile.base.guards import ABSENT, Place
-from cutile.frontend.bytecode import nested_code
+from cutile.frontend.access_paths import Item, reads_of
 from cutile.language.text import is_generated
 
 MAX_ITEMS = 65536
@@ -55,9 +54,7 @@ def guarding(code: types.CodeType, namespace: Mapping[str, Any]) -> Iterator[Non
 
 
 @dataclass(frozen=True)
-class _Item:
-    """A subscript with a constant key, as a step of a path."""
-
+class _ItemAt:
     key: Any
 
     def __call__(self, container: Any) -> Any:
@@ -71,53 +68,6 @@ class _OwnAttribute:
 
     def __call__(self, instance: object) -> Any:
         return vars(instance).get(self.name, ABSENT)
-
-
-_Path = tuple[str, tuple[str | _Item, ...]]
-
-
-@functools.lru_cache(maxsize=4096)
-def _reads_of(outermost: types.CodeType) -> tuple[tuple[_Path, ...], frozenset[str]]:
-    """The paths that start at a global or a free variable, and every name that is read, attributes included."""
-    paths: list[tuple[str, list[str | _Item]]] = []
-    names = set()
-    for code in nested_code(outermost):
-        instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-        steps: list[str | _Item] | None = None  # of the path whose value is on top of the stack
-        for instruction, following in zip(instructions, instructions[1:], strict=False):  # noqa: RUF007
-            name, value = instruction.opname, instruction.argval
-            if name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
-                names.add(value)
-                paths.append((value, steps := []))
-            elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"):
-                names.add(value)
-                if steps is not None:
-                    steps.append(value)
-            elif steps is not None and name in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_key(paths[-1], following):
-                steps.append(_Item(value))
-                steps = steps if _is_subscript(following) else None
-            elif name == "IMPORT_NAME":
-                paths.append((f"import {value}", []))
-            elif not (_is_subscript(instruction) and steps and isinstance(steps[-1], _Item)):
-                steps = None
-            if following.is_jump_target:
-                steps = None
-    return tuple((root, tuple(steps)) for root, steps in paths), frozenset(names)
-
-
-def _is_subscript(instruction: dis.Instruction) -> bool:
-    return instruction.opname == "BINARY_SUBSCR" or (instruction.opname, instruction.argrepr) == ("BINARY_OP", "[]")
-
-
-def _is_key(path: tuple[str, list[str | _Item]], following: dis.Instruction) -> bool:
-    """Whether the constant that was just loaded is the key in `path[key]` or `path.get(key)`."""
-    root, steps = path
-    is_lookup = (steps[-1:] == ["get"] or (root, *steps)[-1] == "getenv") and following.opname in (
-        "LOAD_CONST",
-        "PRECALL",
-        "CALL",
-    )
-    return is_lookup or _is_subscript(following)
 
 
 class _Search:
@@ -141,7 +91,7 @@ class _Search:
                 asked |= self._names
 
     def _follow(self, code: types.CodeType, look_up: Callable[[str], Any]) -> None:
-        paths, names = _reads_of(code)
+        paths, names = reads_of(code)
         self._names |= names
         for root, steps in paths:
             value = sys.modules.get(root.removeprefix("import "), ABSENT) if " " in root else look_up(root)
@@ -151,23 +101,23 @@ class _Search:
                 value, steps = os.environ, ("get", *steps) if steps else ()
             self._pending.append(self._walk(value, steps))
 
-    def _walk(self, value: Any, steps: tuple[str | _Item, ...]) -> Any:
+    def _walk(self, value: Any, steps: tuple[str | Item, ...]) -> Any:
         """The value at the end of a path, or at the last step that can be taken without running the user's code."""
         for step, following in zip(steps, (*steps[1:], None), strict=False):
             is_data = isinstance(value, Mapping | list | tuple | np.ndarray) and _is_plain(value)
-            if value is ABSENT or (isinstance(step, _Item) and not is_data):
+            if value is ABSENT or (isinstance(step, Item) and not is_data):
                 break
-            if isinstance(step, _Item):
+            if isinstance(step, Item):
                 value = self._item(value, step)
-            elif not (step == "get" and is_data and isinstance(following, _Item)):
+            elif not (step == "get" and is_data and isinstance(following, Item)):
                 value = self._attribute(value, step)
         return value
 
-    def _item(self, container: Any, step: _Item) -> Any:
+    def _item(self, container: Any, step: Item) -> Any:
         subject = f"item {step.key!r} of a {type(container).__name__}"
         if type(container) is dict:
             return guards.read(Place.ITEM, container, step.key, subject)
-        return guards.read(Place.COMPUTED, container, step, subject)
+        return guards.read(Place.COMPUTED, container, _ItemAt(step.key), subject)
 
     def _attribute(self, owner: Any, name: str) -> Any:
         """What the attribute leads to. A method or a property leads to its owner."""
@@ -202,7 +152,6 @@ class _Search:
             if self._installed_count > _MAX_INSTALLED:
                 return
         if isinstance(value, types.FunctionType):
-            self._pending.append(getattr(value, "__wrapped__", ABSENT))
             if value.__globals__.get("__name__", "").partition(".")[0] not in _LIBRARIES:
                 guards.watch_function(value)
                 self._pending += (value.__defaults__ or ()) + tuple((value.__kwdefaults__ or {}).values())
@@ -227,6 +176,8 @@ class _Search:
         elif isinstance(value, Mapping | MutableSequence | Set | np.ndarray) and _is_plain(value):
             contents = guards.read(Place.COMPUTED, value, _contents, f"the contents of a {type(value).__name__}")
             self._pending += contents if isinstance(contents, tuple) else ()
+        if callable(value):  # a decorator's result, such as that of `functools.cache`
+            self._pending.append(inspect.getattr_static(value, "__wrapped__", ABSENT))
         self._open_object(value)
 
     def _open_object(self, value: Any) -> None:

@@ -257,6 +257,15 @@ def test_what_static_eval_changes_is_no_input():
     assert len(log) == 2
 
 
+def test_a_cached_function_that_is_cleared():
+    width = 1
+    kernel = evaluating(cached := functools.cache(lambda: width))
+    stored(kernel)
+    width = 2
+    cached.cache_clear()
+    assert stored(kernel) == 2
+
+
 def test_a_mock_which_has_every_attribute():
     function = mock.Mock(return_value=1)
     kernel = evaluating(lambda: function() + len(str(function.__class__.__name__)))

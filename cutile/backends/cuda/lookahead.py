@@ -5,7 +5,7 @@ from __future__ import annotations
 from cutile.backends.cuda.cuda_ops import Product
 from cutile.backends.cuda.structure import Structure
 from cutile.base.enums import MemoryOrder
-from cutile.ir import ControlFlow, Effect, Kernel, Op, ops
+from cutile.ir import ControlFlow, Effect, Kernel, Op, Value, ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import use_counts
@@ -39,23 +39,21 @@ class Lookahead:
         return ""
 
     def loads_beside_products(self) -> list[Read]:
-        """The loads that a product repeatedly waits for: those in its innermost loop, and in any that feed it.
-
-        A load that gives a position or steers control flow is not among them, as the producer needs it too.
-        """
+        """The loads that a product repeatedly waits for: those in its innermost loop, and in any that feed it."""
         structure, everything = self._structure, self._position
         products = [op for op in everything if isinstance(op, ops.Mma)]
         reads = [op for op in everything if isinstance(op, Read)]
         loops = {structure.innermost_loop(op) for op in products}
         feeding = self._dependencies.needed_by(operand for op in products for operand in (op.a, op.b))
-        positions = self._dependencies.needed_by(
-            [
-                *(value for op in reads for value in op.operands()),
-                *(value for op in everything if isinstance(op, ControlFlow) for value in op.steering),
-            ]
-        )
+        positions = self.needed_by_producer()
         in_loops = ((op, loop) for op in reads if op not in positions and (loop := structure.innermost_loop(op)))
         return [op for op, loop in in_loops if loop in loops or op in feeding]
+
+    def needed_by_producer(self) -> set[Op | Value]:
+        """All that gives a load's position or steers control flow. The producer cannot take that from a ring."""
+        positions = (value for op in self._position if isinstance(op, Read) for value in op.operands())
+        steering = (value for op in self._position if isinstance(op, ControlFlow) for value in op.steering)
+        return self._dependencies.needed_by([*positions, *steering])
 
     def _precedes_writes(self, load: ops.Access) -> bool:
         """Whether every write that may reach what the load reads comes after it, and never before it again."""

@@ -257,3 +257,13 @@ def test_a_release_follows_the_pipelined_loads_before_it():
     code = consume.inspect(args, arch="sm_90").cuda.partition("__global__")[2]
     assert code.count(".acquire()") == 2
     assert code.rfind(".acquire()") < code.index("ptx_red_")
+
+
+def test_a_large_tile_that_steers_the_loop_is_loaded_by_both_roles(run_cuda):
+    @ct.kernel
+    def counted(a, b, counts, c):
+        ct.store(c, (0, 0), added(a, b, ct.max(ct.load(counts, (0, 0), (64, 64)))))
+
+    (a, b), c = matrices(64, 64, 96), np.zeros((64, 64), np.float32)
+    run_cuda(counted, (1,), a, b, small_integers((64, 64), np.int32), c)
+    assert_array_equal(c, exact_product(a[:, :64], b[:64]))

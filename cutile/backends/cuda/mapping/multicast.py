@@ -60,7 +60,10 @@ def _require_gain(blocks: BlockLoop, maps: TensorMaps) -> None:
 
 
 def _overfetch(fill: cuda_ops.Fill, maps: TensorMaps) -> float:
-    """A row of a box that starts off a sector's boundary straddles two cache lines."""
+    """A row of a box that starts off a sector's boundary straddles two cache lines.
+
+    A signature knows a stride only to 16 bytes, but an extent to 16 elements, and most arrays are dense.
+    """
     assert fill.boxes
     size = fill.array.dtype.size_bytes
     strides = (fill.array.strides[axis] for axis in fill.boxes.axes[1:])

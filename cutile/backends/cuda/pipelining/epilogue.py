@@ -62,7 +62,8 @@ def pipeline_epilogue_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
         report.add(op, "load", "pipelined, TMA, in the stages of an operand")
         return tile
 
-    obstacles = {load: lookahead.obstacle(load) for load in loads}
+    positions = lookahead.needed_by_producer()
+    obstacles = {load: "it steers other loads" if load in positions else lookahead.obstacle(load) for load in loads}
     rewrite(kernel.body, rule)
 
 

@@ -1,6 +1,7 @@
 """Three kernels, checked against NumPy. They run on a GPU if CuPy is installed, and otherwise on the CPU."""
 
 import importlib.util
+import timeit
 
 import numpy as np
 
@@ -46,30 +47,42 @@ def array_library():
     return np
 
 
-def check(name, result, expected, tolerance):
-    result = result if isinstance(result, np.ndarray) else result.get()
-    np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance)
-    print(f"  {name:8} {result.shape!s:12} matches NumPy; the largest difference is {abs(result - expected).max():.1e}")
+def milliseconds(function):
+    return 1e3 * min(timeit.repeat(function, number=1, repeat=5))
+
+
+def run(kernel, grid, args, out, with_numpy, tolerance):
+    """The first launch compiles. One on the CPU has finished on return, so it is easy to time."""
+    ct.launch(None, grid, kernel, args)
+    on_cpu = isinstance(out, np.ndarray)
+    np.testing.assert_allclose(out if on_cpu else out.get(), with_numpy(), rtol=0, atol=tolerance)
+    report = f"  {kernel.__name__:8} {out.shape!s:13} matches NumPy"
+    if on_cpu:
+        ours, numpys = milliseconds(lambda: ct.launch(None, grid, kernel, args)), milliseconds(with_numpy)
+        report += f", in {ours:5.2f} ms against its {numpys:5.2f} ms"
+    print(report)
+
+
+def numpy_softmax(x):
+    weights = np.exp(x - x.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def main():
     xp = array_library()
     random = np.random.default_rng(0)
 
-    x, y = random.standard_normal((2, 100_000), np.float32)
+    x, y = random.standard_normal((2, 4_000_000), np.float32)
     out = xp.empty(x.shape, np.float32)
-    ct.launch(None, ct.cdiv(x.size, 1024), add, (xp.asarray(x), xp.asarray(y), out, 1024))
-    check("add", out, x + y, tolerance=0)
+    run(add, ct.cdiv(x.size, 1024), (xp.asarray(x), xp.asarray(y), out, 1024), out, lambda: x + y, tolerance=0)
 
-    x = random.standard_normal((256, 1000), np.float32)
-    out = xp.empty(x.shape, np.float32)
-    ct.launch(None, len(x), softmax, (xp.asarray(x), out, x.shape[1]))
-    check("softmax", out, np.exp(x) / np.exp(x).sum(axis=1, keepdims=True), tolerance=1e-6)
+    rows = random.standard_normal((4096, 1000), np.float32)
+    out = xp.empty(rows.shape, np.float32)
+    run(softmax, len(rows), (xp.asarray(rows), out, rows.shape[1]), out, lambda: numpy_softmax(rows), tolerance=1e-6)
 
-    a, b = random.standard_normal((300, 200)).astype(np.float16), random.standard_normal((200, 400)).astype(np.float16)
-    out = xp.empty((300, 400), np.float32)
-    ct.launch(None, (ct.cdiv(300, 64), ct.cdiv(400, 64)), matmul, (xp.asarray(a), xp.asarray(b), out, 64))
-    check("matmul", out, a.astype(np.float64) @ b.astype(np.float64), tolerance=1e-3)
+    a, b = random.standard_normal((2, 700, 700)).astype(np.float16)
+    out, grid = xp.empty((700, 700), np.float32), (ct.cdiv(700, 64), ct.cdiv(700, 64))
+    run(matmul, grid, (xp.asarray(a), xp.asarray(b), out, 64), out, lambda: np.matmul(a, b, dtype=np.float32), 2e-3)
 
 
 if __name__ == "__main__":

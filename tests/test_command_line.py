@@ -61,6 +61,7 @@ def test_the_doctor_without_a_gpu():
     done = python("-m", "cutile", "doctor", env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     findings = dict(line.split(maxsplit=1) for line in done.stdout.splitlines())
     assert findings["driver"].endswith("kernels run on the CPU, on host arrays")
+    assert "-bit vectors" in findings["CPU"] and "LLVM" in findings["CPU"]
     assert findings["NVRTC"] == "{}.{}".format(*nvrtc.version())
     assert findings["torch"][0].isdigit()
     assert done.returncode == 0

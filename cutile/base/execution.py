@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import array
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from cutile.base import forks
 from cutile.base.location import Location
 from cutile.base.switches import is_on
 
@@ -36,10 +34,6 @@ class KernelFault(RuntimeError):
 
 
 _checked: ContextVar[bool | None] = ContextVar("checked", default=None)
-_counting = forks.Lock()
-
-checked_scopes = array.array("q", [0])
-"""How many uses of `checked_execution` are open. Native code reads it, to learn whether it must ask `is_checked`."""
 
 
 @contextlib.contextmanager
@@ -50,13 +44,9 @@ def checked_execution(enabled: bool = True, /) -> Iterator[None]:
     Launches on a GPU are not checked.
     """
     token = _checked.set(enabled)
-    with _counting:
-        checked_scopes[0] += 1
     try:
         yield
     finally:
-        with _counting:
-            checked_scopes[0] -= 1
         _checked.reset(token)
 
 

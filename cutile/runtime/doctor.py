@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cutile.backends import tileir
+from cutile.backends.cpu.llvm import library
 from cutile.backends.cuda import nvrtc
 from cutile.base.errors import TileError
 from cutile.base.options import format_sm_arch
 from cutile.compiler import settings
 from cutile.runtime import driver
+from cutile.runtime.native import host
 
 _OLDEST_CAPABILITY = (7, 5)
 
@@ -39,6 +41,7 @@ class Finding:
 def examine() -> Iterator[Finding]:
     """No framework is imported, since that can take seconds and much of a GPU's memory."""
     yield Finding("cutile", f"{_version('cutile') or 'not installed'}, on Python {platform.python_version()}")
+    yield _cpu()
     try:
         driver_major, driver_minor = divmod(driver.start() // 10, 100)
     except RuntimeError as error:
@@ -53,6 +56,16 @@ def examine() -> Iterator[Finding]:
         version = next(filter(None, map(_version, distributions)), None)
         yield Finding(extra, version or f"not installed (optional: pip install 'cutile[{extra}]')")
     yield _cache()
+
+
+def _cpu() -> Finding:
+    machine = library.host_machine()
+    try:
+        threads = host.count_threads()
+    except ValueError as error:
+        return Finding("CPU", str(error), is_fault=True)
+    text = f"{machine.cpu}, {machine.vector_bits}-bit vectors, {threads} thread{'s' * (threads > 1)}"
+    return Finding("CPU", f"{text}; compiled by {library.version()}")
 
 
 def _gpu(ordinal: int) -> Finding:

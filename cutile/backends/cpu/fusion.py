@@ -1,13 +1,14 @@
 """Decides which tiles are computed into memory, and which stay formulas that fuse into their readers' loops.
 
-    d = x - m           a formula: only `exp` reads it
+    d = x - m           a formula
     e = ct.exp(d)       stored: two loops read it
     s = ct.sum(e)       a loop
     y = e / s           a formula, computed in the loop of the store
     ct.store(out, i, y)
 
 A tile is stored if its elements would otherwise be computed more than once: for two readers, for a broadcast, or in a
-loop that does not define it. Views and short formulas of the position are never worth storing.
+loop that does not define it. Views and short formulas of the position are never worth storing, and nor is one cheap op
+on a tile in memory and a broadcast, such as `x - m`.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from cutile.ir import Block, Fn, LoopLike, Op, Pointwise, Value, ops
 _MAX_DEPTH = 48  # of a formula, whose reading recurses
 _MAX_POSITIONAL_OPS = 24
 
+_CHEAP = (Fn.ADD, Fn.SUB, Fn.MUL)
 _DIVISIONS = (Fn.FLOORDIV, Fn.CEILDIV, Fn.MOD)
 
 
@@ -88,12 +90,21 @@ class Fusion:
             uses = self._uses[op.result]
             if self.is_positional(op.result) and op.result.type.size > 1:
                 return set()  # its operands are positional too
-            if len({use.reader for use in uses}) == 1 and all(_is_once(use, loop_depth) for use in uses):
-                return {max(uses, key=lambda use: use.depth)._replace(depth=max(use.depth for use in uses) + 1)}
+            is_read_once = len({use.reader for use in uses}) == 1 and all(_is_once(use, loop_depth) for use in uses)
+            if is_read_once or self._is_as_cheap_as_a_load(op):
+                return {use._replace(depth=use.depth + 1) for use in uses}
             self.stored.add(op.result)
             return {_Use(op, loop_depth)}
         shares_loop = isinstance(op, ops.Access | ops.Assert) or (isinstance(op, ops.Combine) and len(op.inputs) == 1)
         return {_Use(op if shares_loop else (op, position), loop_depth, repeats=isinstance(op, ops.Take))}
+
+    def _is_as_cheap_as_a_load(self, op: Op) -> bool:
+        if not (isinstance(op, ops.Elementwise) and op.fn in _CHEAP and op.result.dtype.bitwidth >= 32):
+            return False
+        whole = [x.producer for x in op.inputs if not isinstance(x.producer, ops.Broadcast | ops.Constant)]
+        return len(whole) <= 1 and not any(
+            each and (self._may_be_formula(each) or self.is_view(each)) for each in whole
+        )
 
     def _may_be_formula(self, op: Op) -> bool:
         if isinstance(op, ops.Access):

@@ -73,9 +73,9 @@ class Guards:
                 words = [word.value for word in (array.pointer, *array.shape, *array.strides)]
                 yield _Region(words, frame.read(words))
             else:
-                for (table, _), (words, tiles) in frame.list_items.items():
+                for (table, _), (item, tiles) in frame.list_items.items():
                     if table == frame[parameter.value]:
-                        yield _Region(words, tiles)
+                        yield _Region(item, tiles)
 
     def _check_list_item(self, op: ops.ListItem, frame: Frame) -> None:
         table, index = int(frame[op.table]), int(frame[op.index])

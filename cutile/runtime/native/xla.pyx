@@ -18,7 +18,6 @@ cdef extern from *:
     int ACQUIRE "__ATOMIC_ACQUIRE"
     int RELEASE "__ATOMIC_RELEASE"
 
-from cutile.base import execution
 from cutile.runtime import driver, xla_plans
 from cutile.runtime.native import host
 
@@ -80,7 +79,6 @@ cdef struct Launch:  # a plan, loaded in one context; it never changes and is ne
 
 
 cdef RunOnHost run_on_host = <RunOnHost><void*><uint64_t>host.RUN_ADDRESS
-cdef const int64_t* checked_scopes = <const int64_t*><uint64_t>execution.checked_scopes.buffer_info()[0]
 cdef Driver cu
 cdef void* driver_if_loaded = NULL
 cdef void* launches[BUCKETS]  # lists that grow at the head, under the GIL
@@ -240,7 +238,7 @@ cdef Error* on_cpu(CallFrame* frame) noexcept nogil:
     cdef Launch* launch = _find(frame, HOST)
     if error != NULL or not (launch.logical_grid[0] and launch.logical_grid[1] and launch.logical_grid[2]):
         return error
-    if not launch.function or checked_scopes[0]:
+    if not launch.function:
         return _run_in_python(frame)
     cdef uint64_t* words = <uint64_t*>on_stack(launch.word_count * sizeof(uint64_t))
     for i in range(launch.word_count):

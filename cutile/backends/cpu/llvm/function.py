@@ -13,6 +13,7 @@ class Function:
         self.machine = machine
         self._numbers = itertools.count()
         self._allocations: list[str] = []
+        self._shared_words = 0
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
 
@@ -31,6 +32,11 @@ class Function:
         self._allocations.append(f"  {name} = alloca {type_name}")
         return name
 
+    def shared_words(self, count: int) -> str:
+        """The one array on the stack for the arguments of calls, so that a long kernel needs no more than a short one."""
+        self._shared_words = max(self._shared_words, count)
+        return "%shared"
+
     def new_label(self, purpose: str) -> str:
         return f"{purpose}{next(self._numbers)}"
 
@@ -48,6 +54,7 @@ class Function:
             [
                 f'target triple = "{self.machine.triple}"',
                 f"define {header} {attributes} {{",
+                f"  %shared = alloca [{self._shared_words} x i64]",
                 *self._allocations,
                 *self._lines,
                 "}",

@@ -93,9 +93,9 @@ def guessing_neighbours(offset: Lanes) -> Iterator[Lanes]:
 
 
 def on_stack(words: Sequence[Lanes]) -> Lanes:
-    """The address of an array of these integers, as int64."""
+    """The address of an array of these integers, as int64. The next one overwrites it."""
     function = words[0].function
-    array = Lanes(function, "ptr", 1, function.allocate(f"[{sum(word.width for word in words)} x i64]"))
+    array = Lanes(function, "ptr", 1, function.shared_words(sum(word.width for word in words)))
     position = 0
     for word in words:
         store(word.to("i64"), array, position)

@@ -98,7 +98,7 @@ def list_item(op: ops.ListItem, e: Emitter) -> None:
     table, index = e.scalar(op.table), e.scalar(op.index).to("i64")
     length = memory.load("i32", memory.advance(e.words, "i64", pointers.position_in(pointers.owner_of(table)) + 1))
     with flow.when(~index.unsigned_below(length.to("i64")), seldom=True):
-        e.fault(lambda block, _, numbers: faults.stray_list_index(op, *numbers[:2], block), numbers=[index, length])
+        e.fault(lambda block, _, found: faults.stray_list_index(op, found[0], found[1], block), numbers=[index, length])
     pointer, *numbers = op.results
     first = index * len(op.results)
     address, *words = (memory.load("i64", pointers.target_of(table), first + i) for i in range(len(op.results)))

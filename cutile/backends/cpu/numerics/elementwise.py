@@ -93,7 +93,7 @@ def _divisions(divide: Callable[[Lanes, Lanes], tuple[Lanes, Lanes]]) -> dict[Fn
 
 def _shift(opcode: str, a: Lanes, count: Lanes) -> Lanes:
     bits = bits_in(a.kind)
-    if count.known in range(bits):
+    if count.known is not None and 0 <= count.known < bits:
         return a << int(count.known) if opcode == "shl" else a.binary(opcode, count)
     return where(count.unsigned_below(bits), a.binary(opcode, count), a >> bits - 1 if opcode == "ashr" else 0)
 

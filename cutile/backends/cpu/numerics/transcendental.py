@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from cutile.backends.cpu.llvm.flow import Variable, lane_by_lane, when
-from cutile.backends.cpu.llvm.lanes import Lanes, call, fma, greater, intrinsic, lesser, where
+from cutile.backends.cpu.llvm.lanes import Lanes, call, constant, fma, greater, intrinsic, lesser, where
 from cutile.backends.cpu.numerics.conversions import format_of, power_of_two
 from cutile.ir import Fn
 
@@ -223,13 +223,28 @@ def _rsqrt(x: Lanes) -> Lanes:
 
     if x.kind == "double":
         return plainly()
-    guess = (0x5F375A86 - x.bits.unsigned_shift(1)).view("float")  # halves the exponent; within 3.5%
     minus_half = x * -0.5
-    for _ in range(2):
-        guess *= fma(minus_half * guess, guess, 1.5)
+    if x.function.machine.has_avx512:
+        guess = _estimate_rsqrt(x)
+    else:
+        guess = (0x5F375A86 - x.bits.unsigned_shift(1)).view("float")  # halves the exponent; within 3.5%
+        for _ in range(2):
+            guess *= fma(minus_half * guess, guess, 1.5)
     usual = fma(guess, fma(minus_half * guess, guess, 0.5), guess)
     lowest, infinity = x.like(2.0**-120).bits, x.like(math.inf).bits
     return _except_where(~(x.bits - lowest).unsigned_below(infinity - lowest), usual, plainly)
+
+
+def _estimate_rsqrt(x: Lanes) -> Lanes:
+    """To 14 bits, by an instruction that takes 16 lanes."""
+    if x.width == 16:
+        every_lane = constant(x.function, "i16", -1)
+        return call(x.kind, "llvm.x86.avx512.rsqrt14.ps.512", [x, x, every_lane], x.width)
+    size = 1 << (max(x.width, 17) - 1).bit_length() - 1
+    stretches = (range(start, start + size) for start in range(0, x.width, size))
+    parts = (x.pick(min(lane, x.width - 1) for lane in stretch).spread(size) for stretch in stretches)
+    first, *second = map(_estimate_rsqrt, parts)
+    return first.pick(range(x.width), *second)
 
 
 def _float32_in_vectors(name: str, function: Callable[..., Lanes], working_kind: str) -> Callable[..., Lanes]:

@@ -1,6 +1,6 @@
 """Arrays.
 
-A kernel's list argument holds arrays of one dtype and rank. It has `len(xs)` and `xs[i]`, which is not checked.
+A kernel's list argument holds arrays of one dtype and rank. It has `len(xs)` and `xs[i]`, which only the CPU checks.
 """
 
 from __future__ import annotations

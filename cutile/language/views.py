@@ -117,7 +117,7 @@ class TiledView(KernelObject):
 class RawArrayMemory(KernelObject):
     """The memory at an array's base address, from `Array.get_raw_memory`.
 
-    Offsets count elements, ignore the array's shape and strides, and are not checked. Otherwise the methods behave as
+    Offsets count elements, ignore the array's shape and strides, and a GPU trusts them. Otherwise the methods behave as
     `gather`, `scatter` and the atomic operations do.
 
     >>> memory = matrix.get_raw_memory()

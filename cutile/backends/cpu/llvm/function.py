@@ -33,7 +33,7 @@ class Function:
         return name
 
     def shared_words(self, count: int) -> str:
-        """The one array on the stack for the arguments of calls, so that a long kernel needs no more than a short one."""
+        """The one array on the stack for the arguments of calls, so that a long kernel needs no more of it."""
         self._shared_words = max(self._shared_words, count)
         return "%shared"
 

@@ -14,8 +14,8 @@ from typing import Any
 from cutile.autodiff.launches import Recorder
 from cutile.base.dtypes import DType
 from cutile.base.errors import TileError
+from cutile.language.operands import recognize_dtype
 from cutile.portable.call import Output, extents_of
-from cutile.runtime import signatures
 from cutile.runtime.adapters import ArrayView
 from cutile.runtime.native import warm
 from cutile.tune import benches, contest
@@ -47,7 +47,7 @@ def fastest(name: str, derivations: Sequence[Derivation], gpu: int | None) -> in
 
 def _time_us(derivation: Derivation, bench: benches.Bench) -> float:
     def allocate(output: Output) -> ArrayView:
-        dtype, shape = signatures.dtype_named_by(output.dtype), extents_of(output)
+        dtype, shape = recognize_dtype(output.dtype), extents_of(output)
         assert isinstance(dtype, DType)
         address = bench.allocate(size_bytes := math.prod(shape) * dtype.size_bytes)
         bench.fill(address, _SMALL_AND_POSITIVE * (dtype.is_float or dtype.is_complex), size_bytes)

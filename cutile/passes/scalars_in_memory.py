@@ -20,7 +20,7 @@ def load_scalars_from_memory(kernel: Kernel, arrays: Mapping[str, Sequence[Param
     Such an array has no axes, or holds the two uint32 halves of a uint64, the high one first.
     """
     prologue = Builder(Block(), kernel.location)
-    parameters, loaded = list[Parameter](), {}
+    parameters, loaded = list[Parameter](), dict[Value, Value]()
     unused_set = 1 + max(parameter.alias_set or 0 for parameter in kernel.parameters)
     for scalar in kernel.parameters:
         if scalar.argument not in arrays:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from cutile.base.dtypes import DType, float4_e2m1fn, float8_e5m3fnu, integer_range, tfloat32
+from cutile.language.operands import recognize_dtype
 from cutile.portable import frameworks, symbolic
-from cutile.runtime import adapters, leaves, signatures
+from cutile.runtime import adapters, leaves
 from cutile.runtime.native import warm
 
 
@@ -143,7 +144,7 @@ def numpy_dtype_of(output: Output) -> np.dtype[Any]:
 
 @functools.lru_cache(typed=True)
 def _array_dtype(given: Any) -> DType:
-    dtype = signatures.dtype_named_by(given)
+    dtype = recognize_dtype(given)
     if not isinstance(dtype, DType) or dtype.pointee or dtype in (tfloat32, float8_e5m3fnu, float4_e2m1fn):
         raise TypeError(f"An output needs a dtype that arrays can have, such as ct.float32, got {given!r}")
     return dtype

@@ -7,9 +7,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from cutile.language.operands import recognize_dtype
 from cutile.portable import containers, frameworks
 from cutile.portable.axes import Axes
-from cutile.runtime import decorated, signatures
+from cutile.runtime import decorated
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -97,6 +98,6 @@ def _autocast_policy(given: Any) -> bool | str:
     """Whether to cast to autocast's dtype, or else the name of the dtype to cast to."""
     if given is None or isinstance(given, bool):
         return bool(given)
-    if not ((dtype := signatures.dtype_named_by(given)) and dtype.is_float):
+    if not ((dtype := recognize_dtype(given)) and dtype.is_float):
         raise TypeError(f"An op's autocast must be True or a float dtype, got {given!r}")
     return dtype.name

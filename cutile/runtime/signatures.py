@@ -61,21 +61,12 @@ def is_symbol_type(cls: type) -> bool:
 def as_symbol(value: object) -> object:
     if value is None or isinstance(value, str | enum.Enum):
         return value
-    if dtype := dtype_named_by(value):
+    if dtype := recognize_dtype(value):
         return dtype
     raise TypeError(
         "a constant must be a number, a string, an enum member, a dtype or None, or a tuple or frozen dataclass of "
         f"those, not {value if is_symbol_type(type(value)) else type(value).__name__}"
     )
-
-
-def dtype_named_by(value: object) -> DType | None:
-    """Our dtype for one of ours, JAX's, NumPy's or PyTorch's."""
-    return recognize_dtype(getattr(value, "dtype", value) if _is_jax_scalar_type(value) else value)
-
-
-def _is_jax_scalar_type(value: object) -> bool:
-    return isinstance(value, type) and isinstance(getattr(value, "dtype", None), np.dtype)
 
 
 def field_names(cls: type) -> tuple[str, ...]:

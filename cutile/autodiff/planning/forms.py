@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cutile.base.dtypes import DType
+from cutile.language.operands import recognize_dtype
 from cutile.portable import symbolic
 from cutile.portable.call import Output
-from cutile.runtime import array_dtypes, leaves, signatures
+from cutile.runtime import array_dtypes, leaves
 from cutile.tune.autotuned import Candidate
 
 
@@ -119,6 +120,6 @@ def is_array(value: object) -> bool:
 
 
 def dtype_of(array: Any) -> DType:
-    dtype = signatures.dtype_named_by(array.dtype)
+    dtype = recognize_dtype(array.dtype)
     assert dtype, array.dtype
     return dtype

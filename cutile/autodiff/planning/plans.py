@@ -16,8 +16,8 @@ from cutile.base.dtypes import DType, int32, int64, integer_range
 from cutile.base.enums import PaddingMode
 from cutile.base.location import UNKNOWN_LOCATION
 from cutile.ir import Block, Builder, Fn, Shape, Value, ops
+from cutile.language.operands import recognize_dtype
 from cutile.portable.call import Output
-from cutile.runtime import signatures
 
 Launcher: TypeAlias = Callable[[Any, Any, Sequence[Any], frozenset[int]], Sequence[Any]]
 """Makes one kernel call in a framework: `launch(grid, kernel, values, updated)` gives the call's results.
@@ -120,7 +120,7 @@ def converted(launch: Launcher, source: Any, dtype: DType) -> Any:
         tile.insert(0, min(room, 1 << max(extent - 1, 0).bit_length()) if type(extent) is int else min(room, 128))
         room //= tile[0]
     is_vast = all(type(extent) is int for extent in shape) and math.prod(shape) not in integer_range(int32)
-    copy = _copy_kernel(signatures.dtype_named_by(source.dtype), dtype, tuple(tile), int64 if is_vast else int32)
+    copy = _copy_kernel(recognize_dtype(source.dtype), dtype, tuple(tile), int64 if is_vast else int32)
     blocks = math.prod((extent + length - 1) // length for extent, length in zip(shape, tile, strict=True))
     (result,) = launch((blocks,), copy.kernel, [source, Output(shape, dtype)], frozenset())
     return result

@@ -15,9 +15,9 @@ from cutile.language.annotations import Constant, ScalarFloat64
 from cutile.language.atomics import atomic_add
 from cutile.language.grid import bid
 from cutile.language.memory import load, store
+from cutile.language.operands import recognize_dtype
 from cutile.portable import frameworks
 from cutile.portable.call import Call, InputOutput, Output, call
-from cutile.runtime import signatures
 from cutile.runtime.kernel import kernel
 
 _TILE = 1024
@@ -85,7 +85,7 @@ def summed(array: Any) -> Any:
 
 
 def converted(array: Any, dtype: Any) -> Any:
-    if (ours := signatures.dtype_named_by(dtype)) is None:
+    if (ours := recognize_dtype(dtype)) is None:
         raise TypeError(f"Expected a dtype, got {dtype!r}")
     return plans.converted(_launch, array, ours)
 

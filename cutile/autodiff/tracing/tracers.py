@@ -20,11 +20,12 @@ from cutile.base.constraints import ScalarConstraint
 from cutile.base.dtypes import float32, float64
 from cutile.compiler.definition import KernelParameter
 from cutile.language.annotations import ScalarAnnotation
+from cutile.language.operands import recognize_dtype
 from cutile.portable import containers, frameworks, wrappers
 from cutile.portable.application import Application
 from cutile.portable.call import Call, Output
 from cutile.portable.op import op
-from cutile.runtime import adapters, leaves, signatures
+from cutile.runtime import adapters, leaves
 from cutile.tune.autotuned import grids_of
 
 
@@ -98,7 +99,7 @@ def is_array(value: Any) -> bool:
 
 
 def is_inexact(array: Any) -> bool:
-    dtype = signatures.dtype_named_by(array.dtype)
+    dtype = recognize_dtype(array.dtype)
     return dtype is not None and (dtype.is_float or dtype.is_complex)
 
 

@@ -129,7 +129,7 @@ def _with_room_for_registers(kernel: Kernel, size: int, threads: int) -> int:
         return peak_registers(kernel.body, of)
 
     def fits(count: int) -> bool:
-        return registers(count) * count <= REGISTERS_PER_SM, Target
+        return registers(count) * count <= REGISTERS_PER_SM
 
     while threads * _MIN_ELEMS < size and threads < MAX_BLOCK_THREADS and registers(threads) > _COMFORTABLE_REGISTERS:
         if fits(threads) and not fits(2 * threads):

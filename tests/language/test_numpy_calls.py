@@ -6,6 +6,7 @@ from scipy import special
 
 import cutile as ct
 from cutile.language import numpy_calls
+from tests import executors
 from tests.language.support import check, trace
 
 # The standard's 2024.12 functions of these kinds, but for `nonzero`, whose result has no static shape.
@@ -21,6 +22,8 @@ STANDARD = """
 X = np.float32([[0.5, -1.5, 2, 0], [3, np.nan, -0.25, 7]])
 Y = np.float32([[1, 2, 3, 5], [-4, 0.5, 9, 2]])
 N = np.int32([3, -1, 0, 2])
+
+INTERPRETER = executors.named("interpreter")  # for functions that are only made of others
 
 
 def test_the_standard_functions_exist_under_their_names():
@@ -93,9 +96,9 @@ def test_making_and_shaping(run):
     )
 
 
-def test_contractions(run):
+def test_contractions():
     like_numpy(
-        run,
+        INTERPRETER,
         lambda x, y, n: np.einsum("ij,kj", y, y + 1) + np.inner(y, y - 1) + np.einsum("ii", y[:, 2:]),
         lambda x, y, n: np.einsum("...ab,...bc,c->a...", y.reshape(2, 2, 2), y[:, 1:3], n[:2]),
         lambda x, y, n: np.einsum("bij,bkj->kbi", y.reshape(2, 2, 2), y[::-1].reshape(2, 2, 2)),
@@ -104,9 +107,9 @@ def test_contractions(run):
     )
 
 
-def test_statistics_tables_and_padding(run):
+def test_statistics_tables_and_padding():
     like_numpy(
-        run,
+        INTERPRETER,
         lambda x, y, n: np.median(x, 1) + np.median(y) + np.median(n[1:]) + np.average(y, 1, weights=[1, 2, 3, 4]),
         lambda x, y, n: np.interp(x, [-1, 0.5, 3], [1, 2, 9]) + np.interp(y, np.sort(n), y[0], left=20, right=40),
         lambda x, y, n: np.select([x < 0, x < 1], [y, n], 5) + special.logit(1 / (abs(y) + 1.5)),
@@ -116,15 +119,15 @@ def test_statistics_tables_and_padding(run):
     )
 
 
-def test_transforms(run):
+def test_transforms():
     like_numpy(
-        run,
+        INTERPRETER,
         lambda x, y, n: np.fft.irfft(np.fft.rfft(y, 5) * np.exp(1j * np.fft.rfftfreq(5, 0.5)), 5) + 9,
         lambda x, y, n: abs(np.fft.fftshift(np.fft.fft2(y[:, :3]))) + np.fft.ifftshift(np.fft.fftfreq(3)),
     )
 
 
-def test_tiles_and_ranges_are_sequences(run):
+def test_tiles_and_ranges_are_sequences():
     def horner(rows):
         total = 0.0
         for row in rows:
@@ -132,7 +135,7 @@ def test_tiles_and_ranges_are_sequences(run):
         return total
 
     like_numpy(
-        run,
+        INTERPRETER,
         lambda x, y, n: horner(y) + sum(y) + max(n) + min(n[0], n[1], n[2]) + np.add(*y),
         lambda x, y, n: np.array([[a * i for a in n] for i in reversed(range(2))]),
         lambda x, y, n: sum(row * k for k, row in zip(range(1, 3), y, strict=True)),
@@ -175,6 +178,7 @@ def test_the_function_of_a_scan_may_branch(run):
         (lambda x: np.einsum("ij,j->k", np.eye(2), ct.arange(2)), "do not fit the shapes"),
         (lambda x: np.pad(ct.arange(2), 1, "mean"), "has the modes"),
         (lambda x: tuple(ct.arange(512)), "At most 256 rows"),
+        (lambda x: np.zeros(2, ct.arange(2)), "Expected a dtype"),
         (lambda x: np.vecdot(1, 2), "out of range for rank 0"),
     ],
 )

@@ -86,7 +86,7 @@ def linspace(start: Scalar, stop: Scalar, num: int = 50, endpoint: bool = True, 
 
 
 @stands_for()
-def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float32) -> Tile:
+def eye(N: int, M: int | None = None, k: Scalar = 0, dtype: DTypeLike = float32) -> Tile:
     return astype(_above_diagonal((N, N if M is None else M)) == k, dtype)
 
 
@@ -101,12 +101,12 @@ def _above_diagonal(shape: Shape) -> Tile:
 
 
 @stands_for()
-def tril(m: Tile, k: int = 0) -> Tile:
+def tril(m: Tile, k: Scalar = 0) -> Tile:
     return where(_above_diagonal(m.shape) <= k, m, False)
 
 
 @stands_for()
-def triu(m: Tile, k: int = 0) -> Tile:
+def triu(m: Tile, k: Scalar = 0) -> Tile:
     return where(_above_diagonal(m.shape) >= k, m, False)
 
 
@@ -241,7 +241,9 @@ def split(ary: Tile, indices_or_sections: int | tuple[int, ...], axis: int = 0) 
 @stands_for()
 def roll(a: Tile, shift: Scalar | tuple[Scalar, ...], axis: Axes = None) -> Tile:
     shifts, axes = shift if isinstance(shift, tuple) else (shift,), axis if isinstance(axis, tuple) else (axis,)
-    for i in range(max(len(shifts), len(axes))):
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise TypeCheckingError(f"roll() cannot pair {len(shifts)} shifts with {len(axes)} axes")
+    for i in range(len(axes) if len(shifts) == 1 else len(shifts)):
         a = pieces.roll(a, shifts[i % len(shifts)], axes[i % len(axes)])
     return a
 

@@ -166,9 +166,11 @@ def _contracted(a: Tile, of_a: str, b: Tile, of_b: str, needed: str) -> tuple[Ti
 
 
 @stands_for(table=LINEAR_ALGEBRA)
-def norm(x: Tile, ord: float | None = None, axis: Axes = None, keepdims: bool = False) -> Any:
+def norm(x: Tile, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False) -> Any:
     """The Euclidean or Frobenius norm, or a vector's p-norm."""
-    size = absolute(x * 1.0)
+    size, ord = absolute(x * 1.0), None if isinstance(ord, str) and ord == "fro" else ord
+    if not (ord is None or isinstance(ord, int | float)):
+        raise checks.not_a_constant(ord, "`ord`", "number")
     if ord is not None and (x.ndim if axis is None else len(checks.distinct_axes(axis, x.ndim))) != 1:
         raise TypeCheckingError("In a kernel, norm() takes an `ord` only for vectors")
     if ord is None or ord == 2:

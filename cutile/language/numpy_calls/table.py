@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from cutile.language import checks
 from cutile.language.context import NUMPY_FUNCTIONS
 from cutile.language.operands import numeric, to_value
 from cutile.language.tile import Tile
@@ -24,23 +25,35 @@ def stands_for(*other_names: str, table: Table = NUMPY) -> Callable[[Function], 
     """Enters a function under its own name, and any others."""
 
     def enter(function: Function) -> Function:
-        table.update(dict.fromkeys((function.__name__, *other_names), _checking_operands(function)))
+        table.update(dict.fromkeys((function.__name__, *other_names), _checking_arguments(function)))
         return function
 
     return enter
 
 
-def _checking_operands(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Checks what is given for each parameter that is annotated `Tile` or `TileLike`, as `numeric` does."""
+def _as_tile(given: object, what: str) -> Tile:
+    return operand if isinstance(operand := numeric(given, what), Tile) else Tile(to_value(operand))
+
+
+_CHECKS: dict[str, Callable[[object, str], object]] = {
+    "Tile": _as_tile,
+    "TileLike": numeric,
+    "Scalar": checks.scalar,
+    "int": checks.integer,
+    "int | None": lambda given, what: given if given is None else checks.integer(given, what),
+    "DTypeLike": lambda given, what: given if given is None else checks.dtype(given),
+}
+
+
+def _checking_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Checks what is given for each parameter, by its annotation."""
 
     @functools.wraps(function)
     def checked(*args: object, **kwargs: object) -> Any:
         bound = inspect.signature(function).bind(*args, **kwargs)
         for name, given in bound.arguments.items():
-            if (annotation := function.__annotations__.get(name)) in ("Tile", "TileLike"):
-                operand = numeric(given, f"`{name}`")
-                is_ready = annotation == "TileLike" or isinstance(operand, Tile)
-                bound.arguments[name] = operand if is_ready else Tile(to_value(operand))
+            if check := _CHECKS.get(function.__annotations__.get(name, "")):
+                bound.arguments[name] = check(given, f"`{name}`")
         return function(*bound.args, **bound.kwargs)
 
     return checked

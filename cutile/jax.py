@@ -22,7 +22,7 @@ else:
 
 @dataclass(frozen=True)
 class OutputPlaceholder:
-    """Among the arguments of `cutile_call`, an output that JAX allocates. It starts uninitialised."""
+    """Among the arguments of `cutile_call`, an output that JAX allocates. It is a `ct.Output` with no fill."""
 
     shape: Sequence[int]
     dtype: Any

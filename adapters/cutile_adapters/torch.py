@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any, NoReturn
 
 import torch
-from torch._C import _increment_version, _is_tracing  # type: ignore[attr-defined]
+from torch._C import _increment_version, _is_tracing
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 

@@ -27,6 +27,7 @@ class ArrayUse:
 
     write: Location | None
     plain_store: Location | None  # that is, not an atomic
+    is_updated: bool = False  # both read and written, so what it held before may matter
 
 
 @dataclass(frozen=True)

@@ -128,11 +128,13 @@ def gpu_backend(target: GpuTarget, options: CompilerOptions, settings: Settings)
 
 def array_uses(kernel: ir.Kernel) -> tuple[ArrayUse, ...]:
     """One for each array or list among the arguments, in order."""
-    writes = Aliasing(kernel).writes
+    aliasing = Aliasing(kernel)
+    writes = aliasing.writes
     return tuple(
         ArrayUse(
             write=next((op.location for op in writes.get(parameter, ())), None),
             plain_store=next((op.location for op in writes.get(parameter, ()) if not isinstance(op, ops.Atomic)), None),
+            is_updated=parameter in writes and parameter in aliasing.read,
         )
         for parameter in kernel.parameters
         if parameter.value.dtype.pointee

@@ -18,7 +18,10 @@ class Aliasing:
         self._origins = _trace(kernel, self._pointers)
         self.writes: dict[Parameter, list[ops.Access]] = {}
         """The accesses that write through each pointer parameter, in source order."""
+        self.read: set[Parameter] = set()
         for op in kernel.body.walk():
+            if isinstance(op, ops.Access) and Effect.READ in op.effect:
+                self.read |= self.origins(op)
             if isinstance(op, ops.Access) and Effect.WRITE in op.effect:
                 for parameter in self.origins(op):
                     self.writes.setdefault(parameter, []).append(op)

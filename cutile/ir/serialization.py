@@ -123,7 +123,7 @@ class _Reader:
                 return self._values[number]
         return self._locations[document["location"]]
 
-    def _instance(self, cls: type, fields: dict[str, Any]) -> Any:
+    def _instance(self, cls: type, fields: dict[Any, Any]) -> Any:
         instance = cls(**{name: self.read(item) for name, item in fields.items()})
         if isinstance(instance, Op):
             instance.define(*instance.results)

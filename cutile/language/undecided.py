@@ -21,7 +21,7 @@ class UndecidedConstraint(ArrayConstraint):
         vars(self).update(vars(array), scalar=scalar, accessed=accessed)
 
 
-class Undecided(Tile, Array):  # type: ignore[misc]
+class Undecided(Tile, Array):
     """What the kernel sees of it."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]] = {}  # so that code which walks an array's fields accesses nothing
@@ -32,7 +32,7 @@ class Undecided(Tile, Array):  # type: ignore[misc]
         vars(self).update(_name=name, _array=array, _accessed=accessed)
 
     @property
-    def _strided(self) -> Strided:  # type: ignore[override]
+    def _strided(self) -> Strided:
         state = vars(self)
         state["_accessed"].add(state["_name"])
         return strided_of(state["_array"])

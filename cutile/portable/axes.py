@@ -36,12 +36,16 @@ class Axes(NamedTuple):
 
     def resolve(self, op_name: str, shapes: Sequence[Sequence[Any]]) -> Axes:
         """The axes of one call, with `...` spelled out. An axis that is broadcast stays whole."""
-        if len(shapes) != len(self.arguments):
+        terms = list(self.arguments)
+        if len(shapes) > len(terms):  # a traced number is an array with no axes, and needs no term
+            for position in [i for i, shape in enumerate(shapes) if len(shape) == 0]:
+                terms.insert(position, ())
+        if len(shapes) != len(terms):
             raise TypeError(f"Op '{op_name}' declares the axes of {len(self.arguments)} arrays, but got {len(shapes)}")
-        counts = [len(shape) - len(term) + 1 for term, shape in zip(self.arguments, shapes, strict=True)]
+        counts = [len(shape) - len(term) + 1 for term, shape in zip(terms, shapes, strict=True)]
         arguments = []
         extents: dict[str, Any] = {}
-        for term, shape, count in zip(self.arguments, shapes, counts, strict=True):
+        for term, shape, count in zip(terms, shapes, counts, strict=True):
             names = _spelled_out(term, count)
             if len(names) != len(shape):
                 written = " ".join([name or "_" for name in term])
@@ -54,7 +58,7 @@ class Axes(NamedTuple):
             tuple([None if n is None or (e == 1 and extents[n] != 1) else n for n, e in zip(names, shape, strict=True)])
             for names, shape in zip(arguments, shapes, strict=True)
         ]
-        most = max([0] + [count for term, count in zip(self.arguments, counts, strict=True) if term[:1] == ("...",)])
+        most = max([0] + [count for term, count in zip(terms, counts, strict=True) if term[:1] == ("...",)])
         return Axes(tuple(whole), tuple([_spelled_out(term, most) for term in self.results]))
 
 

@@ -18,8 +18,9 @@ from cutile.runtime.native import warm
 
 @dataclass(frozen=True)
 class Output:
-    """Among the arguments of `call`, a new row-major array. Without a `fill` it starts uninitialised.
+    """Among the arguments of `call`, a new row-major array.
 
+    Without a `fill` it starts as zeros if the kernel reads it, as an atomic does, and else uninitialised.
     `dtype` may be ours or any framework's.
     """
 
@@ -103,12 +104,20 @@ def require_kernel(kernel: object, args: object) -> None:
 
 
 def allocate_and_launch(
-    stream: object, call: Call, allocate: Callable[[Output], Any], launch: Callable[..., None] = warm.launch
+    stream: object, call: Call, allocate: Callable[[Output], Any], zero: Callable[[Any], object]
 ) -> list[Any]:
     """What `call` is for a framework whose arrays can be written."""
-    arrays = [allocate(value) if type(value) is Output else value for value in call.values]
-    launch(stream, call.grid, call.kernel, leaves.rebuild(call.skeleton, arrays))
-    return [arrays[position] for position in call.result_positions]
+    arrays, results, unfilled = list(call.values), [], []
+    for position, value in enumerate(arrays):
+        if type(value) is Output:
+            arrays[position] = allocate(value)
+            if value.fill is None:
+                unfilled.append(id(arrays[position]))
+        if type(value) is Output or position in call.updated:
+            results.append(arrays[position])
+    args = leaves.rebuild(call.skeleton, arrays)
+    warm.launch_directly(stream, call.grid, call.kernel, args, False, lambda each: id(each) in unfilled and zero(each))
+    return results
 
 
 def extents_of(output: Output) -> tuple[Any, ...]:

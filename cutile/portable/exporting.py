@@ -156,7 +156,9 @@ def _program(candidate: Candidate, stand_ins: Sequence[Any], names: Sequence[str
 def load(text: str) -> AnyKernel:
     version, _, body = text.partition("\n")
     if version != _VERSION_LINE:
-        raise ValueError(f"This file holds a kernel in the format {version[:40]!r}, which needs a later cutile")
+        raise ValueError(
+            f"This file holds a kernel in the format {version[:40]!r}, which needs a later cutile; upgrade it"
+        )
     try:
         content: ExportedKernel = from_json(json.loads(zlib.decompress(base64.b64decode(body))), _CLASSES)
     except (ValueError, binascii.Error, zlib.error) as error:

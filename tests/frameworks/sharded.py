@@ -50,7 +50,7 @@ if __name__ == "__main__":
 
             by_columns = jax.device_put(x, jax.P("a", "b")), jax.device_put(weight, jax.P("b"))
             agree(jax.jit(gradients(rms_norm))(*by_columns), gradients(reference)(x, weight))
-            batch = jax.device_put(x.reshape(2, 4, 12), jax.P("a", "b"))
+            batch = jax.device_put(x.reshape(2, 4, 12), jax.P("a"))
             mapped = jax.jit(jax.vmap(rms_norm, (0, None)))
             agree(np.asarray(mapped(batch, args[1])).reshape(8, 12), reference(x, weight))
             assert not collectives(mapped, batch, args[1])

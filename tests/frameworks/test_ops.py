@@ -45,6 +45,14 @@ def test_outputs_belong_to_the_inputs_framework(convert):
     assert (result.tolist(), counts.tolist()) == ((X * X).tolist(), [5, 7, 5, 6])
 
 
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor, jax.numpy.asarray])
+def test_an_output_that_the_kernel_reads_starts_as_zeros(convert):
+    keys = convert(np.int32([1, 1, 3]))
+    for fill in (9, None, None):  # the allocator hands the same memory out again
+        counts = ct.call(3, kernels.count, (keys, ct.Output(4, ct.int32, fill))).tolist()
+    assert counts == [0, 2, 0, 1]
+
+
 @pytest.mark.parametrize("dtype", [ct.bfloat16, torch.bfloat16, jax.numpy.bfloat16, np.dtype(jax.numpy.bfloat16)])
 def test_an_output_takes_any_frameworks_dtype(dtype):
     @ct.kernel

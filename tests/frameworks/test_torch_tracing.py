@@ -287,3 +287,31 @@ def test_the_profiler_shows_an_ops_own_name():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         product(ramp(True), ramp()).sum().backward()
     assert {"product", "product_backward"} <= {event.name for event in profile.events()}
+
+
+def test_a_compiled_launch_that_overwrites_an_input_with_a_history_makes_backward_raise():
+    y = ramp(True) + 0
+    compiled(lambda y: ct.launch(None, 1, scale, (y, y, 3.0)))(y)
+    with pytest.raises(RuntimeError, match=r"ct\.launch overwrote"):
+        y.sum().backward()
+
+
+def test_a_global_that_changes_before_the_backward_is_refused():
+    @ct.kernel
+    def amplify(x, out):
+        ct.store(out, 0, ct.load(x, 0, 8) * factor)
+
+    factor = 2
+    result = ct.call(1, amplify, (ramp(True), ct.Output(8, ct.float32)))
+    factor = 3
+    with pytest.raises(RuntimeError, match="has changed since"):
+        result.sum().backward()
+
+
+def test_derived_gradients_with_dynamic_shapes_share_one_graph():
+    function = compiled(lambda x: times(x, x).sum(), dynamic=True)
+    for size, stance in [(11, "default"), (20, "fail_on_recompile")]:
+        x = torch.arange(float(size), device=DEVICE, requires_grad=True)
+        with torch.compiler.set_stance(stance):
+            function(x).backward()
+        equal(x.grad, 2 * x.detach())

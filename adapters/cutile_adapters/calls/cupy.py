@@ -15,4 +15,4 @@ _allocate = partial(numpy.allocate, namespace=cupy)
 
 def call(call: Call, like: Any) -> list[Any]:
     with like.device:
-        return allocate_and_launch(cupy.cuda.get_current_stream(), call, _allocate)
+        return allocate_and_launch(cupy.cuda.get_current_stream(), call, _allocate, numpy.zero)

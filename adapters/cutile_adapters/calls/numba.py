@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
 from cutile.portable.call import Call, Output, allocate_and_launch, extents_of, numpy_dtype_of
@@ -16,4 +17,7 @@ def call(call: Call, like: Any) -> list[Any]:
             return cuda.device_array(extents_of(output), numpy_dtype_of(output), stream=like.stream)
         return cuda.to_device(numpy.allocate(output), stream=like.stream)  # Numba cannot fill an array
 
-    return allocate_and_launch(like.stream, call, allocate)
+    def zero(array: Any) -> None:
+        array.copy_to_device(np.zeros(array.shape, array.dtype), stream=like.stream)
+
+    return allocate_and_launch(like.stream, call, allocate, zero)

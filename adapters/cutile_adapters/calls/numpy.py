@@ -10,11 +10,15 @@ from cutile.portable.op import op
 
 
 def call(call: Call, like: Any) -> list[Any]:
-    return allocate_and_launch(None, call, allocate)
+    return allocate_and_launch(None, call, allocate, zero)
 
 
 def apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return op.function(*args, **kwargs)
+
+
+def zero(array: Any) -> None:
+    array.fill(0)
 
 
 def allocate(output: Output, namespace: Any = np) -> Any:

@@ -15,12 +15,13 @@ from cutile.autodiff.inspection.inspector import Sizes
 from cutile.autodiff.planning.forms import ArrayForm, Form, ScalarForm, dtype_of
 from cutile.autodiff.planning.forward import plan_jvp
 from cutile.autodiff.planning.plans import Launcher, Plan, Run, converted
-from cutile.autodiff.planning.primal import Primal, Variant, build_primal, without_facts
+from cutile.autodiff.planning.primal import Primal, Variant, build_primal
 from cutile.autodiff.planning.reverse import Backward
 from cutile.autodiff.program.arrays import Array, is_inexact, written_arrays
 from cutile.base.constraints import ListConstraint
 from cutile.base.dtypes import int64, integer_range
 from cutile.base.errors import NotDifferentiableError, faults_reported_as_ours
+from cutile.compiler.definition import without_facts
 from cutile.ir import Value, ops
 from cutile.portable.call import Output
 from cutile.portable.wrappers import revision_of

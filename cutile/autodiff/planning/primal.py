@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from cutile import ir
@@ -14,18 +14,15 @@ from cutile.autodiff.program.dataflow import drop, tidy
 from cutile.autodiff.program.pointers import name_arrays
 from cutile.base.constraints import (
     ArrayConstraint,
-    DataclassConstraint,
     ListConstraint,
     ParameterConstraint,
     ScalarConstraint,
-    TupleConstraint,
 )
 from cutile.base.enums import PaddingMode
 from cutile.base.location import Location
 from cutile.ir import Block, Builder, Effect, Value, ops
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import Substitution, rewrite, substitute
-from cutile.language.annotations import Annotation, ArrayAnnotation, ListAnnotation, TupleAnnotation
 from cutile.passes.absence import mask_absent_lanes
 from cutile.passes.inline_code import use_fallbacks
 from cutile.passes.scaled_mma import expand_scaled_mma
@@ -65,33 +62,6 @@ class Primal:
         roots = [value for op in self.body.walk() if isinstance(op, ir.ControlFlow) for value in op.steering]
         roots += [value for op in accesses(self.body) for value in op.operands() if not value.dtype.is_float]
         return frozenset(node for node in Dependencies(self.body).needed_by(roots) if isinstance(node, Value))
-
-
-def without_facts(constraint: ParameterConstraint, annotation: Annotation) -> ParameterConstraint:
-    """Keeps only what the kernel's source can see."""
-    match constraint:
-        case TupleConstraint(items=items):
-            each = annotation.items * len(items) if isinstance(annotation, TupleAnnotation) else (None,) * len(items)
-            return TupleConstraint(list(map(without_facts, items, each)))
-        case DataclassConstraint(cls=cls, fields=fields):
-            return DataclassConstraint(cls, [without_facts(field, None) for field in fields])
-        case ListConstraint(element=element):
-            general = without_facts(element, annotation.element if isinstance(annotation, ListAnnotation) else None)
-            assert isinstance(general, ArrayConstraint)
-            return ListConstraint(general, alias_groups=(), elements_may_alias=False)
-        case ArrayConstraint(ndim=rank):
-            static = annotation if isinstance(annotation, ArrayAnnotation) else ArrayAnnotation()
-
-            def kept(constants: Sequence[int | None], axes: Sequence[int]) -> list[int | None]:
-                return [n if axis in axes or axis - rank in axes else None for axis, n in enumerate(constants)]
-
-            return ArrayConstraint(
-                constraint.dtype, rank, index_dtype=constraint.index_dtype, wide_axes=constraint.wide_axes,
-                stride_lower_bound_incl=None, alias_groups=(), may_alias_internally=False,
-                shape_constant=kept(constraint.shape_constant, static.static_shape_dims),
-                stride_constant=kept(constraint.stride_constant, static.static_stride_dims),
-            )  # fmt: skip
-    return constraint
 
 
 def build_primal(kernel: Kernel, variant: Variant) -> Primal:

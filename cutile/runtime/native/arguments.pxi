@@ -42,6 +42,7 @@ cdef class Arguments:
     cdef list capsules  # they own memory that the kernel uses
     cdef list tables  # for each list, the position of its pointer among the parameters, and its words
     cdef tuple alias_groups  # a number or None for each array or list; empty if nothing is aliased
+    cdef object before_update  # see `launch_directly`
     cdef int depth
     cdef Py_ssize_t path[MAX_NESTING + 2]  # leads to the value being read, so that an error can name it
 

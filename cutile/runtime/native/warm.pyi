@@ -50,7 +50,14 @@ class _Autotuned(Protocol):
 
 def read_grid(grid: int | Sequence[int]) -> tuple[int, int, int]: ...
 def read_array(array: object) -> tuple[dict[str, Any], ArrayConstraint]: ...
-def launch_directly(stream: object, grid: Any, kernel: Any, kernel_args: Any, is_dependent: bool = False) -> None: ...
+def launch_directly(
+    stream: object,
+    grid: Any,
+    kernel: Any,
+    kernel_args: Any,
+    is_dependent: bool = False,
+    before_update: Callable[[Any], object] | None = None,
+) -> None: ...
 def launch(
     stream: object,
     grid: int | Sequence[int] | Callable[[Any], int | Sequence[int]],

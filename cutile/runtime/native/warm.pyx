@@ -96,11 +96,13 @@ cdef class Variant:
     cdef Function function
     cdef bytes key
     cdef tuple narrowed_doubles
+    cdef set updated  # the positions of the arrays and lists that it both reads and writes
     cdef bytes forbidden  # for each array or list, the flags that its views may not have
 
     def __init__(self, bytes key, compiled, Function function):
         self.key, self.compiled, self.function = key, compiled, function
         self.narrowed_doubles = compiled.narrowed_doubles
+        self.updated = {position for position, use in enumerate(compiled.array_uses) if use.is_updated}
         self.forbidden = bytes(
             [(READ_ONLY if use.write else 0) | (BROADCAST if use.plain_store else 0) for use in compiled.array_uses]
         )
@@ -126,6 +128,10 @@ cdef class Variant:
         cdef size_t i
         cdef Route route
         cdef list written
+        if arguments.before_update is not None and self.updated:
+            for i in range(arguments.view_count):
+                if arguments.views[i].argument in self.updated:
+                    arguments.before_update(arguments.arrays[i])
         for route in arguments.routes:
             if route.mark_written is not None:
                 written = [
@@ -267,15 +273,20 @@ def launch(stream, grid, kernel, kernel_args, /, *, programmatic_dependent_launc
     if supervisor is not None and not is_ordinary:
         if supervisor.intercept(stream, grid, kernel, kernel_args, programmatic_dependent_launch):
             return
-    _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launch, is_ordinary)
+    _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launch, is_ordinary, None)
 
 
-def launch_directly(stream, grid, kernel, kernel_args, is_dependent=False):
-    """`launch` for an adapter, which no adapter intercepts."""
-    _launch(stream, grid, kernel, kernel_args, is_dependent, False)
+def launch_directly(stream, grid, kernel, kernel_args, is_dependent=False, before_update=None):
+    """`launch` for an adapter, which no adapter intercepts.
+
+    `before_update` is called with each array that the kernel is about to both read and write.
+    """
+    _launch(stream, grid, kernel, kernel_args, is_dependent, False, before_update)
 
 
-cdef int _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launch, bint is_ordinary) except -1:
+cdef int _launch(
+    stream, grid, kernel, kernel_args, programmatic_dependent_launch, bint is_ordinary, before_update
+) except -1:
     global _spare
     cdef int device
     cdef unsigned extents[3]
@@ -290,6 +301,7 @@ cdef int _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launc
     _spare = None
     try:
         arguments.stream, arguments.will_launch, arguments.is_ordinary = stream_handle(stream), True, is_ordinary
+        arguments.before_update = before_update
         arguments.read(<Dispatcher>kernel, kernel_args)
         device = choose_device(arguments, stream is not None)
         if device == HOST:
@@ -298,6 +310,7 @@ cdef int _launch(stream, grid, kernel, kernel_args, programmatic_dependent_launc
             _run_on_gpu(arguments, extents, device, programmatic_dependent_launch is True)
     finally:
         arguments.clear()
+        arguments.before_update = None
         _spare = arguments
     return 0
 

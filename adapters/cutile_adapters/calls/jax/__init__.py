@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from cutile.portable.application import Application
 from cutile.portable.op import op
@@ -27,9 +28,9 @@ call = operands.call
 def apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if op.axes is None and op.backward_rule is None and op.forward_rule is None:
         return op.function(*args, **kwargs)
-    application, arrays = Application.of(op, args, kwargs, jax.Array)
+    application, arrays = Application.of(op, args, kwargs, (jax.Array, np.ndarray) if op.axes else jax.Array)
     function = partial(derivatives.with_rules, application)
     if op.axes is None:
         return application.result(function(arrays))
     axes = op.axes.resolve(op.__name__, [array.shape for array in arrays])
-    return application.result(sharding.on_shards(op.__name__, function, axes, arrays))
+    return application.result(sharding.on_shards(op.__name__, function, axes, list(map(operands.as_array, arrays))))

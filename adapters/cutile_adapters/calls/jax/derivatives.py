@@ -64,7 +64,7 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
         return application.forward(arrays)
 
     def differentiate(arrays: Arrays, tangents: Arrays) -> tuple[list[Any], list[Any]]:
-        results = function(*arrays)  # and not the plain forward, so that a second derivative finds the rules too
+        results: list[Any] = function(*arrays)  # not the plain forward, so a second derivative finds the rules too
         rules = _Rules(application, len(arrays), [jax.typeof(result) for result in results])
         residuals = [*arrays, *(results if application.needs_results else ())]
         found = linear.tangents_of(application.op.__name__, results, residuals, tangents, rules.push, rules.pull)
@@ -74,9 +74,9 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
         return application.forward(arrays)
 
     forward.__name__ = application.op.__name__
-    function = jax.custom_jvp(forward)
+    function: Any = jax.custom_jvp(forward)
     function.defjvp(differentiate, symbolic_zeros=True)
-    return function(*avals.varying_alike(arrays))
+    return list(function(*avals.varying_alike(arrays)))
 
 
 class _Rules:

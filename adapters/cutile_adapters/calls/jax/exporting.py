@@ -80,7 +80,7 @@ def _plan_for_shapes(
 ) -> bytes:
     facts = json.loads(attribute[_DIGEST_BYTES:])
     if facts["cutile_call"] != _VERSION:
-        raise ValueError("This function was exported by a later version of cutile")
+        raise ValueError("This function was exported by a later version of cutile; upgrade it")
     kernel, remaining = exporting.load(facts["kernel"]), iter(results)
 
     def with_shape(slot: Any) -> Operand | Result | Static:

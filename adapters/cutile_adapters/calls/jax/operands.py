@@ -1,5 +1,6 @@
 """From a call's arguments to the primitive's operands."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +27,9 @@ def call(call: Call, like: object = None) -> Sequence[jax.Array]:
     static = StaticCall.of(kernel, grids, slots)
     if collected.origins:
         static = scalars.resolved(static, tuple(collected.origins.items()))
-    check(static)
+    if updated := check(static):
+        slots = tuple(collected.initialised(slot) if i in updated else slot for i, slot in enumerate(slots))
+        static = dataclasses.replace(static, slots=slots)
     return primitive.bind(static, avals.varying_alike([avals.gathered(array) for array in collected.arrays]))
 
 
@@ -44,7 +47,7 @@ class _Operands:
             if is_updated:
                 raise TypeError(f"InputOutput takes a JAX array, got {type(value).__name__}")
             return Static.of(value)
-        array = _as_array(value)
+        array = as_array(value)
         if not array.shape and not is_updated:
             return self._without_axes(position, array)
         number = self._by_id.get(id(value))
@@ -55,6 +58,14 @@ class _Operands:
             return Operand(number, array.shape, array.dtype)
         self._updated.add(number)
         return Result(array.shape, array.dtype, number)
+
+    def initialised(self, slot: Any) -> Any:
+        """An output that the kernel reads starts as zeros, unless it has a value."""
+        return (
+            slot
+            if slot.number is not None
+            else Result(slot.shape, slot.dtype, self._add(jnp.zeros(slot.shape, slot.dtype)))
+        )
 
     def _add(self, array: jax.Array) -> int:
         self.arrays.append(array)
@@ -69,14 +80,14 @@ class _Operands:
         return Result(shape, dtype, None if output.fill is None else self._add(jnp.full(shape, output.fill, dtype)))
 
     def _without_axes(self, position: int, array: jax.Array) -> Operand:
-        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
             self.origins[position], array = Origin.KEY, _seed_of(array)
         else:
             self.origins[position] = Origin.NUMBER if jax.typeof(array).weak_type else Origin.ARRAY
         return Operand(self._add(array), array.shape, array.dtype)
 
 
-def _as_array(value: Any) -> jax.Array:
+def as_array(value: Any) -> jax.Array:
     if isinstance(value, jax.Array):
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
@@ -97,7 +108,8 @@ def _read_grid(grid: Any) -> tuple[Any, Any, Any]:
     given = tuple(grid) if isinstance(grid, tuple | list) else (grid,)
     if not any(map(symbolic.is_symbolic, given)):
         return warm.read_grid(grid)
-    x, y, z = *given, *warm.read_grid([symbolic.example(extent) for extent in given])[len(given) :]
+    warm.read_grid([symbolic.example(extent) for extent in given])
+    x, y, z = (*given, 1, 1)[:3]
     return x, y, z
 
 

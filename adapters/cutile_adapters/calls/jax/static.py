@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -106,21 +106,22 @@ def with_first_that_compiles(kernel: AnyKernel, function: Callable[[Candidate], 
 
 
 @wrappers.remembered
-def check(call: StaticCall) -> None:
-    """Raises what lowering would, so that the error points at the call."""
-    with_first_that_compiles(call.kernel, functools.partial(_check_candidate, call))
+def check(call: StaticCall) -> list[int]:
+    """Raises what lowering would, so that the error points at the call. Gives the slots that are read and written."""
+    return with_first_that_compiles(call.kernel, functools.partial(_check_candidate, call))
 
 
-def _check_candidate(call: StaticCall, candidate: Candidate) -> None:
+def _check_candidate(call: StaticCall, candidate: Candidate) -> list[int]:
     parts, constraints = candidate.leaves(call.stand_ins())
-    slots: Sequence[Any] = [*call.slots, *[None] * (len(parts) - len(call.slots))]  # defaults have none
-    arrays = [(part, slot) for part, slot in zip(parts, slots, strict=True) if part.arrays]
-    for part, slot in arrays:
-        if not isinstance(slot, Operand | Result):
+    arrays = {position: part for position, part in enumerate(parts) if part.arrays}
+    for position, part in arrays.items():
+        if position >= len(call.slots) or isinstance(call.slots[position], Static):
             raise TypeError(f"{call.subject(part.name)} must be a JAX array, got {type(part.value).__name__}")
-    for (part, slot), use in zip(arrays, array_uses(candidate.kernel.build_ir(constraints)), strict=True):
-        if use.write and isinstance(slot, Operand):
+    uses = dict(zip(arrays, array_uses(candidate.kernel.build_ir(constraints)), strict=True))
+    for position, use in uses.items():
+        if use.write and isinstance(call.slots[position], Operand):
             raise ValueError(
-                f"{call.subject(part.name)} is an input, but the kernel writes it. JAX arrays are immutable: "
-                f"pass an output, or ct.InputOutput(array), and use the result.\n{use.write}"
+                f"{call.subject(arrays[position].name)} is an input, but the kernel writes it. JAX arrays are "
+                f"immutable: pass an output, or ct.InputOutput(array), and use the result.\n{use.write}"
             )
+    return [position for position, use in uses.items() if use.is_updated]

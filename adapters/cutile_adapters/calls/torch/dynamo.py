@@ -11,7 +11,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -37,8 +37,11 @@ _hinted = types.SimpleNamespace()
 _IN_GRAPH = torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool
 _CONSTANT = type(None), str, enum.Enum, type, torch.dtype, torch.device
 
-_run_while_tracing: Callable[[Any], Any] = torch.compiler.assume_constant_result
-_opaque: Callable[[Any], Any] = torch.compiler.allow_in_graph
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_run_while_tracing: Callable[[_Function], _Function] = torch.compiler.assume_constant_result
+_opaque: Callable[[_Function], _Function] = torch.compiler.allow_in_graph
+_never_compiled: Callable[[_Function], _Function] = torch.compiler.disable
 
 
 # Opaque nodes
@@ -88,7 +91,7 @@ def _node(function: str, skeleton: str, *inputs: Any) -> Any:
     return _run_node(function, skeleton, inputs)
 
 
-@torch.compiler.disable  # after a graph break, Dynamo would try to compile all that this calls
+@_never_compiled  # after a graph break, Dynamo would try to compile all that this calls
 def _run_node(function: str, skeleton: str, inputs: Sequence[Any]) -> Any:
     values = [_statics.objects[each] if isinstance(each, str) else each for each in inputs]
     args, kwargs = leaves.rebuild(_statics.objects[skeleton], values)
@@ -183,7 +186,7 @@ def _apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return containers.rebuild(tree, [_refreshed(each) for each in results])
 
 
-@torch.compiler.disable
+@_never_compiled
 def _apply_eagerly(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return op(*args, **kwargs)
 
@@ -220,7 +223,8 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
     olds, twins = [each.clone() for each in tensors], [each.detach() for each in tensors]
     marks = [writes.version_mark(each) for each in twins]
     computed = [_refreshed(each) for each in application.forward(twins)]
-    attached: Tensors = Compilable.apply(OpRules(application, tensors[0].device), len(computed), *computed, *olds)
+    rules = OpRules(application, tensors[0].device)
+    attached: Tensors = Compilable.apply(rules, len(computed), *computed, *olds)  # type: ignore[no-untyped-call]
     for tensor, twin, mark in zip(tensors, twins, marks, strict=True):
         _rewrite_history(tensor, twin, mark, computed, list(attached))
     return attached

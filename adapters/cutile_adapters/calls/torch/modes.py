@@ -59,5 +59,5 @@ def primal(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def refuse_jit_trace() -> None:
-    if torch._C._is_tracing():  # type: ignore[attr-defined]
+    if torch._C._is_tracing():
         raise NotImplementedError("torch.jit.trace cannot record a kernel; use torch.export or torch.compile")

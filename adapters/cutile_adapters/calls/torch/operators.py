@@ -71,7 +71,7 @@ def _call(*arguments: Any) -> list[torch.Tensor]:
     operands = Operands(*arguments)
     call, device = with_copies(operands), device_of([*operands.written, *operands.read])
     with profiled(call.kernel.__name__):
-        return allocate_and_launch(current_stream(device), call, allocator(device), warm.launch_directly)
+        return allocate_and_launch(current_stream(device), call, allocator(device), torch.Tensor.zero_)
 
 
 def _fake_call(*arguments: Any) -> list[torch.Tensor]:

@@ -16,6 +16,7 @@ import torch
 from cutile.base.constraints import ArrayConstraint, ConstantConstraint, ListConstraint
 from cutile.base.dtypes import float4_e2m1fn
 from cutile.base.errors import TileError
+from cutile.compiler.backend import ArrayUse
 from cutile.compiler.definition import Constraints
 from cutile.compiler.pipeline import array_uses
 from cutile.ir.serialization import from_json, to_json
@@ -94,7 +95,7 @@ def pack(call: Call, written: Collection[int], is_dependent: bool = False) -> Op
         if isinstance(value, Output):
             return Output(tuple(map(packed, extents_of(value))), dtype_of(value), specialized(value.fill))
         if isinstance(value, torch.SymFloat):  # PyTorch keeps a product symbolic
-            return add(_REALS, torch.ones((), dtype=torch.float64, device="cpu") * value)
+            return add(_REALS, torch.ones((), dtype=torch.float64, device="cpu") * cast(Any, value))
         return add(_INTEGERS, value) if isinstance(value, torch.SymInt) else specialized(value)
 
     for position in sorted(written):
@@ -174,7 +175,7 @@ def _as_text(plan: _Plan, kernel_text: str) -> str:
 def _from_text(text: str) -> _Plan:
     facts = json.loads(text)
     if facts["cutile_call"] != _VERSION:
-        raise ValueError("This program was exported by a later version of cutile")
+        raise ValueError("This program was exported by a later version of cutile; upgrade it")
     grids, list_lengths, values, updated, is_dependent = from_json(facts["call"], (Output, Slot))
     skeleton = tuple, (), tuple(length and (list, (), (None,) * length) for length in list_lengths)
     return _Plan(exporting.load(facts["kernel"]), grids, skeleton, values, frozenset(updated), is_dependent)
@@ -206,7 +207,7 @@ def analysed(call: Call) -> tuple[Call, set[int]]:
     for candidate in (candidates := candidates_of(call.kernel)):
         parts, constraints = candidate.leaves(args)
         try:
-            is_written = iter(_writes(candidate.kernel, candidate.kernel.revision(), constraints))
+            uses = iter(_array_uses(candidate.kernel, candidate.kernel.revision(), constraints))
         except TileError as error:
             errors.append(error)
             continue
@@ -217,8 +218,11 @@ def analysed(call: Call) -> tuple[Call, set[int]]:
                 if not (positions and all(isinstance(values[i], torch.Tensor | Output) for i in positions)):
                     name = call.kernel.__name__
                     raise TypeError(f"Argument '{part.name}' of kernel '{name}' must be a tensor to be traced")
-                written.update(positions if next(is_written) else ())
+                use = next(uses)
+                written.update(positions if use.write else ())
                 for position in positions:
+                    if use.is_updated and type(output := values[position]) is Output and output.fill is None:
+                        values[position] = Output(output.shape, output.dtype, 0)
                     _specialize_static_axes(values[position], part)
     if len(errors) == len(candidates):
         raise errors[0]
@@ -226,8 +230,8 @@ def analysed(call: Call) -> tuple[Call, set[int]]:
 
 
 @wrappers.remembered
-def _writes(kernel: Kernel, revision: int, constraints: Constraints) -> tuple[bool, ...]:
-    return tuple(use.write is not None for use in array_uses(kernel.build_ir(constraints)))
+def _array_uses(kernel: Kernel, revision: int, constraints: Constraints) -> tuple[ArrayUse, ...]:
+    return array_uses(kernel.build_ir(constraints))
 
 
 def stand_in(number: int, value: Any) -> Any:

@@ -8,7 +8,6 @@ import torch
 
 from cutile.portable import wrappers
 from cutile.portable.call import Call, Output, allocate_and_launch, extents_of
-from cutile.runtime.native import warm
 from cutile_adapters.calls.torch import modes, operators, plans
 from cutile_adapters.calls.torch.plans import Operands
 from cutile_adapters.torch import announce_writes
@@ -21,9 +20,7 @@ def run(call: Call, like: torch.Tensor) -> Sequence[torch.Tensor]:
     if type(like) not in _PLAIN or like.is_meta or modes.is_observed():
         return by_operator(call, like)
     device = like.device
-    return allocate_and_launch(
-        operators.current_stream(device), call, operators.allocator(device), warm.launch_directly
-    )
+    return allocate_and_launch(operators.current_stream(device), call, operators.allocator(device), torch.Tensor.zero_)
 
 
 def by_operator(call: Call, like: torch.Tensor, is_dependent: bool = False) -> Sequence[torch.Tensor]:

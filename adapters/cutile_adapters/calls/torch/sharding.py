@@ -46,7 +46,7 @@ def on_shards(function: Callable[[Tensors], Tensors], axes: Axes | None, tensors
     found = []
     for result, term in zip(results, axes.results, strict=True):
         shape = torch.Size([e if n is None else extents[n] for n, e in zip(term, result.shape, strict=True)])
-        layout = {"shape": shape, "stride": torch.empty(shape, device="meta").stride()}  # shards may be uneven
+        layout: Any = {"shape": shape, "stride": torch.empty(shape, device="meta").stride()}  # shards may be uneven
         found.append(DTensor.from_local(result.contiguous(), mesh, placements(term, None), run_check=False, **layout))
     return found
 

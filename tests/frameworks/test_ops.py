@@ -63,6 +63,13 @@ def test_an_output_takes_any_frameworks_dtype(dtype):
     assert ct.call(1, nothing, (torch.ones(1), ct.Output((2, 3), dtype))).dtype is torch.bfloat16
 
 
+def test_a_call_reads_a_numpy_array_that_is_not_aligned():
+    x = np.frombuffer(bytearray(1) + X.tobytes(), np.float32, offset=1)
+    np.testing.assert_array_equal(product(x, x), X * X)
+    with pytest.raises(ValueError, match="read-only"):
+        ct.call(2, kernels.accumulate, (x, X))
+
+
 def test_bad_calls():
     with pytest.raises(TypeError, match=r"cannot tell where to make its outputs.*use ct.launch"):
         ct.call(1, scale, (DLPack(X), ct.Output.like(X), 2.0))

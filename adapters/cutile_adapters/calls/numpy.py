@@ -10,7 +10,17 @@ from cutile.portable.op import op
 
 
 def call(call: Call, like: Any) -> list[Any]:
-    return allocate_and_launch(None, call, allocate, zero)
+    values = [value if i in call.updated else _aligned(value) for i, value in enumerate(call.values)]
+    return allocate_and_launch(None, call._replace(values=values), allocate, zero)
+
+
+def _aligned(value: Any) -> Any:
+    """A buffer from the network, as Dask's blocks are, may start anywhere. A write to its copy is refused, not lost."""
+    if not isinstance(value, np.ndarray) or value.flags.aligned:
+        return value
+    copy = value.copy()
+    copy.flags.writeable = False
+    return copy
 
 
 def apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """What a launcher must know about a binary, beyond the kernel's own parameters."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cutile.base.dtypes import DType
 
@@ -53,6 +54,14 @@ class LaunchRecipe:
     small_grid_symbol: str = ""  # a second entry point with this recipe, which is faster if all blocks run at once
 
 
+class TallyRecipe(NamedTuple):
+    """An array that the kernel only adds to, so that each thread may add to a copy."""
+
+    owner: int  # its tag
+    is_float: bool
+    updates_per_block: int  # a guess
+
+
 @dataclass(frozen=True)
 class HostRecipe:
     """How to run the CPU back end's code. `cutile/runtime/native/host.pyx` gives the form of its entry point."""
@@ -60,7 +69,7 @@ class HostRecipe:
     symbol: str
     scratch_bytes: int  # for the tiles of each running block
     word_count: int  # of the binary parameters
-    tallies: tuple[tuple[int, int], ...]  # the owner of each, and about how many updates a block makes to it
+    tallies: tuple[TallyRecipe, ...]
     max_waiting_blocks: int  # zero if no block ever waits for another
     synchronises: bool  # has ordered accesses, by which it may end another launch's wait
     block_ns: int  # a guess at one block's time, until a launch has measured it

@@ -16,7 +16,7 @@ from cutile.backends.cpu.plan import Plan, work_in
 from cutile.backends.cpu.tiles import from_stored, stored_kind
 from cutile.backends.host import faults
 from cutile.backends.host.ownership import ArrayArgument, base_pointer
-from cutile.base.recipe import HostRecipe
+from cutile.base.recipe import HostRecipe, TallyRecipe
 from cutile.ir import Effect, Kernel, ops
 from cutile.ir.expansions import EXPANSIONS, expand_functions
 
@@ -59,7 +59,7 @@ def generate(kernel: Kernel, machine: Machine) -> CpuProgram:
         symbol=_SYMBOL,
         scratch_bytes=e.scratch.size_bytes,
         word_count=len(kernel.parameters),
-        tallies=tuple((_tag(tally.argument), tally.updates_per_block) for tally in plan.tallies),
+        tallies=tuple(TallyRecipe(_tag(array), dtype.is_float, updates) for array, dtype, updates in plan.tallies),
         max_waiting_blocks=faults.MAX_WAITING_BLOCKS if plan.waits else 0,
         synchronises=plan.synchronises,
         block_ns=work_in(kernel.body),

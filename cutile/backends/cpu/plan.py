@@ -10,6 +10,7 @@ from cutile.backends.cpu.fusion import Fusion
 from cutile.backends.cpu.llvm.machine import Machine
 from cutile.backends.host.ownership import ArrayArgument, Ownership
 from cutile.backends.host.polling import Polling, polling_of
+from cutile.base.dtypes import DType
 from cutile.base.enums import MemoryOrder
 from cutile.ir import AtomicFn, Block, Effect, Kernel, LoopLike, Op, Positional, Value, ops
 from cutile.ir.aliasing import Aliasing
@@ -22,9 +23,10 @@ _PRODUCTS_PER_UNIT = 8
 
 
 class Tally(NamedTuple):
-    """An integer array that the kernel only adds to. Each thread may count in a copy, and add that when it is done."""
+    """An array that the kernel only adds to. Each thread may add to a copy, and add that when it is done."""
 
     argument: ArrayArgument
+    dtype: DType
     updates_per_block: int  # a guess
 
 
@@ -82,7 +84,7 @@ class Plan:
         for group in by_alias_set.values():
             if all(self._only_counts(op) and op.array.pointer is group[0].array.pointer for op in group):
                 updates = sum(op.result.type.size * (_GUESSED_ITERATIONS if op in in_loops else 1) for op in group)
-                tallies.append(Tally(self.ownership.arrays[group[0].array.pointer], updates))
+                tallies.append(Tally(self.ownership.arrays[group[0].array.pointer], group[0].array.dtype, updates))
         # Any other release must publish the additions before it.
         tallied = {tally.argument.pointer.value for tally in tallies}
         if any(op.releases and op.array.pointer not in tallied for op in accesses):
@@ -91,7 +93,7 @@ class Plan:
 
     def _only_counts(self, op: ops.Access) -> bool:
         dtype = op.array.dtype
-        adds = isinstance(op, ops.Atomic) and op.fn is AtomicFn.ADD and dtype.is_integer and dtype.bitwidth >= 32
+        adds = isinstance(op, ops.Atomic) and op.fn is AtomicFn.ADD and dtype.bitwidth >= 32
         return adds and not self.uses[op.result] and self.ownership.is_whole_argument(op.array)
 
 

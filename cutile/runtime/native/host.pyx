@@ -6,8 +6,9 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.float cimport FLT_MIN
 from libc.math cimport fma, sqrt
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, getenv, llabs, malloc, strtol
 from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, nanosleep, timespec
@@ -32,6 +33,7 @@ ctypedef bint (*Entry)(
 
 cdef struct Tally:
     uint64_t owner
+    bint is_float
     int64_t updates_per_block
 
 
@@ -83,6 +85,7 @@ include "host_threads.pxi"
 include "host_turns.pxi"
 include "host_fibers.pxi"
 include "host_memory.pxi"
+include "host_tallies.pxi"
 
 
 cdef Outcome run(
@@ -299,8 +302,8 @@ cdef class Program:
         self.code.tallies = <Tally*>calloc(self.code.tally_count + 1, sizeof(Tally))
         if self.code.tallies == NULL:
             raise MemoryError
-        for position, (owner, updates_per_block) in enumerate(recipe.tallies):
-            self.code.tallies[position] = Tally(owner, updates_per_block)
+        for position, (owner, is_float, updates_per_block) in enumerate(recipe.tallies):
+            self.code.tallies[position] = Tally(owner, is_float, updates_per_block)
 
     def __dealloc__(self):
         free(self.code.tallies)

@@ -1,9 +1,7 @@
-# The services for memory: tiles at an array's edge, the checks of `cutile/backends/host/ownership.py`, and tallies.
+# The services for memory: tiles at an array's edge, and the checks of `cutile/backends/host/ownership.py`.
 
 cdef enum:
     MAX_AXES = 64
-    SMALL_TALLY_BYTES = 4096
-    LARGEST_TALLY_BYTES = 16 << 20
 
 
 cdef struct BoxAxis:
@@ -194,47 +192,3 @@ cdef int64_t _first_stray(Region* region, Box* box, int depth, int64_t address, 
                 return outer * axis.size + i
             i += min(found, axis.size)
     return -1
-
-
-cdef uint64_t open_tallies(Worker* worker) noexcept nogil:
-    """Points the worker's words at private zeros, for each tally that is small for its traffic. Gives a bit for each."""
-    cdef Launch* launch = worker.launch
-    cdef Region region
-    cdef Tally tally
-    cdef uint64_t private = 0
-    cdef int64_t size_bytes
-    cdef size_t i
-    for i in range(launch.code.tally_count):
-        tally = launch.code.tallies[i]
-        find_region(launch, tally.owner, &region)
-        size_bytes = region.stop - region.start
-        if size_bytes <= SMALL_TALLY_BYTES or (
-            size_bytes <= LARGEST_TALLY_BYTES
-            and size_bytes * thread_limit <= <double>launch.blocks * tally.updates_per_block * region.item_bytes
-        ):
-            zeros = calloc(size_bytes + 1, 1)
-            if zeros != NULL:
-                worker.words[tally.owner & 0xFFFF] += <uint64_t>zeros - region.start
-                private |= <uint64_t>1 << i
-    return private
-
-
-cdef void close_tallies(Worker* worker, uint64_t private) noexcept nogil:
-    """Adds what each private copy holds to its array."""
-    cdef Launch* launch = worker.launch
-    cdef Region region
-    cdef int64_t i, position
-    cdef size_t tally
-    cdef char* counts
-    for tally in range(launch.code.tally_count):
-        if not private >> tally & 1:
-            continue
-        find_region(launch, launch.code.tallies[tally].owner, &region)
-        position = launch.code.tallies[tally].owner & 0xFFFF
-        counts = <char*>(worker.words[position] - launch.words[position] + region.start)
-        for i in range((region.stop - region.start) // region.item_bytes):
-            if region.item_bytes == 4 and (<uint32_t*>counts)[i]:
-                add_32_atomically(<uint32_t*>region.start + i, (<uint32_t*>counts)[i])
-            elif region.item_bytes == 8 and (<int64_t*>counts)[i]:
-                add_atomically(<int64_t*>region.start + i, (<int64_t*>counts)[i])
-        free(counts)

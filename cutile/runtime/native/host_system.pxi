@@ -47,6 +47,7 @@ cdef extern from * nogil:
     #define load_atomically(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
     #define store_atomically(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
     #define add_atomically(place, value) __atomic_fetch_add(place, value, __ATOMIC_SEQ_CST)
+    #define swap_if_unchanged(place, seen, new) __atomic_compare_exchange(place, seen, new, 0, __ATOMIC_SEQ_CST, 0)
     static __thread int64_t interpreted_on_this_thread;
     """
     int64_t interpreted_on_this_thread
@@ -54,6 +55,7 @@ cdef extern from * nogil:
     void store_atomically(int64_t* place, int64_t value)
     int64_t add_atomically(int64_t* place, int64_t value)
     uint32_t add_32_atomically "add_atomically"(uint32_t* place, uint32_t value)
+    bint swap_if_unchanged(...)  # or else updates what was seen
     void* on_stack "__builtin_alloca"(size_t size_bytes)
     int PyErr_CheckSignals()
 

@@ -109,17 +109,27 @@ def test_the_earliest_fault_is_reported_and_all_blocks_before_it_have_run():
 
 
 @pytest.mark.parametrize("view", [np.s_[:50], np.s_[99::-2], np.s_[:]], ids=["dense", "with gaps", "too large to copy"])
-@pytest.mark.parametrize("dtype", [np.int32, np.uint64])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint64, np.float32, np.float64])
 def test_counts_that_nobody_reads_are_all_added(view, dtype):
     @ct.kernel
     def histogram(keys, counts):
         ct.atomic_add(counts, ct.load(keys, ct.bid(0), 256), 3)
 
-    keys, memory = np.random.default_rng(0).integers(-2, 60, 256 * 200, np.int32), np.full(200_000, 7, dtype)
+    keys, memory = np.random.default_rng(0).integers(-2, 60, 256 * 300, np.int32), np.full(200_000, 7, dtype)
     expected, bins = memory.copy(), len(memory[view])
     np.add.at(expected[view], keys[(keys >= 0) & (keys < bins)], 3)
-    ct.launch(None, 200, histogram, (keys, memory[view]))
+    ct.launch(None, 300, histogram, (keys, memory[view]))
     np.testing.assert_array_equal(memory, expected)
+
+
+def test_many_float_additions_keep_the_sign_of_zero_and_flush_subnormals():
+    @ct.kernel
+    def add(terms, totals):
+        ct.atomic_add(totals, ct.arange(4), ct.load(terms, 0, 4))
+
+    totals = np.float32([-0.0, -0.0, -1e-40, 1, -0.0])
+    ct.launch(None, 1 << 15, add, (np.float32([-0.0, 0.0, 0.0, np.inf]), totals))
+    assert str(totals.tolist()) == "[-0.0, 0.0, 0.0, inf, -0.0]"
 
 
 def endless_for(x):

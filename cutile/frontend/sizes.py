@@ -11,7 +11,7 @@ from cutile.base.errors import TileValueError
 from cutile.frontend.syntax import Definition
 from cutile.ir import Value
 
-MAX_ITEMS = 1_000_000
+MAX_ITEMS = 100_000
 """Items and characters in one value, at any depth. A part counts as often as it occurs."""
 
 

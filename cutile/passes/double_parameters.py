@@ -6,6 +6,9 @@ Assumes that no pass has run. Guarantees that no result changes, if the caller r
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
 
 from cutile.base.dtypes import float32
 from cutile.ir import Kernel, Op, TileType, Value, ops
@@ -28,3 +31,12 @@ def narrow_double_parameters(kernel: Kernel) -> tuple[int, ...]:
         for p in kernel.parameters
     )
     return positions
+
+
+def narrowed_with(kernel: Kernel, words: Sequence[int]) -> list[int]:
+    """Narrows the parameters of a kernel whose arguments are known, and gives their words as it then takes them."""
+    narrowed = list(words)
+    with np.errstate(over="ignore"):
+        for i in narrow_double_parameters(kernel):
+            narrowed[i] = int(np.uint64(words[i]).view(np.float64).astype(np.float32).view(np.uint32))
+    return narrowed

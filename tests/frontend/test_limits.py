@@ -119,5 +119,5 @@ def test_a_value_that_keeps_doubling_is_refused(start, double):
         for _ in ct.static_iter(range(40)):
             value = double(value)
 
-    with pytest.raises(ct.TileValueError, match="at most 1,000,000 items"):
+    with pytest.raises(ct.TileValueError, match="at most 100,000 items"):
         compile_call(grow)

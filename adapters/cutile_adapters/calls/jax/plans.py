@@ -9,6 +9,7 @@ from cutile.base.target import CPU, GpuTarget
 from cutile.compiler import pipeline, settings
 from cutile.compiler.backend import CpuKernel
 from cutile.ir.printer import format_kernel
+from cutile.passes.double_parameters import narrowed_with
 from cutile.portable import wrappers
 from cutile.runtime import driver, xla_plans
 from cutile.tune.autotuned import Autotuned, Candidate, candidates_of
@@ -31,7 +32,8 @@ def _plan(call: StaticCall, operand_count: int, ordinal: int | None) -> bytes:
         buffer_by_name[each.argument] if each.value.dtype.pointee else xla_plans.NO_BUFFER
         for each in program.parameters
     ]
-    binding = xla_plans.Binding(grid, candidate.kernel.words_for(candidate.arguments(call.stand_ins())), buffers)
+    words = narrowed_with(program, candidate.kernel.words_for(candidate.arguments(call.stand_ins())))
+    binding = xla_plans.Binding(grid, words, buffers)
     text = f"{program.location}\n{format_kernel(program)}"
     target = CPU if ordinal is None else GpuTarget(driver.capability(ordinal))
     compiled = pipeline.compile_ir(program, candidate.kernel.options, settings.current(), target)

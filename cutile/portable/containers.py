@@ -9,11 +9,10 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from cutile.base.dtypes import DType
 from cutile.language.structure import instantiate
-from cutile.runtime import protocols
 
 _SIMPLE = int, float, str, type(None), type, DType
 
@@ -40,20 +39,27 @@ class _Parameters(dict[str, Any]):
 
 
 def items_of(value: Any) -> tuple[type, dict[Any, Any]] | None:
-    """The class to rebuild a container as, and its items by key. Those of a plain sequence are numbered."""
+    """The class to rebuild a container as, and its items by key. Those of a plain sequence are numbered.
+
+    It asks the value for attributes, and not its class, which Dynamo cannot do before PyTorch 2.13.
+    """
     cls = type(value)
     if isinstance(value, (tuple, list)):
-        return cls, dict(zip(getattr(cls, "_fields", range(len(value))), value, strict=True))
+        return cls, dict(zip(value._fields if _is_named(value) else range(len(value)), value, strict=True))
     if isinstance(value, dict):
         return cls, dict(value.items())
-    if isinstance(value, _SIMPLE) or protocols.offered_by(cls):
+    if isinstance(value, _SIMPLE) or hasattr(value, "__dlpack__"):
         return None
-    if hasattr(cls, "__dataclass_fields__"):
+    if hasattr(value, "__dataclass_fields__") and not hasattr(value, "__cuda_array_interface__"):
         return cls, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    holds_parameters = hasattr(cls, "named_parameters") and hasattr(cls, "__getitem__")
-    if isinstance(value, Mapping) or (holds_parameters and hasattr(cls, "items")):
+    holds_parameters = hasattr(value, "named_parameters") and hasattr(value, "__getitem__")
+    if isinstance(value, Mapping) or (holds_parameters and hasattr(value, "items")):
         return _Parameters, dict(value.items())
     return (list, dict(enumerate(value))) if holds_parameters else None
+
+
+def _is_named(sequence: Any) -> TypeGuard[NamedTuple]:
+    return isinstance(sequence, tuple) and hasattr(sequence, "_fields")
 
 
 def leaves(values: Sequence[Any]) -> Iterator[Any]:
@@ -105,7 +111,7 @@ def _rebuild(tree: Tree, arrays: Iterator[Any], keep_others: bool) -> Any:
         return tree.extra if keep_others else None
     items = [_rebuild(child, arrays, keep_others) for child in tree.children]
     if issubclass(kind, tuple):
-        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+        return kind(*items) if type(tree.keys[0]) is str else kind(items)
     named = dict(zip(tree.keys, items, strict=True))
     if not issubclass(kind, (dict, list)):
         return instantiate(kind, named)
@@ -147,7 +153,7 @@ def match(tree: Tree, derivative: Any, name: str) -> list[tuple[str, Any]]:
         parts = dict.fromkeys(tree.keys, derivative)
     elif (opened := items_of(derivative)) is None:
         raise MismatchError(f"a {type(derivative).__name__} for '{name}', which is a {tree.kind.__name__}")
-    elif issubclass(opened[0], (tuple, list)) and not (hasattr(opened[0], "_fields") and type(tree.keys[0]) is str):
+    elif issubclass(opened[0], (tuple, list)) and not (_is_named(derivative) and type(tree.keys[0]) is str):
         if is_mapping:
             raise MismatchError(f"a sequence for '{name}', whose parts have keys; return a dict")
         if len(opened[1]) != len(tree.keys):

@@ -51,8 +51,8 @@ class Configuration:
 class Argument:
     name: str
     annotation: ArrayAnnotation | ListAnnotation | ScalarAnnotation | None
-    description: str
-    """All that the IR depends on, in words that an error can use."""
+    constraint: ArrayConstraint | ListConstraint | ScalarConstraint
+    """What the IR was built for."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,11 @@ class ExportedKernel:
     ignore: tuple[str, ...] = ()
 
 
-_CLASSES = ExportedKernel, Configuration, Argument, ArrayAnnotation, ListAnnotation, ScalarAnnotation
+_CLASSES = (
+    *(ExportedKernel, Configuration, Argument),
+    *(ArrayAnnotation, ListAnnotation, ScalarAnnotation),
+    *(ArrayConstraint, ListConstraint, ScalarConstraint),
+)
 
 
 class Export(NamedTuple):
@@ -83,7 +87,7 @@ def export(kernel: AnyKernel, stand_ins: Sequence[Any]) -> Export:
     general = dict(zip(declared, map(_general, constraints, declared.values()), strict=True))
     names = [parts[i].name for i in kept]
     annotations: list[Any] = [declared[name].annotation for name in names]
-    arguments = tuple(Argument(n, each, _described(general[n])) for n, each in zip(names, annotations, strict=True))
+    arguments = tuple(Argument(n, each, general[n]) for n, each in zip(names, annotations, strict=True))
 
     configurations, errors = {}, []
     for position, candidate in enumerate(candidates_of(kernel)):
@@ -122,6 +126,7 @@ def _general(constraint: Any, parameter: KernelParameter) -> Any:
 
 
 def _described(constraint: Any) -> str:
+    """All that the IR depends on."""
     match constraint:
         case ListConstraint(element=element):
             return f"a list, each item {_described(element)}"
@@ -191,9 +196,10 @@ def _specialized(content: ExportedKernel, constraints: Constraints) -> ir.Kernel
     program = clone_kernel(content.configurations[choice.value].program)
     parameters = [KernelParameter(each.name, each.annotation) for each in content.arguments]
     for argument, parameter, constraint in zip(content.arguments, parameters, given, strict=True):
-        if (found := _described(_general(constraint, parameter))) != argument.description:
+        expected, found = _described(argument.constraint), _described(_general(constraint, parameter))
+        if found != expected:
             subject = f"Argument '{argument.name}' of kernel '{program.name}'"
-            raise TileTypeError(f"{subject} was exported as {argument.description}, but is {found}", program.location)
+            raise TileTypeError(f"{subject} was exported as {expected}, but is {found}", program.location)
 
     prologue, declared = ir.Builder(ir.Block(), program.location), binary_parameters(parameters, given)
     replacements = {

@@ -130,6 +130,8 @@ def test_gradients_follow_a_container_by_key(gradients, kind):
 def test_containers_under_compile():
     op = with_rules(lambda p, q: times(p.w, q["w"]), lambda g, p, q: (Pair(g * q["w"], None), {"w": g * p.w}))
     close(in_compiled_autograd(lambda x, y: op(Pair(x, 1), collections.OrderedDict(w=y)).sum(), X, Y), [Y, X])
+    op = with_rules(lambda p: times(p.w, p.b), lambda g, p: Record(b=g * p.w, w=g * p.b))
+    close(in_compiled_autograd(lambda x, y: op(Record(x, y)).sum(), X, Y), [Y, X])
 
 
 @pytest.mark.parametrize(

@@ -89,3 +89,31 @@ def test_jax_may_capture_a_call_in_a_graph(jax):
     for step in range(5):
         kept.append(identity * step)  # so that the addresses change
         np.testing.assert_array_equal(function(kept[-1], identity), kept[-1])
+
+
+def test_an_output_that_the_kernel_reads_starts_as_zeros(framework):
+    keys = framework.array(np.int32([1, 1, 3]))
+    for fill in (9, None, None):  # the allocator hands the same memory out again
+        counts = framework.host(ct.call(3, kernels.count, (keys, ct.Output(4, ct.int32, fill)))).tolist()
+    assert counts == [0, 2, 0, 1]
+
+
+def test_an_update_in_every_framework(framework):
+    x = framework.array(WEIGHT)
+    np.testing.assert_array_equal(framework.host(kernels.times_in_place(framework.array(WEIGHT), x)), WEIGHT * WEIGHT)
+
+
+def test_a_program_of_torch_export_runs_at_another_size(torch):
+    module = type("Model", (torch.nn.Module,), {"forward": lambda self, x: kernels.tuned_scaled(x, 2.0)})()
+    program = torch.export.export(
+        module, (torch.ones(32, device="cuda"),), dynamic_shapes=({0: torch.export.Dim("n")},)
+    )
+    assert program.module()(torch.ones(77, device="cuda")).tolist() == [2] * 77
+
+
+def test_a_function_of_jax_export_is_tuned_and_captured_at_each_size(jax):
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    exported = jax.export.export(jax.jit(lambda x: kernels.times_in_place(kernels.tuned_scaled(x, 2.0), x)))(shape)
+    function = jax.jit(exported.call, compiler_options={"xla_gpu_graph_min_graph_size": 1})
+    for size in (32, 77, 32):
+        np.testing.assert_array_equal(function(WEIGHT[:size]), 2 * WEIGHT[:size] ** 2)

@@ -49,7 +49,7 @@ _never_compiled: Callable[[_Function], _Function] = torch.compiler.disable
 
 def _as_one_node(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Dynamo traces this, and guards on all that it reads."""
-    values, skeleton = leaves.flatten((args, kwargs), whole=(*_IN_GRAPH, *_CONSTANT))
+    values, skeleton = leaves.flatten((args, kwargs), whole=(*_IN_GRAPH, *_CONSTANT, np.ndarray))
     return _node(_name_of(function), _name_of_constant(skeleton), *[_as_input(value) for value in values])
 
 

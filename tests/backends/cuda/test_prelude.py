@@ -22,8 +22,8 @@ def test_code_that_uses_nothing_gets_nothing():
 def test_every_definition_can_be_reached_and_they_compile_together():
     everything = prelude.definitions_used_by(" ".join(sorted(prelude.reserved_names())))
     for path in Path(prelude.__file__).parent.glob("*.cuh"):
-        for definition in path.read_text().strip().split("\n\n"):
-            assert definition in everything or not re.sub(r"//.*", "", definition).strip()
+        for definition in re.split(r"(?m)^//: .*\n", path.read_text())[1:]:
+            assert definition.strip() in everything
     for gpu_name in ("sm_75", "sm_90a"):
         assert nvrtc.compile_source(everything + 'extern "C" __global__ void empty() {}', gpu_name).cubin
 

@@ -1,14 +1,13 @@
 """The C++ definitions that generated kernels may use: every `.cuh` file of this folder.
 
-Blank lines separate definitions, so none may contain one. A kernel gets only the definitions that it
-reaches, which keeps its source short to read and quick to compile. Overloads travel together.
+A line `//: NAME ...` starts each definition, and lists the names that it defines. A kernel gets only the definitions
+that it reaches, which keeps its source short to read and quick to compile.
 """
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,12 +15,7 @@ from cutile.backends.cuda.prelude.builtin_names import BUILTIN_NAMES
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*")
-_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(?:define[ \t]+(\w+))?(?:\\\n|.)*", re.MULTILINE)
-_DEFINING_MACRO = re.compile(r"^[A-Z][A-Z0-9_]*\((\w+),.*\)$", re.MULTILINE)  # defines its first argument
-_ENUMERATORS = re.compile(r"\benum\b(?! class)[^{]*\{([^}]*)\}")
-_DECORATION = re.compile(r"\btemplate\s*<[^>]*>|\b(?:alignas|__align__)\([^)]*\)")
-_INNERMOST_BODY = re.compile(r"\{[^{}]*\}")
-_DECLARED_NAME = re.compile(r"(\w+)\s*(?:[(\[=]|$)")
+_MARKER = re.compile(r"^//: (.*)\n", re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +52,9 @@ def reserved_names() -> frozenset[str]:
 def _definitions_by_name() -> dict[str, list[_Definition]]:
     by_name: dict[str, list[_Definition]] = {}
     for path in sorted(Path(__file__).parent.glob("*.cuh")):
-        for text in re.split(r"\n\s*\n", path.read_text().strip()):
-            names = set(_names_defined_by(text))
-            definition = _Definition(text, tuple(name for name in _identifiers(text) if name not in names))
+        _, *pieces = _MARKER.split(path.read_text())
+        for names, text in zip(map(str.split, pieces[::2]), pieces[1::2], strict=True):
+            definition = _Definition(text.strip(), tuple(name for name in _identifiers(text) if name not in names))
             for name in names:
                 by_name.setdefault(name, []).append(definition)
     return by_name
@@ -68,18 +62,3 @@ def _definitions_by_name() -> dict[str, list[_Definition]]:
 
 def _identifiers(code: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_IDENTIFIER.findall(_COMMENT_OR_STRING.sub(" ", code))))
-
-
-def _names_defined_by(text: str) -> Iterator[str]:
-    code = _COMMENT_OR_STRING.sub(" ", text)
-    for pattern in (_DIRECTIVE, _DEFINING_MACRO):
-        yield from filter(None, pattern.findall(code))
-        code = pattern.sub("", code)
-    for enumerators in _ENUMERATORS.findall(code):
-        yield from _IDENTIFIER.findall(enumerators)
-    code = _DECORATION.sub("", code)
-    while _INNERMOST_BODY.search(code):
-        code = _INNERMOST_BODY.sub(";", code)
-    for declaration in code.split(";"):
-        if name := _DECLARED_NAME.search(declaration):
-            yield name[1]

@@ -1,33 +1,42 @@
 // The rings of shared-memory stages between the producer and the consumers, and the copies that fill them.
 
+//: fence_async_proxy
 // Orders this thread's ordinary accesses to shared memory against those of TMA and wgmma.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+//: fence_mbarrier_init
 DEVICE void fence_mbarrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
+//: mbarrier_init
 DEVICE void mbarrier_init(u32 barrier, u32 count) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
 }
 
+//: mbarrier_arrive
 DEVICE void mbarrier_arrive(u32 barrier) {
   asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier) : "memory");
 }
 
+//: mbarrier_arrive_in_block
 DEVICE void mbarrier_arrive_in_block(u32 barrier, u32 rank) {
   asm volatile("{ .reg .b32 a; mapa.shared::cluster.u32 a, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [a]; }"
                ::"r"(barrier), "r"(rank) : "memory");
 }
 
+//: mbarrier_arrive_expecting
 DEVICE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
+//: mbarrier_arrive_after_copies
 DEVICE void mbarrier_arrive_after_copies(u32 barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
+//: wait_for_copies
 DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+//: mbarrier_wait
 // A loop in C++ would cost NVRTC time for every register that is live across it.
 DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
 #if __CUDA_ARCH__ >= 900
@@ -39,6 +48,7 @@ DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
 #endif
 }
 
+//: StageRing
 // One role's position in a ring. The barriers are STAGES "full" ones, then STAGES "empty" ones.
 template <int STAGES, int STAGE_BYTES> struct StageRing {
   u32 buffers, barriers, stage = 0, parity = 0;

@@ -1,5 +1,6 @@
 // Correctly rounded division of many dividends by one divisor, which is inverted once.
 
+//: QuotientRange
 // Whether float32 steps give the exact result: nothing in them may overflow or lose bits to underflow.
 struct QuotientRange {
   u32 least = ~0u;  // of twice the bits less one, which drops the sign and lets zeros pass
@@ -16,6 +17,7 @@ struct QuotientRange {
   }
 };
 
+//: invert_divisor
 DEVICE void invert_divisor(float& r, float d) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(d));
   r = fmaf(r, fmaf(r, -d, 1), r);
@@ -26,6 +28,7 @@ DEVICE void invert_divisor(double& r, float d) {  // to 40 bits, which `quotient
   if (shortfall == shortfall) r = fma(r, shortfall, r);
 }
 
+//: quotient_by
 // These are the steps of div.rn's fast path. The signs keep -0 / d at -0.
 DEVICE float quotient_by(float a, float d, float r) {
   const float q = a * r;

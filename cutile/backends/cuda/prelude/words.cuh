@@ -1,5 +1,6 @@
 // Elements travel between registers and memory in words, the first element in the lowest bits.
 
+//: to_bits
 template <class T> DEVICE T to_bits(T x) { return x; }
 DEVICE u8 to_bits(bool x) { return x; }
 DEVICE u8 to_bits(i8 x) { return x; }
@@ -7,22 +8,26 @@ DEVICE u16 to_bits(i16 x) { return x; }
 DEVICE u32 to_bits(float x) { return bit_cast<u32>(x); }
 DEVICE u64 to_bits(double x) { return bit_cast<u64>(x); }
 
+//: set_bits
 template <class T, class Word> DEVICE void set_bits(T& x, Word word) { x = T(word); }
 template <class Word> DEVICE void set_bits(bool& x, Word word) { x = u8(word) != 0; }
 template <class Word> DEVICE void set_bits(float& x, Word word) { x = bit_cast<float>(u32(word)); }
 template <class Word> DEVICE void set_bits(double& x, Word word) { x = bit_cast<double>(u64(word)); }
 
+//: from_bits
 template <class T, class Word> DEVICE T from_bits(Word word) {
   T x;
   set_bits(x, word);
   return x;
 }
 
+//: word_from
 template <class T> DEVICE u32 word_from(T a, T b) { return u32(to_bits(a)) | u32(to_bits(b)) << 16; }
 template <class T> DEVICE u32 word_from(T a, T b, T c, T d) {
   return u32(to_bits(a)) | u32(to_bits(b)) << 8 | u32(to_bits(c)) << 16 | u32(to_bits(d)) << 24;
 }
 
+//: pack_words
 // These recurse, since a loop in every load and store makes NVRTC much slower.
 template <int COUNT, class Word, class T> DEVICE void pack_words(Word* words, const T* run) {
   constexpr int PER_WORD = sizeof(Word) / sizeof(T), LAST = COUNT - 1;
@@ -31,12 +36,14 @@ template <int COUNT, class Word, class T> DEVICE void pack_words(Word* words, co
   words[LAST / PER_WORD] = LAST % PER_WORD ? words[LAST / PER_WORD] | bits : bits;
 }
 
+//: unpack_words
 template <int COUNT, class Word, class T> DEVICE void unpack_words(T* run, const Word* words) {
   constexpr int PER_WORD = sizeof(Word) / sizeof(T), LAST = COUNT - 1;
   if constexpr (LAST > 0) unpack_words<LAST>(run, words);
   set_bits(run[LAST], words[LAST / PER_WORD] >> LAST % PER_WORD * 8 * sizeof(T));
 }
 
+//: load_nibble
 // The address of a 4-bit element counts nibbles.
 DEVICE u8 load_nibble(u64 address) {
   u32 byte;
@@ -44,6 +51,7 @@ DEVICE u8 load_nibble(u64 address) {
   return byte >> address % 2 * 4 & 15;
 }
 
+//: store_nibble
 // Another thread may be storing the other half of the byte.
 DEVICE void store_nibble(u64 address, u32 value) {
   const u32 shift = address % 8 * 4;
@@ -51,6 +59,7 @@ DEVICE void store_nibble(u64 address, u32 value) {
                ::"l"(address / 8 * 4), "r"(~(15u << shift)), "r"(value << shift) : "memory");
 }
 
+//: lane_xor
 // The value that the lane whose number differs by `mask` has. All lanes of `members` must take part.
 template <class T> DEVICE T lane_xor(T x, int mask, u32 members = ~0u) {
   const u64 bits = to_bits(x);

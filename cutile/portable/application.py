@@ -30,10 +30,12 @@ def transposing_forward_rule() -> Iterator[None]:
 class Application:
     """It holds none of the arrays, which each framework keeps in its own way."""
 
-    def __init__(self, of: op, arguments: Sequence[tuple[str, Tree]], positional_count: int, array_types: Any) -> None:
-        self.op, self._arguments, self._positional_count = of, arguments, positional_count
+    def __init__(
+        self, of: op, names: Sequence[str], trees: Sequence[Tree], positional_count: int, array_types: Any
+    ) -> None:
+        self.op, self._names, self._trees, self._positional_count = of, names, trees, positional_count
         self._array_types = array_types
-        self._result = Tree(None)  # known once `forward` has run
+        self._result = containers.ARRAY  # known once `forward` has run
         rules = [rule for rule in (of.backward_rule, of.forward_rule) if rule is not None]
         self.needs_results = True in [rule.needs_result for rule in rules]
         self.has_rules = of.backward_rule is not None or (of.forward_rule is not None and not _is_transposing.get())
@@ -42,13 +44,14 @@ class Application:
     def of(op: op, args: Sequence[Any], kwargs: dict[str, Any], array_types: Any) -> tuple[Application, list[Any]]:
         """Also gives the arrays among the arguments, in the order of the op's parameters."""
         args, kwargs = _with_defaults(op, args, kwargs)
-        names = [*op.positional_names, *[f"args[{i}]" for i in range(len(args) - len(op.positional_names))]]
-        arguments, arrays = [], []
-        for name, value in [*zip(names[: len(args)], args, strict=True), *kwargs.items()]:
+        names = [*op.positional_names[: len(args)]]
+        names += [f"args[{i}]" for i in range(len(args) - len(names))]
+        trees, arrays = [], []
+        for value in (*args, *kwargs.values()):
             tree, found = containers.flatten(value, array_types)
-            arguments.append((name, tree))
+            trees.append(tree)
             arrays += found
-        return Application(op, arguments, len(args), array_types), arrays
+        return Application(op, [*names, *kwargs], trees, len(args), array_types), arrays
 
     def forward(self, arrays: Sequence[Any]) -> list[Any]:
         args, kwargs = self._arguments_with(arrays)
@@ -68,10 +71,10 @@ class Application:
         gradient = containers.rebuild(self._result, cotangents, keep_others=False)
         returned = self._run(self.op.backward_rule, gradient, arrays, results)
         gradients = returned if type(returned) is tuple else (returned,)
-        if len(gradients) > len(self._arguments):
-            raise self._fault("backward", f"{len(gradients)} gradients for {len(self._arguments)} arguments")
+        if len(gradients) > len(self._trees):
+            raise self._fault("backward", f"{len(gradients)} gradients for {len(self._trees)} arguments")
         parts = []
-        for position, (name, tree) in enumerate(self._arguments):
+        for position, (name, tree) in enumerate(zip(self._names, self._trees, strict=True)):
             parts += self._match("backward", tree, gradients[position] if position < len(gradients) else MISSING, name)
         return [
             self._checked("backward", "gradient", name, part, array.shape) if is_needed else None
@@ -83,7 +86,8 @@ class Application:
     ) -> list[Any]:
         """For each result, its tangent, or None if that is zero. `shapes` has None for a result that needs none."""
         assert self.op.forward_rule is not None
-        returned = self._run(self.op.forward_rule, tuple(self._values(tangents, keep_others=False)), arrays, results)
+        given = tuple(containers.rebuild_each(self._trees, tangents, keep_others=False))
+        returned = self._run(self.op.forward_rule, given, arrays, results)
         parts = self._match("jvp", self._result, returned, "result")
         return [
             None if shape is None else self._checked("jvp", "tangent", name, part, shape)
@@ -96,14 +100,9 @@ class Application:
             kwargs["result"] = self.result(results)
         return rule.function(derivative, *args, **kwargs)
 
-    def _values(self, arrays: Sequence[Any], keep_others: bool = True) -> list[Any]:
-        whole = Tree(list, tuple(range(len(self._arguments))), tuple([tree for _, tree in self._arguments]))
-        values: list[Any] = containers.rebuild(whole, arrays, keep_others)
-        return values
-
     def _arguments_with(self, arrays: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        values, count = self._values(arrays), self._positional_count
-        return values[:count], {self._arguments[i][0]: values[i] for i in range(count, len(values))}
+        values, count = containers.rebuild_each(self._trees, arrays), self._positional_count
+        return values[:count], dict(zip(self._names[count:], values[count:], strict=True))
 
     def _match(self, rule: str, tree: Tree, derivative: Any, name: str) -> list[tuple[str, Any]]:
         try:
@@ -124,6 +123,8 @@ class Application:
 
 def _with_defaults(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
     """As `inspect.Signature.bind` does, but quicker. Arguments that do not fit are left for the function to refuse."""
+    if len(args) >= len(op.positional_names) and not op.keyword_names:
+        return args, kwargs
     args, kwargs = list(args), dict(kwargs)
     for name in op.positional_names[len(args) :]:
         if name not in kwargs and name not in op.defaults:

@@ -77,7 +77,7 @@ def _spelled_out(term: Names, count: int) -> Names:
 def check_results(
     op_name: str, axes: Axes, arguments: Sequence[Sequence[Any]], results: Sequence[Sequence[Any]]
 ) -> None:
-    """Refuses shapes that contradict resolved axes, so that a wrong declaration shows on one device too."""
+    """Refuses shapes that contradict resolved axes."""
     terms, shapes = (*axes.arguments, *axes.results), (*arguments, *results)
     extents: dict[str, Any] = {}
     fits = len(terms) == len(shapes)

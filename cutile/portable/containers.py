@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 from cutile.base.dtypes import DType
@@ -25,8 +26,8 @@ class Tree(NamedTuple):
     children: tuple[Tree, ...] = ()
     extra: Any = None
 
-    def array_count(self) -> int:
-        return 1 if self.kind is None else sum([child.array_count() for child in self.children])
+
+ARRAY = Tree(None)
 
 
 class _Parameters(dict[str, Any]):
@@ -62,15 +63,25 @@ def _is_named(sequence: Any) -> TypeGuard[NamedTuple]:
     return isinstance(sequence, tuple) and hasattr(sequence, "_fields")
 
 
-def leaves(values: Sequence[Any]) -> Iterator[Any]:
+def leaves(values: Iterable[Any]) -> list[Any]:
+    """Every call of an op pays for this, so it knows arrays and numbers by their class. Dynamo does not read it."""
+    found = []
     for value in values:
-        if opened := items_of(value):
-            yield from leaves(list(opened[1].values()))
+        if _is_leaf_class(type(value)) or (opened := items_of(value)) is None:  # type: ignore[arg-type]
+            found.append(value)
         else:
-            yield value
+            found += leaves(opened[1].values())
+    return found
+
+
+@functools.cache
+def _is_leaf_class(cls: type) -> bool:
+    return issubclass(cls, _SIMPLE) or hasattr(cls, "__dlpack__")
 
 
 def flatten(value: Any, array_types: Any) -> tuple[Tree, list[Any]]:
+    if isinstance(value, array_types):
+        return ARRAY, [value]
     arrays: list[Any] = []
     return _flatten(value, array_types, arrays), arrays
 
@@ -78,7 +89,7 @@ def flatten(value: Any, array_types: Any) -> tuple[Tree, list[Any]]:
 def _flatten(value: Any, array_types: Any, arrays: list[Any]) -> Tree:
     if isinstance(value, array_types):
         arrays.append(value)
-        return Tree(None)
+        return ARRAY
     opened, before = items_of(value), len(arrays)
     if opened is not None:
         kind, items = opened
@@ -100,7 +111,12 @@ def _state_of(kind: type, value: Any) -> Any:
 
 def rebuild(tree: Tree, arrays: Sequence[Any], keep_others: bool = True) -> Any:
     """The inverse of `flatten`. Without `keep_others`, None replaces all but the arrays, as in a tangent."""
-    return _rebuild(tree, iter(arrays), keep_others)
+    return arrays[0] if tree.kind is None else _rebuild(tree, iter(arrays), keep_others)
+
+
+def rebuild_each(trees: Sequence[Tree], arrays: Sequence[Any], keep_others: bool = True) -> list[Any]:
+    remaining = iter(arrays)
+    return [next(remaining) if tree.kind is None else _rebuild(tree, remaining, keep_others) for tree in trees]
 
 
 def _rebuild(tree: Tree, arrays: Iterator[Any], keep_others: bool) -> Any:

@@ -10,13 +10,19 @@ from cutile.portable.op import op
 
 
 def call(call: Call, like: Any) -> list[Any]:
-    values = [value if i in call.updated else _aligned(value) for i, value in enumerate(call.values)]
-    return allocate_and_launch(None, call._replace(values=values), allocate, zero)
+    if any(map(_is_misaligned, call.values)):
+        values = [value if i in call.updated else _aligned(value) for i, value in enumerate(call.values)]
+        call = call._replace(values=values)
+    return allocate_and_launch(None, call, allocate, zero)
+
+
+def _is_misaligned(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.aligned
 
 
 def _aligned(value: Any) -> Any:
     """A buffer from the network, as Dask's blocks are, may start anywhere. A write to its copy is refused, not lost."""
-    if not isinstance(value, np.ndarray) or value.flags.aligned:
+    if not _is_misaligned(value):
         return value
     copy = value.copy()
     copy.flags.writeable = False

@@ -21,7 +21,9 @@ def call(call: Call, like: torch.Tensor) -> Tensors:
     modes.refuse_jit_trace()
     tensors = _tensors_of(call)
     if sharding.has_shards(tensors):
-        return sharding.on_shards(lambda shards: _call(_with_tensors(call, shards), shards[0], shards), None, tensors)
+        return sharding.on_shards(
+            call.kernel.__name__, lambda shards: _call(_with_tensors(call, shards), shards[0], shards), None, tensors
+        )
     return _call(call, like, tensors)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
 
 _KEYS = torch._C._TorchDispatchModeKey
 
@@ -13,7 +14,7 @@ is_transforming = torch._C._are_functorch_transforms_active
 
 def is_recording() -> bool:
     """Whether a graph is being traced above autograd, as by `torch.export`. It may be differentiated later."""
-    return bool(torch._ops._len_torch_dispatch_stack_pre_dispatch())
+    return _python_dispatch._is_in_torch_dispatch_mode and bool(torch._ops._len_torch_dispatch_stack_pre_dispatch())
 
 
 def is_tracing() -> bool:

@@ -20,6 +20,8 @@ library = torch.library.Library("cutile", "DEF")
 # A CUDA graph would freeze the reals, so a launch that has any stays outside it.
 VARIANTS = {"": (), "_uncaptured": (torch.Tag.cudagraph_unsafe,)}
 
+_UNPROFILED = contextlib.nullcontext()
+
 shares_memory = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
@@ -49,7 +51,7 @@ def device_of(tensors: Sequence[torch.Tensor]) -> torch.device:
 
 def profiled(name: str) -> contextlib.AbstractContextManager[Any]:
     is_on = torch.autograd.profiler._is_profiler_enabled
-    return torch.profiler.record_function(name) if is_on else contextlib.nullcontext()
+    return torch.profiler.record_function(name) if is_on else _UNPROFILED
 
 
 def _launch(written: list[torch.Tensor], read: list[torch.Tensor], *others: Any) -> None:

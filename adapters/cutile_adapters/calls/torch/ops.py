@@ -1,13 +1,14 @@
 """An op: its sharding, its autocast, and its hand-written rules."""
 
+import functools
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from cutile.portable import containers
 from cutile.portable.application import Application
-from cutile.portable.axes import check_results
 from cutile.portable.op import op
 from cutile_adapters.calls.torch import modes, operators, sharding, writes
 from cutile_adapters.calls.torch.attaching import Refusal, Rules, Tensors, attach
@@ -18,7 +19,10 @@ NOT_RETURNED = "An op with its own backward overwrote this tensor and did not re
 
 
 def apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    tensors = [each for each in containers.leaves((*args, *kwargs.values())) if isinstance(each, torch.Tensor)]
     with inside_op(op.__name__):
+        if not (op.autocast or modes.is_tracked(tensors) or modes.is_recording() or sharding.has_shards(tensors)):
+            return op.function(*args, **kwargs)
         return apply_by(_with_rules, op, args, kwargs)
 
 
@@ -31,25 +35,19 @@ def apply_by(
     application, tensors = Application.of(op, args, kwargs, torch.Tensor)
     if not tensors:
         return op.function(*args, **kwargs)
+    run = functools.partial(with_rules, application) if application.has_rules else application.forward
+    if op.autocast:
+        run = functools.partial(_with_autocast, op.autocast, run)
+    if not sharding.has_shards(tensors):
+        return application.result(run(tensors))
     axes = None if op.axes is None else op.axes.resolve(op.__name__, [each.shape for each in tensors])
-
-    def run(tensors: Tensors) -> Tensors:
-        results = with_rules(application, tensors) if application.has_rules else application.forward(tensors)
-        if axes is not None:
-            check_results(op.__name__, axes, [each.shape for each in tensors], [each.shape for each in results])
-        return results
-
-    def run_locally(tensors: Tensors) -> Tensors:
-        return _with_autocast(op.autocast, run, tensors)
-
-    is_sharded = sharding.has_shards(tensors)
-    return application.result(sharding.on_shards(run_locally, axes, tensors) if is_sharded else run_locally(tensors))
+    return application.result(sharding.on_shards(op.__name__, run, axes, tensors))
 
 
 def _with_autocast(policy: bool | str, function: Callable[[Tensors], Tensors], tensors: Tensors) -> Tensors:
     """As for PyTorch's own operators, float64 is left alone."""
     device = tensors[0].device
-    if not policy or (dtype := autocast_dtype(device)) is None:
+    if (dtype := autocast_dtype(device)) is None:
         return function(tensors)
     dtype = getattr(torch, policy) if isinstance(policy, str) else dtype
     narrow = torch.float32, torch.float16, torch.bfloat16
@@ -68,8 +66,8 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
         reason = f"Op '{application.op.__name__}' overwrote an argument of its backward; do that by ct.InputOutput"
         rules = Refusal(reason, tensors)
 
-    updated = {id(watch.twins[index]): tensors[index] for index in (*watch.written, *overwritten)}
     twins = set(map(id, watch.twins))
+    updated = {id(watch.twins[index]): tensors[index] for index in (*watch.written, *overwritten)}
     # A result that is a view of an argument could be changed later, behind the back of the argument's history.
     computed = [each.clone() if id(base_of(each)) in twins and id(each) not in updated else each for each in computed]
     attached = (_record if modes.is_recording() else attach)(rules, computed, watch.olds)

@@ -1,7 +1,6 @@
 """An op's hand-written rules, as autograd takes them. `torch.compile` reads `pull`, so it is plain Python."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -57,15 +56,22 @@ def autocast_dtype(device: torch.device) -> torch.dtype | None:
     return torch.get_autocast_dtype(device.type) if is_on else None
 
 
-@contextlib.contextmanager
-def inside_op(name: str) -> Iterator[None]:
-    """Here autograd sees a plain launch too."""
-    outer, scope.is_in_op = scope.is_in_op, True
-    try:
-        with operators.profiled(name):
-            yield
-    finally:
-        scope.is_in_op = outer
+class inside_op:
+    """A context in which autograd sees a plain launch too. Every op enters it, and a generator would cost more."""
+
+    def __init__(self, name: str) -> None:
+        self._profiled = operators.profiled(name)
+
+    def __enter__(self) -> None:
+        self._profiled.__enter__()
+        self._is_outermost = not scope.is_in_op
+        if self._is_outermost:
+            scope.is_in_op = True
+
+    def __exit__(self, *exception: Any) -> None:
+        if self._is_outermost:
+            scope.is_in_op = False
+        self._profiled.__exit__(*exception)
 
 
 def _transposed(linear: Callable[[Tensors], Tensors], zeros: Tensors, cotangents: Tensors) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from cutile.portable.axes import Axes, Names
+from cutile.portable.axes import Axes, Names, check_results
 from cutile_adapters.calls.torch.writes import version_mark
 
 Tensors = Sequence[Any]
@@ -15,7 +15,7 @@ def has_shards(tensors: Tensors) -> bool:
     return True in [type(tensor) is not torch.Tensor and hasattr(tensor, "placements") for tensor in tensors]
 
 
-def on_shards(function: Callable[[Tensors], Tensors], axes: Axes | None, tensors: Tensors) -> list[Any]:
+def on_shards(name: str, function: Callable[[Tensors], Tensors], axes: Axes | None, tensors: Tensors) -> list[Any]:
     """Arguments are gathered only along axes that are not independent, which without `axes` is all of them."""
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
@@ -39,6 +39,7 @@ def on_shards(function: Callable[[Tensors], Tensors], axes: Axes | None, tensors
     results = _without_writing(function, shards, is_copy)
     if axes is None:
         return [DTensor.from_local(each, mesh, whole, run_check=False) for each in results]
+    check_results(name, axes, [each.shape for each in shards], [each.shape for each in results])
 
     extents = {
         n: extent for each, term in zip(given, terms, strict=True) for n, extent in zip(term, each.shape, strict=True)

@@ -33,10 +33,12 @@ def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
     from_products = computed_from(kernel.body, lambda op: isinstance(op, ops.Mma))
     products_in = Counter(map(structure.innermost_loop, products))
     needed: Counter[LoopLike | None] = Counter()
-    for loop, operand in {(structure.innermost_loop(op), origin_of(x).tile) for op in products for x in (op.a, op.b)}:
-        # A product that runs on into the next iteration holds one more stage.
-        stages = 2 + (products_in[loop] == 1) if loop and structure.innermost_loop(operand) is loop else 1
-        needed[loop] += stages * _bytes(operand) * (operand not in from_products)
+    operands = [(structure.innermost_loop(op), origin_of(x)) for op in products for x in (op.a, op.b)]
+    for loop, tile, is_loaded in {(loop, origin.tile, bool(origin.load)) for loop, origin in operands}:
+        # A sole product runs on into the next iteration, and has no other work to hide a late stage behind.
+        stages = 4 if is_loaded and products_in[loop] == 1 else 2
+        varies = loop and structure.innermost_loop(tile) is loop
+        needed[loop] += (stages if varies else 1) * _bytes(tile) * (tile not in from_products)
     too_large = {op for op in products if _bytes(op.a) + _bytes(op.b) > target.shared_bytes * 2 // 3}
     cramped = {op for op in products if needed[structure.innermost_loop(op)] > target.shared_bytes * 7 // 8}
     if not too_large | cramped:

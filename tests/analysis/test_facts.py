@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cutile.analysis.facts import Facts
-from cutile.backends.cpu import compile_kernel
+from cutile.backends.interpreter import compile_kernel
 from cutile.base import dtypes
 from cutile.ir import ops
 from tests.analysis.indices import ARGUMENTS, IndexExpressions

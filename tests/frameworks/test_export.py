@@ -48,7 +48,12 @@ def test_torch_export_runs_in_another_process_at_any_batch_size(tmp_path):
     torch.export.save(program, file := tmp_path / "model.pt2")
     code = f"""{WITHOUT_SOURCE}
         import torch, cutile.torch
-        print(torch.export.load({str(file)!r}).module()(torch.tensor(x)).tolist())
+        result = torch.export.load({str(file)!r}).module()(torch.tensor(x, requires_grad=True))
+        try:
+            result.sum().backward()
+        except NotImplementedError as error:
+            assert "backward is not in the exported file" in str(error)
+            print(result.tolist())
     """
     np.testing.assert_allclose(json.loads(output_of(code)), model(rows(5), WEIGHT), 1e-5)
     with zipfile.ZipFile(file) as archive:
@@ -99,6 +104,8 @@ def test_an_exported_program_keeps_its_gradients(strict):
     x = torch.arange(8.0, requires_grad=True)
     program.module()(x).sum().backward()
     assert x.grad.tolist() == (2 * x + 7).tolist()
+    with pytest.raises(NotImplementedError, match="was decomposed"):
+        program.run_decompositions().module()(x).sum().backward()
 
 
 def test_launches_lists_and_tuples_are_exported_and_decomposed():

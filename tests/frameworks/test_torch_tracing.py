@@ -315,3 +315,20 @@ def test_derived_gradients_with_dynamic_shapes_share_one_graph():
         with torch.compiler.set_stance(stance):
             function(x).backward()
         equal(x.grad, 2 * x.detach())
+
+
+@pytest.mark.parametrize("multiply", [product, times_in_place])
+def test_vmap_in_inference_mode(multiply):
+    with torch.inference_mode():
+        batch = torch.stack([ramp(), ramp() + 1])
+        equal(torch.vmap(multiply, (0, None))(batch + 0, ramp()), batch * ramp())
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_graph_of_make_fx_is_differentiated_as_its_function_is(requires_grad):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    sevenfold, x = with_rules(times, lambda gradient, x, y: (7 * gradient, None)), ramp(True)
+    graph = make_fx(lambda x: times(x, x) + times_in_place(x + 0, x) + sevenfold(x, x))(ramp(requires_grad) + 1)
+    graph(x).sum().backward()
+    equal(x.grad, 4 * ramp() + 7)

@@ -45,19 +45,23 @@ class Xla:
 
     def plan(self, function, *arrays):
         lowered = jax.jit(function).trace(*arrays).lower(lowering_platforms=("cuda",))
-        (escaped,) = re.findall(r'plan = "(.*?)"', lowered.as_text())
+        return self.attribute(lowered.as_text())
+
+    def attribute(self, module):
+        (escaped,) = re.findall(r'plan = "(.*?)"', module)
         return re.sub(rb"\\(\\|..)", lambda m: b"\\" if m[1] == b"\\" else bytes([int(m[1], 16)]), escaped.encode())
 
-    def call(self, stage, plan, operands, results):
+    def call(self, stage, plan, operands, results, handler=xla.GPU_HANDLER):
         addresses = (ctypes.c_void_p * len([*operands, *results]))(
             *(each.ctypes.data for each in (*operands, *results))
         )
-        handler = ctypes.c_void_p(_capsule_pointer(xla.GPU_HANDLER, None))
+        handler = ctypes.c_void_p(_capsule_pointer(handler, None))
+        shapes = np.int64([n for each in (*operands, *results) for n in (each.ndim, *each.shape)]).ctypes
         with contextlib.ExitStack() as stack:
-            for array in (*operands, *results):
+            for array in (each for each in (*operands, *results) if each.size):
                 stack.enter_context(self.driver.memory(*span_of(array)))
             stream = ctypes.c_void_p(self.stream)
-            error = self.caller(handler, stage, stream, plan, len(plan), addresses, len(operands), len(results))
+            error = self.caller(handler, stage, stream, plan, len(plan), addresses, len(operands), len(results), shapes)
         if error:
             raise RuntimeError(error.decode())
 
@@ -135,3 +139,15 @@ def test_failures_reach_xla_as_errors(on_xla):
     newer = bytes(32) + plan[32:].replace(b'"cutile_plan": 2', b'"cutile_plan": 3')
     with pytest.raises(RuntimeError, match="another version of cutile"):
         on_xla.call(INITIALIZE, newer, [x], [x])
+
+
+def test_an_exported_call_is_compiled_for_the_shapes_that_it_meets(on_xla):
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    exported = jax.export.export(jax.jit(lambda x: kernels.scaled(x, 2.5)), platforms=("cuda",))(shape)
+    attribute = on_xla.attribute(exported.mlir_module())
+    for size in (20, 64, 20):
+        x, out = aligned(numbers(size)), aligned(np.zeros(size, np.float32))
+        grid = np.zeros((0, kernels.blocks(x), 1, 1), np.int8)
+        for stage in (INITIALIZE, EXECUTE):
+            on_xla.call(stage, attribute, [x, grid], [out], xla.EXPORTED_GPU_HANDLER)
+        np.testing.assert_array_equal(out, 2.5 * x)

@@ -17,7 +17,8 @@ static XLA_FFI_Error* get_stream(XLA_FFI_Stream_Get_Args* request) {
 }
 
 extern "C" const char* call_handler(XLA_FFI_Handler* handler, int stage, XLA_FFI_ExecutionContext* stream,
-                                    const char* plan, int plan_bytes, void** addresses, int operands, int results) {
+                                    const char* plan, int plan_bytes, void** addresses, int operands, int results,
+                                    int64_t* shapes) {  // each buffer's rank, and then its extents
   XLA_FFI_Api api = {};
   api.XLA_FFI_Error_Create = create_error;
   api.XLA_FFI_Stream_Get = get_stream;
@@ -26,6 +27,9 @@ extern "C" const char* call_handler(XLA_FFI_Handler* handler, int stage, XLA_FFI
   void* items[16];
   for (int i = 0; i < operands + results; ++i) {
     buffers[i].data = addresses[i];
+    buffers[i].rank = *shapes++;
+    buffers[i].dims = shapes;
+    shapes += buffers[i].rank;
     items[i] = &buffers[i];
   }
   XLA_FFI_ByteSpan text = {plan, static_cast<size_t>(plan_bytes)};

@@ -8,6 +8,7 @@ from cutile.ir.printer import format_kernel
 from cutile.ir.serialization import from_json, to_json
 from cutile.ir.verifier import verify
 from tests.backends.tileir import sample
+from tests.passes.test_equivalence import Generator
 
 
 def through_text(content):
@@ -22,6 +23,12 @@ def test_the_ir_of_every_family_of_ops_comes_back(family):
         verify(copy)
         assert format_kernel(copy) == format_kernel(original)
         assert [str(op.location) for op in copy.body.walk()] == [str(op.location) for op in original.body.walk()]
+
+
+def test_generated_programs_come_back():
+    for seed in range(20):
+        original = Generator(seed).kernel()
+        assert format_kernel(through_text(original)) == format_kernel(original)
 
 
 def test_floats_keep_their_bits_and_other_numbers_their_types():

@@ -64,7 +64,7 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
         return application.forward(arrays)
 
     def differentiate(arrays: Arrays, tangents: Arrays) -> tuple[list[Any], list[Any]]:
-        results: list[Any] = function(*arrays)  # not the plain forward, so a second derivative finds the rules too
+        results: Any = function(*arrays)  # not the plain forward, so that a second derivative finds the rules too
         rules = _Rules(application, len(arrays), [jax.typeof(result) for result in results])
         residuals = [*arrays, *(results if application.needs_results else ())]
         found = linear.tangents_of(application.op.__name__, results, residuals, tangents, rules.push, rules.pull)

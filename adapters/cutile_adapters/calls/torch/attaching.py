@@ -4,6 +4,7 @@ The computation itself stays outside the `autograd.Function`. So every tracer an
 and a tensor that it only closes over keeps its own history.
 """
 
+import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -74,6 +75,8 @@ def attach(rules: Rules, results: Tensors, arrays: Tensors) -> Tensors:
     """Tensors with the memory of `results`, whose derivatives with respect to `arrays` follow `rules`."""
     if not results:
         return []
+    if modes.may_be_replayed():
+        return list(torch.ops.cutile.with_rules(results, arrays, _name_of(rules)))
     function: Any = _Transformable if modes.is_transforming() else _Eager
     attached: Tensors = function.apply(rules, len(results), *results, *arrays)
     return attached
@@ -184,6 +187,51 @@ class _Transformable(_BothModes):
         _set_up(ctx, inputs[0], inputs[2 + inputs[1] :], output)
 
 
+# A graph that is replayed has the operator `with_rules`, which names the rules. They are Python, so they stay in the
+# process that traced it.
+
+_PROCESS = uuid.uuid4().hex
+_NOT_STORED = "This op's hand-written backward is not in the exported file; export an op without one to train it"
+_HAS_HISTORY = "A traced op with its own backward has no gradient if it closes over a tensor, or was decomposed"
+
+_rules_by_name: dict[str, Rules] = {}
+
+
+def _name_of(rules: Rules) -> str:
+    name = f"{_PROCESS}-{id(rules)}"
+    _rules_by_name[name] = rules
+    return name
+
+
+class _Replayed(_BothModes):
+    @staticmethod
+    def forward(ctx: Any, rules: Rules, count: int, *tensors: torch.Tensor) -> Any:
+        results = tuple(_below_autograd(tensors[:count], tensors[count:], _name_of(rules)))
+        _set_up(ctx, rules, tensors[count:], results)
+        return results
+
+
+def _below_autograd(results: Tensors, arrays: Tensors, name: str) -> Tensors:
+    with torch._C._AutoDispatchBelowAutograd():
+        return list(torch.ops.cutile.with_rules(results, arrays, name))
+
+
+def _with_rules(results: Tensors, arrays: Tensors, name: str) -> Tensors:
+    if not modes.is_tracked([*results, *arrays]):
+        return _below_autograd(results, arrays, name)
+    rules = _rules_by_name.get(name) or Refusal(_NOT_STORED, arrays)
+    if modes.is_tracked(results):  # the history of a closed-over tensor cannot be told from that of a dropped detach
+        arrays = [*results, *arrays]
+        rules = Refusal(_HAS_HISTORY, arrays)
+    function: Any = _Replayed
+    return list(function.apply(rules, len(results), *results, *arrays))
+
+
+operators.library.define("with_rules(Tensor[] results, Tensor[] arrays, str rules) -> Tensor[]")
+operators.library.impl("with_rules", _with_rules, "Autograd")
+operators.library.impl(
+    "with_rules", lambda results, *_: [each.clone() for each in results], "CompositeExplicitAutograd"
+)
 torch.library.register_vmap(
     "cutile::refuse_gradient",
     lambda info, in_dims, gradient, reason: (torch.ops.cutile.refuse_gradient(gradient, reason), None),

@@ -17,6 +17,15 @@ def is_recording() -> bool:
     return _python_dispatch._is_in_torch_dispatch_mode and bool(torch._ops._len_torch_dispatch_stack_pre_dispatch())
 
 
+def may_be_replayed() -> bool:
+    """Whether the graph that is being traced may be run under autograd later, as those of `make_fx` and export may."""
+    if not _python_dispatch._is_in_torch_dispatch_mode or is_transforming():
+        return False
+    return is_recording() or (
+        torch._C._get_dispatch_mode(_KEYS.PROXY) is not None and not torch.compiler.is_compiling()
+    )
+
+
 def is_tracing() -> bool:
     """Whether a graph is being traced, or tensors are fake."""
     modes = (torch._C._get_dispatch_mode(key) for key in (_KEYS.FAKE, _KEYS.PROXY, _KEYS.FUNCTIONAL))

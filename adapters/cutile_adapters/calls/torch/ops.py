@@ -1,7 +1,6 @@
 """An op: its sharding, its autocast, and its hand-written rules."""
 
 import functools
-import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from cutile.portable import containers
 from cutile.portable.application import Application
 from cutile.portable.op import op
-from cutile_adapters.calls.torch import modes, operators, sharding, writes
+from cutile_adapters.calls.torch import modes, sharding, writes
 from cutile_adapters.calls.torch.attaching import Refusal, Rules, Tensors, attach
 from cutile_adapters.calls.torch.rules import OpRules, autocast_dtype, inside_op
 from cutile_adapters.torch import base_of
@@ -21,7 +20,7 @@ NOT_RETURNED = "An op with its own backward overwrote this tensor and did not re
 def apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     tensors = [each for each in containers.leaves((*args, *kwargs.values())) if isinstance(each, torch.Tensor)]
     with inside_op(op.__name__):
-        if not (op.autocast or modes.is_tracked(tensors) or modes.is_recording() or sharding.has_shards(tensors)):
+        if not (op.autocast or modes.is_tracked(tensors) or modes.may_be_replayed() or sharding.has_shards(tensors)):
             return op.function(*args, **kwargs)
         return apply_by(_with_rules, op, args, kwargs)
 
@@ -56,7 +55,7 @@ def _with_autocast(policy: bool | str, function: Callable[[Tensors], Tensors], t
 
 
 def _with_rules(application: Application, tensors: Tensors) -> Tensors:
-    if not (modes.is_tracked(tensors) or modes.is_recording()):
+    if not (modes.is_tracked(tensors) or modes.may_be_replayed()):
         return application.forward(tensors)
     watch = writes.Watch(tensors)
     with watch.watching():
@@ -70,32 +69,8 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
     updated = {id(watch.twins[index]): tensors[index] for index in (*watch.written, *overwritten)}
     # A result that is a view of an argument could be changed later, behind the back of the argument's history.
     computed = [each.clone() if id(base_of(each)) in twins and id(each) not in updated else each for each in computed]
-    attached = (_record if modes.is_recording() else attach)(rules, computed, watch.olds)
+    attached = attach(rules, computed, watch.olds)
     for key in updated.keys() - map(id, computed):
         writes.forget_history(updated[key], NOT_RETURNED)
     pairs = zip(map(id, computed), attached, strict=True)
     return [writes.with_history(updated[key], result) if key in updated else result for key, result in pairs]
-
-
-# An exported graph names an op's rules, which are Python and so stay in the process that exported it.
-
-_recorded: dict[str, Rules] = {}
-
-
-def _record(rules: Rules, results: Tensors, arrays: Tensors) -> Tensors:
-    name = uuid.uuid4().hex
-    _recorded[name] = rules
-    attached: Tensors = torch.ops.cutile.with_rules(results, arrays, name) if results else []
-    return attached
-
-
-def _attach_recorded(results: Tensors, arrays: Tensors, name: str) -> Tensors:
-    copies = [each.clone() for each in results]  # the operator declares no alias
-    if not modes.is_tracked([*results, *arrays]):
-        return copies
-    reason = "This op's hand-written backward is not in the exported file; export an op without one to train it"
-    return attach(_recorded.get(name) or Refusal(reason, arrays), copies, arrays)
-
-
-operators.library.define("with_rules(Tensor[] results, Tensor[] arrays, str rules) -> Tensor[]")
-operators.library.impl("with_rules", _attach_recorded, "CompositeImplicitAutograd")

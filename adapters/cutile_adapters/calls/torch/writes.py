@@ -19,7 +19,7 @@ class Watch:
         """Each tensor, or a copy from before its memory was written."""
         self.written: set[int] = set()
         """The indices of those that a kernel wrote, whole or in part."""
-        self._versions = [twin._version for twin in self.twins]
+        self._versions = [_version(twin) for twin in self.twins]
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -35,7 +35,7 @@ class Watch:
         return [
             i
             for i, twin in enumerate(self.twins)
-            if twin._version != self._versions[i] and self.olds[i] is self.tensors[i]
+            if _version(twin) != self._versions[i] and self.olds[i] is self.tensors[i]
         ]
 
     def _before_write(self, written: Sequence[torch.Tensor]) -> None:
@@ -44,7 +44,7 @@ class Watch:
         copies: dict[int, torch.Tensor] = {}
         for index in self.unsaved():
             tensor = self.tensors[index]
-            if self.twins[index]._version - self._versions[index] <= len(written):
+            if _version(self.twins[index]) - self._versions[index] <= len(written):
                 self.olds[index] = (
                     copies[id(tensor)] if id(tensor) in copies else copies.setdefault(id(tensor), tensor.clone())
                 )
@@ -66,4 +66,8 @@ def forget_history(tensor: torch.Tensor, reason: str) -> None:
 
 def version_mark(tensor: torch.Tensor) -> torch.Tensor:
     """An empty tensor whose shape holds the version, since only tensors pass between the nodes of Dynamo's graph."""
-    return torch.empty((0, 0 if tensor.is_inference() else tensor._version), device="cpu")
+    return torch.empty((0, _version(tensor)), device="cpu")
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)

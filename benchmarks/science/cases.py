@@ -67,7 +67,7 @@ def n_body():
         lambda: torch.cat([pull_on(some) for some in bodies.split(512)]),
         [
             (nbody.pull_kernel, (count // tm,), (bodies, out, softening, tm, tn))
-            for tm, tn in [(256, 32), (512, 16), (128, 64), (64, 16)]
+            for tm, tn in [(128, 64), (256, 32), (512, 16), (32, 32)]
         ],
         torch=[in_cupy(functools.partial(raw_kernel, threads), bodies, out) for threads in (256, 512)],
         tolerance=1e-4,
@@ -93,7 +93,7 @@ def heat_3d():
         lambda: step(torch.nn.functional.pad(u, (1,) * 6)),
         [
             (diffusion.diffuse_kernel, (n // tx, n // ty, n // tz), (u, out, rate, tz, ty, tx))
-            for tz, ty, tx in [(4, 4, 128), (8, 2, 128), (8, 4, 128), (8, 8, 128)]
+            for tz, ty, tx in [(8, 4, 128), (4, 8, 128), (16, 2, 128), (4, 4, 128)]
         ],
         torch=[in_cupy(lambda cupy, u: lambda: step(cupy.pad(u, 1)), u)],
         tolerance=1e-5,

@@ -16,4 +16,4 @@ def solve_kernel(a, b, x, batch: Int, n: Int):
 def solve(a, b):
     """`a` has the shape (count, n, n), and `b` the shape (count, n)."""
     count, n = b.shape
-    return ct.call(count, solve_kernel, (a, b, ct.Output.like(b), 1, n))
+    return ct.call(ct.cdiv(count, 2), solve_kernel, (a, b, ct.Output.like(b), 2, n))

@@ -18,6 +18,6 @@ def diffuse_kernel(u, out, rate, tz: Int, ty: Int, tx: Int):
 
 @ct.op
 def diffuse(u, rate):
-    tile = 4, 4, 128
+    tile = 8, 4, 128
     grid = tuple(ct.cdiv(extent, part) for extent, part in zip(u.shape, tile, strict=True))
     return ct.call(grid[::-1], diffuse_kernel, (u, ct.Output.like(u), rate, *tile))

@@ -18,7 +18,7 @@ def describe(kernel: Kernel, result: object) -> str:
             return format_kernel(kernel)
         case Layouts():
             return format_kernel(kernel, lambda value: f" @{result[value].threads}" * result.needs_layout(value))
-        case [Kernel(), *_]:
+        case list():  # the producers
             return "\n".join(map(format_kernel, (kernel, *result)))
         case SharedMemory():
             spans = {op: [span for _, span in exchanges] for op, exchanges in result.exchanges.items()}

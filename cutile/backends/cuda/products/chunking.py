@@ -22,7 +22,7 @@ from cutile.base.dtypes import int32
 from cutile.ir import Block, Builder, Kernel, LoopLike, Op, TileType, Value, ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.rewriting import rewrite
-from cutile.passes.dead_code import remove_dead_code
+from cutile.passes import clean_up
 
 _MIN_DEPTH_BYTES = 32  # what one instruction covers
 
@@ -81,7 +81,7 @@ def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
     aliasing = Aliasing(kernel)
     releases = any(isinstance(op, ops.Access) and op.releases for op in kernel.body.walk())
     rewrite(kernel.body, rule)
-    remove_dead_code(kernel.body)
+    clean_up(kernel.body)
 
 
 def _count(op: ops.Mma, size_bytes: int, limit_bytes: int, least_bytes: int = _MIN_DEPTH_BYTES) -> int:

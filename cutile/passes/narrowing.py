@@ -31,7 +31,7 @@ def narrow_indices(kernel: Kernel) -> None:
     ranges, quotients = Ranges(kernel), dict[Value, _Sum]()
 
     def narrow(builder: Builder, op: Op) -> Value | None:
-        if isinstance(op, ops.Elementwise) and op.result.type.size > 1 and all(map(has_range, op.inputs)):
+        if isinstance(op, ops.Elementwise) and all(map(has_range, op.inputs)):
             return _Narrowing(builder, ranges, quotients).cheaper(op)
         if isinstance(op, ops.IndexedAccess) and op.check_bounds:
             op.indices = tuple(map(_Narrowing(builder, ranges, quotients).checked_index, op.indices, op.array.shape))
@@ -61,7 +61,7 @@ class _Narrowing(Builder):
         ):
             return cheaper
         fits = all(ranges[value].fits(int32) for value in (*op.inputs, result))
-        if dtype is int64 and op.fn in _NARROWED and fits:
+        if dtype is int64 and op.fn in _NARROWED and fits and result.type.size > 1:
             narrow = dataclasses.replace(op, inputs=tuple(self._as(int32, value) for value in op.inputs))
             return self.cast(self.value(narrow, bool_ if op.fn in COMPARISONS else int32, result.shape), result.dtype)
         return None
@@ -100,7 +100,7 @@ class _Narrowing(Builder):
         if 0 <= span.low <= span.high < divisors.low:
             return dividend if fn is Fn.MOD else self.constant(0, dtype, dividend.shape)
         is_plain = divisors.low > 0 and (span.fits(uint32) or (span.fits(int32) and divisors.only))
-        if not is_plain and (in_parts := self._division_in_parts(fn, dividend, divisor)):
+        if not is_plain and dividend.type.size > 1 and (in_parts := self._division_in_parts(fn, dividend, divisor)):
             return in_parts
         unsigned = uint32 if span.fits(uint32) and divisors.fits(uint32) else unsigned_of_width(dtype.bitwidth)
         if span.low < 0 or divisors.low <= 0 or unsigned is dtype:

@@ -12,7 +12,7 @@ from cutile.backends.cuda.assignment.rematerialization import find_rematerialize
 from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint, tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
-from cutile.backends.cuda.mapping.loops import constant_trips
+from cutile.backends.cuda.mapping.loops import constant_trips, outermost_loops
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS, require_packable
 from cutile.backends.cuda.resources import peak_registers
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, Target
@@ -91,6 +91,8 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
         while elements > 1 and operations * elements > _MAX_ITERATION_OPERATIONS * size:
             elements //= 2
         return max(elements, min(size // WARP_THREADS, _MIN_ELEMS))
+    if _reads_an_array_in_two_loops(kernel):
+        return elements  # with more threads each, fewer blocks run at once, and the L2 cache keeps their rows
     while (
         elements < max(_MAX_ELEMS, 2 * vector)
         and loaded_bytes * elements < LOADED_BYTES * size
@@ -98,6 +100,14 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     ):
         elements *= 2
     return elements
+
+
+def _reads_an_array_in_two_loops(kernel: Kernel) -> bool:
+    arrays = [
+        {op.array.pointer for op in loop.blocks[0].walk() if isinstance(op, ops.Load | ops.Gather)}
+        for loop in outermost_loops(kernel.body)
+    ]
+    return sum(map(len, arrays)) > len(set().union(*arrays))
 
 
 def _is_long_loop(op: object) -> bool:

@@ -16,7 +16,7 @@ from cutile.backends.cuda.mapping.loops import constant_trips, outermost_loops
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS, require_packable
 from cutile.backends.cuda.resources import peak_registers
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, Target
-from cutile.ir import Effect, Fn, Kernel, LoopLike, Pointwise, Value, View, ops
+from cutile.ir import Effect, Fn, Kernel, LoopLike, Op, Pointwise, Value, View, ops
 from cutile.ir.rewriting import all_blocks
 
 LOADED_BYTES = 32  # by each thread, before it waits
@@ -24,6 +24,7 @@ _SMALL_GRID_BYTES = 16 * 1024  # by a thread block that is alone on its SM
 _MIN_ELEMS, _MAX_ELEMS = 4, 16  # of each thread, in a tile that leaves a choice
 _MAX_LARGE_TILE_ELEMS = 32
 _MAX_STRIDED_ELEMS = 64
+_TINY_TILE_ELEMS = 64
 _MAX_OPERATIONS = 1024  # that one thread does in turn; a small grid waits for all of them
 _MAX_ITERATION_OPERATIONS = 192  # likewise in each iteration of a long loop
 _LARGE_TILE_THREADS = 256
@@ -83,7 +84,8 @@ def exchange_bytes(threads: int, target: Target) -> int:
 def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footprint]) -> int:
     whole = [footprint for footprint in footprints.values() if footprint.size == size]
     vector = max((1 << len(footprint.vector) for footprint in whole), default=1)
-    loads = (footprint for op, footprint in footprints.items() if Effect.READ in op.effect)
+    cached = _same_in_every_block(kernel)
+    loads = (footprint for op, footprint in footprints.items() if Effect.READ in op.effect and op not in cached)
     loaded_bytes = sum(footprint.distinct_bytes for footprint in loads)
     operations = sum(op.result.type.size for op in kernel.body.walk() if isinstance(op, Pointwise))
     elements = max(vector, _MIN_ELEMS)
@@ -100,6 +102,16 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     ):
         elements *= 2
     return elements
+
+
+def _same_in_every_block(kernel: Kernel) -> set[Op]:
+    """Such loads, as of weights, hit the cache, and so do nothing to keep memory busy."""
+    same, values = set(), {parameter.value for parameter in kernel.parameters}
+    for op in kernel.body.walk():
+        if values.issuperset(op.operands()) and not op.blocks and not isinstance(op, ops.BlockIndex):
+            same.add(op)
+            values.update(op.results)
+    return same
 
 
 def _reads_an_array_in_two_loops(kernel: Kernel) -> bool:
@@ -166,8 +178,12 @@ def _without_idle_threads(kernel: Kernel, size: int, threads: int) -> int:
 
 
 def _lanes_for_a_sector(footprint: Footprint) -> int:
-    """With fewer, one instruction would touch only a part of each sector."""
-    run_bytes = min(footprint.element_bytes << len(footprint.contiguous), SECTOR_BYTES)
+    """With fewer, one instruction would touch only a part of each sector.
+
+    A tiny tile settles for half of one, since each lane also repeats all the block's scalar work.
+    """
+    wanted_bytes = SECTOR_BYTES // 2 if footprint.size <= _TINY_TILE_ELEMS and not footprint.vector else SECTOR_BYTES
+    run_bytes = min(footprint.element_bytes << len(footprint.contiguous), wanted_bytes)
     return run_bytes // (footprint.element_bytes << len(footprint.vector))
 
 

@@ -76,7 +76,10 @@ class _TileAddressing(Addressing):
             terms.append(self._scaled(f"{start} + {own}" if own else start, stride))
             if op.check_bounds:
                 room, gap = f"room_from({start}, {p.scalar(extent)})", None
-                if op.may_start_outside and not p.role.facts.is_non_negative(index):
+                if not axis and step == 1:  # one unsigned comparison tests both ends
+                    unsigned = f"u{extent.dtype.bitwidth}"
+                    room = f"i32({unsigned}({p.scalar(index)}) < {unsigned}({p.scalar(extent)}))"
+                elif op.may_start_outside and not p.role.facts.is_non_negative(index):
                     room, gap = f"saturated_count({p.scalar(extent)} - {start})", f"saturated_count(-{start})"
                     gap = p.code.shared_constant("i32", "gap", f"{gap} - {own}" if own else gap)
                 self._gaps.append(gap)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
+from cutile.runtime import loading
 from tests.backends.cuda.mapping.transformed import integers
 from tests.backends.cuda.support import paths
 
@@ -75,3 +76,13 @@ def test_blocks_that_read_neighbouring_channels_share_a_warp():
 
     choices = paths(channel_sums, (integers(256, 24), integers(24)))
     assert "blocks: packed 32 to a thread block, with 4 threads each" in choices
+
+
+def test_a_launcher_may_start_fewer_thread_blocks(run_cuda, monkeypatch):
+    """As one does that knows only that the kernel is persistent."""
+    monkeypatch.setattr(loading, "_MAX_GRID_BLOCKS", 2)
+    x, lengths = integers(140, 16), integers(140, dtype=np.int32) + 2
+    expected, out = np.full_like(x, 7), np.full_like(x, 7)
+    ct.launch(None, (7, 20), ragged_blocks, (x, lengths, expected, 16))
+    run_cuda(ragged_blocks, (7, 20), x, lengths, out, 16)
+    np.testing.assert_array_equal(out, expected)

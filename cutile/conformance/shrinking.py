@@ -30,7 +30,13 @@ def shrink(case: Any, failure: Exception, target: Target, seconds: float) -> tup
     deadline, tried = time.monotonic() + seconds, {repr(case)}
     passes: list[Callable[[Any], Iterator[Any]]] = [Launches.shorter]
     if isinstance(case, Case):
-        passes = [_without_effects, _without_statements, _with_simpler_launch, _with_simpler_expressions]
+        passes = [
+            _without_effects,
+            _without_statements,
+            _with_simpler_launch,
+            _with_simpler_expressions,
+            _without_copies,
+        ]
 
     def failure_of(candidate: Case | Launches) -> Exception | None:
         if repr(candidate) in tried or (isinstance(candidate, Case) and not _is_defined(candidate)):
@@ -140,6 +146,18 @@ def _with_simpler_expressions(case: Case) -> Iterator[Case]:
                 node.keywords = [keyword for keyword in keywords if keyword is not dropped]
                 yield _edited(case, tree)
             node.keywords = keywords
+
+
+def _without_copies(case: Case) -> Iterator[Case]:
+    """Reads `x` in place of `y` after `y = x`, which simpler expressions leave behind."""
+    for assignment in ast.walk(ast.parse(case.source)):
+        match assignment:
+            case ast.Assign(targets=[ast.Name(id=copied)], value=ast.Name(id=original)):
+                tree = ast.parse(case.source)
+                for node in ast.walk(tree):
+                    if isinstance(node, ast.Name) and node.id == copied and isinstance(node.ctx, ast.Load):
+                        node.id = original
+                yield _edited(case, tree)
 
 
 def _with_simpler_launch(case: Case) -> Iterator[Case]:

@@ -11,7 +11,7 @@ from cutile.conformance import Target
 
 def _named(name, **changes):
     recipe = f"from {__name__} import {name}\n\ntarget = {name}()"
-    return dataclasses.replace(Target.named(), recipe=recipe, **changes)
+    return dataclasses.replace(Target.named(backend="interpreter"), recipe=recipe, **changes)
 
 
 def swaps_minimum():

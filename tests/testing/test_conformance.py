@@ -15,13 +15,19 @@ from cutile.conformance.suite import PROPERTIES
 from tests.testing import broken_targets
 
 
-def test_a_miscompiled_chain_is_printed_alone_with_its_inputs(tmp_path, capsys):
+def test_a_miscompiled_chain_is_printed_alone(tmp_path, capsys):
     parser = argparse.ArgumentParser()
     command.add_run_options(parser)
     options = parser.parse_args(f"--only special-values --cases 1 --seed 0 --failures {tmp_path}".split())
     assert command.run_and_report(broken_targets.swaps_minimum, {}, options) == 1
     printed = capsys.readouterr().out
-    assert "(from " in printed and "ct.minimum" in printed and printed.count("ct.store") == 1
+    assert "ct.minimum" in printed and printed.count("ct.store") == 1
+
+
+def test_a_wrong_element_of_a_chain_is_shown_with_its_inputs():
+    target = broken_targets.swaps_minimum()
+    with pytest.raises(Mismatch, match=r"not \S+ \(from x_\w+ "):
+        PROPERTIES["special-values"].drawn(target, 0, 0).check(target)
 
 
 def test_a_run_gives_a_table_and_a_report(tmp_path, capsys):

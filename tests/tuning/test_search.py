@@ -2,6 +2,7 @@ import dataclasses
 import itertools
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -54,8 +55,10 @@ def test_times_come_from_the_gpus_events(on_gpu, stand_in_driver):
     assert "cuMemsetD8Async" not in dict(stand_in_driver.calls)
 
 
-def test_the_cpus_clock():
-    assert search([1, 256], floats(256), floats(256)).best.config == 256
+def test_the_cpus_clock_times_the_launch():
+    with benches.bench_for(None, None) as bench:
+        samples_us = bench.time_us(lambda stream: lambda: time.sleep(0.002), 3)
+    assert len(samples_us) == 3 and all(2e3 <= us < 2e6 for us in samples_us)
 
 
 def test_when_sampling_stops(clock):

@@ -72,7 +72,7 @@ FAULTS = {
     "accumulator-sees-absent-lanes": ("passes/absence/elementwise.py", "t.masked(term, skipped, identity)", "term"),
     "reduction-sees-a-piece's-padding": ("passes/pieces/combining.py", "hide_padding=True", "hide_padding=False"),
     "store-writes-a-piece's-padding": ("passes/pieces/effects.py", "if not piece.is_padded:", "if True:"),
-    "wide-index-narrowed": ("passes/narrowing.py", "op.fn in _NARROWED and fits:", "op.fn in _NARROWED:"),
+    "wide-index-narrowed": ("passes/narrowing.py", "op.fn in _NARROWED and fits", "op.fn in _NARROWED"),
     "narrowing-round-trip-removed": ("passes/simplification.py", "wide.bitwidth > narrow.bitwidth", "True"),
 }
 

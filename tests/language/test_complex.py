@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from tests.language.support import check, constant, trace
+from tests import executors
+from tests.language.support import check, constant, evaluate, trace
 
 DTYPES = [np.complex64, np.complex128]
 
@@ -118,3 +119,18 @@ def test_torch_tensors_with_a_pending_conjugation():
 def test_what_needs_an_order_or_would_drop_a_part_is_refused(function, message):
     with pytest.raises(ct.TileTypeError, match=message):
         trace(function, numbers(4), np.zeros(4))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_inverse_functions_and_tangents_at_infinities_zeros_and_poles(dtype):
+    parts = [0.0, -0.0, 1, -1, 2, np.inf, -np.inf, np.nan, np.finfo(dtype).tiny]
+    z = np.array([complex(x, y) for x in parts for y in parts], dtype)
+    functions = np.tan, np.tanh, np.asin, np.acos, np.atan, np.asinh, np.acosh, np.atanh
+    with np.errstate(all="ignore"):
+        expected = [function(z) for function in functions]
+    results = evaluate(executors.named("interpreter"), (z,), functions, expected)
+    for function, got, want in zip(functions, results, expected, strict=True):
+        is_defined = ~np.isnan(z) | np.isinf(z)  # C libraries differ over a zero beside a NaN
+        is_defined &= np.isfinite(z) | ~np.isnan(want) | np.isinf(want)
+        for a, b in ((got.real, want.real), (got.imag, want.imag)):
+            np.testing.assert_allclose(a[is_defined], b[is_defined], 2e-6, 1e-30, err_msg=function.__name__)

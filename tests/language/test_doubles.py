@@ -88,3 +88,25 @@ def test_an_exported_kernel_still_takes_a_float32(dtype):
     assert signature.parameters[1] == ScalarConstraint(ct.float32)
     assert "%factor: float32" in scale.inspect(signature, arch="sm_90").ir
     export_kernel(scale, [signature], io.BytesIO(), output_format="tileir_bytecode")
+
+
+def test_numpys_arrays_of_plain_floats_keep_their_doubles(run):
+    tables = (
+        lambda a: np.array([0.1, 0.2, a, 1e-60]),
+        lambda a: np.array([[0.1, 0.2, 0.3, 0.7], [a, 0.6, 0.9, 1.1]])[1, ::-1],
+        lambda a: np.arange(0, 0.35, 0.1),
+        lambda a: np.linspace(a, 0.7, 4),
+        lambda a: np.ones(4) / 3 + np.zeros(4) + np.eye(4)[1] * a,
+        lambda a: np.fft.fftfreq(4, 0.3) + np.fft.rfftfreq(6, a),
+        lambda a: np.array([0.1, 0.2, 0.3, a], dtype=np.float32),
+        lambda a: np.ones(4, np.float32) * a,
+    )
+
+    @ct.kernel
+    def kernel(out, a):
+        for row, table in enumerate(tables):
+            ct.store(out, (row, 0), table(a)[None])
+
+    out = np.zeros((len(tables), 4))
+    run(kernel, (1,), out, 0.1)
+    np.testing.assert_allclose(out, [table(0.1) for table in tables], rtol=1e-15)

@@ -69,6 +69,26 @@ def test_elementwise_functions(run):
     )
 
 
+def test_integers_stay_exact():
+    large, small = np.int64([2**53 + 51, -250, 350, 2**40 + 1]), np.int8([-128, 127, -1, 100])
+    cases = [
+        (lambda a, b: np.round(a, -2), np.int64([round(int(n), -2) for n in large])),
+        (lambda a, b: np.fmod(b, 3), np.fmod(small, 3)),
+        (lambda a, b: np.fmod(b, -128), np.fmod(small, -128)),
+        (lambda a, b: np.cumulative_sum(b[1:]), np.int32([127, 126, 226])),
+        (lambda a, b: np.cumulative_prod(b), narrowed(np.cumulative_prod(small))),
+        (lambda a, b: np.average(b[1:], weights=b[1:]), narrowed(np.average(small[1:], weights=small[1:]))),
+    ]
+    check(INTERPRETER, (large, small), cases)
+
+
+def test_floor_divide_and_argsort_at_special_values():
+    values = np.array([1, 0.1, 0.0, -0.0, -2.5, np.inf, -np.inf, np.nan])
+    with np.errstate(all="ignore"):
+        functions = lambda x: np.floor_divide(x[:, None], x), lambda x: np.argsort(x, stable=True).astype(np.int32)
+        check(INTERPRETER, (values,), [(function, function(values)) for function in functions])
+
+
 def test_reductions_and_products(run):
     like_numpy(
         run,

@@ -91,6 +91,10 @@ def _is_finite(x: Term) -> Term:
     return abs(x) < _INF
 
 
+def _is_infinite(z: Pair) -> Term:
+    return _longer_part(z).equals(_INF)
+
+
 def _largest(x: Term) -> float:
     return floats.FORMATS[x.dtype].largest
 
@@ -165,8 +169,10 @@ def _tanh(z: Pair) -> Pair:
     tangent, sinh = y.apply(Fn.TAN), x.apply(Fn.SINH)
     secant_squared = tangent.fma(tangent, 1)
     divisor = (secant_squared * sinh).fma(sinh, 1)
-    usual = Pair(secant_squared * terms.sqrt(sinh.fma(sinh, 1)) * sinh / divisor, tangent / divisor)
-    saturated = Pair(x.like(1).copysign(x), 4 * sin(y) * cos(y) * terms.exp(-2 * abs(x)))
+    real = secant_squared * terms.sqrt(sinh.fma(sinh, 1)) * sinh / divisor
+    usual = Pair(where(x.equals(0), x, real), where(y.equals(0), y, tangent / divisor))
+    remnant = 4 * sin(y) * cos(y) * terms.exp(-2 * abs(x))
+    saturated = Pair(x.like(1).copysign(x), where(abs(x).equals(_INF) & ~_is_finite(y), x.like(0).copysign(y), remnant))
     return choose(abs(x) > (20 if x.dtype.bitwidth == 64 else 10), saturated, usual)
 
 
@@ -179,12 +185,17 @@ def _roots_beside(z: Pair) -> tuple[Pair, Pair]:
 
 def _asin(z: Pair) -> Pair:
     (a, b), (c, d) = (root.parts for root in _roots_beside(z))
-    return Pair(z.real.apply(Fn.ATAN2, a * c - b * d), (a * d - b * c).apply(Fn.ASINH))
+    (x, y), is_infinite = z.parts, _is_infinite(z)
+    angle = x.apply(Fn.ATAN2, where(is_infinite, abs(y), a * c - b * d))
+    growth = where(is_infinite, y.like(_INF).copysign(y), (a * d - b * c).apply(Fn.ASINH))
+    return Pair(where(x.equals(0), x, angle), growth)
 
 
 def _acos(z: Pair) -> Pair:
     (a, b), (c, d) = (root.parts for root in _roots_beside(z))
-    return Pair(2 * a.apply(Fn.ATAN2, c), (c * b - d * a).apply(Fn.ASINH))
+    x, y = z.parts
+    usual = Pair(where(x.equals(0), math.pi / 2, 2 * a.apply(Fn.ATAN2, c)), (c * b - d * a).apply(Fn.ASINH))
+    return choose(_is_infinite(z), Pair(abs(y).apply(Fn.ATAN2, x), -y.like(_INF).copysign(y)), usual)
 
 
 def _acosh(z: Pair) -> Pair:
@@ -195,9 +206,12 @@ def _acosh(z: Pair) -> Pair:
 def _atanh(z: Pair) -> Pair:
     x, y = abs(z.real), z.imag
     distance = _hypot(1 - x, y)
-    real = log1p(4 * (x / distance) / distance) * 0.25
+    beside_pole = (math.log(2) - terms.log(distance)) * 0.5  # where the quotient would overflow
+    real = where(distance < 2.0**-55, beside_pole, log1p(4 * (x / distance) / distance) * 0.25)
     imag = y.apply(Fn.ATAN2, ((1 - x) * 0.5).fma(1 + x, y * y * -0.5)) * 0.5
-    return Pair(real.copysign(z.real), imag)
+    is_infinite = _is_infinite(z)
+    real = where(is_infinite | x.equals(0), 0, real)
+    return Pair(real.copysign(z.real), where(is_infinite & y.equals(y), y.like(math.pi / 2).copysign(y), imag))
 
 
 FUNCTIONS: dict[Fn, Callable[..., Pair | Term]] = {

@@ -1,8 +1,8 @@
 """Lets Python's doubles keep all their bits where they meet float64.
 
 A float argument, or a literal that is chosen at run time, has the dtype float32 only for want of another. So has
-arithmetic among such values, literals and integer scalars. These are *weak*. Where a weak value is converted to
-float64, it is computed again in float64 from the start:
+arithmetic among such values, literals and integer scalars, and so have tiles that are made of them. These are *weak*.
+Where a weak value is converted to float64, it is computed again in float64 from the start:
 
     %half: float32 = mul %dt, 0.5               %half: float32 = mul %dt, 0.5       (dead, unless float32 uses it)
     %wide: float64 = cast %half         ->      %wide: float64 = mul %dt.double, 0.5
@@ -22,7 +22,10 @@ from cutile.ir.rewriting import Substitution, control_flow_edges, rewrite
 from cutile.language.lowering.front_ops import Strict
 
 Doubles = Mapping[Value, Value | float | None]
-"""What float32 values were rounded from: a float64 parameter, a literal, or None for a constant that is strict."""
+"""What float32 values were rounded from: a float64 parameter, a literal, or None for a constant that is strict.
+
+A cast of an integer tile is weak only if it is listed, with None.
+"""
 
 
 def keep_doubles(kernel: Kernel, doubles: Doubles) -> None:
@@ -69,7 +72,7 @@ def _keeps_weakness(op: Op, doubles: Doubles) -> bool:
             return op.result in doubles or not (op.source.dtype.is_float or op.source.shape)
         case ops.Elementwise():
             return not op.rounding and not op.flush_to_zero
-    return isinstance(op, View) and not isinstance(op, Strict)
+    return isinstance(op, View | ops.Concat | ops.Extract | ops.Take) and not isinstance(op, Strict)
 
 
 def _closure(roots: Iterable[Value], neighbours: Mapping[Value, list[Value]]) -> set[Value]:

@@ -13,9 +13,19 @@ from cutile.base.floats import FORMATS
 from cutile.ir import Shape, with_extent
 from cutile.language import checks, factories, pieces, shapes
 from cutile.language.casts import astype
+from cutile.language.context import current_trace
 from cutile.language.logic import where
 from cutile.language.numpy_calls.table import NUMPY, stands_for
-from cutile.language.operands import broadcast_shapes, constant_of, dtype_of, numeric, promote, shape_of, to_value
+from cutile.language.operands import (
+    broadcast_shapes,
+    constant_of,
+    dtype_of,
+    numeric,
+    promote,
+    shape_of,
+    strictly,
+    to_value,
+)
 from cutile.language.tile import Axes, DTypeLike, Scalar, Tile, TileLike
 
 NUMPY.update(astype=astype, broadcast_to=shapes.broadcast_to, flip=pieces.flip, take_along_axis=pieces.take_along_axis)
@@ -38,13 +48,22 @@ def full(shape: int | Shape, fill_value: TileLike, dtype: DTypeLike = None) -> T
 
 
 @stands_for("empty")
-def zeros(shape: int | Shape, dtype: DTypeLike = float32) -> Tile:
-    return factories.zeros(shape, dtype or float32)
+def zeros(shape: int | Shape, dtype: DTypeLike = None) -> Tile:
+    return full(shape, 0.0, dtype)
 
 
 @stands_for()
-def ones(shape: int | Shape, dtype: DTypeLike = float32) -> Tile:
-    return factories.ones(shape, dtype or float32)
+def ones(shape: int | Shape, dtype: DTypeLike = None) -> Tile:
+    return full(shape, 1.0, dtype)
+
+
+def as_floats(counts: Tile, dtype: DTypeLike = None) -> Tile:
+    """Integers in `dtype`. With none they stand for doubles, as Python's floats do."""
+    if dtype is not None:
+        return astype(counts, dtype)
+    value = to_value(counts, float32)
+    current_trace().doubles[value] = None
+    return Tile(value)
 
 
 @stands_for()
@@ -67,6 +86,8 @@ def arange(start: Scalar, stop: Scalar | None = None, step: Scalar = 1, dtype: D
     bounds = (0, start, step) if stop is None else (start, stop, step)
     first, last, distance = (_number(bound, "A bound of arange()") for bound in bounds)
     count = math.ceil((last - first) / distance) if distance else 0
+    if dtype is None and promote(*bounds) is float32:
+        return as_floats(factories.arange(count)) * step + bounds[0]
     return factories.arange(count, dtype=dtype or promote(*bounds), start=first, step=distance)
 
 
@@ -81,17 +102,21 @@ def linspace(start: Scalar, stop: Scalar, num: int = 50, endpoint: bool = True, 
     index = factories.arange(num)
     steps = max(index.shape[0] - checks.flag(endpoint, "endpoint"), 1)
     working = promote(numeric(start), numeric(stop), 0.0, *([] if dtype is None else [factories.zeros((), dtype)]))
-    points = where(index == steps, stop, astype(index, working) * ((stop - start) / steps) + start)
+    points = where(
+        index == steps,
+        stop,
+        as_floats(index, None if working is float32 else working) * ((stop - start) / steps) + start,
+    )
     return asarray(points, dtype)
 
 
 @stands_for()
-def eye(N: int, M: int | None = None, k: Scalar = 0, dtype: DTypeLike = float32) -> Tile:
-    return astype(_above_diagonal((N, N if M is None else M)) == k, dtype)
+def eye(N: int, M: int | None = None, k: Scalar = 0, dtype: DTypeLike = None) -> Tile:
+    return as_floats(_above_diagonal((N, N if M is None else M)) == k, dtype)
 
 
 @stands_for()
-def identity(n: int, dtype: DTypeLike = float32) -> Tile:
+def identity(n: int, dtype: DTypeLike = None) -> Tile:
     return eye(n, dtype=dtype)
 
 
@@ -196,7 +221,7 @@ def _promoted(arrays: Any, dtype: DTypeLike) -> tuple[Tile, ...]:
         raise TypeCheckingError("Expected a tuple or a list of one or more tiles")
     operands = [asarray(x, dtype) if isinstance(x, tuple) else numeric(x) for x in arrays]
     common = checks.dtype(dtype) if dtype is not None else promote(*operands)
-    return tuple(Tile(to_value(x, common)) for x in operands)
+    return tuple(Tile(to_value(x, common) if dtype is None else strictly(to_value(x, common))) for x in operands)
 
 
 @stands_for("concat")

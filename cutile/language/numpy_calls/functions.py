@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cutile.base.dtypes import bool_, uint8
+from cutile.base.dtypes import bool_, float32, int64, uint8, uint64
 from cutile.base.errors import TypeCheckingError
 from cutile.base.floats import FORMATS
 from cutile.ir import Fn
@@ -18,7 +18,7 @@ from cutile.language.elementwise import apply, to_float
 from cutile.language.logic import where
 from cutile.language.numpy_calls.arrays import asarray, unstack
 from cutile.language.numpy_calls.table import NUMPY, SPECIAL, stands_for
-from cutile.language.operands import dtype_of, numeric
+from cutile.language.operands import dtype_of, numeric, promote
 from cutile.language.tile import Tile, TileLike
 
 
@@ -71,9 +71,18 @@ def ceil(x: TileLike, /) -> TileLike:
 def round(a: TileLike, decimals: int = 0) -> TileLike:
     if (places := checks.integer(decimals, "`decimals`")) == 0 or (places > 0 and _is_exact(a)):
         return rounding.round(a)
+    if isinstance(a, Tile) and a.dtype.is_integer:
+        return _nearest_multiple(a, 10**-places)
     scale = 10.0 ** abs(places)
     rounded = rounding.round(a * scale) / scale if places > 0 else rounding.round(a / scale) * scale
     return astype(rounded, a.dtype) if isinstance(a, Tile) else rounded
+
+
+def _nearest_multiple(a: Tile, unit: int) -> Tile:
+    """Ties go to the even multiple. A float could not hold every integer."""
+    wide = a if a.dtype is uint64 else astype(a, int64)
+    count, excess = arithmetic.divmod(wide, unit)
+    return astype(where(excess + (count & 1) > unit // 2, count + 1, count) * unit, a.dtype)
 
 
 @stands_for()
@@ -88,10 +97,26 @@ def atan2(x1: TileLike, x2: TileLike, /) -> Tile:
 
 @stands_for()
 def fmod(x1: TileLike, x2: TileLike, /) -> Tile:
-    size = arithmetic.mod(arithmetic.abs(x1), arithmetic.abs(x2))
-    if _is_exact(size):
-        return size * rounding.sign(x1)
-    return rounding.copysign(size, x1)
+    if _is_exact(x1) and _is_exact(x2):
+        rest = arithmetic.mod(x1, x2)
+        return where(logic.not_equal(rest, 0) & logic.logical_xor(x1 < 0, x2 < 0), rest - x2, rest)
+    return rounding.copysign(arithmetic.mod(arithmetic.abs(x1 * 1.0), arithmetic.abs(x2 * 1.0)), x1)
+
+
+@stands_for()
+def floor_divide(x1: TileLike, x2: TileLike, /) -> Tile:
+    """The floor of the exact quotient, which goes with `remainder`. `//` takes that of the rounded one."""
+    if _is_exact(x1) and _is_exact(x2):
+        return arithmetic.floordiv(x1, x2)
+
+    def formula(a: Tile, b: Tile) -> Tile:
+        rest = fmod(a, b)
+        whole = rounding.round((a - rest) / b) - ((rest != 0) & ((rest < 0) != (b < 0)))
+        return where(b == 0, a / b, rounding.copysign(whole, a / b))
+
+    dtype = promote(x1, x2)
+    working = dtype if dtype.bitwidth > 16 else float32
+    return astype(formula(*(astype(astype(x, dtype), working) for x in (x1, x2))), dtype)
 
 
 @stands_for()

@@ -21,7 +21,6 @@ from cutile.language.pieces import take_along_axis
 from cutile.language.rounding import isfinite
 from cutile.language.tile import Axes, DTypeLike, Tile, TileLike
 
-NUMPY.update(cumulative_sum=statistics.cumulative_sum, cumulative_prod=statistics.cumulative_prod)
 NUMPY.update(any=statistics.any, all=statistics.all, count_nonzero=statistics.count_nonzero)
 
 
@@ -54,6 +53,20 @@ def cumsum(a: Tile, axis: int | None = None, dtype: DTypeLike = None) -> Tile:
 @stands_for()
 def cumprod(a: Tile, axis: int | None = None, dtype: DTypeLike = None) -> Tile:
     return reductions.cumprod(*_along(_summands(a, dtype), axis))
+
+
+@stands_for()
+def cumulative_sum(
+    x: Tile, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+) -> Tile:
+    return statistics.cumulative_sum(_summands(x, dtype), axis=axis, include_initial=include_initial)
+
+
+@stands_for()
+def cumulative_prod(
+    x: Tile, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
+) -> Tile:
+    return statistics.cumulative_prod(_summands(x, dtype), axis=axis, include_initial=include_initial)
 
 
 def _extremum(reduce: Callable[..., Tile], propagate_nan: bool) -> Callable[..., Tile]:
@@ -139,14 +152,14 @@ def sort(a: Tile, axis: int | None = -1, kind: str | None = None, *, stable: boo
 
 @stands_for()
 def argsort(a: Tile, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Tile:
-    return sorting.argsort(*_along(a, axis))
+    return sorting.argsort(*_along(where(a == 0, 0, a) if a.dtype.is_float else a, axis))  # to NumPy, -0 ties with +0
 
 
 @stands_for()
 def average(a: Tile, axis: Axes = None, weights: Any = None, *, keepdims: bool = False) -> Tile:
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
-    weights = _table(weights, a)
+    weights = _table(weights, a) * 1.0  # a product of integers would wrap
     if weights.shape != a.shape:
         along = checks.axis(axis, a.ndim)
         if weights.shape != (a.shape[along],):

@@ -5,14 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from cutile.base.dtypes import float32
 from cutile.base.errors import TypeCheckingError
 from cutile.ir import with_extent
 from cutile.language import checks, factories, fourier, pieces, shapes
-from cutile.language.casts import astype
 from cutile.language.complex_numbers import conj
 from cutile.language.logic import where
-from cutile.language.numpy_calls.arrays import take
+from cutile.language.numpy_calls.arrays import as_floats, take
 from cutile.language.numpy_calls.table import TRANSFORMS, stands_for
 from cutile.language.tile import Axes, DTypeLike, Scalar, Tile
 
@@ -86,9 +84,9 @@ def ifftshift(x: Tile, axes: Axes = None) -> Tile:
 @_in_fft()
 def fftfreq(n: int, d: Scalar = 1.0, *, dtype: DTypeLike = None) -> Tile:
     k = factories.arange(n)
-    return astype(where(2 * k < n, k, k - n), dtype or float32) / (n * d)
+    return as_floats(where(2 * k < n, k, k - n), dtype) / (n * d)
 
 
 @_in_fft()
 def rfftfreq(n: int, d: Scalar = 1.0, *, dtype: DTypeLike = None) -> Tile:
-    return factories.arange(checks.integer(n, "`n`") // 2 + 1, dtype=dtype or float32) / (n * d)
+    return as_floats(factories.arange(n // 2 + 1), dtype) / (n * d)

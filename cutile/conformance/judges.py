@@ -67,8 +67,7 @@ class SameAsCpu(SameAsModel):
 @dataclass(frozen=True)
 class CloseToSciPy(SameAsModel):
     """`model.library` stands in for the model. An error counts against the expected magnitude, the greatest finite one
-    along `scale_axes`, or `floor`, whichever is most. Infinities and NaNs must match, but a result within its
-    bound of the largest float may overflow, as libdevice's `hypot` does.
+    along `scale_axes`, or `floor`, whichever is most. Infinities and NaNs must match.
     """
 
     floor: float = 0
@@ -80,7 +79,6 @@ class CloseToSciPy(SameAsModel):
             return is_same
         info, a, b = float_info(actual.dtype), actual.astype(np.float64), expected.astype(np.float64)
         with np.errstate(all="ignore"):
-            a = np.where(np.isinf(a), np.copysign(float(info.max), a), a)
             axes = self.scale_axes if b.ndim > 1 else None  # the memory around a view is flat
             scale = np.where(np.isfinite(b), np.abs(b), 0).max(axes, keepdims=True, initial=self.floor)
             ulp = np.maximum(scale * float(info.eps), float(info.smallest_subnormal))

@@ -104,3 +104,11 @@ def test_casts_to_the_dtypes_of_blackwell(run):
         (lambda x, n: ct.pack_to_bytes(n.astype(ct.float4_e2m1fn)), np.uint8([0x21, 0x0F])),
     ]
     check(run, (np.float32([1.7, 1000.5]), np.float32([0.5, 1, -6, 0])), cases)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_hypot_neither_overflows_nor_underflows(run, dtype):
+    info = np.finfo(dtype)
+    x = np.array([info.max, -info.max, info.max, 3 * info.smallest_subnormal], dtype)
+    y = np.array([0, 1, info.max * info.eps, 4 * info.smallest_subnormal], dtype)
+    check(run, (x, y), [(lambda x, y: ct.hypot(x, y), np.hypot(x, y))])

@@ -50,7 +50,8 @@ from cutile.backends.cuda.tensor_maps import TensorMaps
 from cutile.backends.cuda.verifier import verify_schedule
 from cutile.base.hints import Hints
 from cutile.base.switches import is_on
-from cutile.ir import Kernel, ops
+from cutile.ir import Fn, Kernel, ops
+from cutile.ir.expansions import expand_functions
 from cutile.ir.rewriting import clone_block
 from cutile.ir.verifier import verify
 from cutile.passes import clean_up
@@ -70,6 +71,7 @@ def prepare(
     """The passes that no plan steers, on a copy of `source`."""
     kernel = _copy(source)
     run = _Runner(kernel, dump)
+    run(expand_functions, kernel.body, {Fn.HYPOT})  # libdevice's overflows for the largest float
     run(speed_up_small_casts, kernel)
     if any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
         run(fold_sums_into_products, kernel)

@@ -53,9 +53,12 @@ def _hypot(x: Term, y: Term) -> Term:
     """Scales by a power of two, which is exact, so that no square overflows or vanishes."""
     limit = 2.0 ** (floats.FORMATS[x.dtype].bias // 3)
     longer = abs(x).apply(Fn.MAX, abs(y))
-    scale = where(longer > limit, limit**-2, where(longer < 1 / limit, limit**2, x.like(1)))
+    is_large, is_small = longer > limit, longer < 1 / limit
+    scale, inverse = (
+        where(is_large, factor, where(is_small, 1 / factor, x.like(1))) for factor in (limit**-2, limit**2)
+    )
     a, b = x * scale, y * scale
-    return where(longer.equals(math.inf), math.inf, sqrt(a.fma(a, b * b)) / scale)
+    return where(longer.equals(math.inf), math.inf, sqrt(a.fma(a, b * b)) * inverse)
 
 
 def _half_turns(x: Term) -> Term:

@@ -34,6 +34,13 @@ StandIn = TypeVar("StandIn", bound=Callable[..., Any])
 
 _STAND_INS: dict[object, Callable[..., Any]] = {}
 _MATH = frozenset(function for function in vars(math).values() if inspect.isbuiltin(function))
+_MATH_AT_RUN_TIME = frozenset({
+    math.exp, math.exp2, math.expm1, math.log, math.log2, math.log10, math.log1p, math.sqrt, math.cbrt, math.hypot,
+    math.sin, math.cos, math.tan, math.asin, math.acos, math.atan, math.atan2, math.sinh, math.cosh, math.tanh,
+    math.asinh, math.acosh, math.atanh, math.erf, math.erfc, math.lgamma, math.copysign, math.isnan, math.isinf,
+    math.isfinite,
+})  # fmt: skip
+"""Those that mean the same as the operation of their name."""
 
 
 def find(callee: Any) -> Callable[[Frame, tuple[Any, ...], dict[str, Any]], Any] | None:
@@ -123,6 +130,9 @@ def _float(frame: Frame, x: object = 0.0, /) -> Any:
 
 
 def _math(function: Callable[..., Any], frame: Frame, /, *args: object, **kwargs: object) -> Any:
+    is_run_time = any(isinstance(x, Tile) and constant_of(x) is None for x in args)
+    if is_run_time and function in _MATH_AT_RUN_TIME and not any(getattr(x, "shape", ()) for x in args):
+        return frame.call(getattr(sys.modules["cutile"], function.__name__), *args, **kwargs)
     advice = _use_operation(function.__name__).removesuffix("; ") or "use the operations of ct"
     return _on_constants(function, advice, *args, **kwargs)
 

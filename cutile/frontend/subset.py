@@ -170,7 +170,7 @@ class _Checker:
 
     def _parts_of_argument(self, node: ast.expr) -> list[ast.AST]:
         """There a list or a comprehension stands for a tuple. Returns the parts that remain to be checked."""
-        if isinstance(node, ast.List):
+        if isinstance(node, ast.List | ast.Tuple):
             return [item for part in node.elts for item in self._parts_of_argument(part)]
         if isinstance(node, ast.GeneratorExp | ast.ListComp):
             for clause in node.generators:

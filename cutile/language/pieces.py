@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from cutile.base.dtypes import int32
@@ -93,10 +94,12 @@ def subscript(x: Tile, key: object) -> Tile:
     spare = x.ndim - sum(item is not None and item is not ... for item in items)
     if spare < 0 or len(ellipses) > 1:
         raise TypeCheckingError(f"Too many indices, or more than one `...`, for a tile of shape {x.shape}")
+    indexed = [place for place, item in enumerate(items) if _is_index(item)]
     place = ellipses[0] if ellipses else len(items)
     items[place : place + 1] = [slice(None)] * spare
+    if any(isinstance(item, Tile) and item.shape for item in items):
+        return _pick_by_tiles(x, items, are_adjacent=indexed[-1] - indexed[0] < len(indexed))
 
-    index_count = sum(item is not None and not isinstance(item, slice) for item in items)
     value, axis = to_value(x), 0
     shape: list[int] = []
     for item in items:
@@ -106,21 +109,38 @@ def subscript(x: Tile, key: object) -> Tile:
         if isinstance(item, slice):
             value = _slice_along(value, axis, item)
             shape.append(value.shape[axis])
-        elif isinstance(item, Tile) and item.shape and item.dtype.is_integer and index_count == 1:
-            value = to_value(take_along_axis(Tile(value), item.reshape(with_extent((1,) * x.ndim, axis, -1)), axis))
-            shape += item.shape
         else:
             value = pick_along(value, axis, _element_index(item, x.shape[axis]), 1)
         axis += 1
     return Tile(builder().reshape(value, tuple(shape)))
 
 
+def _is_index(item: object) -> bool:
+    return not (item is None or item is ... or isinstance(item, slice))
+
+
+def _pick_by_tiles(x: Tile, items: list[object], are_adjacent: bool) -> Tile:
+    """NumPy's advanced indexing. The indices' common shape replaces their axes, or comes first if those are apart."""
+    x = subscript(x, tuple(slice(None) if _is_index(item) else item for item in items))
+    axes = [axis for axis, item in enumerate(items) if _is_index(item)]
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    place = axes[0] if are_adjacent else 0
+    positions = [_element_index(items[axis], x.shape[axis]) for axis in axes]
+    flat = functools.reduce(lambda total, i: total * x.shape[axes[i]] + positions[i], range(1, len(axes)), positions[0])
+    assert isinstance(flat, Tile)
+    before, after = (tuple(x.shape[axis] for axis in part) for part in (others[:place], others[place:]))
+    merged = x.permute((*others[:place], *axes, *others[place:])).reshape((*before, -1, *after))
+    picks = to_value(flat.reshape(with_extent((1,) * merged.ndim, place, -1)), shape=(*before, flat.size, *after))
+    return Tile(builder().take(to_value(merged), picks, place)).reshape((*before, *flat.shape, *after))
+
+
 def _element_index(item: object, extent: int) -> TileLike:
     if isinstance(item, Tile) and item.shape:
-        raise TypeCheckingError(
-            f"A subscript cannot be {describe(item)}, unless it holds integers and the others are slices; "
-            "use `ct.take_along_axis` or `ct.where`"
-        )
+        if not item.dtype.is_integer:
+            raise TypeCheckingError(
+                f"A subscript cannot be {describe(item)}, only integers; for a mask, use `ct.where`"
+            )
+        return Tile(builder().wrap(_as_positions(item, item.shape, extent), extent))
     index = checks.signed_scalar(item, "A tile's subscript")
     if (known := constant_of(index)) is not None and not -extent <= known < extent:
         raise TypeCheckingError(f"Index {known} is out of range for an axis of extent {extent}")

@@ -1,6 +1,7 @@
 """Special functions.
 
 They take real numbers, with the dtypes of the mathematical functions, and follow `scipy.special` outside their domains.
+At an infinity they follow C or give their limit, where SciPy may give NaN.
 """
 
 from __future__ import annotations

@@ -68,7 +68,7 @@ class Tile(KernelObject):
     A run-time scalar is a tile of rank 0. Python's arithmetic, bitwise and comparison operators and `@` stand for
     the operations of this page, and so does each method for the function of the same name, or else for NumPy's.
 
-    A subscript takes `None` for a new axis, `:`, one `...`, integers, constant slices, and one tile of integers.
+    A subscript takes `None` for a new axis, `:`, one `...`, integers, constant slices, and tiles of integers.
 
     >>> t = ct.arange(8).reshape((2, 4))
     >>> (t * 10 + 1)[1]

@@ -180,8 +180,8 @@ def test_int_of_a_run_time_value(n):
 
 
 @refused(ct.TileTypeError, "use ct.sqrt")
-def test_math_on_a_run_time_value(n):
-    math.sqrt(n)
+def test_math_on_a_tile(n):
+    math.sqrt(ct.arange(4) + n)
 
 
 @refused(ct.TileValueError, "sqrt")

@@ -4,6 +4,7 @@ import math
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import cutile as ct
 from tests.language.support import check

@@ -1,5 +1,7 @@
 """Code that was written for NumPy's arrays runs on tiles, and gives what it gave there."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import special
@@ -113,6 +115,25 @@ def test_making_and_shaping(run):
         lambda x, y, n: np.concatenate([np.vstack([y, n, n]), np.hstack([swapped(y).mT, y.T])], axis=1),
         lambda x, y, n: np.tile(n[:2], (2, 2)) + np.repeat(y[:, :2], 2, axis=1) + np.roll(y, (1, -1), (0, 1)),
         lambda x, y, n: np.split(y, 2, axis=1)[1] + np.take(y, n[:2]) + y[:, n[2:]] + np.expand_dims(n[:2], (0, 1)),
+    )
+
+
+def test_tiles_of_integers_index_a_tile(run):
+    like_numpy(
+        run,
+        lambda x, y, n: y[np.arange(2), np.argmin(y, 1)] + y[-1, n[:2]] + y[n[1:3, None], n[2:]],
+        lambda x, y, n: y.reshape(2, 2, 2)[0, :, n[1:] % 2],
+        lambda x, y, n: y.reshape(2, 2, 2)[::-1, None, n[1:] % 2, -1],
+        lambda x, y, n: y.reshape(2, 2, 2)[:, n[1:] % 2, ..., n[1:] // 2],
+    )
+
+
+def test_lists_offsets_and_math_on_scalars():
+    like_numpy(
+        INTERPRETER,
+        lambda x, y, n: np.dot(y, [1, 2, 3, 0.5]) + np.tensordot(y, y, ([1], [1])) + np.searchsorted([0, 2], n[:2]),
+        lambda x, y, n: np.diag(n[:2], 1) + np.diag(n[2:], -1) + np.trace(y, 1) + np.diagonal(y.T, -2, 0, 1).sum(),
+        lambda x, y, n: np.angle(y + 1j, deg=True) * math.sqrt(n[0]) + math.atan2(y[0, 1], 3),
     )
 
 

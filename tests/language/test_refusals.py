@@ -93,7 +93,7 @@ MISUSES = {
     "Too many indices": lambda x, n, t: t[:, :],
     "Index 4 is out of range": lambda x, n, t: t[4],
     "is empty, but a tile cannot be": lambda x, n, t: t[2:2],
-    "use `ct.take_along_axis`": lambda x, n, t: t[t > 0],
+    "for a mask, use `ct.where`": lambda x, n, t: t[t > 0],
     "use `ct.where`": lambda x, n, t: 1 if t > 0 else 2,
     "Axis 1 is out of range": lambda x, n, t: ct.sum(t, 1),
     "An axis must be a constant integer, not True": lambda x, n, t: ct.cumsum(t, True),

@@ -136,16 +136,19 @@ def triu(m: Tile, k: Scalar = 0) -> Tile:
 
 
 @stands_for()
-def diagonal(a: Tile) -> Tile:
-    matrices = moveaxis(a, (0, 1), (-2, -1))
+def diagonal(a: Tile, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tile:
+    matrices = moveaxis(a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
     count = min(matrices.shape[-2:])
     picks = shapes.reshape(factories.arange(count), (*(1,) * (a.ndim - 2), count, 1))
     return pieces.take_along_axis(matrices[..., :count, :], picks)[..., 0]
 
 
 @stands_for()
-def diag(v: Tile) -> Tile:
-    return where(_above_diagonal(v.shape * 2) == 0, v, False) if v.ndim == 1 else diagonal(v)
+def diag(v: Tile, k: int = 0) -> Tile:
+    if v.ndim != 1:
+        return diagonal(v, k)
+    row = pad(v, (max(k, 0), max(-k, 0)))
+    return where(_above_diagonal(row.shape * 2) == k, row, False)
 
 
 @stands_for()

@@ -140,6 +140,12 @@ def rad2deg(x: TileLike, /) -> Tile:
 
 
 @stands_for()
+def angle(z: TileLike, deg: bool = False) -> Tile:
+    radians = complex_numbers.angle(z)
+    return rad2deg(radians) if checks.flag(deg, "deg") else radians
+
+
+@stands_for()
 def bitwise_count(x: TileLike, /) -> Tile:
     return astype(logic.popcount(arithmetic.abs(x)), uint8)
 

@@ -59,8 +59,8 @@ def outer(a: Tile, b: Tile) -> Tile:
 
 
 @stands_for()
-def trace(a: Tile) -> Tile:
-    return sum(diagonal(a), -1)
+def trace(a: Tile, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tile:
+    return sum(diagonal(a, offset, axis1, axis2), -1)
 
 
 @stands_for()

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from cutile.language import checks
 from cutile.language.context import NUMPY_FUNCTIONS
 from cutile.language.operands import numeric, to_value
-from cutile.language.tile import Tile
+from cutile.language.tile import Tile, TileLike
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Table = dict[str, Callable[..., Any]]
@@ -31,13 +31,17 @@ def stands_for(*other_names: str, table: Table = NUMPY) -> Callable[[Function], 
     return enter
 
 
+def _array_like(given: object, what: str) -> TileLike:
+    return numeric(NUMPY["asarray"](given) if isinstance(given, tuple) else given, what)
+
+
 def _as_tile(given: object, what: str) -> Tile:
-    return operand if isinstance(operand := numeric(given, what), Tile) else Tile(to_value(operand))
+    return operand if isinstance(operand := _array_like(given, what), Tile) else Tile(to_value(operand))
 
 
 _CHECKS: dict[str, Callable[[object, str], object]] = {
     "Tile": _as_tile,
-    "TileLike": numeric,
+    "TileLike": _array_like,
     "Scalar": checks.scalar,
     "int": checks.integer,
     "int | None": lambda given, what: given if given is None else checks.integer(given, what),

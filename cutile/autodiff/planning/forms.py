@@ -120,6 +120,6 @@ def is_array(value: object) -> bool:
 
 
 def dtype_of(array: Any) -> DType:
-    dtype = recognize_dtype(array.dtype)
-    assert dtype, array.dtype
+    if (dtype := recognize_dtype(array.dtype)) is None:
+        raise TypeError(f"A kernel that takes an array of {array.dtype} has no derived gradient; view it as uint8")
     return dtype

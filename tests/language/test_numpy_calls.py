@@ -75,6 +75,7 @@ def test_integers_stay_exact():
     large, small = np.int64([2**53 + 51, -250, 350, 2**40 + 1]), np.int8([-128, 127, -1, 100])
     cases = [
         (lambda a, b: np.round(a, -2), np.int64([round(int(n), -2) for n in large])),
+        (lambda a, b: np.isclose(b, b[::-1], atol=50), np.isclose(small, small[::-1], atol=50)),
         (lambda a, b: np.fmod(b, 3), np.fmod(small, 3)),
         (lambda a, b: np.fmod(b, -128), np.fmod(small, -128)),
         (lambda a, b: np.cumulative_sum(b[1:]), np.int32([127, 126, 226])),

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cutile.base.dtypes import bool_, float32, int64, uint8, uint64
+from cutile.base.dtypes import bool_, float32, float64, int64, uint8, uint64
 from cutile.base.errors import TypeCheckingError
 from cutile.base.floats import FORMATS
 from cutile.ir import Fn
@@ -164,6 +164,8 @@ def nan_to_num(x: Tile, *, nan: float = 0.0, posinf: float | None = None, neginf
 
 @stands_for()
 def isclose(a: TileLike, b: TileLike, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tile:
+    if _is_exact(a) and _is_exact(b):  # their difference could wrap
+        a, b = astype(a, float64), astype(b, float64)
     is_near = (arithmetic.abs(a - b) <= atol + rtol * arithmetic.abs(b)) & rounding.isfinite(b) | logic.equal(a, b)
     return is_near | isnan(a) & isnan(b) if checks.flag(equal_nan, "equal_nan") else is_near
 

@@ -66,6 +66,12 @@ class Structure:
     def innermost_loop(self, item: Op | Value) -> LoopLike | None:
         return next(iter(self.loops_around(item)), None)
 
+    def loops_that_move(self, access: ops.Access) -> list[LoopLike]:
+        """The loops around an access that may give it another array in each iteration, such as a sliding slice."""
+        placing = (value for value in (access.array.pointer, *access.array.strides) if ops.constant_of(value) is None)
+        defining = {loop for value in placing for loop in self.loops_around(value)}
+        return [loop for loop in self.loops_around(access) if loop in defining]
+
     def insert_before(self, user: Op | Block, new: Op, level_of: Op | Value | None = None) -> None:
         """Queues `new` before an op, or before the yields of a block.
 

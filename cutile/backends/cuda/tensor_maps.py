@@ -55,6 +55,7 @@ class WarpStore:
 
     staging: SharedLayout
     boxes: Boxes
+    waits_for_other_warps: bool = False  # whose last stores may have reached the same elements
 
 
 @dataclass(frozen=True)

@@ -218,6 +218,55 @@ def test_tiles_of_awkward_sizes(run_cuda, tile, hints, path):
     assert path in paths(kernel, (a, b, c, *tile))
 
 
+@ct.kernel
+def sliding(a, b, c, size: Int, shift_rows: Int, shift_columns: Int):
+    for step in range(3):
+        window = c.slice(0, step * 16, step * 16 + size) if shift_rows else c
+        window = window.slice(1, step * 16, step * 16 + size) if shift_columns else window
+        product = ct.mma(ct.load(a, (step, 0), (size, 16)), ct.load(b, (0, 0), (16, size)), ct.zeros((size, size), f32))
+        ct.store(window, (0, 0), product)
+
+
+@pytest.mark.parametrize(
+    ("size", "shifts", "path"),
+    [
+        (128, (1, 0), "store: TMA"),
+        (256, (1, 0), "blocks: each is split over 2 thread blocks"),
+        (256, (1, 1), "blocks: not split"),
+    ],
+    ids=str,
+)
+def test_stores_to_a_sliding_slice_keep_their_order(run_cuda, size, shifts, path):
+    (a, b), c = matrices(3 * size, size, 16), np.zeros((size + 32, size + 32), np.float32)
+    expected = c.copy()
+    for step, product in enumerate(np.split(exact_product(a, b), 3)):
+        expected[tuple(slice(16 * step * shift, 16 * step * shift + size) for shift in shifts)] = product
+    run_cuda(sliding, (1,), a, b, c, size, *shifts)
+    assert_array_equal(c, expected)
+    assert path in paths(sliding, (a, b, c, size, *shifts))
+
+
+@ct.kernel
+def added_to_output(a, b, c, order: ct.Constant[str]):
+    for i in range(ct.bid(0), ct.cdiv(c.shape[0], 256), ct.num_blocks(0)):
+        acc = ct.load(c, (i, 0), (256, 256), order=order)
+        for k in range(ct.cdiv(a.shape[1], 32)):
+            acc = ct.mma(ct.load(a, (i, k), (256, 32)), ct.load(b, (k, 0), (32, 256)), acc)
+        ct.store(c, (i, 0), acc)
+
+
+@pytest.mark.parametrize(
+    ("rows", "order", "path"),
+    [(530, "C", "blocks: each is split over 2 thread blocks"), (208, "F", "blocks: not split")],
+)
+def test_a_large_update_is_split_if_each_half_reads_its_own(run_cuda, rows, order, path):
+    (a, b), c = matrices(rows, 208, 80), small_integers((rows, 208), np.float32, seed=2)
+    expected = exact_product(a, b) + (c if order == "C" else c.T)
+    run_cuda(added_to_output, (2,), a, b, c, order)
+    assert_array_equal(c, expected)
+    assert path in paths(added_to_output, (a, b, c, order))
+
+
 def test_a_block_whose_halves_meet_is_not_split():
     @ct.kernel
     def total(a, b, c):

@@ -28,6 +28,7 @@ from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
 from cutile.base.hints import Hints
 from cutile.ir import (
+    ArrayRef,
     AtomicFn,
     Block,
     Builder,
@@ -102,16 +103,16 @@ def _halve(kernel: Kernel, half: Value) -> None:
         return tuple(map(matching, values, axes))
 
     for op in list(kernel.body.walk()):
+        if isinstance(op, ops.TileAccess) and (tile := tile_of(op)) in cuts:
+            slicer.narrow(op, tile.shape, cuts[tile], position := Builder(Block(), op.location))
+            for new in position.block.ops:
+                structure.insert_before(op, new)
         if isinstance(op, ControlFlow):
             if isinstance(op, LoopLike):
                 op.initial = passed_on(op.initial, op.carried)
             for block in op.blocks:
                 block.yields = passed_on(block.yields, op.carried if isinstance(op, LoopLike) else op.results)
         elif (axes := _operand_axes(op, cuts)) is not None:
-            if isinstance(op, ops.Store):
-                slicer.narrow(op, op.value.shape, cuts[op.value], position := Builder(Block(), op.location))
-                for new in position.block.ops:
-                    structure.insert_before(op, new)
             if isinstance(op, ops.Mma):
                 op.a, op.b, op.acc = map(matching, (op.a, op.b, op.acc), axes)
             else:
@@ -141,11 +142,23 @@ def _choose_cuts(kernel: Kernel, slicer: Slicer) -> Cuts:
             seeds = {op.result: axis % len(op.acc.shape) for op in products if op.acc.shape[axis] == shape[axis]}
             try:
                 cuts = _spread(kernel.body, seeds, slicer)
+                cuts = _spread(kernel.body, cuts | _loads_of_stored_arrays(kernel.body, cuts), slicer)
                 _require_separate_writes(kernel, cuts)
                 return cuts
             except Declined as declined:
                 refusal = declined
     raise refusal
+
+
+def _loads_of_stored_arrays(body: Block, cuts: Cuts) -> Cuts:
+    """Cuts a load like the store to its array, as in `C += A @ B`, so that each half reads only what it writes."""
+    stores = [op for op in body.walk() if isinstance(op, ops.Store) and op.value in cuts]
+    loads = [op for op in body.walk() if isinstance(op, ops.Load)]
+    return {load.result: cuts[store.value] for store in stores for load in loads if _tile_alike(load, store)}
+
+
+def _tile_alike(load: ops.Load, store: ops.Store) -> bool:
+    return (load.array, load.steps, load.result.shape) == (store.array, store.steps, store.value.shape)
 
 
 def _spread(body: Block, seeds: Cuts, slicer: Slicer) -> Cuts:
@@ -191,7 +204,7 @@ def _operand_axes(op: Op, cuts: Cuts) -> Sequence[int | None] | None:
 
 
 def _require_separate_writes(kernel: Kernel, cuts: Cuts) -> None:
-    """Each array has one writer and no reader, whose halves never reach one element in different iterations."""
+    """Requires that no element which one half writes is reached by the other, in any iteration."""
     aliasing, structure = Aliasing(kernel), Structure(kernel.body)
     accesses = [op for op in kernel.body.walk() if isinstance(op, ops.Access)]
     if any(isinstance(op, ops.Print) for op in kernel.body.walk()):
@@ -203,13 +216,38 @@ def _require_separate_writes(kernel: Kernel, cuts: Cuts) -> None:
             continue
         if (axis := cuts.get(tile_of(op))) is None:
             raise Declined(f"both halves would do the write at line {op.location.line}")
-        if any(other is not op and aliasing.alias_sets(op) & aliasing.alias_sets(other) for other in accesses):
-            raise Declined("an array that it writes has another access")
+        for other in accesses:
+            is_update = isinstance(other, ops.Load) and isinstance(op, ops.Store) and _tile_alike(other, op)
+            if other is not op and not is_update and aliasing.alias_sets(op) & aliasing.alias_sets(other):
+                raise Declined("an array that it writes has another access")
         if isinstance(op, ops.Store):
-            is_orderless = partitions(op, op.value, axis) and not any(
-                p.may_overlap_itself for p in aliasing.origins(op)
+            is_orderless = (
+                partitions(op, op.value, axis)
+                and not any(parameter.may_overlap_itself for parameter in aliasing.origins(op))
+                and _stays_along(op.array, axis, structure)
             )
         else:
             is_orderless = not structure.loops_around(op) or (isinstance(op, ops.Atomic) and op.fn is AtomicFn.ADD)
         if not is_orderless:
             raise Declined(f"the halves of the write at line {op.location.line} may reach the same element")
+
+
+def _stays_along(array: ArrayRef, axis: int, structure: Structure) -> bool:
+    """Whether loops move an array only along its other axes, so that the cut falls between the same elements."""
+    other_strides = set(array.strides) - {array.strides[axis]}
+
+    def is_other_stride(value: Value) -> bool:
+        return (value.producer.source if isinstance(value.producer, ops.Cast) else value) in other_strides
+
+    pointer = array.pointer
+    while structure.loops_around(pointer):
+        match pointer.producer:
+            case ops.Assume(source=source):
+                pointer = source
+            case ops.OffsetPointer(pointer=base, offset=Value(producer=ops.Elementwise(Fn.MUL, factors))) if any(
+                map(is_other_stride, factors)
+            ):
+                pointer = base
+            case _:
+                return False
+    return not any(structure.loops_around(stride) and ops.constant_of(stride) is None for stride in array.strides)

@@ -52,6 +52,8 @@ def store_by_warps(op: ops.Store, p: Printer, store: WarpStore) -> None:
         covered, start = outside[: len(outside) + 1 - op.parts], op.part and outside[-1]
     # The last store may have been to the same tile.
     p.code.line("tma_wait_for_reads<0>();" if start else "tma_wait_for_writes();")
+    if store.waits_for_other_warps:
+        p.barrier()
     with p.code.loop(covered) as counted:
         step, turn = counted ^ start, counted.map(numbering(outside[:1], STORE_BOX_BYTES))
         place = f"{address_of(p.memory.store_staging)} + {WARP} * {STAGING_BYTES_PER_WARP} + {turn}"

@@ -1,7 +1,8 @@
 """When the warps that hold a product's result may each store their part by TMA, and go on at once.
 
 Nothing waits for such a store but the next one, so nothing else in the kernel may depend on it. A load of the same
-array is harmless if it comes before the store, and no loop of the kernel's own holds both.
+array is harmless if it comes before the store, and no loop of the kernel's own holds both. Each warp waits
+only for its own stores, since it has the same part of every tile; but if a loop moves the array, all wait for all.
 """
 
 from __future__ import annotations
@@ -42,7 +43,8 @@ class TmaStores:
         if not isinstance(op, cuda_ops.DeferredStore):  # the store that it was made from has passed
             self._require_independence(op)
         staging = array.warp_staging(layout)
-        return WarpStore(staging, array.boxes(staging, op.value.dtype))
+        is_moving = any(map(_is_kernels_own, Structure(self._kernel.body).loops_that_move(op)))
+        return WarpStore(staging, array.boxes(staging, op.value.dtype), waits_for_other_warps=is_moving)
 
     def _require_independence(self, store: ops.Store) -> None:
         aliasing, structure = Aliasing(self._kernel), Structure(self._kernel.body)

@@ -35,7 +35,8 @@ def test_a_submodule_has_exactly_the_names_that_the_manual_lists(name):
 
 def test_the_manual_lists_exactly_the_environment_variables_that_are_read():
     name = r"\w*(?:CUTILE|CUDA_TILE)_\w+"
-    read = {found for file in ROOT.glob("cutile/**/*.py") for found in re.findall(f'"({name})"', file.read_text())}
+    sources = [file for suffix in ("py", "pyx", "pxi") for file in ROOT.glob(f"cutile/**/*.{suffix}")]
+    read = {found for file in sources for found in re.findall(f'"({name})"', file.read_text())}
     assert read - PRIVATE_VARIABLES == set(re.findall(f"`({name})`", page("installing.md")))
 
 

@@ -14,7 +14,7 @@ import torch
 from cutile.runtime.adapters import Field
 
 _WORD_BYTES = 8
-_IMPL_WORDS = 22  # no release's `TensorImpl` is smaller
+_IMPL_WORDS = 23  # a `TensorImpl` of 2.10; that of 2.13 has 22, which an allocator rounds up to as many
 
 
 def field_set_by(set_flag: Callable[[torch.Tensor], object]) -> Field | None:

@@ -15,7 +15,7 @@ from cutile.compiler.definition import KernelDefinition
 from cutile.compiler.settings import Settings
 from cutile.ir.printer import format_kernel
 
-_OTHER_BACKEND = "this is the code of the CUDA back end, but the kernel is launched through Tile IR"
+_OTHER_BACKEND = "this is the code of the CUDA back end, but the kernel is launched through {}"
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,10 @@ class Inspection:
     spill_bytes: int
     """That each thread stores because it ran out of registers."""
     local_bytes: int
-    """Of each thread, in slow memory: the spills, and tiles that are too large for registers or indexed at run time."""
+    """Of each thread, in slow memory: the spills, and tiles that are too large for registers or indexed at run time.
+
+    A large division reserves some for extreme quotients, and otherwise never touches it.
+    """
     shared_bytes: int
     """Of each block."""
     warnings: tuple[str, ...]
@@ -78,8 +81,8 @@ def inspect(
     program = cuda.generate(kernel, target, options, settings)
     binary = cuda.run_nvrtc(program.source, program.gpu_name, settings)
     warnings = binary.performance_warnings
-    if pipeline.backend_name(target, options, settings) != "cuda":
-        warnings.append(_OTHER_BACKEND)
+    if (backend := pipeline.backend_name(target, options, settings)) != "cuda":
+        warnings.append(_OTHER_BACKEND.format("Tile IR" if backend == "tileir" else repr(backend)))
     return Inspection(
         name=kernel.name,
         arch=target.name,

@@ -14,7 +14,6 @@ LOWERS_SCALED_MMA = False
 RUNS_INLINE_CODE = False
 EXTENTS = Extents.ANY
 CHECKS_EXECUTION = True
-RUNS_INLINE_CODE = False
 
 
 def compile(job: Job[CpuTarget]) -> Interpreted:

@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from cutile.base.options import GPU_BACKENDS
 from cutile.conformance.running import CannotRun, Outcome, Plan, run
 from cutile.conformance.suite import PROPERTIES
 from cutile.conformance.target import IMPLEMENTATIONS, Target
@@ -39,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
         default="numpy",
         help="whose arrays to pass; they decide on CPU or GPU (default: numpy)",
     )
-    add("--backend", choices=("cuda", "tileir"), help="cutile's back end for the GPU")
+    add("--backend", choices=GPU_BACKENDS, help="cutile's back end for the GPU")
     add_run_options(parser)
     options = parser.parse_args(argv)
     on_cpu = options.framework == "numpy" or options.framework.endswith("-cpu")

@@ -65,7 +65,7 @@ class Footprint:
         return max(elements * self.element_bytes, max(elements >> len(self.vector), 1) * _WORD_BYTES)
 
     def best_layout(self, thread_count: int, *, whole_runs: bool, combined: Collection[int] = ()) -> Layout:
-        """With `whole_runs`, a small tile leaves threads idle rather than give them narrower vectors.
+        """The layout that coalesces. With `whole_runs`, a small tile idles threads rather than narrow its vectors.
 
         Warps take the bits along which the tile is `combined` last, since they would have to meet to combine it.
         """
@@ -75,7 +75,7 @@ class Footprint:
         return layout.all_gathered(self.vector) if whole_runs else layout
 
     def transposing_layout(self, thread_count: int, shared: SharedLayout, shared_element_bytes: int) -> Layout:
-        """For a copy to shared memory in which another axis is contiguous. Threads load words and store vectors.
+        """The layout of a copy that makes another axis contiguous in shared memory: it loads words, stores vectors.
 
         The eight lanes that store together take bits that lead to different banks, as far as there are any.
         """

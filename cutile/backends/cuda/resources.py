@@ -30,7 +30,7 @@ class RegisterBudget:
 
 
 def budget_registers(body: Block, layouts: Layouts, rings: Sequence[Ring], plan: Plan) -> RegisterBudget:
-    """`body` and `layouts` are the consumers'."""
+    """Estimates the registers that the consumers' `body` needs, and shares the SM's out among the roles."""
 
     def registers_of(value: Value) -> float:
         is_free = value.type.size == 1 or value in layouts.rematerialized

@@ -40,7 +40,7 @@ class Target:
 
     @property
     def has_async_copy(self) -> bool:
-        """`cp.async` and `mbarrier`."""
+        """Whether the GPU has `cp.async` and `mbarrier`."""
         return self.capability >= (8, 0)
 
     @property

@@ -22,5 +22,5 @@ def assign_layouts(
     footprints: Mapping[ops.Access, Footprint],
     accepts: Callable[[ops.Access, Layout], bool],
 ) -> Layouts:
-    """`accepts` tells of accesses that have a way of their own to use a layout that does not coalesce."""
+    """Gives every tile a layout. `accepts` tells which accesses can use one that does not coalesce, as by TMA."""
     return insert_conversions(kernel.body, choose_layouts(kernel.body, threads, footprints, accepts))

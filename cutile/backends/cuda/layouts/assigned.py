@@ -19,7 +19,7 @@ class Layouts:
     """The tiles that have no registers: each user computes the elements that it needs."""
 
     def __getitem__(self, value: Value) -> Layout:
-        """For a rematerialized tile, this is the layout in which to compute it if no other is called for."""
+        """A tile's layout. A rematerialized one is computed in it if no other is called for."""
         return self.of_value.get(value) or Layout.blocked(value.type.size, self.threads)
 
     def needs_layout(self, value: Value) -> bool:

@@ -39,7 +39,7 @@ class Index:
 
     @staticmethod
     def of(variable: str, masks: Sequence[int]) -> Index:
-        """`variable` must have no more bits than there are masks."""
+        """The index in which each bit of `variable` selects one mask. It must have no more bits than that."""
         return Index(((variable, tuple(masks)),) if any(masks) else ())
 
     def map(self, bit_map: BitMap) -> Index:
@@ -50,7 +50,7 @@ class Index:
         return Index(tuple(term for term in self.terms if term[0] != variable), self.constant)
 
     def cleared(self, bits: Sequence[int], apart_from: str) -> Index:
-        """Without these bits, except where one variable gives them."""
+        """This index without these bits, except where one variable gives them."""
         kept = ~union(bits)
         terms = ((name, masks if name == apart_from else tuple(m & kept for m in masks)) for name, masks in self.terms)
         return Index(tuple(term for term in terms if any(term[1])), self.constant & kept)

@@ -24,7 +24,7 @@ class SharedLayout:
 
     @staticmethod
     def in_panels(columns: Bits, rows: Bits, outer: Bits, element_bytes: int) -> SharedLayout:
-        """`columns` are contiguous within a panel, and a panel is as tall as `rows`."""
+        """A layout of panels, each as tall as `rows`, within which `columns` are contiguous."""
         width_bytes = min(element_bytes << len(columns), BANK_ROW_BYTES)
         inside = (width_bytes // element_bytes).bit_length() - 1
         order = (*columns[:inside], *rows, *columns[inside:], *outer)

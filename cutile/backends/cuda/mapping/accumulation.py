@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from cutile.backends.cuda.mapping.loops import inputs_of
+from cutile.backends.cuda.structure import inputs_of
 from cutile.base.dtypes import DType, bool_, integer_range, wrap_integer
 from cutile.ir import Block, Fn, Op, ops
 

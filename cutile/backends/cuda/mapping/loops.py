@@ -35,15 +35,6 @@ def _overshoot(loop: ops.For, ranges: Ranges, steps: int) -> Range:
     return Range(0, max(ranges[loop.start].high, ranges[loop.stop].high, 0) + steps * ranges[loop.step].high)
 
 
-def inputs_of(op: Op) -> Iterator[Value]:
-    """All that an op uses, in its blocks too."""
-    yield from op.operands()
-    for block in op.blocks:
-        yield from block.yields
-        for inner in block.ops:
-            yield from inputs_of(inner)
-
-
 def outermost_loops(block: Block) -> Iterator[Op]:
     """The loops that only branches enclose."""
     for op in block.ops:

@@ -37,7 +37,7 @@ _MAX_PACKED_ELEMS = 8192  # which bounds the shared memory of all groups
 
 
 def choose_tile_threads(kernel: Kernel, size: int) -> int:
-    """`size` is that of the kernel's largest tile."""
+    """The threads for a kernel whose largest tile has this `size`."""
     facts = Facts(kernel)
     footprints = {op: Footprint.of(op, facts) for op in kernel.body.walk() if isinstance(op, ops.Access)}
     threads = max(size // _elements_each(kernel, size, footprints), 1)
@@ -178,7 +178,7 @@ def _without_idle_threads(kernel: Kernel, size: int, threads: int) -> int:
 
 
 def _lanes_for_a_sector(footprint: Footprint) -> int:
-    """With fewer, one instruction would touch only a part of each sector.
+    """The fewest lanes with which one instruction touches whole sectors.
 
     A tiny tile settles for half of one, since each lane also repeats all the block's scalar work.
     """

@@ -82,7 +82,7 @@ def add_grid_parameters(kernel: Kernel) -> list[Value]:
 def _loop_over_blocks(kernel: Kernel, parts: int) -> ops.For:
     extents = add_grid_parameters(kernel)
     work, kernel.body = kernel.body, Block()
-    outer = Builder(kernel.body)
+    outer = Builder(kernel.body, kernel.location)
     first, stride = outer.add(cuda_ops.HardwareBlock(), TileType(int32), TileType(int32))
     count = outer.apply(Fn.MUL, outer.apply(Fn.MUL, extents[0], extents[1]), extents[2])
     count = outer.apply(Fn.MUL, count, parts) if parts > 1 else count

@@ -18,8 +18,8 @@ from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.accumulation import may_reassociate, neutral_element, plain_function
 from cutile.backends.cuda.mapping.chunks import Chunks, Cut, is_recomputable
-from cutile.backends.cuda.mapping.loops import inputs_of
 from cutile.backends.cuda.mapping.reordering import Reordering
+from cutile.backends.cuda.structure import inputs_of
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Pointwise, TileType, Value, ops

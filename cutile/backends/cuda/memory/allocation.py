@@ -97,7 +97,7 @@ def _count_stages(consumers: Role, room_bytes: int, plan: Plan) -> tuple[Mapping
 
 
 class _Allocator:
-    """First fit."""
+    """A first-fit allocator of shared memory."""
 
     def __init__(self) -> None:
         self.end = 0

@@ -45,7 +45,7 @@ class Overlap:
         if not set(products) <= set(site.ops):
             raise Declined("its products are in different branches or loops")
         if not all(product.a_layout for product in products) or any(isinstance(op, WriteShared) for op in inside):
-            raise Declined("an operand is computed in the loop")
+            raise Declined("an operand passes through registers in the loop")
         slots = _accumulator_slots(loop, products)
         buffers = {buffer for product in products for buffer in product.buffers}
         waits = [op for op in inside if isinstance(op, RingWait) and op.result in buffers]
@@ -111,10 +111,14 @@ def _accumulator_slots(loop: LoopLike, products: list[Product]) -> list[int]:
         web = {product.result}
         while joined := {value for edge in edges if web.intersection(edge) for value in edge} - web:
             web |= joined
-        places = [loop.carried, *(op.results for op in nest), *(op.carried for op in nest if isinstance(op, LoopLike))]
-        is_linear = all(sum(value in web for value in values) <= 1 for values in places)
+        value_lists = [
+            loop.carried,
+            *(op.results for op in nest),
+            *(op.carried for op in nest if isinstance(op, LoopLike)),
+        ]
+        is_linear = all(sum(value in web for value in values) <= 1 for values in value_lists)
         users = Counter(op.acc for op in products if op.acc in web)
-        defined_inside = {v for op in (*nest, *products) for v in op.results}.union(*places)
+        defined_inside = {v for op in (*nest, *products) for v in op.results}.union(*value_lists)
         if web & others or not is_linear or not web <= defined_inside or max(users.values()) > 1:
             raise Declined("the loop does more with a product than accumulate it")
         slots += [slot for slot, carried in enumerate(loop.carried) if carried in web]

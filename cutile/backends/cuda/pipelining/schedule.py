@@ -30,7 +30,7 @@ def schedule_products(kernel: Kernel, plan: Plan, report: Report) -> None:
 
 
 def _choose_transforms(block: Block, plan: Plan, report: Report) -> dict[Op, Overlap | Rotation]:
-    """Outer loops come first, since a nest that overlaps as a whole never has to drain."""
+    """Finds each loop's transform. Outer loops come first, since a nest that overlaps as a whole never has to drain."""
     transforms: dict[Op, Overlap | Rotation] = {}
     for op in block.ops:
         if isinstance(op, LoopLike) and (transform := _transform_for(op, plan, report)):
@@ -46,8 +46,10 @@ def _transform_for(loop: LoopLike, plan: Plan, report: Report) -> Overlap | Rota
     reasons = []
     for kind in (Overlap, Rotation) if products else ():
         try:
+            if any(product.form.promotes_partial_sums for product in products):
+                raise Declined("an fp8 product runs beside other work only with use_fast_acc")
             if not all(product.form.is_asynchronous for product in products):
-                raise Declined("only wgmma runs beside other work, and for fp8 only with use_fast_acc")
+                raise Declined("only wgmma runs beside other work")
             transform = kind.of(loop, products, plan)
         except Declined as declined:
             reasons.append(str(declined))

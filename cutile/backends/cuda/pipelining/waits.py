@@ -14,7 +14,7 @@ _MAX_EARLY_LOAD_ELEMENTS = 256
 
 
 def place_waits(block: Block, products: list[Product], plan: Plan) -> None:
-    """`products` are those of the block that nothing awaits yet. One that adds to a running one needs no wait."""
+    """Awaits these products of the block before their first use. One that adds to a running one needs no wait."""
     if not products:
         return
     for product in products:

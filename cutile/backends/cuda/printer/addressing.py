@@ -45,7 +45,7 @@ class Addressing(abc.ABC):
             yield safe
 
     def _scaled(self, count: str, stride: Value) -> str:
-        """In bytes, modulo 2 ** 64."""
+        """The offset in bytes, modulo 2 ** 64."""
         if (constant := ops.constant_of(stride)) is not None and constant >= 0:
             return f"u64({count}) * {int(constant) * self.dtype.size_bytes}"
         return f"u64({count}) * {self._p.scalar(stride)} * {self.dtype.size_bytes}"

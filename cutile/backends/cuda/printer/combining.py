@@ -130,7 +130,7 @@ class _Combiner:
         return totals
 
     def _prepend(self, earlier: Sequence[str], before: Sequence[str], index: Index, covered: Bits) -> None:
-        """`before` is empty for the element that is first along the bits that it has `covered`."""
+        """Combines `earlier` into `before`, which is empty for the first element along the bits it has `covered`."""
         if not covered:
             self._assign(before, earlier)
             return

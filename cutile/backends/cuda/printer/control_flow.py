@@ -51,7 +51,7 @@ def _loop(op: ops.Loop, p: Printer) -> None:
 
 
 def _pragma(loop: LoopLike) -> str:
-    """Unrolling a loop of products gains nothing, and makes ptxas run out of registers."""
+    """Keeps a loop of products rolled, since unrolling gains nothing and makes ptxas run out of registers."""
     return "ROLLED " * any(isinstance(op, cuda_ops.Product | cuda_ops.Fill) for op in loop.body.walk())
 
 
@@ -71,8 +71,8 @@ def _carry_in(loop: LoopLike, p: Printer) -> list[Variable]:
 def _carry_on(loop: LoopLike, p: Printer, variables: Sequence[Variable]) -> None:
     def settled(carried: Value, elements: Elements) -> Elements:
         """A next value that may read a carried variable is computed before any of them changes."""
-        held = elements.words if isinstance(elements, Pairs) else elements
-        if isinstance(held, Registers) and all(held.name != variable.registers.name for variable in variables):
+        stored = elements.words if isinstance(elements, Pairs) else elements
+        if isinstance(stored, Registers) and all(stored.name != variable.registers.name for variable in variables):
             return elements
         copy = Variable.declare(p, carried, p.layouts[carried])
         copy.assign(p, elements)

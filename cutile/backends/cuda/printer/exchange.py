@@ -36,7 +36,7 @@ def _barrier(op: cuda_ops.Barrier, p: Printer) -> None:
 
 
 def exchange(p: Printer, slot: Slot, hint: str, elements: Elements, leader: Index | None = None) -> Registers:
-    """`leader` names the writers among the threads that the layout gives the same elements, if not the first."""
+    """Moves a tile through shared memory. Of threads with the same elements, `leader` writes, or else the first."""
     plan, span = slot
     reader, positions = plan.reader, numbering(bits_of(plan.writer.extent))
     assert reader

@@ -32,7 +32,7 @@ def mma_sync(form: ProductForm, a_count: int, b_count: int, acc_count: int) -> F
 def wgmma(
     form: ProductForm, acc_count: int, steps: int, a_transposed: bool | None, b_transposed: bool, *, is_fresh: bool
 ) -> Function:
-    """With `a_transposed` None, A is in registers. All `steps` along K share one `asm`, which compiles faster.
+    """One `asm` for all `steps` along K, which compiles faster. With `a_transposed` None, A is in registers.
 
     An accumulator that `is_fresh` is only an output. As an input too, NVVM 13.0 would carry it round the loop and copy
     it for a product that adds to it, and ptxas would wait for that copy.

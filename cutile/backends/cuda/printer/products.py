@@ -163,7 +163,7 @@ class _Wgmma:
             _pin_before_fence(p, op.a, self._a)
 
     def issue(self, acc: Registers, part: Index, k_bits: Bits, k_start: Index, *, overwrites: bool) -> None:
-        """`acc` holds the slice of the accumulator that starts at `part`, and gets the sum along `k_bits`."""
+        """Starts the sum along `k_bits` into `acc`, which is the slice of the accumulator that starts at `part`."""
         p, form, a, b = self._p, self._form, self._a, self._b
         width, steps = min(len(self.acc_bits), len(acc.order), form.acc_bits), k_bits[form.k_bits :]
         a_transposed = None if isinstance(a, Registers) else a.transposed

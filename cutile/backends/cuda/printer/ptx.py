@@ -18,7 +18,7 @@ class Function:
 
 
 def function(opcode: str, parameters: str, *statements: str) -> Function:
-    """It is named after its instruction, and is a template if its parameters mention `T`."""
+    """A C++ function that is named after its instruction, and is a template if its parameters mention `T`."""
     name = "ptx_" + re.sub(r"\W+", "_", opcode)
     template = "template <class T> " if re.search(r"\bT\b", parameters) else ""
     body = "".join(f"  {statement}\n" for statement in statements)
@@ -26,7 +26,7 @@ def function(opcode: str, parameters: str, *statements: str) -> Function:
 
 
 def asm(text: str, outputs: Sequence[Operands], inputs: Sequence[Operands], predicate: str = "") -> str:
-    """In `text`, `$n` stands for the n-th group of operands, and `p` for the C++ condition `predicate`."""
+    """An `asm` statement. In `text`, `$n` is the n-th group of operands, and `p` the C++ condition `predicate`."""
     if predicate:
         inputs = [*inputs, [f'"r"(u32({predicate}))']]
         text = f"{{ .reg .pred p; setp.ne.b32 p, ${len(outputs) + len(inputs) - 1}, 0; {text} }}"
@@ -143,7 +143,7 @@ def fence(scope: str) -> Function:
 
 @functools.cache
 def atomic(scope: str, operation: str, size_bytes: int) -> Function:
-    """`previous` comes in as the expected value of a compare-and-swap, and stays if the element is inactive."""
+    """One element's atomic. `previous` brings a compare-and-swap's expected value, and stays if it is inactive."""
     opcode, constraint = f"atom.relaxed.{scope}.global.{operation}", constraint_of(size_bytes)
     expected = "$0, " if operation.startswith("cas") else ""
     inputs = [_GLOBAL, [f'"{constraint}"(to_bits(value))']]

@@ -36,7 +36,7 @@ def _read_shared(op: cuda_ops.ReadShared, p: Printer) -> None:
 
 @lower.register
 def _free_shared(op: cuda_ops.FreeShared, p: Printer) -> None:
-    """It matters only to allocation."""
+    """Prints nothing, since the end of a buffer's life matters only to allocation."""
 
 
 @lower.register

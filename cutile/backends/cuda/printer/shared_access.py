@@ -43,7 +43,7 @@ def read_shared(p: Printer, hint: str, tile: InShared, layout: Layout, at: Index
 
 
 def read_shared_into(p: Printer, registers: Registers, tile: InShared, layout: Layout, at: Index) -> None:
-    """`registers` must begin with the bits that `reading_order` gives."""
+    """Fills `registers` from shared memory. They must begin with the bits that `reading_order` gives."""
     _read(p, registers, tile, layout, at, _choose(tile, layout, (), stores=False, matrices=True))
 
 

@@ -40,7 +40,7 @@ class Variable:
         return Expression(lambda index: f"{c_type(self.dtype)}({self.registers.at(index)} >> {index.map(shifts)})")
 
     def assign(self, p: Printer, source: Elements, at: Index | int = 0) -> None:
-        """NVRTC sees through words that are taken apart and put together again within one branch."""
+        """Sets the variable. NVRTC sees through words that are taken apart and put together again within one branch."""
         if isinstance(source, Pairs) and (source.high,) == self.word:
             source = source.words
         elif self.word:

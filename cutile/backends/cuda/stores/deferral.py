@@ -28,7 +28,7 @@ from cutile.ir.rewriting import clone_op
 
 
 def defer_store(kernel: Kernel, plan: Plan, report: Report) -> None:
-    """Assumes that the products are scheduled."""
+    """Defers the store of a loop over tiles, if it can. The products must be scheduled already."""
     structure = Structure(kernel.body)
     stores = [op for op in kernel.body.walk() if isinstance(op, ops.Store) and structure.loops_around(op)]
     for store in stores if plan.tma_store and plan.pipeline else ():

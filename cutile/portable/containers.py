@@ -163,6 +163,7 @@ def match(tree: Tree, derivative: Any, name: str) -> list[tuple[str, Any]]:
     if tree.kind is None:
         return [(name, derivative)]
     if tree.kind is object:
+        _refuse_unopened(tree.extra, derivative, name)
         return []
     is_mapping = issubclass(tree.kind, dict)
     if derivative is None or derivative is MISSING:
@@ -185,3 +186,18 @@ def match(tree: Tree, derivative: Any, name: str) -> list[tuple[str, Any]]:
         label = f"{name}[{key!r}]" if is_mapping or type(key) is int else f"{name}.{key}"
         found += match(child, parts.get(key, MISSING), label)
     return found
+
+
+def _refuse_unopened(value: Any, derivative: Any, name: str) -> None:
+    """The arrays in any other object count as closed over, so a rule's derivative for them would be ignored."""
+    if derivative is MISSING or isinstance(derivative, _SIMPLE) or isinstance(value, _SIMPLE):
+        return
+    if (opened := items_of(value)) is not None:
+        parts = items_of(derivative)
+        for key, part in parts[1].items() if parts else ():
+            _refuse_unopened(opened[1].get(key), part, name)
+    elif not hasattr(value, "__float__"):  # a number, or another framework's array, is a constant
+        raise MismatchError(
+            f"a derivative for '{name}', but an op does not look into a {type(value).__name__}; "
+            "pass its arrays in a tuple, a dict or a dataclass"
+        )

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import types
 
 import numpy as np
 import pytest
@@ -159,13 +160,46 @@ def test_a_closed_over_tensor_gets_a_derived_gradient(gradients):
     close([host(x.grad), host(holder.w.grad)], [7 + 0 * X, X])
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
-def test_jax_never_drops_the_gradient_of_a_closed_over_array(transform):
-    def loss(x, w):
-        return with_rules(lambda x: times(x, w), lambda gradient, x: 7 * gradient)(x).sum()
+def loss_with_closure(x, w):
+    return with_rules(lambda x: times(x, w), lambda gradient, x: 7 * gradient)(x).sum()
 
-    with pytest.raises(Exception, match=r"closed-over|escape|Tracer"):
-        jax.block_until_ready(jax.grad(transform(loss), (0, 1))(X, Y))[1].tolist()
+
+@pytest.mark.parametrize(
+    "gradient",
+    [
+        jax.grad(loss_with_closure, (0, 1)),
+        jax.grad(jax.jit(loss_with_closure), (0, 1)),
+        jax.grad(jax.checkpoint(loss_with_closure)),
+        jax.jit(jax.grad(loss_with_closure, 1)),
+    ],
+)
+def test_jax_never_drops_the_gradient_of_a_closed_over_array(gradient):
+    with pytest.raises(TypeError, match="closes over a traced array"):
+        gradient(X, Y)
+
+
+def test_jax_lets_an_op_close_over_a_tracer_that_outlives_its_derivative():
+    close(jax.jit(jax.grad(loss_with_closure))(X, Y), 7 + 0 * X)
+    close(jax.jit(lambda x, w: jax.grad(jax.jit(lambda x: loss_with_closure(x, w)))(x))(X, Y), 7 + 0 * X)
+    close(jax.jit(lambda x: jax.lax.map(lambda w: loss_with_closure(x, w), Y[None]))(X), [X @ Y])
+
+
+@pytest.mark.parametrize("wrap", [types.SimpleNamespace, lambda w: {"inner": types.SimpleNamespace(w=w)}])
+def test_a_gradient_for_what_an_op_cannot_open_is_not_ignored(wrap):
+    x, w = (torch.tensor(each, device=DEVICE, requires_grad=True) for each in (X, Y))
+    op = with_rules(lambda x, p: times(x, w), lambda gradient, x, p: (gradient, wrap(w=7 * gradient)))
+    with pytest.raises(TypeError, match=r"for 'p', but an op does not look into a SimpleNamespace"):
+        op(x, wrap(w=w)).sum().backward()
+
+
+@pytest.mark.parametrize("gradients", [in_autograd, in_compiled_autograd])
+def test_a_gradient_beside_packed_four_bit_weights(gradients):
+    @ct.kernel
+    def weigh(x, weights, out):
+        ct.store(out, 0, ct.load(x, 0, 16) * ct.load(weights, 0, 16).astype(ct.float32))
+
+    one_and_two = torch.full((5,), 0x42, dtype=torch.uint8, device=DEVICE).view(torch.float4_e2m1fn_x2)
+    close(gradients(lambda x: ct.call(1, weigh, (x, one_and_two, ct.Output.like(x))).sum(), X), [[1, 2] * 5])
 
 
 def test_what_has_no_derivative_is_refused_at_its_line(gradients):

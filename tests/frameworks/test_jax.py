@@ -308,6 +308,29 @@ def test_arrays_with_no_axes_that_a_kernel_chooses_between():
     assert (choose(True), choose(False)) == (1, 2)
 
 
+@pytest.mark.parametrize("make", [jnp.float32, jnp.array], ids=["typed", "weak"])
+def test_a_choice_between_arrays_with_no_axes_beside_scalars_of_their_dtype(make):
+    @ct.kernel
+    def kernel(factor, first, limit, second, third, out):
+        chosen = first if factor > limit else second
+        ct.store(out, (), ct.load(chosen, (), ()) * factor + ct.load(third, (), ()))
+
+    def choose(factor):
+        return cutile_call(1, kernel, (factor, *map(make, (2.0, 4.0, 3.0, 100.0)), like(factor)))
+
+    assert (choose(make(5.0)), jax.jit(choose)(make(1.0))) == (110, 103)
+
+
+def test_a_fault_after_a_choice_between_arrays_with_no_axes_is_the_one_reported():
+    @ct.kernel
+    def kernel(first, second, factor, out):
+        value = ct.load(first if factor > 0 else second, (), ())
+        ct.store(out, (), value.misspelt)
+
+    with pytest.raises(ct.TileError, match="misspelt"):
+        cutile_call(1, kernel, (*map(jnp.float32, (1, 2, 3)), like(jnp.float32(0))))
+
+
 def test_a_traced_scalar_keeps_its_bits():
     with jax.enable_x64():
         assert scaled(jnp.ones(8, "float64"), jnp.float64(0.1))[0] == 0.1

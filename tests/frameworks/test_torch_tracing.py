@@ -242,6 +242,30 @@ def test_transforms_under_compile():
     equal(compiled(torch.vmap(torch.func.grad(lambda x: product(x, times(x, x)).sum())))(batch), 3 * batch**2)
 
 
+@pytest.mark.parametrize("changed", ["closure", "argument"])
+@pytest.mark.parametrize("use", ["forward rule", "vmap", "grad"])
+def test_compile_notices_a_change_in_an_op_that_is_one_node(use, changed):
+    holders = {"closure": types.SimpleNamespace(factor=1.0), "argument": torch.nn.Module()}
+    closure, module = holders.values()
+    module.factor = 1.0
+
+    def forward(x, module):
+        return times(x, x) * closure.factor * module.factor
+
+    def backward(gradient, x, module):
+        return 2 * gradient * x * closure.factor * module.factor
+
+    op = with_rules(forward, jvp=lambda t, x, module: t[0]) if use == "forward rule" else with_rules(forward, backward)
+    function = {
+        "forward rule": lambda x: op(x, module),
+        "vmap": lambda x: torch.vmap(lambda row: op(row, module))(x[None]),
+        "grad": torch.func.grad(lambda x: op(x, module).sum()),
+    }[use]
+    fast = compiled(function)
+    for holders[changed].factor in (1.0, 3.0, 1.0):
+        equal(fast(ramp()), function(ramp()))
+
+
 def test_vmap_is_one_launch_unless_there_is_a_list():
     from torch.fx.experimental.proxy_tensor import make_fx
 

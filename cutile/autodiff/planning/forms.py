@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cutile.base.dtypes import DType
+from cutile.base.dtypes import DType, float4_e2m1fn
 from cutile.language.operands import recognize_dtype
 from cutile.portable import symbolic
 from cutile.portable.call import Output
@@ -46,8 +46,10 @@ class ArrayForm(NamedTuple):
 
     @staticmethod
     def of(array: Any) -> ArrayForm:
-        dtype = dtype_of(array)
         shape = tuple(array.shape) if isinstance(array.shape, tuple | list) else (array.shape,)
+        if recognize_dtype(array.dtype) is None and str(array.dtype) == "torch.float4_e2m1fn_x2":  # it counts pairs
+            return ArrayForm((*shape[:-1], 2 * shape[-1]), float4_e2m1fn, None)
+        dtype = dtype_of(array)
         if hasattr(array, "stride"):
             return ArrayForm(shape, dtype, tuple(stride * dtype.size_bytes for stride in array.stride()))
         if hasattr(array, "strides"):  # NumPy's or CuPy's, which give a 4-bit element a byte
@@ -120,6 +122,7 @@ def is_array(value: object) -> bool:
 
 
 def dtype_of(array: Any) -> DType:
-    if (dtype := recognize_dtype(array.dtype)) is None:
-        raise TypeError(f"A kernel that takes an array of {array.dtype} has no derived gradient; view it as uint8")
+    dtype = recognize_dtype(array.dtype)
+    if dtype is None:
+        raise TypeError(f"An array of {array.dtype} can have no derivative, and cannot be one")
     return dtype

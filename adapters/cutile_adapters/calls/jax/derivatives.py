@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import take_current_trace
 from jax.interpreters import ad
+from jax.interpreters.partial_eval import DynamicJaxprTracer
 
 from cutile.autodiff import calls
 from cutile.portable import wrappers
@@ -64,6 +66,8 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
         return application.forward(arrays)
 
     def differentiate(arrays: Arrays, tangents: Arrays) -> tuple[list[Any], list[Any]]:
+        if is_deferred:
+            refuse_closure(arrays)
         results: Any = function(*arrays)  # not the plain forward, so that a second derivative finds the rules too
         rules = _Rules(application, len(arrays), [jax.typeof(result) for result in results])
         residuals = [*arrays, *(results if application.needs_results else ())]
@@ -73,10 +77,36 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
     def forward(*arrays: Any) -> list[Any]:
         return application.forward(arrays)
 
+    def refuse_closure(arrays: Arrays, staged_too: bool = True) -> None:
+        closed_over = [each for each in jax.make_jaxpr(forward)(*arrays).consts if _belongs_to(trace, each)]
+        if any(staged_too or not isinstance(each, DynamicJaxprTracer) for each in closed_over):
+            raise _closure_error(application)
+
+    with take_current_trace() as trace:
+        is_bypassed = not any(_belongs_to(trace, each) for each in arrays)
+    if is_bypassed and any(isinstance(each, DynamicJaxprTracer) for each in arrays):
+        refuse_closure(arrays, staged_too=False)  # the innermost transform would leave its tracer in a jaxpr
     forward.__name__ = application.op.__name__
     function: Any = jax.custom_jvp(forward)
     function.defjvp(differentiate, symbolic_zeros=True)
-    return list(function(*avals.varying_alike(arrays)))
+    is_deferred = False
+    try:
+        results = list(function(*avals.varying_alike(arrays)))
+    except jax.errors.UnexpectedTracerError as error:
+        raise _closure_error(application) from error
+    is_deferred = True  # under `jit`, `scan` or `checkpoint`, JAX differentiates once their trace has ended
+    return results
+
+
+def _belongs_to(trace: object, array: Any) -> bool:
+    return isinstance(array, jax.core.Tracer) and array._trace is trace
+
+
+def _closure_error(application: Application) -> TypeError:
+    return TypeError(
+        f"Op '{application.op.__name__}' has its own rule and closes over a traced array, "
+        "so JAX cannot transform it. Pass the array as an argument"
+    )
 
 
 class _Rules:

@@ -9,7 +9,8 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-from collections.abc import Collection, Mapping
+import itertools
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -23,6 +24,9 @@ from cutile.language.undecided import UndecidedConstraint
 from cutile.portable import wrappers
 from cutile.tune.autotuned import Candidate
 from cutile_adapters.calls.jax.static import Operand, StaticCall, with_first_that_compiles
+
+_MOST_GUESSES = 300
+"""Every choice among eight operands with no axes, or every pair among twenty."""
 
 
 class Origin(enum.Enum):
@@ -54,11 +58,11 @@ def _scalars(
     as_scalars = _constraints(call, candidate, possible) | {possible[i]: ScalarConstraint(uint64) for i in keys}
     undecided = {i: possible[i] for i in unannotated - keys}
     as_arrays = _constraints(call, candidate, possible.keys() - undecided)
-    typed = {name for i, name in undecided.items() if origins[i] is Origin.ARRAY}
-    arrays = _accessed(candidate, as_scalars, {name: as_arrays[name] for name in undecided.values()}, typed)
+    unsure = {name: as_arrays[name] for name in undecided.values()}
+    arrays = _accessed(candidate, as_scalars, unsure) if unsure else set()
     for position, name in undecided.items():
         # A Python int is a weak int64 under jax_enable_x64, and is checked when the kernel runs.
-        if name not in arrays and name in typed:
+        if name not in arrays and origins[position] is Origin.ARRAY:
             _require_room(call, name, call.slots[position], as_scalars[name])
     return tuple((name, as_scalars[name]) for name in possible.values() if name not in arrays)
 
@@ -75,29 +79,44 @@ def _constraints(call: StaticCall, candidate: Candidate, scalars: Collection[int
     return dict(zip(candidate.kernel.parameter_names, candidate.leaves(args)[1], strict=True))
 
 
-def _accessed(candidate: Candidate, as_scalars: dict[str, Any], as_arrays: dict[str, Any], typed: set[str]) -> set[str]:
-    """Those of `as_arrays` that the kernel accesses as arrays. `typed` names those that were never Python's numbers.
+def _accessed(candidate: Candidate, as_scalars: dict[str, Any], as_arrays: dict[str, Any]) -> set[str]:
+    """Those of `as_arrays` that the kernel accesses as arrays.
 
-    One trial compilation is enough, unless the kernel needs more of such an array than to access it, such as its dtype.
+    One trial compilation is enough, unless the kernel needs more of such an array than to access it, such as its dtype,
+    or chooses between arrays at run time. That hides which of them it accesses, so they are guessed.
     """
-    accessed, errors = set[str](), []
-    while as_arrays:
-        known = set(accessed)
-        trial = {
-            name: array if name in known else UndecidedConstraint(array, as_scalars[name], accessed)
-            for name, array in as_arrays.items()
-        }
-        try:
-            candidate.kernel.build_ir(list((as_scalars | trial).values()))
-            break
-        except TileError as error:
-            if accessed == known:  # a run-time choice among arrays, which have one dtype, hides the access after it
-                errors.append(error)
-                dtypes = [as_arrays[name].dtype for name in typed]
-                accessed.update(name for name in typed if dtypes.count(as_arrays[name].dtype) > 1)
-            if accessed == known:
-                raise errors[0] from None
-    return accessed
+
+    def find(assumed: Collection[str]) -> set[str] | TileError:
+        accessed = set(assumed)
+        while True:
+            known = set(accessed)
+            trial = {
+                name: array if name in known else UndecidedConstraint(array, as_scalars[name], accessed)
+                for name, array in as_arrays.items()
+            }
+            try:
+                candidate.kernel.build_ir(list((as_scalars | trial).values()))
+                return accessed
+            except TileError as error:
+                if accessed == known:
+                    return error
+
+    errors = []
+    for guess in itertools.islice(_guesses(as_arrays), _MOST_GUESSES):
+        if not isinstance(found := find(guess), TileError):
+            return found
+        errors.append(found)
+    # The guess that got furthest through the kernel is what its author meant.
+    raise max(errors, key=lambda error: [frame.line for frame in error.loc.frames()])
+
+
+def _guesses(as_arrays: Mapping[str, Any]) -> Iterator[Collection[str]]:
+    """None, then all of each dtype, since a choice is among arrays of one dtype, and then the fewest first."""
+    yield ()
+    for dtype in dict.fromkeys(array.dtype for array in as_arrays.values()):
+        yield [name for name, array in as_arrays.items() if array.dtype is dtype]
+    for count in range(1, len(as_arrays) + 1):
+        yield from itertools.combinations(as_arrays, count)
 
 
 def _require_room(call: StaticCall, name: str, slot: Any, constraint: ScalarConstraint) -> None:

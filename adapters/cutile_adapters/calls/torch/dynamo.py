@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from cutile.base.dtypes import BY_NAME, DType
+from cutile.frontend import reachable
 from cutile.language import arithmetic
 from cutile.portable import containers, frameworks, wrappers
 from cutile.portable.application import Application
@@ -26,6 +27,7 @@ from cutile.runtime import decorated, leaves
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.kernel import with_hints
 from cutile.runtime.native import warm
+from cutile.runtime.revisions import Revisions
 from cutile.tune.autotuned import Autotuned, grids_of
 from cutile_adapters.calls.torch import autograd, modes, operators, ops, plans, sharding, writes
 from cutile_adapters.calls.torch.attaching import Compilable, Tensors
@@ -33,6 +35,7 @@ from cutile_adapters.calls.torch.rules import OpRules, inside_op
 
 _statics = plans.Names()
 _hinted = types.SimpleNamespace()
+_unread = types.SimpleNamespace()
 
 _IN_GRAPH = torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool
 _CONSTANT = type(None), str, enum.Enum, type, torch.dtype, torch.device
@@ -176,7 +179,9 @@ def _apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return _apply_eagerly(op, args, kwargs)
     has_backward = op.backward_rule is not None
     if _is_exporting_or_transforming() if has_backward else op.forward_rule is not None:
-        return _as_one_node(op, args, kwargs)  # Dynamo's own form of a backward would be lost, or cannot be made
+        # Dynamo's own form of a backward would be lost, or cannot be made.
+        revision = getattr(_unread, _name_of_reads(id(op))).revision_text
+        return _as_one_node(_run_unread, (op, revision, args, kwargs), {})
     _change_depth(1)
     try:
         result = ops.apply_by(_with_rules, op, args, kwargs)
@@ -184,6 +189,31 @@ def _apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         _change_depth(-1)
     tree, results = containers.flatten(result, torch.Tensor)
     return containers.rebuild(tree, [_refreshed(each) for each in results])
+
+
+class _Reads(warm.Dispatcher):
+    """All that an op can read, for one that Dynamo does not. A graph guards on its revision, as on a kernel's."""
+
+    def __init__(self) -> None:
+        self.revisions = Revisions()
+        super().__init__((), self.revisions)
+
+
+@_run_while_tracing
+def _name_of_reads(identity: int) -> str:
+    name = _statics.of("reads", decorated.BY_ID[identity]).replace("-", "_")
+    vars(_unread).setdefault(name, _Reads())
+    return name
+
+
+def _run_unread(op: op, revision: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if not modes.is_tracing():
+        return op(*args, **kwargs)
+    others = tuple(each for each in containers.leaves((args, kwargs)) if not isinstance(each, _IN_GRAPH))
+    roots = {"roots": (op.function, op.backward_rule, op.forward_rule, others)}
+    reads = getattr(_unread, _name_of_reads(id(op)))
+    with reads.revisions.recording(int(revision)), reachable.guarding(compile("roots", "<op>", "eval"), roots):
+        return op(*args, **kwargs)
 
 
 @_never_compiled

@@ -26,9 +26,10 @@ class _Scope(threading.local):
     watchers: tuple[Callable[[Sequence[torch.Tensor]], None], ...] = ()
     """Each is told of the tensors that a kernel is about to write."""
 
-    def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)
-        (_busy_threads.add if self.is_in_op or self.watchers else _busy_threads.discard)(threading.get_ident())
+    def change(self, is_in_op: bool, watchers: tuple[Callable[[Sequence[torch.Tensor]], None], ...]) -> None:
+        """Set them only by this, which tells the warm path."""
+        self.is_in_op, self.watchers = is_in_op, watchers
+        (_busy_threads.add if is_in_op or watchers else _busy_threads.discard)(threading.get_ident())
 
 
 _busy_threads: set[int] = set()

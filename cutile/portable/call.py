@@ -110,12 +110,13 @@ def allocate_and_launch(
     arrays, results, unfilled = list(call.values), [], []
     for position, value in enumerate(arrays):
         if type(value) is Output:
-            arrays[position] = allocate(value)
+            arrays[position] = array = allocate(value)
+            results.append(array)
             if value.fill is None:
-                unfilled.append(id(arrays[position]))
-        if type(value) is Output or position in call.updated:
-            results.append(arrays[position])
-    args = leaves.rebuild(call.skeleton, arrays)
+                unfilled.append(id(array))
+        elif position in call.updated:
+            results.append(value)
+    args = leaves.rebuild_arguments(call.skeleton, arrays)
     warm.launch_directly(stream, call.grid, call.kernel, args, False, lambda each: id(each) in unfilled and zero(each))
     return results
 

@@ -75,6 +75,11 @@ def rebuild(skeleton: Skeleton, leaves: Iterable[Any]) -> Any:
     return _build(skeleton, iter(leaves))
 
 
+def rebuild_arguments(skeleton: Skeleton, leaves: Sequence[Any]) -> Any:
+    """The inverse of `flatten_arguments`."""
+    return rebuild(skeleton, leaves) if skeleton is None or any(skeleton[2]) else tuple(leaves)
+
+
 def _build(skeleton: Skeleton, leaves: Iterator[Any]) -> Any:
     if skeleton is None:
         return next(leaves)

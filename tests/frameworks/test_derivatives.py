@@ -200,6 +200,9 @@ def test_a_gradient_beside_packed_four_bit_weights(gradients):
 
     one_and_two = torch.full((5,), 0x42, dtype=torch.uint8, device=DEVICE).view(torch.float4_e2m1fn_x2)
     close(gradients(lambda x: ct.call(1, weigh, (x, one_and_two, ct.Output.like(x))).sum(), X), [[1, 2] * 5])
+    out = ct.call(1, weigh, (torch.tensor(X, device=DEVICE), one_and_two.requires_grad_(), ct.Output(10, ct.float32)))
+    with pytest.raises(TypeError, match="cannot have a gradient"):
+        out.sum().backward()
 
 
 def test_what_has_no_derivative_is_refused_at_its_line(gradients):

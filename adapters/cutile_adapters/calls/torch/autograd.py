@@ -39,7 +39,8 @@ def _tensors_of(call: Call) -> list[torch.Tensor]:
 
 def _with_tensors(call: Call, tensors: Tensors) -> Call:
     remaining = iter(tensors)
-    return call._replace(values=[next(remaining) if isinstance(each, torch.Tensor) else each for each in call.values])
+    values = [next(remaining) if isinstance(each, torch.Tensor) else each for each in call.values]
+    return Call(call.grid, call.kernel, call.skeleton, values, call.updated)
 
 
 def _tracked(call: Call, tensors: Tensors, run: Callable[[Call], Tensors]) -> Tensors:
@@ -48,8 +49,11 @@ def _tracked(call: Call, tensors: Tensors, run: Callable[[Call], Tensors]) -> Te
         return run(call)
     watch = writes.Watch(tensors)
     detached = _with_tensors(call, watch.twins)
-    with watch.watching():
-        results = dict(zip(call.result_positions, run(detached), strict=True))
+    with watch:
+        returned = run(detached)
+    if not (watch.written or call.updated):
+        return attach(_DerivedRules(call), returned, watch.olds)
+    results = dict(zip(call.result_positions, returned, strict=True))
     positions = [position for position, value in enumerate(call.values) if isinstance(value, torch.Tensor)]
     written = {id(watch.twins[index]) for index in watch.written} - {id(detached.values[i]) for i in call.updated}
     # Of a tensor that is passed twice, the kernel may have written either.
@@ -68,17 +72,24 @@ class _DerivedRules:
     needs_arrays, needs_results = True, False
 
     def __init__(self, call: Call) -> None:
-        self._positions = [i for i, value in enumerate(call.values) if isinstance(value, torch.Tensor)]
-        self._call = _with_tensors(call, [None] * len(self._positions))
-        self._revision = wrappers.revision_of(call.kernel)
-        first = {id(call.values[position]): index for index, position in reversed(list(enumerate(self._positions)))}
-        self._firsts = [first[id(call.values[position])] for position in self._positions]
+        grid, kernel, skeleton, given, updated = call
+        values, first = list(given), dict[int, int]()
+        self._positions: list[int] = []
+        self._firsts: list[int] = []
+        for position, value in enumerate(given):
+            if isinstance(value, torch.Tensor):
+                self._firsts.append(first.setdefault(id(value), len(self._positions)))
+                self._positions.append(position)
+                values[position] = None
+        self._call, self._revision = Call(grid, kernel, skeleton, values, updated), wrappers.revision_of(kernel)
 
     def push(self, saved: Saved, tangents: Tensors) -> Tensors:
         with operators.profiled(f"{self._call.kernel.__name__}_jvp"):
             return calls.jvp(self._with(saved), self._by_position(_dense(tangents), None), _launcher(saved))
 
     def pull(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
+        if any(flag and each.dtype is torch.float4_e2m1fn_x2 for each, flag in zip(saved.arrays, needed, strict=True)):
+            raise TypeError("A tensor of float4_e2m1fn_x2 cannot have a gradient; detach it, or keep a wider copy")
         try:
             with operators.profiled(f"{self._call.kernel.__name__}_backward"):
                 wanted = self._by_position(needed, False)
@@ -112,8 +123,8 @@ def _dense(derivatives: Tensors) -> Tensors:
 def _launcher(saved: Saved) -> Callable[..., list[Any]]:
     def launch(grid: Any, kernel: Any, values: Sequence[Any], updated: Any) -> list[Any]:
         flat = Call.flat(grid, kernel, values, updated)
-        tensors = _tensors_of(flat) or [saved.arrays[0]]
-        return list(_call(flat, tensors[0], _tensors_of(flat)))
+        tensors = _tensors_of(flat)
+        return list(_call(flat, (tensors or saved.arrays)[0], tensors))
 
     return launch
 

@@ -43,7 +43,10 @@ def is_tracked(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def needs_gradient(tensors: Sequence[torch.Tensor]) -> bool:
-    return torch.is_grad_enabled() and True in [tensor.requires_grad for tensor in tensors]
+    for tensor in tensors:  # every call pays for this, and a generator would cost more
+        if tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
 
 
 def has_tangent(tensors: Sequence[torch.Tensor]) -> bool:

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,14 +35,20 @@ def current_stream(device: torch.device) -> int | None:
     return torch._C._cuda_getCurrentRawStream(device.index) if device.type == "cuda" else None
 
 
+@functools.cache
 def allocator(device: torch.device) -> Callable[[Output], torch.Tensor]:
     def allocate(output: Output) -> torch.Tensor:
-        dtype = getattr(torch, dtype_name_of(output))
-        if output.fill is None:
-            return torch.empty(extents_of(output), dtype=dtype, device=device)
-        return torch.full(extents_of(output), output.fill, dtype=dtype, device=device)
+        if output.fill is not None:
+            dtype = getattr(torch, dtype_name_of(output))
+            return torch.full(extents_of(output), output.fill, dtype=dtype, device=device)
+        return torch.empty(extents_of(output), dtype=_torch_dtype(output.dtype), device=device)
 
     return allocate
+
+
+@functools.lru_cache(typed=True)
+def _torch_dtype(given: Any) -> Any:
+    return getattr(torch, dtype_name_of(Output((), given)))
 
 
 def device_of(tensors: Sequence[torch.Tensor]) -> torch.device:

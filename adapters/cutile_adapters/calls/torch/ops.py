@@ -58,7 +58,7 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
     if not (modes.is_tracked(tensors) or modes.may_be_replayed()):
         return application.forward(tensors)
     watch = writes.Watch(tensors)
-    with watch.watching():
+    with watch:
         computed = application.forward(watch.twins)
     rules: Rules = OpRules(application, tensors[0].device)
     if overwritten := watch.unsaved():
@@ -66,6 +66,8 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
         rules = Refusal(reason, tensors)
 
     twins = set(map(id, watch.twins))
+    if not (watch.written or overwritten) and twins.isdisjoint(map(id, map(base_of, computed))):
+        return attach(rules, computed, watch.olds)
     updated = {id(watch.twins[index]): tensors[index] for index in (*watch.written, *overwritten)}
     # A result that is a view of an argument could be changed later, behind the back of the argument's history.
     computed = [each.clone() if id(base_of(each)) in twins and id(each) not in updated else each for each in computed]

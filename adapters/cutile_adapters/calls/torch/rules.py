@@ -66,11 +66,11 @@ class inside_op:
         self._profiled.__enter__()
         self._is_outermost = not scope.is_in_op
         if self._is_outermost:
-            scope.is_in_op = True
+            scope.change(True, scope.watchers)
 
     def __exit__(self, *exception: Any) -> None:
         if self._is_outermost:
-            scope.is_in_op = False
+            scope.change(False, scope.watchers)
         self._profiled.__exit__(*exception)
 
 

@@ -1,16 +1,18 @@
 """Keeps gradients right when a kernel writes its arguments: saves their old values, and rewrites their history."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 
 from cutile_adapters.calls.torch import attaching
 from cutile_adapters.torch import base_of, has_history, scope
 
+_UNCOUNTED = -1
+"""Stands for the version of an inference tensor, which has none."""
+
 
 class Watch:
-    """Detached twins of some tensors, to compute with. A twin shares its tensor's memory and version counter."""
+    """Detached twins of some tensors, to compute with inside a `with`. A twin shares its memory and version counter."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         twins = {id(tensor): tensor.detach() for tensor in tensors}
@@ -19,32 +21,29 @@ class Watch:
         """Each tensor, or a copy from before its memory was written."""
         self.written: set[int] = set()
         """The indices of those that a kernel wrote, whole or in part."""
-        self._versions = [_version(twin) for twin in self.twins]
+        self._versions = _versions(self.twins)
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        outer = scope.watchers
-        scope.watchers = (*outer, self._before_write)
-        try:
-            yield
-        finally:
-            scope.watchers = outer
+    def __enter__(self) -> None:
+        scope.change(scope.is_in_op, (*scope.watchers, self._before_write))
+
+    def __exit__(self, *exception: object) -> None:
+        scope.change(scope.is_in_op, scope.watchers[:-1])
 
     def unsaved(self) -> list[int]:
         """The indices of those whose memory has changed, with no copy made."""
-        return [
-            i
-            for i, twin in enumerate(self.twins)
-            if _version(twin) != self._versions[i] and self.olds[i] is self.tensors[i]
-        ]
+        if (versions := _versions(self.twins)) == self._versions:
+            return []
+        return [i for i, now in enumerate(versions) if now != self._versions[i] and self.olds[i] is self.tensors[i]]
 
     def _before_write(self, written: Sequence[torch.Tensor]) -> None:
         """The versions of `written` have just gone up, which shows every tensor that shares memory with them."""
+        if _UNCOUNTED not in self._versions and _versions(self.twins) == self._versions:
+            return  # only new tensors are written, as is usual
         bases = {id(base_of(tensor)) for tensor in written}
         copies: dict[int, torch.Tensor] = {}
         for index in self.unsaved():
             tensor = self.tensors[index]
-            if _version(self.twins[index]) - self._versions[index] <= len(written):
+            if self.twins[index]._version - self._versions[index] <= len(written):
                 self.olds[index] = (
                     copies[id(tensor)] if id(tensor) in copies else copies.setdefault(id(tensor), tensor.clone())
                 )
@@ -66,8 +65,8 @@ def forget_history(tensor: torch.Tensor, reason: str) -> None:
 
 def version_mark(tensor: torch.Tensor) -> torch.Tensor:
     """An empty tensor whose shape holds the version, since only tensors pass between the nodes of Dynamo's graph."""
-    return torch.empty((0, _version(tensor)), device="cpu")
+    return torch.empty((0, 0 if tensor.is_inference() else tensor._version), device="cpu")
 
 
-def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)
+def _versions(tensors: Sequence[torch.Tensor]) -> list[int]:
+    return [_UNCOUNTED if tensor.is_inference() else tensor._version for tensor in tensors]

@@ -182,6 +182,7 @@ def test_jax_lets_an_op_close_over_a_tracer_that_outlives_its_derivative():
     close(jax.jit(jax.grad(loss_with_closure))(X, Y), 7 + 0 * X)
     close(jax.jit(lambda x, w: jax.grad(jax.jit(lambda x: loss_with_closure(x, w)))(x))(X, Y), 7 + 0 * X)
     close(jax.jit(lambda x: jax.lax.map(lambda w: loss_with_closure(x, w), Y[None]))(X), [X @ Y])
+    close(jax.jit(jax.vmap(loss_with_closure, (None, 0)))(X, Y[None]), [X @ Y])
 
 
 @pytest.mark.parametrize("wrap", [types.SimpleNamespace, lambda w: {"inner": types.SimpleNamespace(w=w)}])

@@ -77,15 +77,15 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
     def forward(*arrays: Any) -> list[Any]:
         return application.forward(arrays)
 
-    def refuse_closure(arrays: Arrays, staged_too: bool = True) -> None:
+    def refuse_closure(arrays: Arrays, only_differentiated: bool = False) -> None:
         closed_over = [each for each in jax.make_jaxpr(forward)(*arrays).consts if _belongs_to(trace, each)]
-        if any(staged_too or not isinstance(each, DynamicJaxprTracer) for each in closed_over):
+        if any(hasattr(each, "tangent") or not only_differentiated for each in closed_over):
             raise _closure_error(application)
 
     with take_current_trace() as trace:
         is_bypassed = not any(_belongs_to(trace, each) for each in arrays)
     if is_bypassed and any(isinstance(each, DynamicJaxprTracer) for each in arrays):
-        refuse_closure(arrays, staged_too=False)  # the innermost transform would leave its tracer in a jaxpr
+        refuse_closure(arrays, only_differentiated=True)  # its tracer would be left in a jaxpr
     forward.__name__ = application.op.__name__
     function: Any = jax.custom_jvp(forward)
     function.defjvp(differentiate, symbolic_zeros=True)
@@ -105,7 +105,7 @@ def _belongs_to(trace: object, array: Any) -> bool:
 def _closure_error(application: Application) -> TypeError:
     return TypeError(
         f"Op '{application.op.__name__}' has its own rule and closes over a traced array, "
-        "so JAX cannot transform it. Pass the array as an argument"
+        "so JAX cannot differentiate it. Pass the array as an argument"
     )
 
 

@@ -10,10 +10,11 @@ from typing import Any
 
 from cutile.autodiff import tuning
 from cutile.autodiff.planning.binding import Binding, bind
-from cutile.autodiff.planning.forms import Form, KernelCall, ScalarForm, is_array
+from cutile.autodiff.planning.forms import ArrayForm, Form, KernelCall, ScalarForm, is_array
 from cutile.autodiff.planning.plans import Launcher
 from cutile.base.errors import TileError
-from cutile.tune.autotuned import Autotuned, candidates_of
+from cutile.tune.autotuned import Autotuned, candidates_of, grids_of
+from cutile.tune.candidates import Trial
 
 __all__ = ["KernelCall", "Launcher", "jvp", "vjp"]
 
@@ -39,34 +40,48 @@ def _fastest(call: KernelCall, derivatives: Sequence[Any], wanted: tuple[bool, .
     if not isinstance(call.kernel, Autotuned):
         return _bound(call, 0)
     if (form := Form.of(call, call.kernel.candidates[0])).is_symbolic:
-        return _bound(call, _usable(call)[0])
+        return _bound(call, _compiling(call)[0])
     arrays = tuple(each for each in form.values if not isinstance(each, ScalarForm))
-    key = call.kernel.base.revision(), call.gpu, arrays, wanted, tuple(each is None for each in derivatives)
+    scalars = call.kernel.space.scalar_classes([each.value for each in form.values if isinstance(each, ScalarForm)])
+    key = call.kernel.base.revision(), call.gpu, arrays, scalars, wanted, tuple(each is None for each in derivatives)
     winners = _winners.setdefault(call.kernel, {})
     if key not in winners:
 
         def derivation(configuration: int, made_up: Callable[[Any], Any], launch: Launcher) -> None:
-            values, given = ([made_up(x) if is_array(x) else x for x in xs] for xs in (call.values, derivatives))
+            values, given = (
+                [made_up(ArrayForm.of(x)) if is_array(x) else x for x in xs] for xs in (call.values, derivatives)
+            )
             _bound(replace(call, values=values), configuration).apply(values, given, wanted, launch)
 
-        usable = _usable(call)
+        usable = _usable(call, form)
         derivations = [functools.partial(derivation, configuration) for configuration in usable]
         winners[key] = usable[tuning.fastest(call.kernel.__name__, derivations, call.gpu) if usable[1:] else 0]
     return _bound(call, winners[key])
 
 
-def _usable(call: KernelCall) -> list[int]:
-    """The configurations that compile; or only the first, if made-up arrays cannot stand in for the call's."""
-    usable, errors = [], []
+def _usable(call: KernelCall, form: Form) -> list[int]:
+    """The configurations that pass the tuner's check; or only one, if made-up arrays cannot stand in for the call's.
+
+    The derivative of one that computes something else would be wrong too, however fast.
+    """
+    compiling, args = _compiling(call), form.stand_ins()
+    can_be_timed = all(_bound(call, configuration).can_be_timed for configuration in compiling)
+    row_major = tuple(x._replace(strides_bytes=None) if isinstance(x, ArrayForm) else x for x in form.values)
+    trial = Trial(call.kernel.space, grids_of(call.kernel, call.grid), form._replace(values=row_major).stand_ins())
+    trusted = call.kernel.trusted_positions(call.gpu, args, trial, may_run=can_be_timed and len(compiling) > 1)
+    usable = [configuration for configuration in compiling if configuration in trusted] or compiling[:1]
+    return usable if can_be_timed else usable[:1]
+
+
+def _compiling(call: KernelCall) -> list[int]:
+    compiling, errors = [], []
     for configuration in range(len(candidates_of(call.kernel))):
         try:
-            binding = _bound(call, configuration)
+            _bound(call, configuration)
         except TileError as error:
             errors.append(error)
-            continue
-        usable.append(configuration)
-        if not binding.can_be_timed:
-            break
-    if not usable:
+        else:
+            compiling.append(configuration)
+    if not compiling:
         raise errors[0]
-    return usable
+    return compiling

@@ -160,6 +160,13 @@ class Autotuned:
         original, restore = self._origin
         return original.position_of_winner(ordinal, restore(args), trial)
 
+    def trusted_positions(self, ordinal: int | None, args: Sequence[Any], trial: Trial, *, may_run: bool) -> list[int]:
+        """Those of the candidates that are known to be right for these stand-ins. It times nothing."""
+        if self._origin is None:
+            return self._loaded_selector().trusted(ordinal, args, trial, may_run=may_run)
+        original, restore = self._origin
+        return original.trusted_positions(ordinal, restore(args), trial, may_run=may_run)
+
     def _loaded_selector(self) -> Selector:
         """It imports the driver and the compiler, which `import cutile` must not."""
         with forks.importing:

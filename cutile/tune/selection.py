@@ -70,12 +70,34 @@ class Selector:
             config = config or self._on_made_up_values(record, ordinal, args, launch + _TRACED, trial)
             return self._space.candidates.index(self._candidates[config])
 
+    def trusted(self, ordinal: int | None, args: Sequence[Any], trial: Trial, *, may_run: bool) -> list[int]:
+        """The positions of the candidates that pass a check on made-up values, or else of the winner on real ones."""
+        with contest.one_at_a_time:
+            record, passed = self._record(ordinal, args), list[str]()
+            if may_run:
+                with benches.bench_for(ordinal, None) as bench:
+                    zeros = probes.with_memory(trial.args, trial.space.parts(trial.args), bench)
+                    grids = dict(zip(trial.space.candidates, trial.grids, strict=True))
+                    check = self._run(Check(trial.space, grids, bench, zeros, is_traced=True), None)
+                if not (check.dispute or check.blindness):
+                    passed = [str(entrant.config) for entrant in check.contest.remaining]
+            # A real launch may have another record, since stand-ins are aligned and never overlap.
+            winners = (self._on_real_arrays(each, args) for each in (record, *self._records.values()))
+            winner = record.checked.get(self._launch_text(args)) or next(filter(None, winners), None)
+            if winner and winner not in passed:
+                passed = [winner]
+            kept = [config for config in passed if config not in record.dropped] or passed
+            return [position for position, each in enumerate(self._space.candidates) if str(each) in kept]
+
+    def _on_real_arrays(self, record: Record, args: Sequence[Any]) -> str | None:
+        real = (each for each in reversed(record.checked) if not each.endswith((_BLIND, _TRACED)))
+        return next((record.checked[each] for each in real if each.startswith(self._shapes(args))), None)
+
     def _on_made_up_values(
         self, record: Record, ordinal: int | None, args: Sequence[Any], launch: str, trial: Trial
     ) -> str:
         """Where they cannot decide, the latest check on real arrays of these shapes serves."""
-        real = (each for each in reversed(record.checked) if not each.endswith((_BLIND, _TRACED)))
-        on_real_arrays = next((record.checked[each] for each in real if each.startswith(self._shapes(args))), None)
+        on_real_arrays = self._on_real_arrays(record, args)
         try:
             with benches.bench_for(ordinal, None) as bench:
                 zeros = probes.with_memory(trial.args, trial.space.parts(trial.args), bench)

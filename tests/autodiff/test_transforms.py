@@ -207,6 +207,25 @@ def test_the_derivative_of_an_autotuned_kernel_is_tuned_once(caplog):
     assert caplog.text.count("Tuned the derivative of kernel 'cube'") == 1
 
 
+@pytest.mark.filterwarnings("ignore:Kernel 'total' will not use")
+@pytest.mark.parametrize("loop", ["for", "while"])
+def test_a_configuration_that_fails_the_check_gives_no_derivative(loop):
+    @ct.autotune({"tile": [1024, 2, 4]})  # the first is the fastest, and drops the tail
+    @ct.kernel
+    def total(x, out, tile: ct.Constant[int]):
+        sums, k = ct.zeros(tile, x.dtype), 0
+        if loop == "for":
+            for j in range(x.shape[0] // tile):
+                sums += ct.sin(ct.load(x, j, tile))
+        else:
+            while (k + 1) * tile <= x.shape[0]:
+                sums, k = sums + ct.sin(ct.load(x, k, tile)), k + 1
+        ct.store(out, 0, ct.sum(sums))
+
+    x = normal(8 * 1024 + 512)
+    np.testing.assert_allclose(ct.grad(lambda x: ct.call(1, total, (x, ct.Output(1, x.dtype))).sum())(x), np.cos(x))
+
+
 def test_second_derivatives_through_the_kernels_of_a_product():
     @ct.kernel
     def kernel(a, out):

@@ -13,7 +13,8 @@ from cutile.autodiff.planning.binding import Binding, bind
 from cutile.autodiff.planning.forms import ArrayForm, Form, KernelCall, ScalarForm, is_array
 from cutile.autodiff.planning.plans import Launcher
 from cutile.base.errors import TileError
-from cutile.tune.autotuned import Autotuned, candidates_of, grids_of
+from cutile.portable import symbolic
+from cutile.tune.autotuned import Autotuned, candidates_of
 from cutile.tune.candidates import Trial
 
 __all__ = ["KernelCall", "Launcher", "jvp", "vjp"]
@@ -40,7 +41,7 @@ def _fastest(call: KernelCall, derivatives: Sequence[Any], wanted: tuple[bool, .
     if not isinstance(call.kernel, Autotuned):
         return _bound(call, 0)
     if (form := Form.of(call, call.kernel.candidates[0])).is_symbolic:
-        return _bound(call, _compiling(call)[0])
+        return _bound(call, _usable(call, form)[0])
     arrays = tuple(each for each in form.values if not isinstance(each, ScalarForm))
     scalars = call.kernel.space.scalar_classes([each.value for each in form.values if isinstance(each, ScalarForm)])
     key = call.kernel.base.revision(), call.gpu, arrays, scalars, wanted, tuple(each is None for each in derivatives)
@@ -62,12 +63,13 @@ def _fastest(call: KernelCall, derivatives: Sequence[Any], wanted: tuple[bool, .
 def _usable(call: KernelCall, form: Form) -> list[int]:
     """The configurations that pass the tuner's check; or only one, if made-up arrays cannot stand in for the call's.
 
-    The derivative of one that computes something else would be wrong too, however fast.
+    The derivative of one that computes something else would be wrong too. Symbolic sizes are checked at an example.
     """
     compiling, args = _compiling(call), form.stand_ins()
     can_be_timed = all(_bound(call, configuration).can_be_timed for configuration in compiling)
     row_major = tuple(x._replace(strides_bytes=None) if isinstance(x, ArrayForm) else x for x in form.values)
-    trial = Trial(call.kernel.space, grids_of(call.kernel, call.grid), form._replace(values=row_major).stand_ins())
+    grids = [tuple(map(symbolic.example, Form.of(call, each).grid)) for each in call.kernel.candidates]
+    trial = Trial(call.kernel.space, grids, form._replace(values=row_major).stand_ins())
     trusted = call.kernel.trusted_positions(call.gpu, args, trial, may_run=can_be_timed and len(compiling) > 1)
     usable = [configuration for configuration in compiling if configuration in trusted] or compiling[:1]
     return usable if can_be_timed else usable[:1]

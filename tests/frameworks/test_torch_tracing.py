@@ -266,6 +266,21 @@ def test_compile_notices_a_change_in_an_op_that_is_one_node(use, changed):
         equal(fast(ramp()), function(ramp()))
 
 
+@pytest.mark.filterwarnings("ignore:Kernel 'total' will not use")
+def test_a_dynamic_graph_is_not_differentiated_in_a_wrong_configuration():
+    @ct.autotune({"tile": [16, 2, 4]})  # the first drops the tail
+    @ct.kernel
+    def total(x, out, tile: ct.Constant[int]):
+        sums = ct.zeros(tile, x.dtype)
+        for k in range(x.shape[0] // tile):
+            sums += ct.load(x, k, tile)
+        ct.store(out, 0, ct.sum(sums))
+
+    x = torch.ones(24, device=DEVICE, requires_grad=True)
+    compiled(lambda x: ct.call(1, total, (x, ct.Output(1, x.dtype))).sum(), dynamic=True)(x).backward()
+    equal(x.grad, torch.ones_like(x))
+
+
 def test_vmap_is_one_launch_unless_there_is_a_list():
     from torch.fx.experimental.proxy_tensor import make_fx
 

@@ -136,8 +136,8 @@ class Binding:
 
     @property
     def can_be_timed(self) -> bool:
-        """Not if any size is symbolic, or if a loop might not end on made-up data."""
-        return not (self._form.is_symbolic or any(isinstance(op, ops.Loop) for op in self._primal.body.walk()))
+        """Not if a loop might not end on made-up data."""
+        return not any(isinstance(op, ops.Loop) for op in self._primal.body.walk())
 
     def _sizes_of(self, scalars: Mapping[Value, Any]) -> Sizes:
         numbers = {key: n for key, n in (*scalars.items(), *self._others.items()) if key in self._primal.steering}

@@ -31,6 +31,10 @@ def magnitude_or_zero(x, dtype):
     return ct.where(abs(x) >= 0.0, abs(x), 0.0)
 
 
+def magnitude_or_negative(x, dtype):
+    return ct.where(abs(x) > -1.0, abs(x), -1.0)
+
+
 @pytest.mark.parametrize(
     ("function", "given", "stored", "values", "expected"),
     [
@@ -39,6 +43,7 @@ def magnitude_or_zero(x, dtype):
         (two_selects, np.float32, np.float32, [NAN, -1, 2, 0], [0, 0, 2, 0]),
         (clamp, np.float32, np.float32, [NAN, -1, 2, 0.5], [1, -0.0, 1, 0.5]),
         (magnitude_or_zero, np.float32, np.float32, [NAN, -1, 2, 0], [0, 1, 2, 0]),
+        (magnitude_or_negative, np.float32, np.float32, [NAN, -1, 2, 0], [-1, 1, 2, 0]),
     ],
 )
 def test_special_values_survive(run, function, given, stored, values, expected):

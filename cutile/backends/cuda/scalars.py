@@ -26,7 +26,6 @@ _BOOLEAN_FORMS = {Fn.AND: "{} && {}", Fn.OR: "{} || {}", Fn.XOR: "{} != {}", Fn.
 _DIVISIONS = {Fn.FLOORDIV: "floor_div", Fn.CEILDIV: "ceil_div", Fn.MOD: "floor_mod"}
 _RENAMED_IN_LIBM = {Fn.MIN: "fmin", Fn.MAX: "fmax", Fn.ABS: "fabs", Fn.ROUND: "rint"}
 _RENAMED_IN_LIBM |= {Fn.I0: "cyl_bessel_i0", Fn.I1: "cyl_bessel_i1"}
-_HIDDEN = ("0.0", "-0.0", "1.0", "inf", "-inf")
 _NATIVE_ON_HALVES = frozenset({Fn.ADD, Fn.SUB, Fn.MUL, Fn.FMA, Fn.MIN, Fn.MAX})
 
 # What the prelude calls each float that is narrower than float32.
@@ -106,12 +105,9 @@ def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
 
 
 def _hiding_constants(op: ops.Elementwise, operands: Sequence[str]) -> list[str]:
-    """Float32 or float64 operands, with the constants that invite a wrong rewrite read from prelude/comparisons.cuh."""
-    is_double = op.inputs[0].dtype is dtypes.float64
-    hidden = "bit_cast<double>(hidden_f64[{}])" if is_double else "bit_cast<float>(hidden_f32[{}])"
-    constants = (repr(ops.constant_of(value)) for value in op.inputs)
-    pairs = zip(constants, operands, strict=True)
-    return [hidden.format(_HIDDEN.index(constant)) if constant in _HIDDEN else operand for constant, operand in pairs]
+    """Float32 or float64 operands, with the constants hidden, since they invite a wrong rewrite."""
+    pairs = zip(op.inputs, operands, strict=True)
+    return [operand if ops.constant_of(value) is None else f"hidden({operand})" for value, operand in pairs]
 
 
 def _infix(fn: Fn, operands: Sequence[str]) -> str:

@@ -119,7 +119,8 @@ class _Chain:
         if kind == "truth":
             return f"{self.value}.astype(ct.bool_)"
         if kind == "earlier":
-            return f"{self.pick(self.earlier)[0]} {self.pick(_COMPARISONS)} {self.constant()}"
+            comparable = [name for name, dtype in self.earlier if dtype not in values.FLOAT8]
+            return f"{self.pick(comparable)} {self.pick(_COMPARISONS)} {self.constant()}"
         return self.comparison(self.operand())
 
 

@@ -1,13 +1,12 @@
 // Comparisons of floats, which NVVM cannot see into. NVRTC 13.0 takes a select on one for a minimum or a maximum, and
 // then simplifies chains of those as if there were no NaN. ptxas turns the integer back into a predicate.
 
-//: hidden_f32
-// ptxas 13.0 has such rules of its own: it takes a clamp between 0 and 1 for a saturation, and max(|x|, 0) for |x|.
-// It cannot know what constant memory holds, and an operand from there is free. Bits are 0, -0, 1, inf and -inf.
-__constant__ u32 hidden_f32[] = {0, 0x80000000, 0x3f800000, 0x7f800000, 0xff800000};
-
-//: hidden_f64
-__constant__ u64 hidden_f64[] = {0, 0x8000ull << 48, 0x3ff0ull << 48, 0x7ff0ull << 48, 0xfff0ull << 48};
+//: hidden
+// ptxas 13.0 has such rules of its own: it takes a clamp between 0 and 1 for a saturation, and max(|x|, -1) for |x|.
+// It cannot know what constant memory holds, so it learns nothing about a constant that has passed through here.
+__constant__ u32 no_bits = 0;
+DEVICE float hidden(float constant) { return bit_cast<float>(bit_cast<u32>(constant) ^ no_bits); }
+DEVICE double hidden(double constant) { return bit_cast<double>(bit_cast<u64>(constant) ^ u64(no_bits) << 32); }
 
 //: FLOAT_COMPARISON
 #define FLOAT_COMPARISON(name, relation) \

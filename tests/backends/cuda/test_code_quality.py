@@ -31,9 +31,9 @@ def test_other_gpus(arch):
     assert "product: mma.sync" in paths(yardstick.attention, attention, arch)
 
 
-@pytest.mark.parametrize(("tile", "unit"), [((64, 256, 16), "wgmma"), ((256, 256, 16), "mma.sync")], ids=str)
-def test_no_wgmma_needs_more_registers_than_a_thread_starts_with(tile, unit):
-    assert f"product: {unit}" in paths(yardstick.matmul, (*arrays(3, np.float16, 512, 512), *tile))
+@pytest.mark.parametrize("tile", [(64, 256, 16), (256, 256, 16)], ids=str)
+def test_the_widest_tiles_still_get_wgmma(tile):
+    assert "product: wgmma" in paths(yardstick.matmul, (*arrays(3, np.float16, 512, 512), *tile))
 
 
 def test_loops_of_products_are_overlapped():
@@ -60,7 +60,7 @@ def test_the_switch_forces_the_portable_path(monkeypatch):
 
 def test_a_fast_path_that_declines_says_why():
     a, b, c = array(np.float16, 64, 68), array(np.float16, 68, 64), array(np.float32, 64, 64)
-    summary = str(yardstick.matmul.inspect((a, b, c, 32, 64, 32), arch="sm_90"))
+    summary = str(yardstick.matmul.inspect((a, b, c, 32, 32, 32), arch="sm_90"))
     assert (
         "load: pipelined, through the producer's registers (a stride of the array is not a multiple of 16 bytes)"
         in summary

@@ -74,7 +74,9 @@ def defer_reductions(body: Block, report: Report) -> None:
 
 def _accumulated_reduction(loop: ops.For, slot: int, uses: Counter[Value]) -> _Deferred | None:
     carried, step = loop.carried[slot], loop.next_values[slot].producer
-    if not (isinstance(step, ops.Elementwise) and carried in step.inputs and step in loop.body.ops):
+    if not isinstance(step, ops.Elementwise) or len(step.inputs) != 2:
+        return None
+    if carried not in step.inputs or step not in loop.body.ops:
         return None
     fn, term, found = plain_function(step), step.inputs[step.inputs[0] is carried], None
     later: tuple[Op, ...] = ()

@@ -44,6 +44,18 @@ def test_a_reduction_that_is_only_accumulated_follows_the_loop(trips, rows, spec
     assert decisions == {"once, after the loop", "in every iteration (the loop uses the running total)"}
 
 
+def test_a_function_of_the_carried_value_alone_is_left_in_the_loop():
+    @ct.kernel
+    def negated(x, out, trips):
+        tile = ct.load(x, 0, 8)
+        for _ in range(trips):
+            tile = -tile
+        ct.store(out, 0, tile)
+
+    decisions, _ = after(deferring, negated, 1, integers(8), integers(8), 3)
+    assert not decisions
+
+
 @pytest.mark.parametrize("trips", [0, 3])
 def test_an_accumulator_beyond_the_registers_is_reduced_in_the_loop(trips):
     @ct.kernel

@@ -49,7 +49,7 @@ FAULTS = {
     "aliases-ignored": ("runtime/signatures.py", "if written[first] or written[second]:", "if False:"),
     "carried-values-not-swapped": (
         "backends/cuda/printer/control_flow.py",
-        " and all(held.name != variable.registers.name for variable in variables)",
+        " and all(stored.name != variable.registers.name for variable in variables)",
         "",
     ),
     "scan-taken-to-commute": (

@@ -132,8 +132,11 @@ def test_results_match_the_recording(run, name):
     assert not mismatches, "\n".join(mismatches)
 
 
-# The recording also has crashes, of `cdiv` on floats, which we compute.
-@pytest.mark.parametrize("op, name", [key[:2] for key in RECORDED if key[2:] == ("refused", "TypeCheckingError")])
+# The recording also has crashes, of `cdiv` on floats, which we compute, as we do powers of integers.
+REFUSED = [key[:2] for key in RECORDED if key[2:] == ("refused", "TypeCheckingError")]
+
+
+@pytest.mark.parametrize("op, name", [(op, name) for op, name in REFUSED if not (op == "pow" and "int" in name)])
 def test_refusals_match_the_recording(op, name):
     function = tile_function(op)
 

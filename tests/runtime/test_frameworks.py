@@ -203,7 +203,7 @@ def test_a_pytorch_without_the_exchange_api():
         import torch
         del torch.Tensor.__dlpack_c_exchange_api__
         from cutile.runtime.adapters import adapter_for
-from tests.runtime.support import launch_copy
+        from tests.runtime.support import launch_copy
         x, out = torch.arange(32.0).bfloat16()[4::4], torch.zeros(7, dtype=torch.bfloat16, requires_grad=True)
         with torch.no_grad():
             launch_copy(x, out)

@@ -59,7 +59,7 @@ def test_every_function_keeps_its_dtype_on_tiles_and_scalars(fn):
         function = function_for(fn, dtypes.bool_ if fn is Fn.SELECT else dtype)
         whole, single = function(*tiles), function(*(tile[1] for tile in tiles))
         assert whole.dtype == single.dtype == (bool if fn in COMPARISONS else storage_of(dtype))
-        assert whole[1] == single
+        assert whole[1] == single or (np.isnan(whole[1]) and np.isnan(single))
 
 
 @pytest.mark.parametrize("target", floats.FORMATS, ids=str)

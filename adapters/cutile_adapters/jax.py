@@ -13,7 +13,8 @@ _NO_ORDERING = -1
 
 
 def _export(array: Any, dlpack_stream: Callable[[], int]) -> tuple[object, bool]:
-    stream = None if array.platform() == "cpu" else dlpack_stream()
+    is_on_host = array.platform() == "cpu" or array.sharding.memory_kind == "pinned_host"
+    stream = None if is_on_host else dlpack_stream()  # JAX can crash if it is to order a stream after host memory
     # JAX would take -1 for a real handle. With None, it waits for the result on the host.
     return array.__dlpack__(stream=None if stream == _NO_ORDERING else stream), True
 

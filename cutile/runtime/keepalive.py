@@ -39,9 +39,12 @@ def _release_until_idle() -> None:
     while not is_idle:
         time.sleep(_POLL_SEC)
         with _lock:
-            finished = [_take_finished(*place) for place in list(_in_flight)]
+            finished = [(context, _take_finished(context, stream)) for context, stream in list(_in_flight)]
             is_idle = not _in_flight
-        finished.clear()  # outside the lock, since deleters run the producer's code
+        # Deleters run the producer's code: it may launch, which takes the lock, or free memory during a capture.
+        for context, capsules in finished:
+            with driver.entered(context.handle):
+                capsules.clear()
 
 
 def _take_finished(context: Context, stream: int) -> list[object]:

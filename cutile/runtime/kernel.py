@@ -217,9 +217,11 @@ class kernel(warm.Dispatcher):
             assert isinstance(compiled, CpuKernel)
             return HostKernel(compiled), None
         with forks.importing:
-            from cutile.runtime import loading
+            from cutile.runtime import driver, loading
 
-        compiled = self.compiled_for(constraints, GpuTarget(context.capability))
+        # Compiling sets off the garbage collector, and freeing device memory would otherwise end a graph capture.
+        with driver.entered(context.handle):
+            compiled = self.compiled_for(constraints, GpuTarget(context.capability))
         assert isinstance(compiled, GpuKernel)
         return compiled, loading.load(compiled.cubin, compiled.recipe, context)
 

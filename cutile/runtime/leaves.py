@@ -133,16 +133,16 @@ def _parts(values: Iterable[Any], constraints: Sequence[ParameterConstraint]) ->
 
 def replace(kernel_args: Sequence[Any], replacement_by_id: Mapping[int, Any]) -> tuple[Any, ...]:
     """The arguments with some objects, at any depth, exchanged for others."""
+    return tuple(_replaced(value, replacement_by_id) for value in kernel_args)
 
-    def visit(value: Any) -> Any:
-        if id(value) in replacement_by_id:
-            return replacement_by_id[id(value)]
-        if isinstance(value, DType) or (opened := _open(value)) is None:
-            return value
-        cls, names, items = opened
-        return _assemble(cls, names, [visit(item) for item in items])
 
-    return tuple(map(visit, kernel_args))
+def _replaced(value: Any, replacement_by_id: Mapping[int, Any]) -> Any:
+    if id(value) in replacement_by_id:
+        return replacement_by_id[id(value)]
+    if isinstance(value, DType) or (opened := _open(value)) is None:
+        return value
+    cls, names, items = opened
+    return _assemble(cls, names, [_replaced(item, replacement_by_id) for item in items])
 
 
 def stand_in(number: int, shape: Sequence[int], dtype: Any, strides_bytes: Sequence[int] | None = None) -> ArrayView:

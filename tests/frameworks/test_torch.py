@@ -1,3 +1,4 @@
+import gc
 import pickle
 
 import pytest
@@ -51,6 +52,28 @@ def test_a_launch_traces_with_no_graph_break():
     x = numbers(20)
     equal(compiled(lambda x: double(x + 1) - 1)(x), 2 * x + 1)
     equal(torch.compile(double, backend="eager", fullgraph=True)(x), 2 * x)
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+@pytest.mark.parametrize("mode", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_no_tensor_waits_for_the_garbage_collector(mode, needs_gradient):
+    function = mode(lambda x: kernels.tuned_scaled(kernels.product(double(x.detach()), x), 0.5))
+
+    def step():
+        result = function(numbers(100).requires_grad_(needs_gradient))
+        if needs_gradient:
+            result.sum().backward()
+
+    step()
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        step()
+        gc.collect()
+        assert not [each for each in gc.garbage if type(each) is torch.Tensor]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def test_only_what_the_kernel_writes_is_mutated():

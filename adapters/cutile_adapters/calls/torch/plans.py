@@ -89,17 +89,20 @@ def pack(call: Call, written: Collection[int], is_dependent: bool = False) -> Op
         lists[field].append(value)
         return Slot(field, len(lists[field]) - 1)
 
-    def packed(value: Any, field: int = _READ) -> Any:
+    def slot(value: Any, field: int = _READ) -> Any:
         if isinstance(value, torch.Tensor):
             return slot_by_id.get(id(value)) or slot_by_id.setdefault(id(value), add(field, value))
-        if isinstance(value, Output):
-            return Output(tuple(map(packed, extents_of(value))), dtype_of(value), specialized(value.fill))
         if isinstance(value, torch.SymFloat):  # PyTorch keeps a product symbolic
             return add(_REALS, torch.ones((), dtype=torch.float64, device="cpu") * cast(Any, value))
         return add(_INTEGERS, value) if isinstance(value, torch.SymInt) else specialized(value)
 
+    def packed(value: Any) -> Any:
+        if isinstance(value, Output):
+            return Output(tuple(map(slot, extents_of(value))), dtype_of(value), specialized(value.fill))
+        return slot(value)
+
     for position in sorted(written):
-        packed(call.values[position], _WRITTEN)
+        slot(call.values[position], _WRITTEN)
     grids = tuple(tuple(map(packed, grid)) for grid in three_axes(call))
     plan = _Plan(call.kernel, grids, call.skeleton, tuple(map(packed, call.values)), call.updated, is_dependent)
     name = _plans.of(plan.kernel.__name__, plan) if text is None else _as_text(plan, text)
@@ -110,13 +113,17 @@ def unpack(operands: Operands) -> tuple[Call, bool]:
     """The call, and whether its launch is a dependent one."""
     plan = _plan_named(operands.plan)
 
+    def filled(value: Any) -> Any:
+        if type(value) is not Slot:
+            return value
+        item: Any = operands[value.field][value.index]
+        return _real(item) if value.field == _REALS else item
+
+    # A closure that called itself would be a cycle, and keep the tensors alive until the garbage collector ran.
     def unpacked(value: Any) -> Any:
-        if type(value) is Slot:
-            item: Any = operands[value.field][value.index]
-            return _real(item) if value.field == _REALS else item
         if type(value) is Output:
-            return Output(tuple(map(unpacked, cast(Any, value.shape))), value.dtype, value.fill)
-        return value
+            return Output(tuple(map(filled, cast(Any, value.shape))), value.dtype, value.fill)
+        return filled(value)
 
     grid = wrappers.grid_function(plan.kernel, [tuple(map(unpacked, each)) for each in plan.grids])
     return Call(grid, plan.kernel, plan.skeleton, list(map(unpacked, plan.values)), plan.updated), plan.is_dependent

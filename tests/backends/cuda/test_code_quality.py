@@ -41,10 +41,18 @@ def test_loops_of_products_are_overlapped():
     assert "loop: rotated" in paths(yardstick.attention, (*arrays(4, np.float16, 16, 512, 32), 0.1, 64, 32, 32, True))
 
 
-def test_blocks_share_loads_only_where_rows_straddle_cache_lines():
-    for length, shares in ((512, False), (520, True)):
-        compiled = yardstick.matmul.inspect((*arrays(3, np.float16, length, length), 64, 64, 64), arch="sm_90")
-        assert ("multicast" in compiled.ptx) == shares
+@pytest.mark.parametrize(
+    ("length", "tile", "shares"),
+    [
+        (512, (64, 64, 64), True),  # 256 cycles of loads, and 128 of products
+        (512, (128, 128, 64), False),  # 512 of each
+        (512, (128, 256, 64), False),  # 768 and 1024
+        (520, (128, 256, 64), True),  # rows that straddle cache lines double the loads
+    ],
+)
+def test_blocks_share_loads_only_where_those_take_longer_than_the_products(length, tile, shares):
+    compiled = yardstick.matmul.inspect((*arrays(3, np.float16, length, length), *tile), arch="sm_90")
+    assert ("multicast" in compiled.ptx) == shares
 
 
 def test_hints_change_no_code():

@@ -80,7 +80,7 @@ def test_a_product_with_few_rows_or_columns_uses_the_tensor_cores(run_cuda, stor
     assert "product: mma.sync" in paths(typed, (a, b, np.zeros((4, 4), result), *tile, dtype, False), "sm_80")
 
 
-@pytest.mark.parametrize("orders", ["CC", "FF"])
+@pytest.mark.parametrize("orders", ["CC", "FF", "FC"])
 @pytest.mark.parametrize(("stored", "dtype", "depth"), [(np.float32, ct.tfloat32, 32), (float8, ct.float8_e4m3fn, 128)])
 def test_the_producer_transposes_with_no_bank_conflict(emulator, orders, stored, dtype, depth):
     def traffic(orders):
@@ -89,7 +89,11 @@ def test_the_producer_transposes_with_no_bank_conflict(emulator, orders, stored,
         assert_array_equal(args[2], exact_product(*args[:2]))
         return counted
 
-    assert traffic(orders).bank_conflicts == traffic("CF").bank_conflicts  # those of the epilogue
+    # The consumers transpose one tfloat32 operand as they read its stage, with two lanes to a bank in each read of
+    # 32 words. The producer transposes only a second one, as in "FC".
+    of_consumers = 128 * depth // 32 if dtype is ct.tfloat32 else 0
+    of_epilogue = traffic("CF").bank_conflicts
+    assert traffic(orders).bank_conflicts == of_epilogue + of_consumers
 
 
 def test_precise_fp8_sums_in_pieces(run_cuda):

@@ -26,7 +26,7 @@ def test_chained_products_compile_when_each_thread_has_few_registers():
         for i in range(count):
             factors = ct.load(x, (0, 0), (256, 256)), ct.load(y, (0, 0), (256, 256), allow_tma=False)
             scores = ct.mma(*factors, ct.zeros((256, 256), ct.int32))
-            scores -= ct.max(scores, -1, keepdims=True)
+            scores -= ct.max(scores, 0, keepdims=True)  # along both axes, so that the block cannot be split
             total += ct.min(scores, -1, keepdims=True)
             for j in ct.static_iter(range(2)):
                 total = ct.mma((scores % 5).astype(ct.uint8), ct.load(z, (i, j), (256, 128)), total)

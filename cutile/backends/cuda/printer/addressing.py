@@ -118,12 +118,15 @@ class _IndexedAddressing(Addressing):
         """Elements whose indices differ by known steps share one computed address, and each adds a constant to it."""
         p, array = self._p, self._op.array
         axes, distances, own = [], [], index.without(THREAD)
+        is_narrow = array.offsets_fit_int32 and self._op.check_bounds
+        # Beside an accumulator, the 64-bit addresses of atomics spill, whereas their 32-bit offsets fit.
+        shares = not (is_narrow and isinstance(self._op, ops.Atomic) and p.role.products)
         for value, stride, steps in zip(self._op.indices, array.strides, self.footprint.steps, strict=True):
-            known = [bit for bit in self.layout.registers if bit in steps]
+            known = [bit for bit in self.layout.registers if shares and bit in steps]
             axes.append((p[value].at(index.cleared(known, apart_from=THREAD)), stride))
             if terms := [f"{taken} * {steps[bit]}" for bit in known if steps[bit] and (taken := own.map({bit: 1}))]:
                 distances.append(self._scaled(" + ".join(terms), stride))
-        if array.offsets_fit_int32 and self._op.check_bounds and axes and not distances:
+        if is_narrow and axes and not distances:
             offset = " + ".join(f"u32({count}) * {p.scalar(stride)}" for count, stride in axes)
             return f"{self._pointer} + i64(i32({offset})) * {self.dtype.size_bytes}"
         return " + ".join([self._pointer, *(self._scaled(count, stride) for count, stride in axes), *distances])

@@ -103,6 +103,16 @@ def test_the_second_derivative_is_right_where_the_first_is_zero():
     assert ct.jvp(ct.grad(squared_error), (x,), (np.ones(1),))[1] == pytest.approx([2 * slope**2])
 
 
+def test_second_derivatives_respect_stop_gradient_and_pass_through_a_sort():
+    @ct.kernel
+    def kernel(x, out):
+        tile = ct.load(x, 0, 4)
+        ct.store(out, (), ct.sum(ct.stop_gradient(tile) * tile * tile) + ct.sum(ct.topk(tile, 2)[0] ** 3))
+
+    x, gradient = np.float64([3, 1, 4, 2]), ct.grad(lambda x: ct.call(1, kernel, (x, ct.Output((), x.dtype))))
+    np.testing.assert_allclose(ct.jvp(gradient, (x,), (np.ones(4),))[1], 2 * x + 6 * x * (x > 2))
+
+
 def test_a_third_derivative_by_a_float():
     third = ct.grad(ct.grad(ct.grad(lambda scale: scaled_sine(np.float64([2]), scale).sum())))
     assert third(0.3) == pytest.approx(-8 * np.cos(0.6))

@@ -8,7 +8,8 @@
                                     store dY[i], %dy
 
 Assumes tidy IR with no `ScaledMma`. Guarantees that tangents are float32 or float64, that every op on them is linear,
-and that no primal value depends on one, which is what `transposition` needs.
+and that no primal value depends on one, which is what `transposition` needs. A `Surrogate` stays, since it decides
+higher derivatives too.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from typing import Any
 
 from cutile.autodiff.calculus.linear_ops import Product, Recurrence, Scale, Undefined, product_dtype, shifted, total
 from cutile.autodiff.calculus.partials import PARTIALS, REGULAR
+from cutile.autodiff.calculus.shifts import Shortcut
 from cutile.autodiff.program import arrays
 from cutile.autodiff.program.arrays import Array, widened
 from cutile.autodiff.program.dataflow import data_operands, free_values, influenced_by
@@ -27,10 +29,9 @@ from cutile.base.dtypes import float32, float64, int32
 from cutile.base.enums import PaddingMode
 from cutile.ir import AtomicFn, Block, Builder, Fn, Op, Shape, TileType, Value, ops
 from cutile.ir.printer import op_name
-from cutile.ir.rewriting import Substitution, clone_block, clone_op
+from cutile.ir.rewriting import Substitution, clone_block, clone_op, rewrite
 from cutile.ir.surrogate import Surrogate
 from cutile.ir.terms import Term
-from cutile.passes.surrogates import remove_surrogates
 
 _EXTREMA = (Fn.MIN, Fn.MAX, Fn.MIN_NAN, Fn.MAX_NAN)
 _FINITE_PADDINGS = (PaddingMode.UNDETERMINED, PaddingMode.ZERO, PaddingMode.NEG_ZERO)
@@ -47,7 +48,7 @@ def linearize(block: Block, sources: Iterable[Array]) -> dict[Array, Array]:
     singular = (result for op in block.walk() if _is_singular(op) for result in op.results)
     unbounded = influenced_by(block, singular)
     _Linearizer(Builder(block), active, shadows, lambda value: value not in unbounded).visit(block)
-    remove_surrogates(block)
+    rewrite(block, lambda builder, op: op.source if isinstance(op, Shortcut) else None)
     return shadows
 
 
@@ -305,7 +306,7 @@ RULES: dict[type[Op], Callable[[_Linearizer, Any], list[Value | None]]] = {
     ops.Elementwise: _elementwise,
     ops.Cast: _cast,
     ops.Bitcast: _bitcast,
-    Surrogate: _surrogate,
+    **dict.fromkeys((Surrogate, Shortcut), _surrogate),
     **dict.fromkeys((ops.Reshape, ops.Permute, ops.Broadcast, ops.Concat, ops.Extract, ops.Take), _linear),
     **dict.fromkeys((ops.Reduce, ops.Scan), _combine),
     ops.Mma: _mma,

@@ -15,15 +15,25 @@ The proof is by `invariance`. Assumes tidy IR, and guarantees that no result cha
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from cutile.autodiff.calculus.invariance import is_shift_invariant, kept_unless_infinite
 from cutile.autodiff.program.arrays import writes
 from cutile.autodiff.program.dataflow import tidy
 from cutile.ir import Block, Builder, Fn, LoopLike, Op, Value, ops
 from cutile.ir.rewriting import clone_op, rewrite, substitute
-from cutile.ir.surrogate import surrogate
+from cutile.ir.surrogate import Surrogate
 
 _MAXIMA = (Fn.MAX, Fn.MAX_NAN)
+
+
+@dataclass(eq=False)
+class Shortcut(Surrogate):
+    """It changes no derivative of a result, so unlike the author's own it need not pass into derived kernels."""
+
+
+def _shortcut(builder: Builder, source: Value, like: Value | None = None) -> Value:
+    return builder.value(Shortcut(source, like), source.dtype, source.shape)
 
 
 def detach_shifts(block: Block) -> None:
@@ -43,7 +53,7 @@ def detach_shifts(block: Block) -> None:
         if isinstance(op, ops.For) and op in running:
             return _with_final_maximum(builder, op, running[op])
         if op.results and op.results[0] in free:
-            return surrogate(builder, builder.add(clone_op(op, {}), op.result.type)[0])
+            return _shortcut(builder, builder.add(clone_op(op, {}), op.result.type)[0])
         return None
 
     rewrite(block, rule)
@@ -67,14 +77,14 @@ def _maxima(block: Block) -> Iterator[tuple[Value, LoopLike | None, int]]:
 
 def _with_final_maximum(builder: Builder, loop: ops.For, slot: int) -> list[Value]:
     values = builder.add(clone_op(loop, {}), *(result.type for result in loop.results))
-    final = surrogate(builder, values[slot])
+    final = _shortcut(builder, values[slot])
     twin = clone_op(loop, {})
     assert isinstance(twin, ops.For)
     substitute(twin.body, {twin.carried[slot]: final, twin.next_values[slot]: final})
     rewrite(twin.body, _without_fading)
     builder.block.ops.append(twin)
     return [
-        final if i == slot else surrogate(builder, value, like) if value.dtype.is_float else value
+        final if i == slot else _shortcut(builder, value, like) if value.dtype.is_float else value
         for i, (value, like) in enumerate(zip(values, twin.results, strict=True))
     ]
 

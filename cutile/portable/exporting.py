@@ -25,8 +25,10 @@ from cutile.base.errors import TileError, TileTypeError
 from cutile.base.options import ByTarget
 from cutile.compiler.definition import Constraints, KernelDefinition, KernelParameter, binary_parameters, without_facts
 from cutile.ir import ops
+from cutile.ir.inline_code import InlineCode, Snippet
 from cutile.ir.rewriting import clone_kernel, substitute
 from cutile.ir.serialization import from_json, to_json
+from cutile.ir.surrogate import Surrogate
 from cutile.ir.verifier import verify
 from cutile.language.annotations import ArrayAnnotation, ConstantAnnotation, ListAnnotation, ScalarAnnotation
 from cutile.passes.absence import mask_absent_lanes
@@ -67,6 +69,7 @@ _CLASSES = (
     *(ExportedKernel, Configuration, Argument),
     *(ArrayAnnotation, ListAnnotation, ScalarAnnotation),
     *(ArrayConstraint, ListConstraint, ScalarConstraint),
+    *(Surrogate, InlineCode, Snippet),
 )
 
 

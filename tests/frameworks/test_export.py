@@ -133,6 +133,22 @@ def test_a_loaded_kernel_compiles_as_its_source_does():
     assert ours.ptx == theirs.ptx
 
 
+def test_sorts_stop_gradient_and_inline_code_are_exported_with_their_derivatives():
+    @ct.inline_cuda("x * x")
+    def square(x):
+        return x * x
+
+    @ct.kernel
+    def kernel(x, out):
+        tile = ct.load(x, 0, 4)
+        ct.store(out, 0, square(ct.sort(tile)) + ct.stop_gradient(tile))
+
+    x = np.float32([3, 1, 4, 2])
+    loaded = exporting.load(exporting.export(kernel, (x, x.copy())).text)
+    result, tangent = ct.jvp(lambda x: ct.call(1, loaded, (x, ct.Output.like(x))), (x,), (np.ones_like(x),))
+    assert (result.tolist(), tangent.tolist()) == ([4, 5, 13, 18], [2, 4, 6, 8])
+
+
 def test_a_kernel_of_the_first_format_still_runs(run):
     x, out = rows(2), np.zeros((2, 12), np.float32)
     run(exporting.load((STORED / "rms_norm.txt").read_text()), 2, x, WEIGHT, out, 1e-5)

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import cutile as ct
 from cutile.autodiff.summing import coarsening
 from cutile.ir import ops
 from examples.gallery.attention import attention
@@ -39,6 +40,14 @@ def test_layer_norm(run_natively):
     check(run_natively, layer_norm, 7, args, reference, inputs=(0, 1, 2), outputs=(3, 4, 5), rtol=1e-5)
 
 
+def test_a_layer_norms_backward_holds_few_enough_tiles_for_256_threads():
+    x, weight = (np.empty(shape, ml_dtypes.bfloat16) for shape in [(8192, 4096), 4096])
+    args = x, weight, weight.copy(), ct.Output.like(x), *[ct.Output(len(x), F32)] * 2, 1e-5, 4096
+    _, kernel, arguments = ct.derived_launches(len(x), layer_norm, args)[0]
+    report = kernel.inspect(arguments, arch="sm_90")
+    assert (report.threads, report.spill_bytes) == (256, 0)
+
+
 def test_rms_norm_in_chunks_sums_each_chunk_of_its_weight_in_registers(run_natively, monkeypatch):
     def reference(x, weight):
         scales = 1 / np.sqrt((x * x).mean(1) + 1e-5)
@@ -49,6 +58,7 @@ def test_rms_norm_in_chunks_sums_each_chunk_of_its_weight_in_registers(run_nativ
     monkeypatch.setattr(coarsening, "BLOCKS", range(2, 3))
     backward = check(run_natively, rms_norm, 5, args, reference, inputs=(0, 1), outputs=(2, 3), rtol=1e-5)
     assert len(backward.ops(ops.Atomic)) == 4
+    assert len(backward.ops(ops.Reduce)) == 2  # as for a row that is one tile
     assert not any(isinstance(op, ops.Atomic) for loop in backward.ops(ops.For) for op in loop.body.walk())
 
 

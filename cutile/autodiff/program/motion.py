@@ -98,3 +98,23 @@ def merge_loads(kernel: Block) -> None:
 
     loads = {op for op in kernel.ops if isinstance(op, ops.Load | ops.Gather) and is_repeatable(op, kernel)}
     rewrite(kernel, rule)
+
+
+def consume_early(block: Block) -> None:
+    """Moves each elementwise op that is the last to read two tiles up to its operands, so that fewer tiles are live.
+
+    A term of a running sum would otherwise wait in registers for the end of the iteration.
+    """
+    own = {*block.arguments, *(result for op in block.ops for result in op.results)}
+    for op in [op for op in block.ops if isinstance(op, ops.Elementwise) and op.result.type.size > 1]:
+        place = block.ops.index(op)
+        later = {value for other in block.ops[place + 1 :] for value in inputs_of(other)}.union(block.yields)
+        dying = {value for value in own.intersection(op.inputs) - later if value.type == op.result.type}
+        if len(dying) < 2:
+            continue
+        while place and set(op.inputs).isdisjoint(block.ops[place - 1].results):
+            if not dying.isdisjoint(inputs_of(block.ops[place - 1])):
+                break
+            place -= 1
+        block.ops.remove(op)
+        block.ops.insert(place, op)

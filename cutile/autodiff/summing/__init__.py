@@ -3,6 +3,7 @@
     schedule                              the choice among all of these, for the sizes of a launch
     accumulation                          stores, or atomic additions
     regrouping, coarsening                sums in registers: within a block, and over many
+    reductions                            one reduction for the chunks of a row
     interchange, retiling, orientation    a kernel of its own for the gradient of a product's factor
 
 Each changes only the order in which terms are added.

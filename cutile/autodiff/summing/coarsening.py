@@ -19,7 +19,8 @@ from cutile.autodiff.inspection.inspector import Inspector
 from cutile.autodiff.program.additions import Addition, additions
 from cutile.autodiff.program.arrays import CALL_GRID, Array, accesses, tile_shape
 from cutile.autodiff.program.dataflow import tidy
-from cutile.autodiff.program.motion import copy_into, has_product, hoist_invariant_tiles, merge_loads
+from cutile.autodiff.program.motion import consume_early, copy_into, has_product, hoist_invariant_tiles, merge_loads
+from cutile.autodiff.summing.reductions import merge_reductions
 from cutile.autodiff.summing.regrouping import sink
 from cutile.base.dtypes import int32
 from cutile.ir import Block, Builder, LoopLike, Op, Shape, TileType, Value, ops, with_extent
@@ -62,7 +63,8 @@ def choose_coarsening(
         moving = {node.axis for node in place if isinstance(node, ops.BlockIndex)}
         return {0, 1, 2} - moving if place.isdisjoint(varying) else set()
 
-    largest = max(math.prod(tile_shape(op)) for op in accesses(kernel))
+    chunks = {access: trips for loop, trips in short.items() for access in accesses(loop.blocks[0])}
+    largest = max(math.prod(tile_shape(op)) * chunks.get(op, 1) for op in accesses(kernel))
     blocks = min(max(ELEMENTS_IN_FLIGHT // largest, BLOCKS[0]), BLOCKS[-1])
     free = {axis for op in candidates for axis in free_axes(op)}
     if not free or math.prod(grid) < 2 * blocks or grid[axis := max(free, key=grid.__getitem__)] == 1:
@@ -103,6 +105,8 @@ def coarsen(kernel: Block, axis: int, unrolled: Mapping[Op, int], contended: Col
     _unroll(kernel, unrolled)
     tidy(kernel)
     merge_loads(kernel)
+    merge_reductions(kernel)
+    tidy(kernel)
     number = Value(TileType(int32), "block")
 
     def rule(builder: Builder, op: Op) -> Value | None:
@@ -118,3 +122,4 @@ def coarsen(kernel: Block, axis: int, unrolled: Mapping[Op, int], contended: Col
     hoist_invariant_tiles(kernel, with_loads=True)
     sink(kernel, contended, through_branches=True)
     tidy(kernel)
+    consume_early(body)

@@ -19,6 +19,21 @@ __all__ = ["install"]
 
 _ALIAS = "cuda.tile"
 
+ERRORS = {
+    **{name: member for name, member in vars(errors).items() if isinstance(member, type)},
+    "UnsupportedSyntaxError": errors.TileSyntaxError,
+    "TypeCheckingError": errors.TileTypeError,
+    "InvalidValueError": errors.TileValueError,
+    "RecursionLimitError": errors.TileRecursionError,
+    "UnsupportedFeatureError": errors.TileUnsupportedFeatureError,
+    "StaticAssertionError": errors.TileStaticAssertionError,
+    "StaticEvalError": errors.TileStaticEvalError,
+    "InternalError": errors.TileInternalError,
+    "CompilerExecutionError": errors.TileCompilerExecutionError,
+    "CompilerTimeoutError": errors.TileCompilerTimeoutError,
+}
+"""The classes in NVIDIA's `_exception`, where most have a second name."""
+
 
 def install() -> None:
     """Makes `import cuda.tile` give cutile, in this process only, even where NVIDIA's package is installed.
@@ -55,7 +70,7 @@ def _private_modules() -> dict[str, ModuleType]:
         "_bytecode.version": _module("_bytecode.version", BytecodeVersion=tileir.BytecodeVersion),
         "_compiler_options": _module("_compiler_options", CompilerOptions=CompilerOptions),
         "_datatype": dtypes,
-        "_exception": errors,
+        "_exception": _module("_exception", **ERRORS),
         "_execution": cutile,
         "_numeric_semantics": enums,
         "_stub": cutile,

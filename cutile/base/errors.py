@@ -101,16 +101,3 @@ def faults_reported_as_ours() -> Iterator[None]:
         raise TileInternalError(
             f"This is a fault of cutile, so please report it, with the kernel: {fault!r}"
         ) from fault
-
-
-# The names that these classes have in cuda.tile's `_exception`.
-UnsupportedSyntaxError = TileSyntaxError
-TypeCheckingError = TileTypeError
-InvalidValueError = TileValueError
-RecursionLimitError = TileRecursionError
-UnsupportedFeatureError = TileUnsupportedFeatureError
-StaticAssertionError = TileStaticAssertionError
-StaticEvalError = TileStaticEvalError
-InternalError = TileInternalError
-CompilerExecutionError = TileCompilerExecutionError
-CompilerTimeoutError = TileCompilerTimeoutError

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from cutile import ir
 from cutile.backends import cuda
 from cutile.backends.cuda import nvrtc
-from cutile.base.errors import CompilerExecutionError, TileSyntaxError, faults_reported_as_ours
+from cutile.base.errors import TileCompilerExecutionError, TileSyntaxError, faults_reported_as_ours
 from cutile.base.options import CompilerOptions
 from cutile.base.target import GpuTarget
 from cutile.compiler import toolchain
@@ -73,7 +73,7 @@ def _check_snippet(snippet: Snippet, gpu_name: str, settings: Settings) -> None:
     nvrtc.version()  # NVRTC's absence is not the snippet's fault
     try:
         run_nvrtc(cuda.trial_of(snippet), gpu_name, settings)
-    except CompilerExecutionError as error:
+    except TileCompilerExecutionError as error:
         complaints = "\n".join(re.findall(r"(?:error|fatal) *: (.*)", error.message)[:3])
         language = "PTX" if snippet.is_ptx else "CUDA"
         raise TileSyntaxError(

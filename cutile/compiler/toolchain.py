@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from cutile import ir
-from cutile.base.errors import CompilerTimeoutError, InternalCompilerError, UnsupportedFeatureError
+from cutile.base.errors import InternalCompilerError, TileCompilerTimeoutError, TileUnsupportedFeatureError
 from cutile.base.recipe import LaunchRecipe
 from cutile.compiler import disk_cache
 from cutile.compiler.settings import Settings
@@ -38,7 +38,7 @@ def require_parameters_to_fit(kernel: ir.Kernel, recipe: LaunchRecipe | None = N
     if recipe and recipe.persistent:
         size_bytes += -size_bytes % 4 + 3 * 4  # the logical grid
     if size_bytes > _MAX_PARAMETER_BYTES:
-        raise UnsupportedFeatureError(
+        raise TileUnsupportedFeatureError(
             f"The kernel's arguments take {size_bytes:,} bytes, but a launch on a GPU can pass "
             f"{_MAX_PARAMETER_BYTES:,}. Pass many arrays as a list, which has no limit, and not as a tuple",
             kernel.location,
@@ -78,7 +78,7 @@ def within_time_limit(compiler_name: str, timeout_sec: float | None, run_compile
     try:
         return outcome.result(timeout_sec)
     except TimeoutError:
-        raise CompilerTimeoutError(
+        raise TileCompilerTimeoutError(
             f"{compiler_name} exceeded the timeout of {timeout_sec} s. Use smaller tiles, or raise the limit "
             "(ct.compiler_timeout, CUDA_TILE_COMPILER_TIMEOUT_SEC)"
         ) from None

@@ -6,7 +6,7 @@ import ast
 from typing import Any
 
 from cutile.base.dtypes import bool_
-from cutile.base.errors import StaticAssertionError, TileTypeError, TileValueError
+from cutile.base.errors import TileStaticAssertionError, TileTypeError, TileValueError
 from cutile.frontend import operators
 from cutile.frontend.frame import Frame, rule
 from cutile.frontend.joins import add_branch
@@ -119,7 +119,7 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
     message = to_text(frame.evaluate(node.msg)) if node.msg else source
     constant_message = message if isinstance(message, str) else source
     if not isinstance(holds, Tile) and frame.builder.block is frame.compilation.body:
-        raise StaticAssertionError(f"Assertion failed: {constant_message}")
+        raise TileStaticAssertionError(f"Assertion failed: {constant_message}")
     if isinstance(message, Text):
         _print_unless(frame, holds, message)
     printing.assert_(holds, constant_message)

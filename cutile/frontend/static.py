@@ -13,10 +13,10 @@ from typing import Any
 
 from cutile.base import guards
 from cutile.base.errors import (
-    StaticAssertionError,
-    StaticEvalError,
     StaticException,
     TileError,
+    TileStaticAssertionError,
+    TileStaticEvalError,
     TileSyntaxError,
     TileTypeError,
 )
@@ -81,7 +81,7 @@ def _assert(frame: Frame, condition: ast.expr, message: ast.expr | None = None) 
     if message:
         with _real_python(frame, static_assert, message) as explanation:
             text = "" if explanation is None else f": {explanation}"
-    raise StaticAssertionError(f"Static assertion failed{text}")
+    raise TileStaticAssertionError(f"Static assertion failed{text}")
 
 
 def iterable(frame: Frame, node: ast.expr) -> Any:
@@ -101,11 +101,11 @@ def _static_items(frame: Frame, node: ast.Call) -> tuple[Any, ...]:
             raise TileTypeError(f"static_iter() needs an iterable, not {describe(source)}") from None
         items = tuple(itertools.islice(iterator, MAX_ITEMS + 1))
     if len(items) > MAX_ITEMS:
-        raise StaticEvalError(f"static_iter() unrolls at most {MAX_ITEMS} items; loop with range()")
+        raise TileStaticEvalError(f"static_iter() unrolls at most {MAX_ITEMS} items; loop with range()")
     try:
         return tuple(admit(item, f"Item {index} of static_iter()") for index, item in enumerate(items))
     except TileTypeError as error:
-        raise StaticEvalError(error.message) from None
+        raise TileStaticEvalError(error.message) from None
 
 
 @rule(ast.Raise)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.base.location import Location
 from cutile.ir.core import Effect, Kernel, Op, TileType, Value
 from cutile.ir.verifier import result_types
@@ -54,7 +54,7 @@ def first_breakpoint(kernel: Kernel) -> Checkpoint | None:
 def refuse_breakpoints(kernel: Kernel) -> None:
     if op := first_breakpoint(kernel):
         message = "breakpoint() works only on host arrays; use those, or set PYTHONBREAKPOINT=0 to ignore it"
-        raise UnsupportedFeatureError(message, op.location)
+        raise TileUnsupportedFeatureError(message, op.location)
 
 
 @result_types.register

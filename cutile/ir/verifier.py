@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from cutile.base import floats
 from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, integer_range, pointer_to, uint8
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
-from cutile.base.errors import InternalError
+from cutile.base.errors import TileInternalError
 from cutile.base.switches import is_on
 from cutile.ir import ops
 from cutile.ir.core import Block, Effect, Kernel, Op, Shape, TileType, Value, with_extent
@@ -28,7 +28,7 @@ _DOMAINS = {
 
 
 def verify(kernel: Kernel, stage: str = "") -> None:
-    """Raises `InternalError` at the first op that breaks a rule. `stage` names what made the IR."""
+    """Raises `TileInternalError` at the first op that breaks a rule. `stage` names what made the IR."""
     scope = _Scope()
     try:
         require(not kernel.body.arguments and not kernel.body.yields, "a kernel's body takes and yields nothing")
@@ -37,9 +37,9 @@ def verify(kernel: Kernel, stage: str = "") -> None:
     except _Broken as broken:
         message = f"Invalid IR{f' after {stage}' if stage else ''}: {broken}"
         if scope.op is None:
-            raise InternalError(message, kernel.location) from None
+            raise TileInternalError(message, kernel.location) from None
         operands = ", ".join(str(value.type) for value in scope.op.operands())
-        raise InternalError(f"{message}\n{format_op(scope.op)}\nOperands: {operands}", scope.op.location) from None
+        raise TileInternalError(f"{message}\n{format_op(scope.op)}\nOperands: {operands}", scope.op.location) from None
 
 
 def verify_if_asked(kernel: Kernel, stage: str) -> None:

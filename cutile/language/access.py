@@ -22,7 +22,7 @@ from cutile.base.dtypes import (
     uint64,
 )
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode
-from cutile.base.errors import InvalidValueError, TypeCheckingError
+from cutile.base.errors import TileTypeError, TileValueError
 from cutile.ir import ArrayRef, AtomicFn, Fn, Shape, Value, ops
 from cutile.language import checks
 from cutile.language.context import builder
@@ -83,7 +83,7 @@ class Strided:
         """By the `order` of a load or a store."""
         if isinstance(order, str):
             if order not in ("C", "F"):
-                raise TypeCheckingError(f"`order` must be 'C', 'F' or a permutation of the axes, not {order!r}")
+                raise TileTypeError(f"`order` must be 'C', 'F' or a permutation of the axes, not {order!r}")
             order = tuple(range(self.rank))[:: 1 if order == "C" else -1]
         axes = checks.permutation(order, self.rank)
         if list(axes) == sorted(axes):
@@ -94,7 +94,7 @@ class Strided:
     def tile_shape(self, shape: Shape) -> Shape:
         """The shape at the array's rank: `()` stands for a single element."""
         if shape and len(shape) != self.rank:
-            raise TypeCheckingError(
+            raise TileTypeError(
                 f"An array of rank {self.rank} takes tiles of that rank, or scalars, but the tile's shape is {shape}; "
                 "add or drop axes of extent 1"
             )
@@ -108,7 +108,7 @@ class Strided:
 def options(check_bounds: object = True, latency: object = None) -> dict[str, Any]:
     """The attributes that any access has."""
     if latency is not None and (latency := checks.integer(latency, "`latency`")) not in range(1, 11):
-        raise InvalidValueError(f"`latency` must be from 1 to 10, not {latency}")
+        raise TileValueError(f"`latency` must be from 1 to 10, not {latency}")
     return {"check_bounds": checks.flag(check_bounds, "check_bounds"), "latency": latency}
 
 
@@ -178,7 +178,7 @@ class Elements:
         operands = [checks.integer_operand(item, "An index") for item in items]
         for axis in array.wide_axes:
             if isinstance(index := operands[axis], Tile) and index.dtype.bitwidth < 64:
-                raise TypeCheckingError(
+                raise TileTypeError(
                     f"The extent of axis {axis} exceeds int32, so {index.dtype} indices cannot reach all of it; "
                     "compute them in `ct.int64`"
                 )
@@ -191,7 +191,7 @@ class Elements:
         if mask is None:
             return None
         if dtype_of(operand := numeric(mask, "The mask")) is not bool_:
-            raise TypeCheckingError(f"The mask must hold bools, not be {describe(operand)}; compare it with 0")
+            raise TileTypeError(f"The mask must hold bools, not be {describe(operand)}; compare it with 0")
         check_broadcasts_to(operand, self.shape, "The mask")
         return to_value(operand, shape=self.shape)
 
@@ -207,11 +207,11 @@ class Elements:
 
     def atomic(self, fn: AtomicFn, update: object, order: object, scope: object, expected: object = None) -> Tile:
         if self.dtype not in (supported := _ATOMIC_DTYPES[fn]):
-            raise TypeCheckingError(
+            raise TileTypeError(
                 f"Unsupported array dtype {self.dtype} for atomic {fn.value}; it takes {', '.join(map(str, supported))}"
             )
         if fn in _BITWISE and (given := dtype_of(numeric(update, "The update"))) is not self.dtype:
-            raise TypeCheckingError(
+            raise TileTypeError(
                 f"Bitwise atomic read-modify-write operations require that the update dtype ({given}) exactly matches "
                 f"the array dtype ({self.dtype}); convert it with `.astype(ct.{self.dtype})`"
             )

@@ -19,7 +19,7 @@ from cutile.base.constraints import (
     TupleConstraint,
 )
 from cutile.base.dtypes import DType, bool_, float64, int32, int64, pointer_to, real_dtype, uint32
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Parameter, TileType, Value, ops
 from cutile.language import checks
 from cutile.language.access import Strided
@@ -246,7 +246,7 @@ class ArrayList(KernelObject):
     def __getitem__(self, index: Integers, /) -> Array:
         position = checks.integer_operand(checks.scalar(index, "A list's index"), "A list's index")
         if (known := constant_of(position)) is not None and known < 0:
-            raise TypeCheckingError(f"A list's index cannot be negative; write `len(xs) - {-known}`")
+            raise TileTypeError(f"A list's index cannot be negative; write `len(xs) - {-known}`")
         build = builder()
         op = ops.ListItem(to_value(self._table), to_value(position, int32))
         loaded = build.add(op, *(TileType(word.dtype) for word in self._form.words))

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any, cast, overload
 
 from cutile.base.dtypes import DType, Kind, bool_, int32, integer_range, wrap_integer
-from cutile.base.errors import InvalidValueError, TypeCheckingError
+from cutile.base.errors import TileTypeError, TileValueError
 from cutile.ir import Fn
 from cutile.ir.terms import Term, where
 from cutile.language import checks
@@ -158,7 +158,7 @@ def pow(x: TileLike, y: TileLike, /) -> Tile:
 
 def _power_by_squaring(base: Tile, exponent: int) -> Tile:
     if exponent < 0 and base.dtype.is_integer:
-        raise InvalidValueError(f"Integers cannot be raised to the negative power {exponent}; make the base a float")
+        raise TileValueError(f"Integers cannot be raised to the negative power {exponent}; make the base a float")
     if exponent < 1:
         return 1 / _power_by_squaring(base, -exponent) if exponent else Tile(to_value(1, base.dtype, base.shape))
     power = base
@@ -327,7 +327,7 @@ def _wrapping(fn: Fn, exact: Callable[[int, int], int], x: TileLike, y: TileLike
     x, y = (checks.integer_operand(operand, f"An operand of wrapping_{fn.label}()") for operand in (x, y))
     dtypes = {operand.dtype for operand in (x, y) if isinstance(operand, Tile)}
     if len(dtypes) != 1:
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"wrapping_{fn.label}() needs exactly one integer dtype, but got {describe(x)} and {describe(y)}; "
             "convert an operand with `.astype`"
         )

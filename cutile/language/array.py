@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from cutile.base.dtypes import DType, int4, int32, int64, uint4
 from cutile.base.enums import PaddingMode
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Fn, Shape, ops
 from cutile.language import access, checks
 from cutile.language.access import Elements, Strided
@@ -77,9 +77,9 @@ class Array(KernelObject):
     def from_foreign(pointer: Tile, shape: tuple[Scalar, ...], strides: tuple[Scalar, ...]) -> Array:
         """An array from a pointer and non-negative extents and strides. It is int64-indexed if any of them is int64."""
         if not isinstance(pointer, Tile) or not pointer.dtype.pointee or pointer.shape:
-            raise TypeCheckingError(f"Expected a scalar pointer, such as `x.foreign_pointer`, not {describe(pointer)}")
+            raise TileTypeError(f"Expected a scalar pointer, such as `x.foreign_pointer`, not {describe(pointer)}")
         if not isinstance(shape, tuple) or not isinstance(strides, tuple) or len(shape) != len(strides):
-            raise TypeCheckingError(
+            raise TileTypeError(
                 f"`shape` and `strides` must be equally long tuples, not {describe(shape)} and {describe(strides)}"
             )
         numbers = [_non_negative(item, "An extent or stride") for item in shape + strides]
@@ -97,7 +97,7 @@ class Array(KernelObject):
         if first is None or last is None:
             length: TileLike = Tile(build.apply(Fn.SUB, to_value(stop, dtype), to_value(start, dtype)))
         elif (length := last - first) < 0:
-            raise TypeCheckingError(f"A slice's stop, {last}, cannot be less than its start, {first}")
+            raise TileTypeError(f"A slice's stop, {last}, cannot be less than its start, {first}")
         pointer = whole.pointer
         if first != 0:
             offset = build.apply(Fn.MUL, to_value(start, int64), to_value(whole.strides[axis], int64))
@@ -122,7 +122,7 @@ class Array(KernelObject):
         steps = self._strided.tile_shape(shape)
         if traversal_steps is not None and (given := checks.integers(traversal_steps, "`traversal_steps`")) != shape:
             if len(given) != len(steps) or min(given) < 1:
-                raise TypeCheckingError(f"`traversal_steps` must be {len(steps)} positive integers, not {given}")
+                raise TileTypeError(f"`traversal_steps` must be {len(steps)} positive integers, not {given}")
             steps = given
         return TiledView(self._strided, shape, steps, access.padding_mode_for(padding_mode, self.dtype))
 
@@ -144,7 +144,7 @@ class Array(KernelObject):
     def _elements(self, key: object) -> Elements:
         items = key if isinstance(key, tuple) else (key,)
         if len(items) != self.ndim or not all(map(is_numeric, items)):
-            raise TypeCheckingError(
+            raise TileTypeError(
                 f"A subscript of {self!r} takes one integer or tile of integers for each axis; "
                 "for a range, use `ct.arange`, `ct.load` or `.slice`"
             )
@@ -158,14 +158,14 @@ class Array(KernelObject):
 
 def strided_of(array: object) -> Strided:
     if not isinstance(array, Array):
-        raise TypeCheckingError(f"Expected an array, which a kernel gets as an argument, not {describe(array)}")
+        raise TileTypeError(f"Expected an array, which a kernel gets as an argument, not {describe(array)}")
     return array._strided
 
 
 def _non_negative(x: object, what: str) -> TileLike:
     operand = checks.signed_scalar(x, what)
     if (known := constant_of(operand)) is not None and known < 0:
-        raise TypeCheckingError(f"{what} cannot be negative, but it is {known}")
+        raise TileTypeError(f"{what} cannot be negative, but it is {known}")
     return operand
 
 

@@ -11,7 +11,7 @@ import math
 from cutile.base import dtypes
 from cutile.base.dtypes import DType, bool_, uint8
 from cutile.base.enums import RoundingMode
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import ops
 from cutile.language import checks
 from cutile.language.context import builder, host_operation, in_kernel, operation
@@ -52,7 +52,7 @@ def astype(x: TileLike, dtype: DTypeLike, /, *, rounding_mode: Rounding = None) 
 def _cast_rounding(source: DType, target: DType, mode: object) -> RoundingMode | None:
     if not (source.is_float and target.is_float):
         if mode is not None:
-            raise TypeCheckingError(f"`rounding_mode` applies only between floats, not from {source} to {target}")
+            raise TileTypeError(f"`rounding_mode` applies only between floats, not from {source} to {target}")
         return None
     allowed = _cast_modes(source, target)
     chosen = checks.member(mode or RoundingMode.RN, RoundingMode, allowed, f"a cast from {source} to {target}")
@@ -87,22 +87,22 @@ def _cast_modes(source: DType, target: DType) -> set[RoundingMode]:
 def convert_scalar(dtype: DType, x: object = 0, /) -> Tile:
     """What calling a dtype does."""
     if dtype is dtypes.float4_e2m1fn or dtype.pointee:
-        raise TypeCheckingError(f"{dtype} cannot be called; use `ct.full` or `.astype`")
+        raise TileTypeError(f"{dtype} cannot be called; use `ct.full` or `.astype`")
     if isinstance(x, str):
         try:
             x = complex(x) if dtype.is_complex else float(x) if dtype.is_float else int(x)
         except ValueError:
-            raise TypeCheckingError(f"{x!r} does not spell a number of the dtype {dtype}") from None
+            raise TileTypeError(f"{x!r} does not spell a number of the dtype {dtype}") from None
     operand = numeric(x, f"The argument of {dtype}()")
     if isinstance(operand, Tile) and operand.shape:
-        raise TypeCheckingError(f"{dtype}() converts scalars, not {describe(operand)}; use `.astype(ct.{dtype})`")
+        raise TileTypeError(f"{dtype}() converts scalars, not {describe(operand)}; use `.astype(ct.{dtype})`")
     known = constant_of(operand)
     return astype(operand, dtype) if known is None else strict_constant(convert_constant(known, dtype), dtype)
 
 
 def _has_plain_bits(dtype: DType) -> DType:
     if dtype is bool_ or dtype.pointee or dtype.is_complex:
-        raise TypeCheckingError(f"The bits of {dtype} cannot be reinterpreted; use `.astype`")
+        raise TileTypeError(f"The bits of {dtype} cannot be reinterpreted; use `.astype`")
     return dtype
 
 
@@ -115,7 +115,7 @@ def bitcast(x: TileLike, /, dtype: DTypeLike) -> Tile:
     """
     value, target = to_value(numeric(x)), _has_plain_bits(checks.dtype(dtype))
     if _has_plain_bits(value.dtype).bitwidth != target.bitwidth:
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"Cannot bitcast {value.dtype} to {target}, as their widths differ; "
             "use `ct.pack_to_bytes` and `ct.unpack_from_bytes`"
         )
@@ -144,14 +144,14 @@ def unpack_from_bytes(x: Tile, /, dtype: DTypeLike) -> Tile:
     [1, 2, -1, 7]
     """
     if not isinstance(x, Tile) or x.dtype is not uint8 or x.ndim != 1:
-        raise TypeCheckingError(f"unpack_from_bytes() takes a uint8 tile of rank 1, not {describe(x)}")
+        raise TileTypeError(f"unpack_from_bytes() takes a uint8 tile of rank 1, not {describe(x)}")
     return _repack(x, _has_plain_bits(checks.dtype(dtype)))
 
 
 def _repack(vector: Tile, dtype: DType) -> Tile:
     count, spare_bits = divmod(math.prod(vector.shape) * vector.dtype.bitwidth, dtype.bitwidth)
     if spare_bits:
-        raise TypeCheckingError(f"The {spare_bits} bits of {describe(vector)} do not fill one {dtype}")
+        raise TileTypeError(f"The {spare_bits} bits of {describe(vector)} do not fill one {dtype}")
     if vector.dtype is dtype:
         return vector
     return Tile(builder().value(ops.Bitcast(to_value(vector)), dtype, check_size((count,))))
@@ -166,6 +166,6 @@ def foreign_pointer_dtype(pointee_dtype: DTypeLike) -> DType:
     """
     pointee = recognize_dtype(pointee_dtype)
     if pointee is None or pointee.pointee:
-        error = TypeCheckingError if in_kernel() else TypeError
+        error = TileTypeError if in_kernel() else TypeError
         raise error(f"A foreign pointer points to a numeric dtype, not to {describe(pointee_dtype)}")
     return dtypes.pointer_to(pointee)

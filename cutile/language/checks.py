@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from cutile.base.dtypes import DType, Kind
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Shape, Value
 from cutile.language.context import current_trace
 from cutile.language.operands import check_size, constant_of, describe, dtype_of, numeric, recognize_dtype, shape_of
@@ -18,13 +18,11 @@ from cutile.language.tile import Tile, TileLike, content_of
 E = TypeVar("E", bound=enum.Enum)
 
 
-def not_a_constant(x: object, what: str, expected: str) -> TypeCheckingError:
+def not_a_constant(x: object, what: str, expected: str) -> TileTypeError:
     """The error for an argument that should be a constant. It names the parameters that `x` was computed from."""
     advice = "; divide with `//` or `ct.cdiv`" if isinstance(x, float) and expected == "integer" else ""
     subject = what[0].upper() + what[1:]
-    return TypeCheckingError(
-        f"{subject} must be a constant {expected}, not {describe(x)}{advice}{advice_on_constants(x)}"
-    )
+    return TileTypeError(f"{subject} must be a constant {expected}, not {describe(x)}{advice}{advice_on_constants(x)}")
 
 
 def advice_on_constants(x: object) -> str:
@@ -71,27 +69,27 @@ def axis(x: object, rank: int) -> int:
     """A negative axis counts from the end."""
     number = integer(x, "An axis")
     if not -rank <= number < rank:
-        raise TypeCheckingError(f"Axis {number} is out of range for rank {rank}")
+        raise TileTypeError(f"Axis {number} is out of range for rank {rank}")
     return number % rank
 
 
 def distinct_axes(x: object, rank: int) -> tuple[int, ...]:
     axes = tuple(axis(item, rank) for item in (x if isinstance(x, tuple) else (x,)))
     if len(set(axes)) < len(axes):
-        raise TypeCheckingError(f"The axes {axes} name one axis twice")
+        raise TileTypeError(f"The axes {axes} name one axis twice")
     return axes
 
 
 def permutation(x: object, rank: int) -> tuple[int, ...]:
     if len(axes := distinct_axes(x, rank)) != rank:
-        raise TypeCheckingError(f"A permutation must list each of the {rank} axes once, but got {axes}")
+        raise TileTypeError(f"A permutation must list each of the {rank} axes once, but got {axes}")
     return axes
 
 
 def shape(x: object) -> Shape:
     extents = integers(x, "a tile's shape")
     if any(extent < 1 for extent in extents):
-        raise TypeCheckingError(f"Every extent of a tile must be positive, but the shape is {extents}")
+        raise TileTypeError(f"Every extent of a tile must be positive, but the shape is {extents}")
     return check_size(extents)
 
 
@@ -99,7 +97,7 @@ def dtype(x: object) -> DType:
     """Python's `float`, `int`, `bool` and `complex` stand for the dtypes that they do in NumPy."""
     is_builtin = any(x is kind for kind in (bool, int, float, complex))
     if (recognized := recognize_dtype(np.dtype(x) if is_builtin else x)) is None:  # type: ignore[call-overload]
-        raise TypeCheckingError(f"Expected a dtype, such as `ct.float32` or `x.dtype`, not {describe(x)}")
+        raise TileTypeError(f"Expected a dtype, such as `ct.float32` or `x.dtype`, not {describe(x)}")
     return recognized
 
 
@@ -108,17 +106,17 @@ def member(x: object, enumeration: type[E], allowed: Collection[E] | None = None
     name = enumeration.__name__
     found = enumeration.__members__.get(x) if isinstance(x, str) else x
     if not isinstance(found, enumeration):
-        raise TypeCheckingError(f"Expected a {name}, one of {', '.join(enumeration.__members__)}, not {describe(x)}")
+        raise TileTypeError(f"Expected a {name}, one of {', '.join(enumeration.__members__)}, not {describe(x)}")
     if allowed is not None and found not in allowed:
         choices = ", ".join(choice.name for choice in enumeration if choice in allowed)
-        raise TypeCheckingError(f"{name}.{found.name} is not supported for {user}; use one of {choices}")
+        raise TileTypeError(f"{name}.{found.name} is not supported for {user}; use one of {choices}")
     return found
 
 
 def scalar(x: object, what: str) -> TileLike:
     operand = numeric(x, what)
     if shape_of(operand):
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"{what} must be a scalar, not {describe(operand)}; `.item()` makes one of a tile with one element"
         )
     return operand
@@ -127,7 +125,7 @@ def scalar(x: object, what: str) -> TileLike:
 def integer_operand(x: object, what: str) -> TileLike:
     operand = numeric(x, what)
     if not dtype_of(operand).is_integer:
-        raise TypeCheckingError(f"{what} must be an integer, not {describe(operand)}; convert it with `.astype`")
+        raise TileTypeError(f"{what} must be an integer, not {describe(operand)}; convert it with `.astype`")
     return operand
 
 
@@ -135,7 +133,7 @@ def signed_scalar(x: object, what: str) -> TileLike:
     operand = scalar(x, what)
     if dtype_of(operand).kind is not Kind.SIGNED:
         advice = "convert it with `ct.int32`" + ", or divide with `//`" * dtype_of(operand).is_float
-        raise TypeCheckingError(f"{what} must be a signed integer, not {describe(operand)}; {advice}")
+        raise TileTypeError(f"{what} must be a signed integer, not {describe(operand)}; {advice}")
     return operand
 
 
@@ -143,7 +141,7 @@ def one_for_each_axis(x: object, rank: int, what: str) -> tuple[object, ...]:
     """A bare item does for rank 1."""
     items = x if isinstance(x, tuple) else (x,)
     if len(items) != rank:
-        raise TypeCheckingError(f"{what} must have one item for each of the {rank} axes, but it has {len(items)}")
+        raise TileTypeError(f"{what} must have one item for each of the {rank} axes, but it has {len(items)}")
     return items
 
 

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 from cutile.base.dtypes import DType, bool_, integer_range
-from cutile.base.errors import InvalidValueError, TypeCheckingError
+from cutile.base.errors import TileTypeError, TileValueError
 from cutile.ir import Fn
 from cutile.ir.folding import IN_PYTHON, is_defined, narrow
 from cutile.ir.functions import COMPARISONS
@@ -23,11 +23,9 @@ def _evaluate(fn: Fn, numbers: tuple[Number, ...]) -> Any:
     try:
         return (_ON_COMPLEX[fn] if is_complex and fn in _ON_COMPLEX else IN_PYTHON[fn])(*numbers)
     except TypeError:
-        raise TypeCheckingError(
-            f"{_spelled(fn, numbers)} needs {'real' if is_complex else 'integer'} operands"
-        ) from None
+        raise TileTypeError(f"{_spelled(fn, numbers)} needs {'real' if is_complex else 'integer'} operands") from None
     except (ArithmeticError, ValueError) as error:
-        raise InvalidValueError(f"Cannot evaluate {_spelled(fn, numbers)}: {error}") from None
+        raise TileValueError(f"Cannot evaluate {_spelled(fn, numbers)}: {error}") from None
 
 
 def _spelled(fn: Fn, numbers: tuple[Number, ...]) -> str:
@@ -37,7 +35,7 @@ def _spelled(fn: Fn, numbers: tuple[Number, ...]) -> str:
 def fold_loose(fn: Fn, *numbers: Number) -> Any:
     """Python's own arithmetic, but an integer result must fit some dtype."""
     if any(map(is_complex_constant, numbers)) and fn not in COMPLEX_FUNCTIONS and fn is not Fn.ABS:
-        raise TypeCheckingError(f"{_spelled(fn, numbers)} needs real operands")
+        raise TileTypeError(f"{_spelled(fn, numbers)} needs real operands")
     result = _evaluate(fn, numbers)
     dtype_of(result)
     return result
@@ -46,17 +44,17 @@ def fold_loose(fn: Fn, *numbers: Number) -> Any:
 def fold_strict(fn: Fn, dtype: DType, *numbers: Number) -> Tile | None:
     """`dtype` holds the operands exactly. Gives None where Python lacks the infinity or NaN of the run-time result."""
     if fn in (Fn.SHL, Fn.SHR) and not is_defined(fn, dtype, numbers):
-        raise InvalidValueError(f"The shift count {numbers[1]} is out of range for {dtype}")
+        raise TileValueError(f"The shift count {numbers[1]} is out of range for {dtype}")
     try:
         result = _evaluate(fn, numbers)
-    except InvalidValueError:
+    except TileValueError:
         if dtype.is_float and fn not in (Fn.DIV, Fn.FLOORDIV, Fn.MOD):
             return None
         raise
     dtype = bool_ if fn in COMPARISONS else dtype
     # A negative power truncates.
     if dtype.is_integer and int(result) not in integer_range(dtype) and fn not in (Fn.SHL, Fn.NOT, Fn.ABS):
-        raise InvalidValueError(
+        raise TileValueError(
             f"{_spelled(fn, numbers)} overflows {dtype}; use a wider dtype, or `ct.wrapping_add` and its kin"
         )
     return strict_constant(narrow(result, dtype), dtype)

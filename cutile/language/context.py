@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
 
-from cutile.base.errors import StaticEvalError
+from cutile.base.errors import TileStaticEvalError
 from cutile.ir import Builder, Value
 
 P = ParamSpec("P")
@@ -68,7 +68,9 @@ def operation(function: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
         if form := current_trace().static_form:
-            raise StaticEvalError(f"{function.__name__}() cannot be called inside {form}(); move the call out of it")
+            raise TileStaticEvalError(
+                f"{function.__name__}() cannot be called inside {form}(); move the call out of it"
+            )
         return function(*args, **kwargs)
 
     return host_operation(guarded)

@@ -8,7 +8,7 @@ from typing import cast
 
 from cutile.base.dtypes import DType, Kind, float32
 from cutile.base.enums import RoundingMode
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Fn
 from cutile.ir.folding import IN_PYTHON
 from cutile.ir.functions import Domain
@@ -60,13 +60,13 @@ class Function:
         check_domain(fn, dtype)
         flush = checks.flag(self.flush_to_zero, "flush_to_zero")
         if flush and dtype is not float32:
-            raise TypeCheckingError(f"`flush_to_zero` applies only to float32, not to {dtype}")
+            raise TileTypeError(f"`flush_to_zero` applies only to float32, not to {dtype}")
         if self.rounding_mode is None:
             return fn, None, flush
         mode = checks.member(self.rounding_mode, RoundingMode, _ROUNDING_MODES[fn], fn.label)
         if not dtype.is_float or (mode not in _DIRECTED and dtype is not float32):
             needed = "floats" if mode in _DIRECTED else "float32"
-            raise TypeCheckingError(f"RoundingMode.{mode.name} applies only to {needed}, not to {dtype}")
+            raise TileTypeError(f"RoundingMode.{mode.name} applies only to {needed}, not to {dtype}")
         return fn, None if mode is _ROUNDING_MODES[fn][0] else mode, flush
 
 
@@ -75,7 +75,7 @@ def check_domain(fn: Fn, dtype: DType) -> None:
         return
     remedy = "float32" if dtype.kind is Kind.RESTRICTED_FLOAT or Domain.INTEGER not in fn.domain else "int32"
     advice = "; take `.real`, `.imag` or `abs`" if dtype.is_complex else f"; convert with `.astype(ct.{remedy})` first"
-    raise TypeCheckingError(
+    raise TileTypeError(
         f"'{fn.label}' is not defined for the {dtype.kind.value} dtype {dtype}{'' if dtype.pointee else advice}"
     )
 

@@ -6,7 +6,7 @@ A shape is a constant tuple of positive integers; a bare integer does for rank 1
 from __future__ import annotations
 
 from cutile.base.dtypes import bool_, int32, integer_range
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Fn, Shape, Value
 from cutile.language import checks
 from cutile.language.context import builder, operation
@@ -61,7 +61,7 @@ def arange(size: int, /, *, dtype: DTypeLike = int32, start: Scalar = 0, step: S
     if not (target.is_float or target.is_complex) and shape[0] - 1 not in (
         range(2) if target is bool_ else integer_range(target)
     ):
-        raise TypeCheckingError(f"{target} cannot count {shape[0]} elements; use a wider dtype")
+        raise TileTypeError(f"{target} cannot count {shape[0]} elements; use a wider dtype")
     build = builder()
     vector = build.cast(build.iota(shape), target)
     for fn, name, operand, neutral in ((Fn.MUL, "`step`", step, 1), (Fn.ADD, "`start`", start, 0)):
@@ -98,5 +98,5 @@ def _unnest(value: object) -> tuple[Shape, list[TileLike]]:
     checks.shape(len(value))
     shapes, items = zip(*map(_unnest, value), strict=True)
     if len(set(shapes)) > 1:
-        raise TypeCheckingError(f"The tuples of astile() must be evenly nested, but its items have the shapes {shapes}")
+        raise TileTypeError(f"The tuples of astile() must be evenly nested, but its items have the shapes {shapes}")
     return (len(value), *shapes[0]), [item for row in items for item in row]

@@ -12,7 +12,7 @@ import math
 from typing import Any
 
 from cutile.base.dtypes import DType, complex_dtype, real_dtype
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Fn
 from cutile.language import checks
 from cutile.language.absence import filled
@@ -54,7 +54,7 @@ def ifft(x: Tile, /, axis: int = -1, *, norm: str = "backward") -> Tile:
 
 def _power_for(norm: object) -> float:
     if (name := checks.string(norm, "`norm`")) not in _POWER_OF_LENGTH:
-        raise TypeCheckingError(f"`norm` must be 'backward', 'ortho' or 'forward', not {name!r}")
+        raise TileTypeError(f"`norm` must be 'backward', 'ortho' or 'forward', not {name!r}")
     return _POWER_OF_LENGTH[name]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cutile.base.dtypes import int32
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import ops
 from cutile.language import checks
 from cutile.language.context import builder, operation
@@ -13,7 +13,7 @@ from cutile.language.tile import Integer, Scalar, Tile
 
 def _grid_axis(axis: object) -> int:
     if (number := checks.integer(axis, "A grid axis")) not in range(3):
-        raise TypeCheckingError(f"A grid axis must be 0, 1 or 2, not {number}")
+        raise TileTypeError(f"A grid axis must be 0, 1 or 2, not {number}")
     return number
 
 
@@ -46,12 +46,12 @@ def assume_divisible_by(x: Scalar, divisor: int) -> Integer:
     """
     x = checks.integer_operand(checks.scalar(x, "`x`"), "`x`")
     if (divisor := checks.integer(divisor, "The divisor")) < 1:
-        raise TypeCheckingError(f"The divisor must be positive, not {divisor}")
+        raise TileTypeError(f"The divisor must be positive, not {divisor}")
     if (known := constant_of(x)) is None:
         value = to_value(x)
         return Tile(builder().value(ops.Assume(value, divisor), value.dtype))
     if known % divisor:
-        raise TypeCheckingError(f"The constant {known} is not divisible by {divisor}")
+        raise TileTypeError(f"The constant {known} is not divisible by {divisor}")
     return x
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from cutile.base.dtypes import int32, int64
 from cutile.base.enums import PaddingMode
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.language import access, checks
 from cutile.language.access import Elements, Strided
 from cutile.language.array import Array, strided_of
@@ -130,7 +130,7 @@ def store_advanced_indexing(
     """
     elements = _advanced_elements(strided_of(array), indices, latency, allow_tma)
     if (shape := shape_of(numeric(tile, "The stored tile"))) != elements.shape:
-        raise TypeCheckingError(f"The indices select the shape {elements.shape}, but the stored tile has {shape}")
+        raise TileTypeError(f"The indices select the shape {elements.shape}, but the stored tile has {shape}")
     elements.scatter(tile)
 
 
@@ -139,7 +139,7 @@ def _advanced_elements(array: Strided, indices: object, latency: object, allow_t
     entries: tuple[Any, ...] = checks.one_for_each_axis(indices, array.rank, "The tuple of indices")
     vectors = [entry for entry in entries if not isinstance(entry, Slice)]
     if array.rank < 2 or len(vectors) != 1 or not isinstance(vectors[0], Tile) or vectors[0].ndim != 1:
-        raise TypeCheckingError(
+        raise TileTypeError(
             "Advanced indexing takes one integer tile of rank 1 and a `ct.Slice` for each other axis, at least one, "
             f"not {', '.join(map(describe, entries))}; `ct.gather` and `ct.scatter` take any indices"
         )

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from cutile.base.dtypes import DType, Kind, float32, int32, uint32
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.base.location import Location
 from cutile.ir import Value
 from cutile.ir.inline_code import InlineCode, Snippet
@@ -82,7 +82,7 @@ def _apply(text: str, is_ptx: bool, fallback: Callable[..., Any], bound: inspect
     returned = current_trace().call(fallback, *bound.args, **bound.kwargs)
     items = [numeric(x, "The fallback's result") for x in (returned if isinstance(returned, tuple) else (returned,))]
     if len(items) != 1 and not is_ptx:
-        raise TypeCheckingError("A CUDA expression has one value, so its fallback cannot return a tuple")
+        raise TileTypeError("A CUDA expression has one value, so its fallback cannot return a tuple")
     results = [cast_implicitly(x, dtype_of(x), shape, "The fallback's result") for x in items]
 
     def in_register(value: Value) -> Value:
@@ -107,7 +107,7 @@ def _apply(text: str, is_ptx: bool, fallback: Callable[..., Any], bound: inspect
 
 def _register_dtype(dtype: DType, is_ptx: bool) -> DType:
     if dtype.kind not in (Kind.BOOL, Kind.SIGNED, Kind.UNSIGNED, Kind.FLOAT):
-        raise TypeCheckingError(f"Inline code cannot take or give {dtype}; use its parts, or `ct.bitcast` it")
+        raise TileTypeError(f"Inline code cannot take or give {dtype}; use its parts, or `ct.bitcast` it")
     if is_ptx:
         return dtype if dtype.bitwidth > 8 else int32 if dtype.is_signed else uint32
     return float32 if dtype.is_float and dtype.bitwidth == 16 else dtype

@@ -10,7 +10,7 @@ Absent rows and columns are those of the identity, so a tile may be larger than 
 from __future__ import annotations
 
 from cutile.base.dtypes import DType, float32, tfloat32
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Fn
 from cutile.language import checks
 from cutile.language.absence import filled
@@ -59,7 +59,7 @@ def solve_triangular(a: Tile, b: Tile, /, lower: bool = True, *, unit_diagonal: 
     holds_vectors = len(given) == 1 or given == a.shape[:-1]
     shape = (*given, 1) if holds_vectors else given
     if shape[-2:-1] != (size,):
-        raise TypeCheckingError(f"A matrix of shape {a.shape} needs {size} rows on the right, not the shape {given}")
+        raise TileTypeError(f"A matrix of shape {a.shape} needs {size} rows on the right, not the shape {given}")
     factors, result = _dtypes(a, b)
     a, b = _completed(astype(a, _working(factors))), filled(astype(b, _working(factors)).reshape(shape), [-2], 0)
     b = broadcast_to(b, (*broadcast_shapes(a.shape[:-2], shape[:-2]), *shape[-2:]))
@@ -69,7 +69,7 @@ def solve_triangular(a: Tile, b: Tile, /, lower: bool = True, *, unit_diagonal: 
 
 def _check_square(a: TileLike, name: str) -> int:
     if len(shape := shape_of(a)) < 2 or shape[-1] != shape[-2]:
-        raise TypeCheckingError(f"{name}() takes square matrices, of shape (..., N, N), not the shape {shape}")
+        raise TileTypeError(f"{name}() takes square matrices, of shape (..., N, N), not the shape {shape}")
     return shape[-1]
 
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 from typing import cast
 
 from cutile.base.dtypes import bool_
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Fn
 from cutile.language.context import builder, operation, static_operation
 from cutile.language.elementwise import apply
@@ -128,7 +128,7 @@ def bitwise_xor(x: TileLike, y: TileLike, /) -> Tile:
 def _bitwise(fn: Fn, x: TileLike, y: TileLike) -> Tile:
     x, y = numeric(x), numeric(y)
     if isinstance(x, Tile) and isinstance(y, Tile) and x.dtype is not y.dtype:
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"Bitwise '{fn.label}' needs operands of one dtype, not {x.dtype} and {y.dtype}; convert one with `.astype`"
         )
     return apply(fn, x, y)
@@ -167,7 +167,7 @@ def bitwise_not(x: TileLike, /) -> Tile:
 def invert(x: TileLike, /) -> Tile:
     """The `~` operator, which on a plain bool could be read in two ways."""
     if isinstance(x, bool):
-        raise TypeCheckingError(f"Python makes ~{x} an integer, where tiles negate it; write `not` instead")
+        raise TileTypeError(f"Python makes ~{x} an integer, where tiles negate it; write `not` instead")
     return bitwise_not(x)
 
 

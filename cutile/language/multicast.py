@@ -9,13 +9,13 @@ from __future__ import annotations
 from typing import NoReturn
 
 from cutile.base.enums import MemoryOrder
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.language.context import operation
 from cutile.language.tile import Integers, TileLike
 
 
-def unsupported(what: str) -> UnsupportedFeatureError:
-    return UnsupportedFeatureError(
+def unsupported(what: str) -> TileUnsupportedFeatureError:
+    return TileUnsupportedFeatureError(
         f"{what} needs multicast memory across several Blackwell GPUs, which cutile does not support; "
         "store to each GPU's array in turn, or use a collective library"
     )

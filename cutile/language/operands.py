@@ -12,7 +12,7 @@ import numpy as np
 from cutile.base import dtypes, floats
 from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, uint64
 from cutile.base.enums import RoundingMode
-from cutile.base.errors import InvalidValueError, TypeCheckingError
+from cutile.base.errors import TileTypeError, TileValueError
 from cutile.ir import Shape, Value, ops
 from cutile.language.context import builder, current_trace
 from cutile.language.lowering.front_ops import MakeComplex, Strict
@@ -70,7 +70,7 @@ def numeric(x: object, what: str = "An operand") -> TileLike:
             x = int(x) if isinstance(x, int) else float(x)
     if not isinstance(x, Tile | int | float | complex):
         advice = "; read it with `ct.load` or `ct.gather`" if hasattr(x, "strides") else ""
-        raise TypeCheckingError(f"{what} must be a tile or a number, not {describe(x)}{advice}")
+        raise TileTypeError(f"{what} must be a tile or a number, not {describe(x)}{advice}")
     return cast(TileLike, x)
 
 
@@ -116,7 +116,7 @@ def dtype_of(x: TileLike) -> DType:
     for dtype in (int32, int64, uint64):
         if int(x) in dtypes.integer_range(dtype):
             return dtype
-    raise InvalidValueError(f"An integer constant of {x.bit_length()} bits fits no dtype; make it a float")
+    raise TileValueError(f"An integer constant of {x.bit_length()} bits fits no dtype; make it a float")
 
 
 def promote_dtypes(a: DType, b: DType) -> DType | None:
@@ -141,7 +141,7 @@ def promote(*operands: TileLike) -> DType:
     dtype, *others = typed + [dtype_of(x) for x in loose]
     for other in others:
         if (promoted := promote_dtypes(dtype, other)) is None:
-            raise TypeCheckingError(f"{dtype} and {other} have no common dtype; convert one operand with `.astype`")
+            raise TileTypeError(f"{dtype} and {other} have no common dtype; convert one operand with `.astype`")
         dtype = promoted
     return dtype
 
@@ -154,7 +154,7 @@ def _class_admits(dtype: DType, loose: Number) -> bool:
 def check_range(x: TileLike, dtype: DType) -> None:
     """A loose integer must fit the integer dtype that it is used as."""
     if isinstance(x, int) and _CLASS_RANK.get(dtype.kind) == 1 and x not in (valid := dtypes.integer_range(dtype)):
-        raise InvalidValueError(
+        raise TileValueError(
             f"The constant {x} is out of the range of {dtype}, {valid[0]} to {valid[-1]}; "
             f"convert the other operand to a dtype that holds it, or write `ct.{dtype}({x})` to wrap it"
         )
@@ -166,7 +166,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         return distinct.pop() if distinct else ()
     columns = list(itertools.zip_longest(*map(reversed, shapes), fillvalue=1))
     if any(len(set(column) - {1}) > 1 for column in columns):
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"The shapes {' and '.join(map(str, shapes))} do not broadcast; "
             "aligned from the right, extents must be equal or 1 (`x[:, None]` adds an axis)"
         )
@@ -175,7 +175,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def check_size(shape: Shape) -> Shape:
     if math.prod(shape) > MAX_TILE_ELEMENTS:
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"A tile of shape {shape} has more than {MAX_TILE_ELEMENTS} elements; use more blocks or a loop"
         )
     return shape
@@ -184,7 +184,7 @@ def check_size(shape: Shape) -> Shape:
 def check_broadcasts_to(x: TileLike, shape: Shape, what: str) -> None:
     own = shape_of(x)
     if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(reversed(own), reversed(shape), strict=False)):
-        raise TypeCheckingError(f"{what} has the shape {own}, which does not broadcast to {shape}")
+        raise TileTypeError(f"{what} has the shape {own}, which does not broadcast to {shape}")
 
 
 def convert_constant(value: Number, dtype: DType, rounding: RoundingMode | None = None) -> Number:
@@ -199,10 +199,10 @@ def convert_constant(value: Number, dtype: DType, rounding: RoundingMode | None 
     if dtype.is_float:
         form = floats.FORMATS[dtype]
         if (value < 0 and not form.has_sign) or (value != value and not form.has_nan):
-            raise InvalidValueError(f"{dtype} cannot represent {value}")
+            raise TileValueError(f"{dtype} cannot represent {value}")
         return floats.round_to(value, dtype, rounding)
     if isinstance(value, float) and not (math.isfinite(value) and int(value) in dtypes.integer_range(dtype)):
-        raise InvalidValueError(f"The constant {value} is out of the range of {dtype}")
+        raise TileValueError(f"The constant {value} is out of the range of {dtype}")
     return dtypes.wrap_integer(int(value), dtype)
 
 
@@ -210,7 +210,7 @@ def to_value(x: TileLike, dtype: DType | None = None, shape: Shape | None = None
     """`x` in the IR, after an explicit cast to `dtype` and a broadcast to `shape`."""
     dtype, content = dtype or dtype_of(x), content_of(x)
     if (dtype.pointee or (isinstance(x, Tile) and x.dtype.pointee)) and dtype is not dtype_of(x):
-        raise TypeCheckingError(f"Pointers cannot be cast, and so {describe(x)} cannot become {dtype}")
+        raise TileTypeError(f"Pointers cannot be cast, and so {describe(x)} cannot become {dtype}")
     build = builder()
     if not isinstance(content, Value):
         is_loose = not isinstance(x, Tile) or x.dtype.is_integer
@@ -243,8 +243,8 @@ def strictly(value: Value) -> Value:
     return builder().value(Strict(value), value.dtype, value.shape)
 
 
-def _drops_imaginary_part(x: object, dtype: DType) -> TypeCheckingError:
-    return TypeCheckingError(f"Converting {describe(x)} to {dtype} would drop its imaginary part; take `.real` first")
+def _drops_imaginary_part(x: object, dtype: DType) -> TileTypeError:
+    return TileTypeError(f"Converting {describe(x)} to {dtype} would drop its imaginary part; take `.real` first")
 
 
 def fits_implicitly(x: TileLike, dtype: DType) -> bool:
@@ -262,7 +262,7 @@ def cast_implicitly(x: object, dtype: DType, shape: Shape | None, what: str) -> 
     if not fits_implicitly(operand, dtype):
         drops_part = dtype_of(operand).is_complex and not dtype.is_complex
         advice = "take `.real` or `abs` of it" if drops_part else f"convert it with `.astype(ct.{dtype})`"
-        raise TypeCheckingError(f"{what}: cannot implicitly cast {dtype_of(operand)} to {dtype}; {advice}")
+        raise TileTypeError(f"{what}: cannot implicitly cast {dtype_of(operand)} to {dtype}; {advice}")
     if shape is not None:
         check_broadcasts_to(operand, shape, what)
     return to_value(operand, dtype, shape)

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from cutile.base.dtypes import int32
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Fn, Shape, Value, ops, with_extent
 from cutile.language import checks
 from cutile.language.context import builder, operation, static_operation
@@ -44,9 +44,7 @@ def insert(x: Tile, /, index: Integers, value: TileLike) -> Tile:
     """
     target, value = to_value(numeric(x)), numeric(value, "The value")
     if dtype_of(value) is not target.dtype:
-        raise TypeCheckingError(
-            f"Cannot insert {dtype_of(value)} into a tile of {target.dtype}; convert it with `.astype`"
-        )
+        raise TileTypeError(f"Cannot insert {dtype_of(value)} into a tile of {target.dtype}; convert it with `.astype`")
     position, piece = _locate_piece(target.shape, index, shape_of(value))
     # With each axis split into (which piece, where in it), the value broadcasts to every piece.
     split = tuple(n for whole, part in zip(target.shape, piece, strict=True) for n in (whole // part, part))
@@ -63,11 +61,11 @@ def insert(x: Tile, /, index: Integers, value: TileLike) -> Tile:
 def _locate_piece(whole: Shape, index: object, shape: Shape) -> tuple[tuple[TileLike, ...], Shape]:
     piece = shape or (1,) * len(whole)
     if len(piece) != len(whole) or any(extent % part for part, extent in zip(piece, whole, strict=True)):
-        raise TypeCheckingError(f"A tile of shape {whole} cannot be cut into pieces of shape {shape}")
+        raise TileTypeError(f"A tile of shape {whole} cannot be cut into pieces of shape {shape}")
     position = checks.position(index, len(whole))
     for axis, known in enumerate(map(constant_of, position)):
         if known is not None and not 0 <= known < (count := whole[axis] // piece[axis]):
-            raise TypeCheckingError(
+            raise TileTypeError(
                 f"Index {known} is out of range for the {count} pieces along axis {axis}; indices count pieces"
             )
     return position, piece
@@ -93,7 +91,7 @@ def subscript(x: Tile, key: object) -> Tile:
     ellipses = [place for place, item in enumerate(items) if item is ...]
     spare = x.ndim - sum(item is not None and item is not ... for item in items)
     if spare < 0 or len(ellipses) > 1:
-        raise TypeCheckingError(f"Too many indices, or more than one `...`, for a tile of shape {x.shape}")
+        raise TileTypeError(f"Too many indices, or more than one `...`, for a tile of shape {x.shape}")
     indexed = [place for place, item in enumerate(items) if _is_index(item)]
     place = ellipses[0] if ellipses else len(items)
     items[place : place + 1] = [slice(None)] * spare
@@ -137,13 +135,11 @@ def _pick_by_tiles(x: Tile, items: list[object], are_adjacent: bool) -> Tile:
 def _element_index(item: object, extent: int) -> TileLike:
     if isinstance(item, Tile) and item.shape:
         if not item.dtype.is_integer:
-            raise TypeCheckingError(
-                f"A subscript cannot be {describe(item)}, only integers; for a mask, use `ct.where`"
-            )
+            raise TileTypeError(f"A subscript cannot be {describe(item)}, only integers; for a mask, use `ct.where`")
         return Tile(builder().wrap(_as_positions(item, item.shape, extent), extent))
     index = checks.signed_scalar(item, "A tile's subscript")
     if (known := constant_of(index)) is not None and not -extent <= known < extent:
-        raise TypeCheckingError(f"Index {known} is out of range for an axis of extent {extent}")
+        raise TileTypeError(f"Index {known} is out of range for an axis of extent {extent}")
     return Tile(builder().wrap(to_value(index, int32), extent)) if known is None else known % extent
 
 
@@ -153,11 +149,11 @@ def _slice_along(source: Value, axis: int, bounds: slice) -> Value:
         for part in (bounds.start, bounds.stop, bounds.step)
     ]
     if parts[2] == 0:
-        raise TypeCheckingError("A slice's step cannot be zero")
+        raise TileTypeError("A slice's step cannot be zero")
     extent, build = source.shape[axis], builder()
     chosen = range(extent)[slice(*parts)]
     if not (count := len(chosen)):
-        raise TypeCheckingError(f"This slice of an axis of extent {extent} is empty, but a tile cannot be")
+        raise TileTypeError(f"This slice of an axis of extent {extent} is empty, but a tile cannot be")
     shape = with_extent(source.shape, axis, count)
     if chosen.step == 1 or count == 1:
         return build.slice(source, axis, chosen.start, count)
@@ -187,7 +183,7 @@ def take_along_axis(x: Tile, indices: Tile, /, axis: int = -1) -> Tile:
     source, picks = numeric(x), checks.integer_operand(indices, "The indices")
     have, want = shape_of(source), shape_of(picks)
     if len(have) != len(want):
-        raise TypeCheckingError(f"The tile and the indices must have one rank, but their shapes are {have} and {want}")
+        raise TileTypeError(f"The tile and the indices must have one rank, but their shapes are {have} and {want}")
     along = checks.axis(axis, len(have))
     others = broadcast_shapes(with_extent(have, along, 1), with_extent(want, along, 1))
     have, want = (check_size(with_extent(others, along, shape[along])) for shape in (have, want))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from cutile.base.dtypes import bool_, float32, float64, int4, int32, uint4
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Value, ops
 from cutile.language import checks
 from cutile.language.context import builder, operation
@@ -41,13 +41,13 @@ def printf(format: str, *args: TileLike) -> None:
     """
     literals = _CONVERSION.split(checks.string(format, "The format"))[::3]
     if any("%" in literal for literal in literals):
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"The format {format!r} may hold only %% and conversions that end in one of diouxXeEfFgGaA; "
             "`print` takes strings"
         )
     conversions = list(_CONVERSION.finditer(format))
     if (count := sum(bool(conversion["letter"]) for conversion in conversions)) != len(args):
-        raise TypeCheckingError(f"The format {format!r} has {count} conversions, but {len(args)} values were given")
+        raise TileTypeError(f"The format {format!r} has {count} conversions, but {len(args)} values were given")
     values = iter(args)
     pieces: list[str | Text] = [literals[0]]
     for conversion, literal in zip(conversions, literals[1:], strict=True):
@@ -77,6 +77,6 @@ def assert_(cond: TileLike, /, message: str | None = None) -> None:
     """
     cond, text = numeric(cond, "The condition"), "" if message is None else checks.string(message, "The message")
     if dtype_of(cond) is not bool_:
-        raise TypeCheckingError(f"The condition must hold bools, not be {describe(cond)}; compare it with 0")
+        raise TileTypeError(f"The condition must hold bools, not be {describe(cond)}; compare it with 0")
     if not constant_of(cond):
         builder().add(ops.Assert(to_value(cond), text))

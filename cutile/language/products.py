@@ -18,7 +18,7 @@ import math
 
 from cutile.base import dtypes
 from cutile.base.dtypes import DType, float16, float32, int8, int32, uint8
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Shape, Value, ops
 from cutile.language import checks
 from cutile.language.context import builder, operation, static_operation
@@ -55,15 +55,11 @@ def mma(x: Tile, y: Tile, /, acc: Tile, *, use_fast_acc: bool = False) -> Tile:
     """
     a, b, total = (to_value(numeric(operand)) for operand in (x, y, acc))
     if a.dtype is not b.dtype and {a.dtype, b.dtype} != {int8, uint8}:
-        raise TypeCheckingError(
-            f"mma() needs inputs of one dtype, not {a.dtype} and {b.dtype}; convert one with `.astype`"
-        )
+        raise TileTypeError(f"mma() needs inputs of one dtype, not {a.dtype} and {b.dtype}; convert one with `.astype`")
     if total.dtype not in (allowed := _accumulators(a.dtype)):
-        raise TypeCheckingError(
-            f"{a.dtype} inputs accumulate in {' or '.join(map(str, allowed))}, not in {total.dtype}"
-        )
+        raise TileTypeError(f"{a.dtype} inputs accumulate in {' or '.join(map(str, allowed))}, not in {total.dtype}")
     if (fast := checks.flag(use_fast_acc, "use_fast_acc")) and a.dtype not in _FLOAT8:
-        raise TypeCheckingError(f"`use_fast_acc` applies only to fp8 inputs, not to {a.dtype}")
+        raise TileTypeError(f"`use_fast_acc` applies only to fp8 inputs, not to {a.dtype}")
     _check_accumulator_shape(a, b, total)
     a, b, start = _with_one_batch_axis(total.shape, a, b, total)
     return _emit(ops.Mma(a, b, start, fast), total.shape)
@@ -101,18 +97,18 @@ def mma_scaled(x: Tile, x_scale: Tile, y: Tile, y_scale: Tile, /, acc: Tile) -> 
     """
     a, a_scale, b, b_scale, total = (to_value(numeric(operand)) for operand in (x, x_scale, y, y_scale, acc))
     if a.dtype is not b.dtype or a_scale.dtype is not b_scale.dtype or total.dtype is not float32:
-        raise TypeCheckingError(
+        raise TileTypeError(
             "mma_scaled() needs inputs of one dtype, scales of one dtype and a float32 accumulator, not "
             f"{a.dtype} and {b.dtype}, {a_scale.dtype} and {b_scale.dtype}, and {total.dtype}"
         )
     if (runs := _SCALED_RUN_ELEMS.get((a.dtype, a_scale.dtype))) is None:
         choices = ", ".join(f"{inputs} by {scale}" for inputs, scale in _SCALED_RUN_ELEMS)
-        raise TypeCheckingError(f"mma_scaled() cannot scale {a.dtype} by {a_scale.dtype}; it can scale {choices}")
+        raise TileTypeError(f"mma_scaled() cannot scale {a.dtype} by {a_scale.dtype}; it can scale {choices}")
     _check_accumulator_shape(a, b, total)
     depth = a.shape[-1]
     valid = [((*a.shape[:-1], depth // run), (*b.shape[:-2], depth // run, b.shape[-1])) for run in runs]
     if (a_scale.shape, b_scale.shape) not in (pair for pair, run in zip(valid, runs, strict=True) if depth % run == 0):
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"Scales must have the shapes {a.shape} and {b.shape} with K divided by {' or '.join(map(str, runs))}, "
             f"not {a_scale.shape} and {b_scale.shape}"
         )
@@ -121,7 +117,7 @@ def mma_scaled(x: Tile, x_scale: Tile, y: Tile, y_scale: Tile, /, acc: Tile) -> 
 
 def _accumulators(dtype: DType) -> tuple[DType, ...]:
     if dtype not in _ACCUMULATORS:
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"Matrix products do not take {dtype}; convert the inputs to one of {', '.join(map(str, _ACCUMULATORS))}"
         )
     return _ACCUMULATORS[dtype]
@@ -129,13 +125,13 @@ def _accumulators(dtype: DType) -> tuple[DType, ...]:
 
 def _product_shape(a: Shape, b: Shape) -> Shape:
     if len(a) < 2 or len(b) < 2 or a[-1] != b[-2]:
-        raise TypeCheckingError(f"Cannot multiply the shapes {a} and {b}; they must be (..., M, K) and (..., K, N)")
+        raise TileTypeError(f"Cannot multiply the shapes {a} and {b}; they must be (..., M, K) and (..., K, N)")
     return check_size((*broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]))
 
 
 def _check_accumulator_shape(a: Value, b: Value, acc: Value) -> None:
     if acc.shape != (shape := _product_shape(a.shape, b.shape)):
-        raise TypeCheckingError(f"The accumulator must have the product's shape, {shape}, not {acc.shape}")
+        raise TileTypeError(f"The accumulator must have the product's shape, {shape}, not {acc.shape}")
 
 
 def _with_one_batch_axis(product: Shape, *matrices: Value) -> tuple[Value, ...]:

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cutile.base.dtypes import DType, bool_
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Value
 from cutile.language import arithmetic, casts, complex_numbers, logic, numpy_calls, printing, products
 from cutile.language.arguments import ArrayList, build_arguments
@@ -104,7 +104,7 @@ def _call(function: Any, /, *args: object, **kwargs: object) -> Any:
             signature.bind(*args, **kwargs)
         except TypeError as mismatch:
             name = getattr(function, "__name__", "dtype")
-            raise TypeCheckingError(call_mismatch(name, signature, kwargs, mismatch)) from None
+            raise TileTypeError(call_mismatch(name, signature, kwargs, mismatch)) from None
         raise
 
 
@@ -117,7 +117,7 @@ def get_attribute(target: Any, name: str) -> Any:
             advice = "; tiles have it, so use `ct.load` first"
         else:
             advice = (advice_on_operation if owner is Tile else did_you_mean)(name, public)
-        raise TypeCheckingError(f"No such attribute '{name}' for {describe(target)}{advice}")
+        raise TileTypeError(f"No such attribute '{name}' for {describe(target)}{advice}")
     if isinstance(target, KernelObject):
         return getattr(target, name)
     member = getattr(Tile, name)
@@ -133,7 +133,7 @@ def length(target: KernelObject) -> Any:
     if isinstance(target, ArrayList):
         return target.length
     if not isinstance(target, Array | Tile) or not target.ndim:
-        raise TypeCheckingError(f"len() does not apply to {describe(target)}")
+        raise TileTypeError(f"len() does not apply to {describe(target)}")
     return target.shape[0]
 
 
@@ -142,9 +142,9 @@ def condition(test: object) -> bool | Value:
     if not isinstance(test, KernelObject):
         return bool(test)
     if not isinstance(test, Tile) or test.dtype.pointee:
-        raise TypeCheckingError(f"A condition must be a numeric scalar, not {describe(test)}")
+        raise TileTypeError(f"A condition must be a numeric scalar, not {describe(test)}")
     if shape_of(test):
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"A condition must be a scalar, not {describe(test)}; use `ct.where` to choose element by element, "
             "`&` and `|` to combine tiles, `.any()` or `.all()`, or `.item()` for a tile of one element"
         )

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from cutile.base.dtypes import DType, bool_, int32, integer_range
-from cutile.base.errors import TypeCheckingError, UnsupportedSyntaxError
+from cutile.base.errors import TileSyntaxError, TileTypeError
 from cutile.ir import Block, Builder, Fn, Op, TileType, Value, ops, with_extent
 from cutile.ir.rewriting import rewrite
 from cutile.language import checks
@@ -133,7 +133,7 @@ def _body_applying(function: Function, dtype: DType) -> Block:
 
 def _reduce(function: Function, x: object, axis: object, keepdims: object) -> Tile:
     if function.fn not in (Fn.ADD, Fn.MUL) and (isinstance(axis, float) or (isinstance(axis, Tile) and axis.shape)):
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"ct.max and ct.min take an axis, not {describe(axis)}; to compare two operands, use `ct.maximum` or "
             "`ct.minimum`"
         )
@@ -272,7 +272,7 @@ def scan(x: Any, /, axis: int, func: Callable[..., Any], identity: Any, *, rever
 def _as_many_as(items: object, count: int, what: str) -> tuple[object, ...]:
     listed = items if isinstance(items, tuple) else (items,)
     if len(listed) != count:
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"{what} must have one item for each of the {count} input tiles, but it is {describe(items)}"
         )
     return listed
@@ -286,7 +286,7 @@ def _custom_combination(
     along = checks.axis(axis, len(shape))
     inputs = tuple(to_value(operand, shape=shape) for operand in operands)
     if any(value.dtype.pointee for value in inputs):
-        raise TypeCheckingError("Pointers cannot be reduced or scanned")
+        raise TileTypeError("Pointers cannot be reduced or scanned")
 
     identities = []
     for item, value in zip(_as_many_as(identity, len(inputs), "The identity"), inputs, strict=True):
@@ -320,14 +320,14 @@ def _keep_only_scalar_work(body: Block) -> None:
     body.ops = []
     for op in traced:
         if op.blocks or op.effect:
-            raise UnsupportedSyntaxError(
+            raise TileSyntaxError(
                 "The function of a reduction or scan cannot loop, reduce, print or access memory at run time",
                 op.location,
             )
         if varying.isdisjoint(op.operands()):
             builder().block.ops.append(op)
         elif any(value.shape for value in (*op.operands(), *op.results)):
-            raise TypeCheckingError("The function of a reduction or scan can work only on scalars", op.location)
+            raise TileTypeError("The function of a reduction or scan can work only on scalars", op.location)
         else:
             body.ops.append(op)
             varying.update(op.results)

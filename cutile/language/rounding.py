@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from cutile.base.dtypes import BY_NAME, bool_
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.base.floats import FORMATS
 from cutile.ir import Fn
 from cutile.language.casts import bitcast
@@ -134,7 +134,7 @@ def isnan(x: TileLike, /) -> Tile:
     [1, 0]
     """
     if isinstance(x := numeric(x), Tile) and not (x.dtype.is_float or x.dtype.is_complex):
-        raise TypeCheckingError(f"isnan() needs floats, but {x.dtype} has no NaN")
+        raise TileTypeError(f"isnan() needs floats, but {x.dtype} has no NaN")
     return apply(Fn.NE, x, x)
 
 

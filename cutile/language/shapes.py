@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Shape, TileType, with_extent
 from cutile.language import checks
 from cutile.language.context import builder, operation, static_operation
@@ -26,11 +26,11 @@ def reshape(x: TileLike, /, shape: Shape) -> Tile:
     if isinstance(x, Tile) and wanted == x.shape:
         return x
     if wanted.count(-1) > 1:
-        raise TypeCheckingError(f"Only one extent may be -1, but the shape is {wanted}")
+        raise TileTypeError(f"Only one extent may be -1, but the shape is {wanted}")
     size, given = math.prod(shape_of(x)), math.prod(checks.shape(tuple(n for n in wanted if n != -1)))
     extents = tuple(size // given if n == -1 else n for n in wanted)
     if math.prod(extents) != size:
-        raise TypeCheckingError(f"Cannot reshape {shape_of(x)}, which has {size} elements, to {wanted}")
+        raise TileTypeError(f"Cannot reshape {shape_of(x)}, which has {size} elements, to {wanted}")
     return Tile(builder().reshape(to_value(x), extents))
 
 
@@ -80,7 +80,7 @@ def transpose(x: TileLike, /, axis0: int | None = None, axis1: int | None = None
     if axis0 is None and axis1 is None and rank == 2:
         return permute(x, (1, 0))
     if axis0 is None or axis1 is None:
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"Give transpose() both axes, or neither if the rank is 2 (here {rank}); `ct.permute` takes a tuple of axes"
         )
     first, second = checks.axis(axis0, rank), checks.axis(axis1, rank)
@@ -96,7 +96,7 @@ def cat(tiles: tuple[Tile, ...], /, axis: int) -> Tile:
     [0, 1, 10, 11, 0]
     """
     if not isinstance(tiles, tuple) or not tiles:
-        raise TypeCheckingError(f"cat() takes a tuple of one or more tiles, not {describe(tiles)}")
+        raise TileTypeError(f"cat() takes a tuple of one or more tiles, not {describe(tiles)}")
     values = [to_value(numeric(tile)) for tile in tiles]
     if len(values) == 1:
         return Tile(values[0])
@@ -105,7 +105,7 @@ def cat(tiles: tuple[Tile, ...], /, axis: int) -> Tile:
     for value in values:
         same_rank = len(value.shape) == len(first.shape)
         if not same_rank or TileType(value.dtype, with_extent(value.shape, along, first.shape[along])) != first.type:
-            raise TypeCheckingError(
+            raise TileTypeError(
                 f"cat() joins tiles of one dtype that differ only along axis {along}, not {first.type} and {value.type}"
             )
     check_size(with_extent(first.shape, along, sum(value.shape[along] for value in values)))

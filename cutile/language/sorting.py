@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from cutile.base import dtypes
 from cutile.base.dtypes import DType, bool_, uint8
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Fn, Value, with_extent
 from cutile.ir.absence_ops import AbsenceOp, AbsentLast, FillAbsent
 from cutile.ir.surrogate import surrogate
@@ -57,7 +57,7 @@ def _first_in_order(x: object, axis: object, descending: bool, count: int = 0, w
     check_domain(Fn.LT, source.dtype)
     along = checks.axis(axis, len(source.shape))
     if count > source.shape[along]:
-        raise TypeCheckingError(f"`k` is {count}, but axis {along} has only {source.shape[along]} elements")
+        raise TileTypeError(f"`k` is {count}, but axis {along} has only {source.shape[along]} elements")
     extent, keys = source.shape[along], _to_keys(source)
     keys = build.apply(Fn.NOT, keys) if descending else keys
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TypeVar
 
-from cutile.base.errors import StaticAssertionError, StaticEvalError
+from cutile.base.errors import TileStaticAssertionError, TileStaticEvalError
 from cutile.language.context import HOST_CALL_MESSAGE, current_trace, in_kernel, operation
 from cutile.language.operands import describe
 from cutile.language.structure import is_constant
@@ -74,10 +74,12 @@ def ensure_constant(value: T, /) -> T:
     12
     """
     if not is_constant(value):
-        raise StaticAssertionError(f"Expected a compile-time constant, got {describe(value)}")
+        raise TileStaticAssertionError(f"Expected a compile-time constant, got {describe(value)}")
     return value
 
 
 def _refuse_nesting(name: str) -> None:
     if in_kernel() and (outer := current_trace().static_form):
-        raise StaticEvalError(f"{name}() cannot be used inside {outer}(), which is evaluated at compile time already")
+        raise TileStaticEvalError(
+            f"{name}() cannot be used inside {outer}(), which is evaluated at compile time already"
+        )

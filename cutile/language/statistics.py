@@ -7,7 +7,7 @@ give float32. Absent lanes do not count.
 from __future__ import annotations
 
 from cutile.base.dtypes import bool_, int32
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import Fn, with_extent
 from cutile.language import checks, reductions
 from cutile.language.absence import filled, presence
@@ -130,7 +130,7 @@ def cumulative_prod(
 def _sole_axis(x: Tile, axis: int | None) -> int:
     rank = len(shape_of(numeric(x)))
     if axis is None and rank != 1:
-        raise TypeCheckingError(f"A tile of rank {rank} needs an `axis`")
+        raise TileTypeError(f"A tile of rank {rank} needs an `axis`")
     return checks.axis(0 if axis is None else axis, rank)
 
 
@@ -153,7 +153,7 @@ def diff(
     along, build = _sole_axis(x, axis), builder()
     x = _extended(x, along, prepend, append)
     if not 0 <= (n := checks.integer(n, "`n`")) < x.shape[along]:
-        raise TypeCheckingError(f"`n` must be from 0 to {x.shape[along] - 1} for the shape {x.shape}, not {n}")
+        raise TileTypeError(f"`n` must be from 0 to {x.shape[along] - 1} for the shape {x.shape}, not {n}")
     for _ in range(n):
         earlier, later = (Tile(build.slice(to_value(x), along, start, x.shape[along] - 1)) for start in (0, 1))
         x = later != earlier if x.dtype is bool_ else later - earlier
@@ -171,9 +171,7 @@ def searchsorted(x1: Tile, x2: TileLike, /, *, side: str = "left", sorter: Tile 
     """
     table, needles = numeric(x1), numeric(x2)
     if len(shape_of(table)) != 1 or checks.string(side, "`side`") not in ("left", "right"):
-        raise TypeCheckingError(
-            f"searchsorted() takes a vector and 'left' or 'right', not {shape_of(table)} and {side!r}"
-        )
+        raise TileTypeError(f"searchsorted() takes a vector and 'left' or 'right', not {shape_of(table)} and {side!r}")
     check_domain(Fn.LT, promote(table, needles))
     ordered, (length,) = x1 if sorter is None else take_along_axis(x1, sorter), shape_of(table)
     present, ordered = _count(ordered, 0, False), filled(ordered, [0], False)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cutile.base.dtypes import DType, Kind
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.language.complex_numbers import imag, real
 from cutile.language.context import current_trace
 from cutile.language.operands import constant_of, describe, dtype_of, is_numeric, numeric
@@ -45,7 +45,7 @@ def concatenate(pieces: Iterable[object], separator: str | Text = "") -> str | T
     parts: list[Any] = [""]
     for count, piece in enumerate(pieces):
         if not isinstance(piece, str | Text):
-            raise TypeCheckingError(f"Expected a string, not {describe(piece)}; convert it with `str`")
+            raise TileTypeError(f"Expected a string, not {describe(piece)}; convert it with `str`")
         for text in (separator, piece) if count else (piece,):
             first, *rest = parts_of(text)
             parts[-1:] = [parts[-1] + first, *rest]
@@ -56,13 +56,13 @@ def field(x: TileLike, modifiers: str = "", letter: str = "") -> Text:
     """A number under a C conversion. The letter defaults to the dtype's own."""
     dtype = dtype_of(x)
     if dtype.pointee:
-        raise TypeCheckingError("Pointers cannot be printed")
+        raise TileTypeError("Pointers cannot be printed")
     if dtype.is_complex:
         first, second = (field(part, modifiers, letter) for part in (real(x), imag(x)))
         return Text(parts_of(concatenate(("(", first, " + ", second, "j)"))))
     natural = "f" if dtype.is_float else "u" if dtype.kind is Kind.UNSIGNED else "d"
     if letter and (letter in "diouxX") == dtype.is_float:
-        raise TypeCheckingError(f"The format '{letter}' does not apply to {dtype}; use '{natural}'")
+        raise TileTypeError(f"The format '{letter}' does not apply to {dtype}; use '{natural}'")
     return Text(("", Field(x, f"%{modifiers}{natural if letter in ('', 'd', 'i') else letter}"), ""))
 
 
@@ -73,12 +73,12 @@ def format_field(x: object, spec: str = "") -> str | Text:
         return format(x, spec) if isinstance(x, enum.Enum) else concatenate([current_trace().call(method, x, spec)])
     if not is_numeric(x) or (isinstance(x, enum.Enum) and not spec):
         if spec:
-            raise TypeCheckingError(f"The format spec '{spec}' applies only to numbers, not to {describe(x)}")
+            raise TileTypeError(f"The format spec '{spec}' applies only to numbers, not to {describe(x)}")
         return to_text(x)
     if not spec and (known := constant_of(x)) is not None and not isinstance(known, complex):
         return f"{known:f}" if isinstance(known, float) else f"{known:d}"
     if not (parsed := _SPEC.fullmatch(spec)):
-        raise TypeCheckingError(
+        raise TileTypeError(
             f"The format spec '{spec}' is not of the form [<>^][+ -][#][0][width][.precision][diouxXeEfFgGaA]"
         )
     modifiers = "-" * (parsed["align"] == "<") + parsed["sign"].strip("-") + parsed["rest"]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from cutile.base import forks
 from cutile.base.constraints import ParameterConstraint
-from cutile.base.errors import UnsupportedSyntaxError
+from cutile.base.errors import TileSyntaxError
 from cutile.base.options import ByTarget, CompilerOptions
 from cutile.base.signature import CallingConvention, KernelSignature
 from cutile.base.target import CPU, GpuTarget, Target, target_of
@@ -153,7 +153,7 @@ class kernel(warm.Dispatcher):
         if len(arguments) == len(self._defaults) and all(item is not REQUIRED for item in arguments):
             return arguments
         if any(parameter.is_variadic for parameter in self.definition.parameters):
-            raise UnsupportedSyntaxError(f"Kernel '{self.__name__}' cannot take *args or **kwargs; pass a tuple")
+            raise TileSyntaxError(f"Kernel '{self.__name__}' cannot take *args or **kwargs; pass a tuple")
         raise TypeError(
             f"Kernel '{self.__name__}' takes {len(self._defaults)} arguments ({', '.join(self.parameter_names)}), "
             f"but {len(given)} were given"

@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from cutile.base.dtypes import tfloat32
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.base.recipe import LaunchRecipe, TensorMapRecipe
 from cutile.runtime import driver
 from cutile.runtime.driver import call
@@ -57,7 +57,7 @@ def _resident_blocks(function: Any, recipe: LaunchRecipe, context: Context) -> i
         )  # the binary has the cluster's size
         blocks = call(cu.cuOccupancyMaxActiveClusters, function, config) * recipe.cluster_blocks
     if not blocks:
-        raise UnsupportedFeatureError(
+        raise TileUnsupportedFeatureError(
             f"GPU {context.ordinal} has no room for {recipe.cluster_blocks} blocks of {recipe.threads} threads and "
             f"{recipe.shared_bytes} bytes of shared memory each. Use smaller tiles"
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from cutile.base.dtypes import DType
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.runtime.adapters import ArrayView
 from cutile.runtime.native import warm
 from cutile.tune.benches import ALIGNMENT_BYTES, Bench
@@ -48,7 +48,7 @@ class Placed:
             return view
         view = view._replace(strides_bytes=None)  # bytes cannot count a stride of one element
         if Placed.of(view).strides != self.strides:
-            raise UnsupportedFeatureError(f"Tuning must copy an array of {self.dtype}, so it must be row-major")
+            raise TileUnsupportedFeatureError(f"Tuning must copy an array of {self.dtype}, so it must be row-major")
         return view
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from cutile.base.dtypes import bool_, float16, float32, int32, pointer_to
 from cutile.base.enums import MemoryOrder
-from cutile.base.errors import InternalError
+from cutile.base.errors import TileInternalError
 from cutile.ir import ArrayRef, Block, Builder, Fn, Kernel, Parameter, TileType, Value, ops
 from cutile.ir.printer import format_kernel
 from cutile.ir.verifier import verify
@@ -68,5 +68,5 @@ def test_a_valid_kernel_passes_and_prints():
 def test_each_mistake_is_named(mistake, rule):
     sample = Sample()
     mistake(sample)
-    with pytest.raises(InternalError, match=f"Invalid IR after a pass: .*{rule}"):
+    with pytest.raises(TileInternalError, match=f"Invalid IR after a pass: .*{rule}"):
         verify(sample.kernel, "a pass")

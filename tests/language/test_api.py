@@ -10,7 +10,7 @@ import re
 import pytest
 
 import cutile as ct
-from cutile.base import errors
+from cutile import compat
 from cutile.language.views import RawArrayMemory
 from tests.language.reference import plain_signature
 from tests.language.support import table
@@ -71,9 +71,7 @@ def mismatch(name, recorded):
         "enum": lambda: "enum" * issubclass(ours, enum.Enum),
         "=": lambda: f"= {ours.value!r}",
         "dtype": lambda: f"dtype bitwidth={ours.bitwidth}",
-        "exception": lambda: (
-            recorded * (ours.__mro__[:-3] == tuple(getattr(errors, each) for each in recorded.split()[1:-2:2]))
-        ),
+        "exception": lambda: recorded * (ours.__mro__[:-3] == tuple(map(compat.ERRORS.get, recorded.split()[1:-2:2]))),
         "module": lambda: "module" * inspect.ismodule(ours),
         "type": lambda: "type alias",
     }[kind]()

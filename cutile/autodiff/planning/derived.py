@@ -18,7 +18,7 @@ from cutile.autodiff.program.dataflow import free_values, tidy
 from cutile.autodiff.program.motion import load_early
 from cutile.base.constraints import ArrayConstraint
 from cutile.base.dtypes import bfloat16, float16, float32, int64
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.base.location import Location
 from cutile.compiler.definition import Constraints, KernelDefinition, KernelParameter, binary_parameters
 from cutile.ir import ops
@@ -110,7 +110,7 @@ def _specialized(
         known[argument] = prologue.bitcast(next(words), argument.dtype)
         conjugated |= {argument} if constraint.dtype.is_complex and constraint.dtype.element else set()
         if argument.extents and constraint.index_dtype is int64 and argument.index_dtype is not int64:
-            raise UnsupportedFeatureError(
+            raise TileUnsupportedFeatureError(
                 f"'{argument.name}' has a stride beyond int32, and the array that it belongs to has none; copy it",
                 template.location,
             )

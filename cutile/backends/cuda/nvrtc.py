@@ -11,7 +11,7 @@ from typing import Any
 from cuda.bindings import nvrtc
 from cuda.pathfinder import DynamicLibNotFoundError
 
-from cutile.base.errors import CompilerExecutionError, UnsupportedFeatureError
+from cutile.base.errors import TileCompilerExecutionError, TileUnsupportedFeatureError
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def version() -> tuple[int, int]:
     try:
         major, minor = _checked(nvrtc.nvrtcVersion())
     except (DynamicLibNotFoundError, RuntimeError) as error:
-        raise CompilerExecutionError(
+        raise TileCompilerExecutionError(
             "NVRTC, which compiles kernels for the GPU, was not found. Install it with "
             "`pip install 'cutile[cu13]'`, or `pip install 'cutile[cu12]'` for a CUDA 12 driver"
         ) from error
@@ -63,7 +63,7 @@ def compile_source(source: str, gpu_name: str, *, line_info: bool = False) -> Bi
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
         log = _text(_output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status:
-            raise CompilerExecutionError(
+            raise TileCompilerExecutionError(
                 f"NVRTC rejected the CUDA code generated for {gpu_name} ({status.name}). "
                 f"This is a fault of cutile: please report it, with the kernel.\n{log}",
                 compiler_flags=" ".join(flags),
@@ -85,7 +85,7 @@ def _require_support(gpu_name: str) -> None:
     (supported,) = _checked(nvrtc.nvrtcGetSupportedArchs())
     names = [f"sm_{number}" for number in supported]
     if gpu_name.rstrip("af") not in names:
-        raise UnsupportedFeatureError(
+        raise TileUnsupportedFeatureError(
             f"NVRTC {_version_text()} cannot compile for {gpu_name}, only for {', '.join(names)}. "
             "A newer GPU needs a newer NVRTC"
         )
@@ -97,7 +97,7 @@ def _version_text() -> str:
 
 def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
     if result[0]:
-        raise CompilerExecutionError(f"NVRTC failed with {result[0].name}")
+        raise TileCompilerExecutionError(f"NVRTC failed with {result[0].name}")
     return result[1:]
 
 

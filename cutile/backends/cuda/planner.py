@@ -23,7 +23,7 @@ from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.plan import Guesses, Plan
 from cutile.backends.cuda.products.selection import first_operands_in_registers
 from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.ir import Kernel, ops
 
 _MAX_TWICE_COMPILED_OPS = 600
@@ -156,7 +156,7 @@ def choose_plan(kernel: Kernel, first: Plan, lower: Callable[[Plan], Lowered], r
                 best, taken = trial, [*taken, fallback]
     if Price.of(best).memory:
         message = f"The operands of the kernel's products do not fit in the shared memory of {first.target.name}"
-        raise UnsupportedFeatureError(f"{message}: use smaller tiles", kernel.location)
+        raise TileUnsupportedFeatureError(f"{message}: use smaller tiles", kernel.location)
     for fallback in reversed(taken[:-1]):
         others = [other for other in taken if other is not fallback]
         if Price.of(trial := lowered_with(others)) <= Price.of(best):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 
 REGISTERS_PER_SM = 65536
 MAX_THREAD_REGISTERS = 255
@@ -23,7 +23,7 @@ class Target:
 
     def __post_init__(self) -> None:
         if self.capability < (7, 5):
-            raise UnsupportedFeatureError(f"{self.name} is too old: kernels need compute capability 7.5 or later")
+            raise TileUnsupportedFeatureError(f"{self.name} is too old: kernels need compute capability 7.5 or later")
 
     @property
     def name(self) -> str:

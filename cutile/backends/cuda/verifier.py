@@ -7,7 +7,7 @@ from collections import Counter
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.cuda_ops import ADDRESS
 from cutile.base.dtypes import int32, uint32
-from cutile.base.errors import InternalError
+from cutile.base.errors import TileInternalError
 from cutile.ir import Block, ControlFlow, Kernel, TileType, Value
 from cutile.ir.printer import format_op
 from cutile.ir.rewriting import all_blocks, control_flow_edges
@@ -89,7 +89,7 @@ def verify_schedule(kernel: Kernel) -> None:
     waits = Counter(op.ring for op in kernel.body.walk() if isinstance(op, cuda_ops.RingWait))
     releases = Counter(op.ring for op in kernel.body.walk() if isinstance(op, cuda_ops.RingRelease))
     for ring in waits - releases:
-        raise InternalError(f"Invalid schedule: a stage of {ring.name} is never released", kernel.location)
+        raise TileInternalError(f"Invalid schedule: a stage of {ring.name} is never released", kernel.location)
 
 
 def _verify_products_in_flight(body: Block) -> None:
@@ -101,7 +101,7 @@ def _verify_products_in_flight(body: Block) -> None:
         chained = [op.acc] if isinstance(op, cuda_ops.Product) and op.form.is_asynchronous else []
         touched = in_flight.intersection(op.operands()).difference(chained)
         if touched and not isinstance(op, ControlFlow | cuda_ops.WgmmaWait):
-            raise InternalError(f"Invalid schedule: a product in flight is used by\n{format_op(op)}", op.location)
+            raise TileInternalError(f"Invalid schedule: a product in flight is used by\n{format_op(op)}", op.location)
 
 
 def _verify_buffers(block: Block) -> None:
@@ -109,7 +109,7 @@ def _verify_buffers(block: Block) -> None:
     gone: set[Value] = set()
     for op in block.ops:
         if gone and any(gone.intersection(inner.operands()) for inner in Block(ops=[op]).walk()):
-            raise InternalError(f"Invalid schedule: a released buffer is used by\n{format_op(op)}", op.location)
+            raise TileInternalError(f"Invalid schedule: a released buffer is used by\n{format_op(op)}", op.location)
         match op:
             case cuda_ops.RingWait():
                 stages[op.ring] = op.result

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cutile.backends.tileir.bytecode import MAGIC, BytecodeVersion
-from cutile.base.errors import CompilerExecutionError, CompilerTimeoutError
+from cutile.base.errors import TileCompilerExecutionError, TileCompilerTimeoutError
 from cutile.base.location import UNKNOWN_LOCATION, Location
 
 _PACKAGE = "nvidia-cuda-tileiras"
@@ -52,11 +52,11 @@ def assemble(
             result = _run(program, [str(source), "-o", str(cubin), *flags], timeout_sec)
         except subprocess.TimeoutExpired:
             message = f"tileiras did not finish within {timeout_sec} s; use smaller tiles, or raise the time limit"
-            raise CompilerTimeoutError(message, UNKNOWN_LOCATION, " ".join(flags), version) from None
+            raise TileCompilerTimeoutError(message, UNKNOWN_LOCATION, " ".join(flags), version) from None
         if result.returncode == 0:
             return cubin.read_bytes()
     message = f"tileiras {version} {_cause(result, bytecode, gpu_name)}\n{result.stderr.strip()}"
-    raise CompilerExecutionError(message, _first_location(result.stderr), " ".join(flags), version)
+    raise TileCompilerExecutionError(message, _first_location(result.stderr), " ".join(flags), version)
 
 
 def disassemble(bytecode: bytes) -> str:
@@ -65,7 +65,7 @@ def disassemble(bytecode: bytes) -> str:
         source.write_bytes(bytecode)
         result = _run(_require("tileirdisasm"), [str(source)])
     if result.returncode:
-        raise CompilerExecutionError(f"tileirdisasm rejected the bytecode:\n{result.stderr.strip()}")
+        raise TileCompilerExecutionError(f"tileirdisasm rejected the bytecode:\n{result.stderr.strip()}")
     return result.stdout
 
 
@@ -115,7 +115,7 @@ def _find(name: str) -> str | None:
 def _require(name: str) -> str:
     if program := _find(name):
         return program
-    raise CompilerExecutionError(
+    raise TileCompilerExecutionError(
         f"{name} was not found in the {_PACKAGE} package, on PATH or under CUDA_HOME; install it with `{_INSTALL}`"
     )
 
@@ -124,7 +124,7 @@ def _require(name: str) -> str:
 def _version_of(program: str) -> str:
     result = _run(program, ["--version"])
     if not (match := re.search(r"\bV([0-9]+\.[0-9]+[0-9.]*)", result.stdout)):
-        raise CompilerExecutionError(f"`{program} --version` gave no version:\n{result.stdout}{result.stderr}")
+        raise TileCompilerExecutionError(f"`{program} --version` gave no version:\n{result.stdout}{result.stderr}")
     return match[1]
 
 

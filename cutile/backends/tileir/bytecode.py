@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 
 FORMAT: dict[str, Any] = json.loads(Path(__file__).with_name("format.json").read_text())
 
@@ -46,7 +46,7 @@ class BytecodeVersion(enum.IntEnum):
 
     def require(self, since: BytecodeVersion, feature: str) -> None:
         if self < since:
-            raise UnsupportedFeatureError(
+            raise TileUnsupportedFeatureError(
                 f"{feature} needs Tile IR {since} or later, but the bytecode version is {self}"
             )
 

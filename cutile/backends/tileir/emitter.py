@@ -9,7 +9,7 @@ from typing import Any
 from cutile.backends.tileir.bytecode import BytecodeVersion, FunctionWriter, Id, Module
 from cutile.base import dtypes, floats
 from cutile.base.dtypes import DType
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.base.options import format_sm_arch
 from cutile.ir import Shape, TileType, Value
 
@@ -43,7 +43,7 @@ class Target:
 
     def __post_init__(self) -> None:
         if self.capability is None and self.version < BytecodeVersion.V_13_3:
-            raise UnsupportedFeatureError(
+            raise TileUnsupportedFeatureError(
                 f"Bytecode version {self.version} needs a `gpu_code`; it is optional from 13.3"
             )
 
@@ -56,7 +56,7 @@ class Target:
 
     def require_gpu(self, oldest: tuple[int, int], feature: str) -> None:
         if self.capability and self.capability < oldest:
-            raise UnsupportedFeatureError(
+            raise TileUnsupportedFeatureError(
                 f"In Tile IR, {feature} needs {format_sm_arch(*oldest)} or later, but the GPU is"
                 f' {format_sm_arch(*self.capability)}; use backend="cuda"'
             )

@@ -14,7 +14,7 @@ from cutile.backends.tileir.emitter import Emitter
 from cutile.base import floats
 from cutile.base.dtypes import Kind, bfloat16, int64
 from cutile.base.enums import MemoryScope, PaddingMode
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.ir import AtomicFn, Fn, Shape, TileType, Value, ops
 
 _SCOPES = {MemoryScope.NONE: None, MemoryScope.BLOCK: "tl_blk", MemoryScope.DEVICE: "device", MemoryScope.SYS: "sys"}
@@ -121,7 +121,7 @@ def _static_and_dynamic(out: Emitter, sizes: Sequence[Value]) -> tuple[list[int]
 
 def _pointers(out: Emitter, op: ops.IndexedAccess) -> Id:
     if op.array.dtype.bitwidth < 8:
-        raise UnsupportedFeatureError(
+        raise TileUnsupportedFeatureError(
             f"Tile IR reaches arrays of {op.array.dtype} only by tile loads and stores with positive strides;"
             ' use backend="cuda"'
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 from cutile.base import dtypes
 from cutile.base.dtypes import DType, float32
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.base.floats import FORMATS
 from cutile.ir import Shape, with_extent
 from cutile.language import checks, factories, pieces, shapes
@@ -208,7 +208,7 @@ def matrix_transpose(x: Tile, /) -> Tile:
 def moveaxis(a: Tile, source: int | tuple[int, ...], destination: int | tuple[int, ...]) -> Tile:
     sources, destinations = checks.distinct_axes(source, a.ndim), checks.distinct_axes(destination, a.ndim)
     if len(sources) != len(destinations):
-        raise TypeCheckingError(f"moveaxis() needs a destination for each of the axes {sources}, not {destinations}")
+        raise TileTypeError(f"moveaxis() needs a destination for each of the axes {sources}, not {destinations}")
     moved, others = dict(zip(destinations, sources, strict=True)), (i for i in range(a.ndim) if i not in sources)
     return shapes.permute(a, tuple(moved[i] if i in moved else next(others) for i in range(a.ndim)))
 
@@ -221,7 +221,7 @@ def broadcast_arrays(*args: Any) -> tuple[Tile, ...]:
 
 def _promoted(arrays: Any, dtype: DTypeLike) -> tuple[Tile, ...]:
     if not isinstance(arrays, tuple) or not arrays:
-        raise TypeCheckingError("Expected a tuple or a list of one or more tiles")
+        raise TileTypeError("Expected a tuple or a list of one or more tiles")
     operands = [asarray(x, dtype) if isinstance(x, tuple) else numeric(x) for x in arrays]
     common = checks.dtype(dtype) if dtype is not None else promote(*operands)
     return tuple(Tile(to_value(x, common) if dtype is None else strictly(to_value(x, common))) for x in operands)
@@ -261,7 +261,7 @@ def split(ary: Tile, indices_or_sections: int | tuple[int, ...], axis: int = 0) 
     cuts = checks.integers(indices_or_sections, "`indices_or_sections`")
     if not isinstance(indices_or_sections, tuple):
         if cuts[0] < 1 or extent % cuts[0]:
-            raise TypeCheckingError(f"An axis of extent {extent} cannot be split into {cuts[0]} equal parts")
+            raise TileTypeError(f"An axis of extent {extent} cannot be split into {cuts[0]} equal parts")
         cuts = tuple(range(0, extent, extent // cuts[0]))[1:]
     return tuple(ary[(*(slice(None),) * along, part)] for part in map(slice, (0, *cuts), (*cuts, extent)))
 
@@ -270,7 +270,7 @@ def split(ary: Tile, indices_or_sections: int | tuple[int, ...], axis: int = 0) 
 def roll(a: Tile, shift: Scalar | tuple[Scalar, ...], axis: Axes = None) -> Tile:
     shifts, axes = shift if isinstance(shift, tuple) else (shift,), axis if isinstance(axis, tuple) else (axis,)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
-        raise TypeCheckingError(f"roll() cannot pair {len(shifts)} shifts with {len(axes)} axes")
+        raise TileTypeError(f"roll() cannot pair {len(shifts)} shifts with {len(axes)} axes")
     for i in range(len(axes) if len(shifts) == 1 else len(shifts)):
         a = pieces.roll(a, shifts[i % len(shifts)], axes[i % len(axes)])
     return a
@@ -309,7 +309,7 @@ def pad(array: Tile, pad_width: Any, mode: str = "constant", *, constant_values:
     for axis, (extent, width, fill) in enumerate(zip(array.shape, widths, fills, strict=True)):
         before, after = checks.integers(width, "`pad_width`")
         if min(before, after) < 0:
-            raise TypeCheckingError(f"`pad_width` cannot be negative, as {width} is")
+            raise TileTypeError(f"`pad_width` cannot be negative, as {width} is")
         if mode == "constant":
             first, last = (
                 [full(with_extent(array.shape, axis, count), value, array.dtype)] if count else []
@@ -326,7 +326,7 @@ def _for_each_end(given: Any, rank: int) -> list[tuple[Any, ...]]:
     rows = given if isinstance(given, tuple) and given and isinstance(given[0], tuple) else (given,)
     pairs = [row if isinstance(row, tuple) else (row,) for row in rows]
     if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
-        raise TypeCheckingError(f"pad() takes one value, a pair, or a pair for each of the {rank} axes, not {given}")
+        raise TileTypeError(f"pad() takes one value, a pair, or a pair for each of the {rank} axes, not {given}")
     return [(pair[0], pair[-1]) for pair in pairs] * (rank if len(pairs) == 1 else 1)
 
 
@@ -337,7 +337,7 @@ def _folded(index: Tile, extent: int, mode: str) -> Tile:
     if mode == "wrap":
         return index % extent
     if mode not in ("reflect", "symmetric"):
-        raise TypeCheckingError(f"In a kernel, pad() has the modes constant, edge, wrap, reflect and symmetric: {mode}")
+        raise TileTypeError(f"In a kernel, pad() has the modes constant, edge, wrap, reflect and symmetric: {mode}")
     period = 2 * extent if mode == "symmetric" else max(2 * extent - 2, 1)
     phase = index % period
     return where(phase < extent, phase, period - (mode == "symmetric") - phase)
@@ -387,7 +387,7 @@ class Limits:
 @stands_for()
 def finfo(dtype: DTypeLike) -> Limits:
     if (part := dtypes.real_dtype(checks.dtype(dtype))) not in FORMATS:
-        raise TypeCheckingError(f"finfo() takes a float or complex dtype, not {part}")
+        raise TileTypeError(f"finfo() takes a float or complex dtype, not {part}")
     form = FORMATS[part]
     tiny = 2.0**form.min_exponent
     return Limits(part.bitwidth, -form.largest, form.largest, 2.0**-form.fraction_bits, tiny, tiny)
@@ -396,5 +396,5 @@ def finfo(dtype: DTypeLike) -> Limits:
 @stands_for()
 def iinfo(dtype: DTypeLike) -> Limits:
     if not (integer := checks.dtype(dtype)).is_integer:
-        raise TypeCheckingError(f"iinfo() takes an integer dtype, not {integer}")
+        raise TileTypeError(f"iinfo() takes an integer dtype, not {integer}")
     return Limits(integer.bitwidth, dtypes.integer_range(integer)[0], dtypes.integer_range(integer)[-1])

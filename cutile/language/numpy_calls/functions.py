@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cutile.base.dtypes import bool_, float32, float64, int64, uint8, uint64
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.base.floats import FORMATS
 from cutile.ir import Fn
 from cutile.language import arithmetic, checks, complex_numbers, logic, mathematics, rounding, special
@@ -180,7 +180,7 @@ def polyval(p: Any, x: TileLike) -> TileLike:
 @stands_for()
 def select(condlist: Any, choicelist: Any, default: TileLike = 0) -> TileLike:
     if not (isinstance(condlist, tuple) and isinstance(choicelist, tuple) and len(condlist) == len(choicelist)):
-        raise TypeCheckingError("select() takes two lists of one length")
+        raise TileTypeError("select() takes two lists of one length")
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
         default = where(condition, choice, default)
     return default

@@ -7,7 +7,7 @@ import math
 import string
 from typing import Any
 
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.language import checks, linear_algebra, products, reductions, shapes
 from cutile.language.arithmetic import abs as absolute
 from cutile.language.casts import astype
@@ -37,14 +37,14 @@ def matmul(x1: Tile, x2: Tile, /) -> Tile:
 def dot(a: TileLike, b: TileLike) -> Tile:
     a, b = asarray(a), asarray(b)
     if b.ndim > 2 and a.ndim > 1:
-        raise TypeCheckingError("dot() takes a matrix or a vector on the right; for batches, use `@`")
+        raise TileTypeError("dot() takes a matrix or a vector on the right; for batches, use `@`")
     return matmul(a, b) if a.ndim and b.ndim > 1 else vecdot(conj(a), b) if a.ndim and b.ndim else a * b
 
 
 @stands_for()
 def vecdot(x1: Tile, x2: Tile, /, *, axis: int = -1) -> Tile:
     if x1.shape[checks.axis(axis, x1.ndim)] != x2.shape[checks.axis(axis, x2.ndim)]:
-        raise TypeCheckingError(f"The vectors of the shapes {x1.shape} and {x2.shape} differ in length")
+        raise TileTypeError(f"The vectors of the shapes {x1.shape} and {x2.shape} differ in length")
     return reductions.sum(conj(x1) * x2, axis)
 
 
@@ -75,7 +75,7 @@ def tensordot(a: Tile, b: Tile, axes: Any = 2) -> Tile:
         axes = tuple(range(-count, 0)), tuple(range(count))
     of_a, of_b = checks.distinct_axes(axes[0], a.ndim), checks.distinct_axes(axes[1], b.ndim)
     if [a.shape[i] for i in of_a] != [b.shape[i] for i in of_b]:
-        raise TypeCheckingError(f"The axes {of_a} of the shape {a.shape} do not match the axes {of_b} of {b.shape}")
+        raise TileTypeError(f"The axes {of_a} of the shape {a.shape} do not match the axes {of_b} of {b.shape}")
     left = string.ascii_lowercase[: a.ndim]
     right = "".join(left[of_a[of_b.index(i)]] if i in of_b else string.ascii_uppercase[i] for i in range(b.ndim))
     kept = "".join(label for label in left + right if (label in left) != (label in right))
@@ -95,7 +95,7 @@ def kron(a: Tile, b: Tile) -> Tile:
 def cross(a: Any, b: Any, *, axis: int = -1) -> Tile:
     u, v = unstack(asarray(a), axis=axis), unstack(asarray(b), axis=axis)
     if len(u) != 3 or len(v) != 3:
-        raise TypeCheckingError(f"cross() takes vectors of 3 elements, not of {len(u)} and {len(v)}")
+        raise TileTypeError(f"cross() takes vectors of 3 elements, not of {len(u)} and {len(v)}")
     return stack(tuple(u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)), axis)
 
 
@@ -124,7 +124,7 @@ def _labels(subscripts: str, tiles: list[Tile]) -> tuple[list[str], str]:
     is_letters = all(label.isalpha() for label in (left + right).replace("...", "").replace(",", ""))
     fits = len(terms) == len(tiles) and list(map(len, inputs)) == [tile.ndim for tile in tiles]
     if not (is_letters and fits and len(set(output)) == len(output) and set(batch) <= set(output) <= set(given)):
-        raise TypeCheckingError(f"The subscripts '{subscripts}' do not fit the shapes {[x.shape for x in tiles]}")
+        raise TileTypeError(f"The subscripts '{subscripts}' do not fit the shapes {[x.shape for x in tiles]}")
     return inputs, output
 
 
@@ -133,7 +133,7 @@ def _without_repeats(x: Tile, labels: str) -> tuple[Tile, str]:
     for label in labels:
         if (pair := (labels.find(label), labels.rfind(label)))[0] != pair[1]:
             if x.shape[pair[0]] != x.shape[pair[1]]:
-                raise TypeCheckingError(f"The axes labelled '{label}' differ in extent, in the shape {x.shape}")
+                raise TileTypeError(f"The axes labelled '{label}' differ in extent, in the shape {x.shape}")
             others = "".join(each for i, each in enumerate(labels) if i not in pair)
             return _without_repeats(diagonal(moveaxis(x, pair, (0, 1))), others + label)
     return x, labels
@@ -172,7 +172,7 @@ def norm(x: Tile, ord: float | str | None = None, axis: Axes = None, keepdims: b
     if not (ord is None or isinstance(ord, int | float)):
         raise checks.not_a_constant(ord, "`ord`", "number")
     if ord is not None and (x.ndim if axis is None else len(checks.distinct_axes(axis, x.ndim))) != 1:
-        raise TypeCheckingError("In a kernel, norm() takes an `ord` only for vectors")
+        raise TileTypeError("In a kernel, norm() takes an `ord` only for vectors")
     if ord is None or ord == 2:
         return sqrt(reductions.sum(size * size, axis, keepdims=keepdims))
     if abs(ord) == math.inf:

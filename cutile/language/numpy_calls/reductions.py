@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cutile.base.dtypes import bool_, int32, uint32
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import with_extent
 from cutile.language import checks, mathematics, reductions, sorting, statistics
 from cutile.language.absence import presence
@@ -163,7 +163,7 @@ def average(a: Tile, axis: Axes = None, weights: Any = None, *, keepdims: bool =
     if weights.shape != a.shape:
         along = checks.axis(axis, a.ndim)
         if weights.shape != (a.shape[along],):
-            raise TypeCheckingError(f"Weights of shape {weights.shape} fit neither the shape {a.shape} nor its axis")
+            raise TileTypeError(f"Weights of shape {weights.shape} fit neither the shape {a.shape} nor its axis")
         weights = weights.reshape(with_extent((1,) * a.ndim, along, -1))
     counted = weights * presence(a, range(a.ndim))
     return sum(a * weights, axis, keepdims=keepdims) / sum(counted, axis, keepdims=keepdims)
@@ -188,7 +188,7 @@ def median(a: Tile, axis: int | None = None, *, keepdims: bool = False) -> Tile:
 def interp(x: Tile, xp: Any, fp: Any, left: TileLike | None = None, right: TileLike | None = None) -> Tile:
     knots, values = _table(xp, x), _table(fp, x)
     if knots.ndim != 1 or knots.shape != values.shape:
-        raise TypeCheckingError(f"`xp` and `fp` must be vectors of one length, not {knots.shape} and {values.shape}")
+        raise TileTypeError(f"`xp` and `fp` must be vectors of one length, not {knots.shape} and {values.shape}")
     last, passed = sum(presence(knots, [0])) - 1, searchsorted(knots, x, "right")
     (x0, y0), (x1, y1) = ((take(knots, i), take(values, i)) for i in (clip(passed - k, 0, last) for k in (1, 0)))
     y = where(x0 == x1, y0, (y1 - y0) / (x1 - x0) * (x - x0) + y0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from cutile.base.errors import TypeCheckingError
+from cutile.base.errors import TileTypeError
 from cutile.ir import with_extent
 from cutile.language import checks, factories, fourier, pieces, shapes
 from cutile.language.complex_numbers import conj
@@ -39,7 +39,7 @@ def ifft(a: Tile, n: int | None = None, axis: int = -1, norm: str | None = None)
 @_in_fft()
 def rfft(a: Tile, n: int | None = None, axis: int = -1, norm: str | None = None) -> Tile:
     if a.dtype.is_complex:
-        raise TypeCheckingError(f"rfft() takes a real tile, not one of {a.dtype}; use fft()")
+        raise TileTypeError(f"rfft() takes a real tile, not one of {a.dtype}; use fft()")
     whole = fft(a, n, axis, norm)
     return _resized(whole, whole.shape[axis] // 2 + 1, axis)
 

@@ -4,7 +4,7 @@ import pytest
 from cuda.pathfinder import DynamicLibNotFoundError
 
 from cutile.backends.cuda import nvrtc
-from cutile.base.errors import CompilerExecutionError, UnsupportedFeatureError
+from cutile.base.errors import TileCompilerExecutionError, TileUnsupportedFeatureError
 
 PRODUCT_AND_SUM = 'extern "C" __global__ void kernel(float* x) { x[0] = x[1] * x[2] + x[3]; }'
 
@@ -42,21 +42,21 @@ def test_line_information_is_optional():
 
 
 def test_rejected_code():
-    with pytest.raises(CompilerExecutionError, match='identifier "y" is undefined') as raised:
+    with pytest.raises(TileCompilerExecutionError, match='identifier "y" is undefined') as raised:
         nvrtc.compile_source(PRODUCT_AND_SUM.replace("x[3]", "y"), "sm_80")
     assert "--fmad=false" in raised.value.compiler_flags
     assert raised.value.compiler_version == "{}.{}".format(*nvrtc.version())
 
 
 def test_an_architecture_that_nvrtc_lacks():
-    with pytest.raises(UnsupportedFeatureError, match=r"cannot compile for sm_990, only for .*sm_90"):
+    with pytest.raises(TileUnsupportedFeatureError, match=r"cannot compile for sm_990, only for .*sm_90"):
         nvrtc.compile_source(PRODUCT_AND_SUM, "sm_990")
 
 
 def test_missing_nvrtc_says_what_to_install():
     nvrtc.version.cache_clear()
     missing = mock.patch.object(nvrtc.nvrtc, "nvrtcVersion", side_effect=DynamicLibNotFoundError("nvrtc"))
-    with missing, pytest.raises(CompilerExecutionError, match=r"pip install 'cutile\[cu13\]'"):
+    with missing, pytest.raises(TileCompilerExecutionError, match=r"pip install 'cutile\[cu13\]'"):
         nvrtc.compile_source(PRODUCT_AND_SUM, "sm_80")
 
 

@@ -6,7 +6,7 @@ import pytest
 import cutile as ct
 from cutile.backends.tileir import BytecodeVersion, assemble, assembler, assembler_version
 from cutile.backends.tileir.bytecode import Module
-from cutile.base.errors import CompilerExecutionError, CompilerTimeoutError
+from cutile.base.errors import TileCompilerExecutionError, TileCompilerTimeoutError
 from cutile.compilation import ScalarConstraint
 from tests.backends.tileir.sample import export
 from tests.runtime.support import aligned
@@ -37,19 +37,19 @@ def test_the_packaged_assembler_ignores_another_toolkit(monkeypatch, tmp_path):
 
 
 def test_an_unknown_gpu_is_named():
-    with pytest.raises(CompilerExecutionError, match="does not support sm_75") as caught:
+    with pytest.raises(TileCompilerExecutionError, match="does not support sm_75") as caught:
         assemble(EMPTY, "sm_75", opt_level=1)
     assert caught.value.compiler_flags == "--gpu-name sm_75 -O1 --lineinfo"
     assert caught.value.compiler_version == assembler_version()
 
 
 def test_a_rejection_quotes_the_assembler():
-    with pytest.raises(CompilerExecutionError, match=r"rejected the kernel\nerror:"):
+    with pytest.raises(TileCompilerExecutionError, match=r"rejected the kernel\nerror:"):
         assemble(EMPTY[:-9], "sm_90")
 
 
 def test_a_missing_assembler_says_how_to_install_it(toolkit):
-    with pytest.raises(CompilerExecutionError, match=r"tileiras was not found .* 'cutile\[tileir\]'"):
+    with pytest.raises(TileCompilerExecutionError, match=r"tileiras was not found .* 'cutile\[tileir\]'"):
         assemble(EMPTY, "sm_90")
     assert assembler.newest_bytecode_version() is BytecodeVersion.V_13_5
 
@@ -70,17 +70,19 @@ def test_the_newest_version_follows_the_release(toolkit, release, newest):
 )
 def test_failures_name_their_cause(toolkit, release, script, cause):
     toolkit(release, script)
-    with pytest.raises(CompilerExecutionError, match=cause):
+    with pytest.raises(TileCompilerExecutionError, match=cause):
         assemble(EMPTY, "sm_90")
 
 
 def test_a_slow_assembler_is_ended(toolkit):
     toolkit("13.5.1", "/bin/sleep 60")
-    with pytest.raises(CompilerTimeoutError, match=r"did not finish within 0\.1 s"):
+    with pytest.raises(TileCompilerTimeoutError, match=r"did not finish within 0\.1 s"):
         assemble(EMPTY, "sm_90", timeout_sec=0.1)
 
 
-@pytest.mark.xfail(raises=CompilerExecutionError, strict=True, reason="tileiras 13.5 fails on NVIDIA's bytecode too")
+@pytest.mark.xfail(
+    raises=TileCompilerExecutionError, strict=True, reason="tileiras 13.5 fails on NVIDIA's bytecode too"
+)
 @pytest.mark.parametrize("dtype", [ct.tfloat32, ct.float8_e5m2], ids=str)
 def test_a_custom_reduction_of_a_restricted_float(dtype):
     def larger(a, b):
@@ -93,7 +95,9 @@ def test_a_custom_reduction_of_a_restricted_float(dtype):
     assert assemble(export(kernel, array(ct.float32)), "sm_90")
 
 
-@pytest.mark.xfail(raises=CompilerExecutionError, reason="tileiras 13.5 corrupts its heap, on NVIDIA's bytecode too")
+@pytest.mark.xfail(
+    raises=TileCompilerExecutionError, reason="tileiras 13.5 corrupts its heap, on NVIDIA's bytecode too"
+)
 def test_tiles_that_move_up_a_queue_in_an_inner_loop():
     @ct.kernel
     def kernel(x, out, n):
@@ -107,7 +111,7 @@ def test_tiles_that_move_up_a_queue_in_an_inner_loop():
     assert assemble(export(kernel, array(ct.int32), array(ct.int32), ScalarConstraint(ct.int32)), "sm_90")
 
 
-@pytest.mark.xfail(raises=CompilerExecutionError, reason="tileiras 13.5 crashes")
+@pytest.mark.xfail(raises=TileCompilerExecutionError, reason="tileiras 13.5 crashes")
 def test_pieces_of_a_tile_that_has_had_one_inserted():
     @ct.kernel
     def kernel(x, y, out):

@@ -2,7 +2,7 @@ import pytest
 
 from cutile.backends.tileir import BytecodeVersion, disassemble
 from cutile.backends.tileir.bytecode import FunctionWriter, Module, varint, zigzag
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 
 
 def test_numbers():
@@ -41,7 +41,7 @@ def test_a_region_gives_its_numbers_back():
 def test_an_old_version_refuses_new_ops_and_new_choices():
     module = Module(BytecodeVersion.V_13_1)
     assert module.encode("ops", "exp", {"result": 1, "rounding": "full", "source": 2}) == bytes([23, 1, 2])
-    with pytest.raises(UnsupportedFeatureError, match=r"`exp` with `approx` needs Tile IR 13\.3 or later"):
+    with pytest.raises(TileUnsupportedFeatureError, match=r"`exp` with `approx` needs Tile IR 13\.3 or later"):
         module.encode("ops", "exp", {"result": 1, "rounding": "approx", "source": 2})
-    with pytest.raises(UnsupportedFeatureError, match=r"`atan2` needs Tile IR 13\.2 or later, but .* is 13\.1"):
+    with pytest.raises(TileUnsupportedFeatureError, match=r"`atan2` needs Tile IR 13\.2 or later, but .* is 13\.1"):
         module.encode("ops", "atan2", {})

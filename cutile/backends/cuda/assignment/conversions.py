@@ -11,7 +11,7 @@ from cutile.backends.cuda.layouts.assigned import Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.structure import Structure
 from cutile.base.enums import MemoryOrder
-from cutile.base.errors import InternalError
+from cutile.base.errors import TileInternalError
 from cutile.base.location import Location
 from cutile.ir import Block, ControlFlow, LoopLike, Op, Value, ops
 from cutile.ir.printer import format_op
@@ -35,7 +35,7 @@ def verify_layouts(body: Block, layouts: Layouts) -> None:
         required += [(value, rule.gives(value, layouts)) for value in op.results if value in uses]
         required += [(source, layouts[target]) for source, target in control_flow_edges(op) if target in uses]
         if any(layout and layouts.needs_layout(value) and layouts[value] != layout for value, layout in required):
-            raise InternalError(f"Invalid layouts: a tile is not as this op's rule says\n{format_op(op)}", op.location)
+            raise TileInternalError(f"Invalid layouts: a tile breaks this op's rule\n{format_op(op)}", op.location)
 
 
 def _convert_operands(body: Block, layouts: Layouts, of_value: dict[Value, Layout]) -> None:

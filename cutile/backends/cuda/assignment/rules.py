@@ -11,7 +11,7 @@ from cutile.analysis.flat_bits import axis_bits, dropped_bits, inverse, source_b
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.layouts.assigned import Layouts
 from cutile.backends.cuda.layouts.registers import Layout
-from cutile.base.errors import InternalError
+from cutile.base.errors import TileInternalError
 from cutile.ir import ControlFlow, LoopLike, Op, Pointwise, Value, View, ops
 from cutile.ir.printer import op_name
 from cutile.ir.rewriting import control_flow_edges
@@ -172,7 +172,7 @@ class _ControlFlow(Rule[ControlFlow]):
 @functools.singledispatch
 def rule_of(op: Op) -> Rule[Op]:
     if any(value.type.size > 1 for value in (*op.operands(), *op.results)):
-        raise InternalError(f"The op '{op_name(op)}' has no layout rule", op.location)
+        raise TileInternalError(f"The op '{op_name(op)}' has no layout rule", op.location)
     return Rule(op)
 
 

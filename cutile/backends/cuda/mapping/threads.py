@@ -13,7 +13,7 @@ from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS, comput
 from cutile.backends.cuda.resources import USABLE_REGISTERS
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, WARPGROUP_THREADS, Target
 from cutile.base.dtypes import float32
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.ir import Block, Kernel, ops
 from cutile.ir.rewriting import all_blocks
 
@@ -37,7 +37,7 @@ def _largest_tile(body: Block) -> int:
     )
     if location and size > MAX_TILE_ELEMENTS:
         message = f"A tile on the GPU has at most {MAX_TILE_ELEMENTS} elements, not {size}: loop over smaller tiles"
-        raise UnsupportedFeatureError(message, location)
+        raise TileUnsupportedFeatureError(message, location)
     return size
 
 

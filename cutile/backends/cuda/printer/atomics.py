@@ -9,7 +9,7 @@ from cutile.backends.cuda.printer.ordering import in_order, scope_of
 from cutile.backends.cuda.printer.printer import Printer, is_leader, lower
 from cutile.backends.cuda.product_forms import PTX_TYPES
 from cutile.base.dtypes import DType, bfloat16
-from cutile.base.errors import UnsupportedFeatureError
+from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.ir import AtomicFn, ops
 
 
@@ -17,7 +17,7 @@ from cutile.ir import AtomicFn, ops
 def _atomic(op: ops.Atomic, p: Printer) -> None:
     dtype, target = op.value.dtype, p.target
     if dtype is bfloat16 and target.capability < (9, 0):
-        raise UnsupportedFeatureError(f"Atomics on bfloat16 need sm_90 or later, not {target.name}", op.location)
+        raise TileUnsupportedFeatureError(f"Atomics on bfloat16 need sm_90 or later, not {target.name}", op.location)
     addressing = addressing_of(op, p)
     if not addressing.form.result_is_used and op.fn not in (AtomicFn.XCHG, AtomicFn.CAS):
         with in_order(op, p):

@@ -16,7 +16,7 @@ from cutile.backends.cuda.cuda_ops import ConvertLayout
 from cutile.backends.cuda.layouts.bits import Index, image
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import SharedLayout, exchange_offsets
-from cutile.base.errors import InternalError
+from cutile.base.errors import TileInternalError
 from cutile.ir import Op, TileType, Value, ops
 from examples.science import diffusion
 from tests.backends.cuda.passes.lowering import lowered, matrices, ops_of
@@ -76,7 +76,7 @@ def test_an_op_on_tiles_needs_a_rule():
     class Novel(Op):
         source: Value
 
-    with pytest.raises(InternalError, match="'novel' has no layout rule"):
+    with pytest.raises(TileInternalError, match="'novel' has no layout rule"):
         rule_of(Novel(Value(TileType(ct.float32, (8,)))))
 
 
@@ -85,5 +85,5 @@ def test_a_missing_conversion_is_found():
     (conversion,) = ops_of(role, ConvertLayout)
     for op in ops_of(role, ops.Store | ops.Permute):
         op.replace_operands(lambda value: conversion.source if value is conversion.result else value)
-    with pytest.raises(InternalError, match="Invalid layouts"):
+    with pytest.raises(TileInternalError, match="Invalid layouts"):
         verify_layouts(role.kernel.body, role.layouts)

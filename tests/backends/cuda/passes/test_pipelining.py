@@ -7,7 +7,7 @@ import cutile as ct
 from cutile.backends.cuda.cuda_ops import Fill, Product, RingRelease, WgmmaWait
 from cutile.backends.cuda.lookahead import Lookahead
 from cutile.backends.cuda.verifier import verify_schedule
-from cutile.base.errors import InternalError
+from cutile.base.errors import TileInternalError
 from cutile.ir import ops
 from cutile.ir.rewriting import all_blocks
 from tests.backends.cuda.passes.lowering import lowered, matrices, ops_of, prepared
@@ -82,7 +82,7 @@ def test_the_verifier_finds_a_stage_that_is_released_early():
     (wait,) = ops_of(kernel, WgmmaWait)
     block.ops.remove(wait)
     block.ops.append(wait)
-    with pytest.raises(InternalError, match="a released buffer is used"):
+    with pytest.raises(TileInternalError, match="a released buffer is used"):
         verify_schedule(kernel)
 
 
@@ -91,5 +91,5 @@ def test_the_verifier_finds_a_product_that_is_used_in_flight():
     last = ops_of(kernel, WgmmaWait)[-1]
     for cast in ops_of(kernel, ops.Cast):
         cast.replace_operands(lambda value: last.accumulators[0] if value is last.result else value)
-    with pytest.raises(InternalError, match="a product in flight is used"):
+    with pytest.raises(TileInternalError, match="a product in flight is used"):
         verify_schedule(kernel)

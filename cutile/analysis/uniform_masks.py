@@ -7,7 +7,7 @@ comparison must be scalars plus offsets that are known at compile time. The exte
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from cutile.base.dtypes import DType, integer_range, wrap_integer
@@ -43,6 +43,19 @@ class Test(NamedTuple):
     @property
     def operands(self) -> list[Value]:
         return [value for value, _ in self.below.terms + self.above.terms]
+
+    @property
+    def has_one_limit(self) -> bool:
+        """Whether all lanes are compared with the same upper limit, as at an array's end."""
+        return self.above.low == self.above.high
+
+    def on(self, copies: Mapping[Value, Value]) -> Test:
+        """The same test of copies of its operands."""
+        below, above = (
+            span._replace(terms=tuple((copies[value], scale) for value, scale in span.terms))
+            for span in (self.below, self.above)
+        )
+        return self._replace(below=below, above=above)
 
 
 def tests_for(mask: Value, truth: bool, depth: int = 0) -> list[Test] | None:

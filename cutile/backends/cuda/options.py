@@ -20,6 +20,8 @@ class Overrides:
     small_grid_bytes: int | None = None  # `prefetch_bytes` of the entry point for small grids; 0 leaves that out
     spread: bool = True
     guess_scalars: bool = True
+    search_layouts: bool = True
+    unmask: bool | None = None
     chunk_elems: int | None = None  # of a large tile that is streamed
     pipeline: bool | None = None
     pipeline_arithmetic: bool | None = None

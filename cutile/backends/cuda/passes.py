@@ -24,6 +24,7 @@ from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.backends.cuda.mapping.splitting import split_blocks
 from cutile.backends.cuda.mapping.spreading import spread_loops
 from cutile.backends.cuda.mapping.streaming import CHUNK_ELEMS, stream_large_tiles
+from cutile.backends.cuda.mapping.unmasking import add_unmasked_version
 from cutile.backends.cuda.mapping.versioning import add_version
 from cutile.backends.cuda.memory.allocation import allocate_shared_memory
 from cutile.backends.cuda.memory.barriers import place_barriers
@@ -110,10 +111,12 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         if plan.guesses:
             run(add_version, kernel, plan.guesses)
             run(unselect_indices, kernel)
+        if plan.unmask:
+            run(add_unmasked_version, kernel)
         run(narrow_indices, kernel)
         run(clean_up, kernel.body)
         if plan.prefetch_bytes:
-            run(prefetch_loads, kernel, plan.threads, report, plan.prefetch_bytes, plan.prefetch_ahead)
+            run(prefetch_loads, kernel, plan, report)
         if plan.packed_blocks > 1:
             run(pack_blocks, kernel)
         grid = Grid(plan.packed_blocks > 1, packed_blocks=plan.packed_blocks, max_spread=plan.max_spread)
@@ -132,7 +135,7 @@ def _role(kernel: Kernel, threads: int, plan: Plan, report: Report, dump: Dump |
     run, maps = _Runner(kernel, dump), TensorMaps(kernel)
     footprints = {op: Footprint.of(op, maps.facts) for op in kernel.body.walk() if isinstance(op, ops.Access)}
     tma_stores = TmaStores(kernel, maps, plan)
-    layouts = run(assign_layouts, kernel, threads, footprints, tma_stores.accepts)
+    layouts = run(assign_layouts, kernel, threads, footprints, tma_stores.accepts, plan.anchor)
     accesses = run(choose_access_forms, kernel, layouts, footprints, tma_stores, plan, report)
     if run.verifies:
         verify_layouts(kernel.body, layouts)

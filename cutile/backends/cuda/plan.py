@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from cutile.backends.cuda.layouts.assigned import Anchor
 from cutile.backends.cuda.target import REGISTERS_PER_SM, WARPGROUP_THREADS, Target
 from cutile.ir import Value
 
@@ -37,6 +38,8 @@ class Plan:
     prefetch_bytes: int = 0  # that each thread loads at once in a loop without products; 0 leaves such loops alone
     prefetch_ahead: bool = False  # and it does so before it works on what it loaded last
     guesses: Guesses = field(default_factory=Guesses)  # for which the kernel has a second version
+    unmask: bool = False  # it has a second version for whole tiles instead
+    anchor: Anchor | None = None  # None lets the accesses choose all layouts
 
     pipeline: bool = False  # a producer runs loads ahead, through rings
     pipeline_arithmetic: bool = False  # also those that are not themselves operands of a product

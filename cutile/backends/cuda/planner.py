@@ -12,21 +12,25 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from cutile.backends.cuda.assignment.pricing import Pricing
+from cutile.backends.cuda.assignment.search import search_anchor
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.lookahead import Lookahead
 from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.mapping.occupancy import LOADED_BYTES, choose_packing, exchange_bytes, small_grid_bytes
 from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
+from cutile.backends.cuda.mapping.unmasking import without_masks
 from cutile.backends.cuda.mapping.versioning import guess_scalars, promising
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.plan import Guesses, Plan
 from cutile.backends.cuda.products.selection import first_operands_in_registers
 from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
 from cutile.base.errors import TileUnsupportedFeatureError
-from cutile.ir import Kernel, ops
+from cutile.ir import Kernel, LoopLike, ops
 
 _MAX_TWICE_COMPILED_OPS = 600
+_WORTH_A_COPY = 0.875  # of the instructions
 
 
 class Price(NamedTuple):
@@ -101,8 +105,8 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
 
 def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides, report: Report) -> Plan:
     guesses = guess_scalars(kernel, report) if overrides.guess_scalars else Guesses()
-    threads = overrides.threads or choose_threads(promising(kernel, guesses), target)
-    threads, packed_blocks = choose_packing(kernel, threads, report)
+    usual = promising(kernel, guesses)
+    threads, packed_blocks = choose_packing(kernel, overrides.threads or choose_threads(usual, target), report)
     plan = Plan(
         target,
         threads,
@@ -112,7 +116,27 @@ def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides,
         prefetch_bytes=LOADED_BYTES,
         guesses=guesses,
     )
-    return _overridden(plan, overrides, ("prefetch_bytes", "prefetch_ahead"))
+    plan = _with_less_arithmetic(usual, plan, overrides, report)
+    return _overridden(plan, overrides, ("prefetch_bytes", "prefetch_ahead", "unmask"))
+
+
+def _with_less_arithmetic(kernel: Kernel, plan: Plan, overrides: Overrides, report: Report) -> Plan:
+    """Chooses what gains nothing unless instructions, and not memory, bound the kernel."""
+    has_loop = any(isinstance(op, LoopLike) for op in kernel.body.walk())
+    unmasked = without_masks(kernel) if has_loop and not plan.guesses and _is_short(kernel) else None
+    pricing = Pricing(unmasked or kernel, plan.threads)
+    anchor = search_anchor(kernel, pricing, report) if overrides.search_layouts else None
+    unmask = False
+    if unmasked:
+        with_masks = Pricing(kernel, plan.threads).under(anchor).slots(kernel.body)
+        unmask = max(pricing.under(anchor).slots(unmasked.body), pricing.memory_slots) < _WORTH_A_COPY * with_masks
+    if unmask:
+        report.add(kernel, "versions", "one without masks runs if the block's tiles are whole")
+    return dataclasses.replace(plan, anchor=anchor, unmask=unmask)
+
+
+def _is_short(kernel: Kernel) -> bool:
+    return sum(1 for _ in kernel.body.walk()) <= _MAX_TWICE_COMPILED_OPS
 
 
 def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan | None:
@@ -122,8 +146,7 @@ def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan |
     """
     loops = (op for op in kernel.body.walk() if isinstance(op, ops.For))
     loads_in_loop = any(isinstance(op, ops.Load | ops.Gather) for loop in loops for op in loop.body.ops)
-    is_short = sum(1 for _ in kernel.body.walk()) <= _MAX_TWICE_COMPILED_OPS
-    if not (first.prefetch_bytes and overrides.small_grid_bytes != 0 and loads_in_loop and is_short):
+    if not (first.prefetch_bytes and overrides.small_grid_bytes != 0 and loads_in_loop and _is_short(kernel)):
         return None
     prefetch_bytes = overrides.small_grid_bytes or small_grid_bytes(first.threads * first.packed_blocks)
     return dataclasses.replace(first, prefetch_bytes=prefetch_bytes, prefetch_ahead=True)

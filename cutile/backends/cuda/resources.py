@@ -31,12 +31,7 @@ class RegisterBudget:
 
 def budget_registers(body: Block, layouts: Layouts, rings: Sequence[Ring], plan: Plan) -> RegisterBudget:
     """Estimates the registers that the consumers' `body` needs, and shares the SM's out among the roles."""
-
-    def registers_of(value: Value) -> float:
-        is_free = value.type.size == 1 or value in layouts.rematerialized
-        return 0 if is_free else (1 << len(layouts[value].registers)) * value.dtype.size_bytes / 4
-
-    needed, at_launch = peak_registers(body, registers_of), plan.launch_registers
+    needed, at_launch = needed_registers(body, layouts), plan.launch_registers
     can_move = rings and plan.target.is_hopper and not plan.threads % WARPGROUP_THREADS
     if not can_move or at_launch > _MAX_GROWN_REGISTERS:
         return RegisterBudget(needed, min(at_launch, MAX_THREAD_REGISTERS))
@@ -52,6 +47,13 @@ def budget_registers(body: Block, layouts: Layouts, rings: Sequence[Ring], plan:
     if left_by(producer) <= at_launch:
         return RegisterBudget(needed, at_launch)
     return RegisterBudget(needed, left_by(producer), producer)
+
+
+def needed_registers(body: Block, layouts: Layouts) -> int:
+    def registers_of(value: Value) -> float:
+        return (1 << len(layouts[value].registers)) * value.dtype.size_bytes / 4 if layouts.needs_layout(value) else 0
+
+    return peak_registers(body, registers_of)
 
 
 def peak_registers(body: Block, registers_of: Callable[[Value], float]) -> int:

@@ -17,6 +17,7 @@ from cutile.conformance.programs import (
     computing,
     control,
     operands,
+    pairwise,
     products,
     ragged,
     spelled_products,
@@ -115,6 +116,13 @@ def _among_idle_blocks(case: Case, target: Target) -> Case:
     grid = (*case.grid, 1)[:2]
     source = f"{header}\n    if ct.bid(2) > 0:\n        return\n{body}"
     return dataclasses.replace(case, source=source, grid=(*grid, target.resident_blocks // math.prod(grid) + 1))
+
+
+def of_pairs(random: Random, target: Target) -> Case:
+    w = Writer(random, target, random.choice(GRIDS), random.choice((256, 1024, 4096, 8192)), {computing.binary: 1})
+    w.pads_by_default = target.is_cutile and w.chance(0.4)
+    move = random.choice((pairwise.pairs, pairwise.recurrence))
+    return written(w, [move], has_any_extents=target.is_cutile and w.chance(0.15))
 
 
 def of_any_extents(random: Random, target: Target) -> Case:

@@ -72,7 +72,7 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
     # Lanes that are absent in every iteration mostly lie outside the output too, so loops that compute do not pay.
     identity = _identity(op.fn, term.dtype)
     skipped: Sequence[Edge] = t.needed(term, t[term] if step and step.loop_streams else moving, identity)
-    if skipped and _is_fused(op, position):
+    if skipped and _may_fuse(op, term):
         t.keep(op)
         result = t.build.apply(Fn.SELECT, t.present(term, skipped), op.result, accumulator)
         t.replace(op.result, result)
@@ -83,10 +83,9 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
         t[op.result] = edges
 
 
-def _is_fused(op: ops.Elementwise, position: int) -> bool:
-    """Whether one operand may become part of a multiply-add, which a mask between the two would prevent."""
-    products = [isinstance(x.producer, ops.Elementwise) and x.producer.fn is Fn.MUL for x in op.inputs]
-    return op.fn in (Fn.ADD, Fn.SUB) and products[position] and not any(products[:position])
+def _may_fuse(op: ops.Elementwise, term: Value) -> bool:
+    """Whether the term may become part of a multiply-add, which a mask between the two would prevent."""
+    return op.fn in (Fn.ADD, Fn.SUB) and isinstance(term.producer, ops.Elementwise) and term.producer.fn is Fn.MUL
 
 
 def _identity(fn: Fn, dtype: DType) -> int | float:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from cutile.backends.cuda.assignment.anchoring import choose_layouts
 from cutile.backends.cuda.assignment.conversions import insert_conversions
 from cutile.backends.cuda.coalescing import Footprint
-from cutile.backends.cuda.layouts.assigned import Layouts
+from cutile.backends.cuda.layouts.assigned import Anchor, Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.ir import Kernel, ops
 
@@ -21,6 +21,7 @@ def assign_layouts(
     threads: int,
     footprints: Mapping[ops.Access, Footprint],
     accepts: Callable[[ops.Access, Layout], bool],
+    anchor: Anchor | None,
 ) -> Layouts:
     """Gives every tile a layout. `accepts` tells which accesses can use one that does not coalesce, as by TMA."""
-    return insert_conversions(kernel.body, choose_layouts(kernel.body, threads, footprints, accepts))
+    return insert_conversions(kernel.body, choose_layouts(kernel.body, threads, footprints, accepts, anchor))

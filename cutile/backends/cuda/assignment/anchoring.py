@@ -1,8 +1,8 @@
 """Chooses a layout for every tile.
 
-Products choose first, then memory accesses from the busiest down, then reads of shared memory. Each choice spreads as
-far as it can through the ops that keep elements in their threads. An access takes the layout that has reached it if
-that coalesces well enough.
+Products choose first, or else the plan's anchor; then memory accesses from the busiest down, then reads of shared
+memory. Each choice spreads as far as it can through the ops that keep elements in their threads. An access takes the
+layout that has reached it if that coalesces well enough.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from cutile.backends.cuda.assignment.rematerialization import find_rematerialize
 from cutile.backends.cuda.assignment.rules import Transfer, rule_of
 from cutile.backends.cuda.coalescing import Footprint, tile_of
 from cutile.backends.cuda.cuda_ops import Copy
-from cutile.backends.cuda.layouts.assigned import Layouts
+from cutile.backends.cuda.layouts.assigned import Anchor, Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.structure import Structure
-from cutile.ir import Block, Op, Value, ops
+from cutile.ir import Block, Op, Pointwise, Value, ops
 from cutile.ir.rewriting import control_flow_edges
 
 _ASSUMED_ITERATIONS = 8
@@ -34,10 +34,13 @@ def choose_layouts(
     threads: int,
     footprints: Mapping[ops.Access, Footprint],
     accepts: Callable[[ops.Access, Layout], bool],
+    anchor: Anchor | None,
 ) -> Layouts:
     anchors = _Anchors(body, threads)
     anchors.anchor_products()
-    of_access = anchors.anchor_accesses(footprints, accepts)
+    if anchor:
+        anchors.anchor_computed_tiles(anchor)
+    of_access = anchors.anchor_accesses(footprints, accepts, is_anchored=anchor is not None)
     anchors.anchor_the_rest()
     return Layouts(threads, anchors.of_value, of_access, anchors.rematerialized)
 
@@ -52,7 +55,7 @@ class _Anchors:
         slivers = _slivers(self._ops)
         for op in self._ops:
             rule = rule_of(op)
-            for source, target, transfer in (*rule.links(), *(() if op in slivers else rule.converting_links())):
+            for source, target, transfer in (*rule.links(), *(() if op in slivers else rule.whole_operand_links())):
                 self._links[source].append((target, transfer))
 
     def anchor_products(self) -> None:
@@ -71,8 +74,17 @@ class _Anchors:
             if op.a_layout is None:
                 self._spread(op.a, op.form.a_words)
 
+    def anchor_computed_tiles(self, anchor: Anchor) -> None:
+        for op in self._ops:
+            if isinstance(op, Pointwise) and op.result.shape == anchor.shape:
+                self._spread(op.result, anchor.layout)
+
     def anchor_accesses(
-        self, footprints: Mapping[ops.Access, Footprint], accepts: Callable[[ops.Access, Layout], bool]
+        self,
+        footprints: Mapping[ops.Access, Footprint],
+        accepts: Callable[[ops.Access, Layout], bool],
+        *,
+        is_anchored: bool,
     ) -> dict[ops.Access, Layout]:
         def traffic(op: ops.Access) -> int:
             repeats: int = _ASSUMED_ITERATIONS ** len(self._structure.loops_around(op))
@@ -87,12 +99,13 @@ class _Anchors:
             footprint = footprints[op]
             tiles = [value for value in (*op.results, tile_of(op), *op.operands()) if value.type.size > 1]
             layout = next(filter(None, map(self.of_value.get, tiles)), None)
-            # Threads that hold the same element would all have to read it after a conversion, too.
-            rereads = layout and layout.replicas and isinstance(op, ops.Load | ops.Gather)
-            rereads = rereads or (layout and _is_shifted_within_vectors(op, footprint, layout))
+            # Threads that hold the same element would all have to read it after a conversion, too. And where
+            # arithmetic is the bound, a barrier costs more than scattered writes of so few elements.
+            is_kept = layout and layout.replicas and (is_anchored or isinstance(op, ops.Load | ops.Gather))
+            is_kept = is_kept or (layout and _is_shifted_within_vectors(op, footprint, layout))
             if isinstance(op, cuda_ops.Fill):
                 layout = _filling_layout(op, footprint, self._threads)
-            elif not (layout and (rereads or footprint.suits(layout) or accepts(op, layout))):
+            elif not (layout and (is_kept or footprint.suits(layout) or accepts(op, layout))):
                 nearby = layout and footprint.layout_near(layout)
                 layout = nearby or footprint.best_layout(
                     self._threads, whole_runs=False, combined=combined[footprint.size]

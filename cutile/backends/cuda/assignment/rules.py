@@ -20,6 +20,8 @@ Transfer = Callable[[Layout], Layout | None]
 Link = tuple[Value, Value, Transfer]
 """A tile, a neighbour, and the layout for the neighbour that keeps every element in its thread."""
 
+_REREAD_BITS = 5  # so that a thread loads at most 32 elements
+
 _Op = TypeVar("_Op", bound=Op, covariant=True)
 
 
@@ -32,8 +34,8 @@ class Rule(Generic[_Op]):
     def links(self) -> Iterable[Link]:
         return ()
 
-    def converting_links(self) -> Iterable[Link]:
-        """Further links, which cost a conversion of the whole operand."""
+    def whole_operand_links(self) -> Iterable[Link]:
+        """Further links, which move all of an operand, and so pay only if most of it is used."""
         return ()
 
     def wants(self, operand: Value, layouts: Layouts) -> Layout | None:
@@ -81,13 +83,15 @@ class _Narrowing(_View):
 
 
 class _Extract(_Narrowing):
-    def converting_links(self) -> Iterator[Link]:
+    def whole_operand_links(self) -> Iterator[Link]:
         """One conversion serves every piece. A cut axis is often cut again, so more of it goes to registers."""
         dropped, (source, result, forward) = dropped_bits(self.op), _forward(self.op, self._source, self.op.result)
         cut_axes = (axis for axis, extent in enumerate(result.shape) if extent < source.shape[axis])
         rest = [bit for axis in cut_axes for bit in reversed(axis_bits(source.shape, axis)) if bit not in dropped]
         link = source, result, lambda layout: forward(layout.with_registers([*dropped, *rest]))
         yield _only(link, lambda layout: len(dropped) <= len(layout.registers))
+        if _is_loaded(source):  # then threads that share a piece read it from the cache, with no barrier
+            yield _only(_backward(self.op, source), lambda layout: len(layout.registers) + len(dropped) <= _REREAD_BITS)
 
     def wants(self, operand: Value, layouts: Layouts) -> Layout | None:
         return None if layouts[self.op.result].replicas else super().wants(operand, layouts)
@@ -212,6 +216,12 @@ def _backward(op: Op, source: Value) -> Link:
 def _only(link: Link, applies: Callable[[Layout], bool]) -> Link:
     start, end, transfer = link
     return start, end, lambda layout: transfer(layout) if applies(layout) else None
+
+
+def _is_loaded(tile: Value) -> bool:
+    while isinstance(op := tile.producer, ops.Reshape | ops.Permute | ops.Cast):
+        tile = op.source
+    return isinstance(op, ops.Load | ops.Gather)
 
 
 def _has_no_replicas(layout: Layout) -> bool:

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 
 from cutile.analysis.flat_bits import dropped_bits
 from cutile.backends.cuda.layouts.registers import Layout
-from cutile.ir import Op, Value, ops
+from cutile.ir import Op, Shape, Value, ops
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The layout that computed tiles of one shape take, before any access chooses."""
+
+    shape: Shape
+    layout: Layout
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,18 @@ from cutile.analysis.ranges import Range, Ranges
 from cutile.base.dtypes import int64
 from cutile.ir import Block, Builder, Op, TileType, Value, ops
 
+_LIKELY_TRIPS = 32
+
 
 def constant_trips(loop: ops.For) -> int | None:
     start, stop, step = (ops.constant_of(value) for value in loop.steering)
     return None if start is None or stop is None or step is None else len(range(int(start), int(stop), int(step)))
+
+
+def likely_trips(loop: Op) -> int:
+    """For prices. A loop whose bounds are not known is taken to be long."""
+    trips = constant_trips(loop) if isinstance(loop, ops.For) else None
+    return _LIKELY_TRIPS if trips is None else trips
 
 
 def has_headroom(loop: ops.For, ranges: Ranges, steps: int) -> bool:

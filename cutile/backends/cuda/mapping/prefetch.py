@@ -17,10 +17,11 @@ from dataclasses import dataclass
 
 from cutile.analysis.facts import Facts
 from cutile.analysis.ranges import Ranges
-from cutile.backends.cuda.coalescing import Footprint
+from cutile.backends.cuda.assignment.pricing import Pricing
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.mapping.loops import constant_trips, has_headroom, make_headroom
 from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
+from cutile.backends.cuda.plan import Plan
 from cutile.base.dtypes import float8_e8m0fnu
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, Effect, Fn, Kernel, LoopLike, Op, TileType, Value, ops
@@ -30,6 +31,8 @@ from cutile.passes import clean_up
 _MAX_AHEAD_BYTES = 128  # for each thread
 _MAX_GROUP = 16
 _MAX_GROUP_OPS = 320
+_MAX_GROUP_SLOTS = 1536  # so much work hides a load, and more would only crowd the instruction cache
+_MAX_GROUP_BYTES = 256  # that each thread holds, with the elements that other threads load too
 
 _Values = tuple[Value, ...]
 
@@ -40,19 +43,27 @@ class _Schedule:
     ahead: bool  # whether a group starts the next one's loads
 
 
-def prefetch_loads(kernel: Kernel, threads: int, report: Report, group_bytes: int, ahead: bool) -> None:
+def prefetch_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
     innermost = {op for op in kernel.body.walk() if isinstance(op, ops.For) and not _has_loop(op.body)}
     if not innermost:
         return
     reordering, facts = Reordering(kernel), Facts(kernel)
-    ranges = facts.ranges
+    ranges, pricing = facts.ranges, Pricing(kernel, plan.threads, facts)
+    estimate = pricing.under(plan.anchor)
+    slots = {loop: estimate.slots(loop.body) for loop in innermost}
 
     def pipeline(builder: Builder, loop: Op) -> _Values | None:
         if not (isinstance(loop, ops.For) and loop in innermost):
             return None
         obstacles = _obstacles(loop, reordering, ranges)
         loads = [load for load, obstacle in obstacles.items() if not obstacle]
-        schedule = _choose_schedule(loop, [Footprint.of(load, facts) for load in loads], threads, group_bytes, ahead)
+        schedule = _choose_schedule(
+            loop,
+            plan,
+            loaded_bytes=sum(pricing.footprints[load].held_bytes(plan.threads) for load in loads),
+            held_bytes=sum(map(estimate.held_bytes, loads)),
+            slots=slots[loop],
+        )
         early = schedule.group * (1 + schedule.ahead) - 1
         if not has_headroom(loop, ranges, 2 * schedule.group):
             obstacles, early = dict.fromkeys(obstacles, "the counter could overflow"), 0
@@ -109,16 +120,20 @@ def _obstacles(loop: ops.For, reordering: Reordering, ranges: Ranges) -> dict[op
     }
 
 
-def _choose_schedule(loop: ops.For, loads: list[Footprint], threads: int, group_bytes: int, ahead: bool) -> _Schedule:
-    if not loads:
+def _choose_schedule(loop: ops.For, plan: Plan, *, loaded_bytes: int, held_bytes: int, slots: int) -> _Schedule:
+    """The figures are those of one thread in one iteration."""
+    if not loaded_bytes:
         return _Schedule(1, ahead=False)
-    held_bytes = sum(footprint.held_bytes(threads) for footprint in loads)
     trips, op_count = constant_trips(loop), sum(1 for op in loop.body.walk() if not isinstance(op, ops.Constant))
     limit = min(
-        group_bytes // held_bytes, _MAX_GROUP_OPS // op_count, _MAX_GROUP, _MAX_GROUP if trips is None else trips
+        plan.prefetch_bytes // loaded_bytes,
+        _MAX_GROUP_BYTES // held_bytes,
+        _MAX_GROUP_SLOTS // slots,
+        _MAX_GROUP_OPS // op_count,
+        _MAX_GROUP if trips is None else min(trips, _MAX_GROUP),
     )
     group = 1 << max(limit, 1).bit_length() - 1
-    return _Schedule(group, ahead and held_bytes <= _MAX_AHEAD_BYTES and (trips is None or trips > group))
+    return _Schedule(group, plan.prefetch_ahead and held_bytes <= _MAX_AHEAD_BYTES and (trips is None or trips > group))
 
 
 class _Pipeline:

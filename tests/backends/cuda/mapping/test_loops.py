@@ -8,6 +8,8 @@ import pytest
 import cutile as ct
 from cutile.backends.cuda.mapping.deferral import defer_reductions, shrink_accumulators
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
+from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.target import Target
 from cutile.ir import ops
 from tests.backends.cuda.mapping.transformed import after, integers
 
@@ -19,7 +21,7 @@ def deferring(ir, report):
 
 
 def prefetching(ir, report, ahead=True):
-    prefetch_loads(ir, 32, report, group_bytes=32, ahead=ahead)
+    prefetch_loads(ir, Plan(Target((9, 0)), 32, prefetch_bytes=32, prefetch_ahead=ahead), report)
 
 
 @ct.kernel

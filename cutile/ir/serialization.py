@@ -19,12 +19,12 @@ from typing import Any
 from cutile.base import enums, location
 from cutile.base.dtypes import OF_ARRAYS, DType, pointer_to
 from cutile.base.location import UNKNOWN_LOCATION, Location
-from cutile.ir import core, functions, ops
+from cutile.ir import core, functions, inline_code, ops, surrogate
 from cutile.ir.core import Op, Value
 
 _IR_CLASSES = [
     cls
-    for module in (core, ops, functions, enums, location)
+    for module in (core, ops, inline_code, surrogate, functions, enums, location)
     for _, cls in inspect.getmembers(module, inspect.isclass)
     if cls is not DType and (dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum))
 ]

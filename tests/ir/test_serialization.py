@@ -2,11 +2,14 @@ import json
 import math
 import struct
 
+import numpy as np
 import pytest
 
+import cutile as ct
 from cutile.ir.printer import format_kernel
 from cutile.ir.serialization import from_json, to_json
 from cutile.ir.verifier import verify
+from cutile.passes.absence import mask_absent_lanes
 from tests.backends.tileir import sample
 from tests.passes.test_equivalence import Generator
 
@@ -23,6 +26,20 @@ def test_the_ir_of_every_family_of_ops_comes_back(family):
         verify(copy)
         assert format_kernel(copy) == format_kernel(original)
         assert [str(op.location) for op in copy.body.walk()] == [str(op.location) for op in original.body.walk()]
+
+
+def test_the_ops_that_only_later_passes_remove_come_back():
+    @ct.inline_cuda("x + x")
+    def doubled(x):
+        return x + x
+
+    @ct.kernel
+    def kernel(x):
+        ct.store(x, 0, doubled(ct.stop_gradient(ct.sort(ct.load(x, 0, 4)))))
+
+    original = kernel.build_ir(kernel.constraints_for((np.zeros(3, np.float32),)))
+    mask_absent_lanes(original)
+    assert format_kernel(through_text(original)) == format_kernel(original)
 
 
 def test_generated_programs_come_back():

@@ -15,11 +15,11 @@ def test_every_dtype_and_edge_value(topic, target):
 
 @pytest.mark.parametrize("topic", _IN_THE_FRONT_END)
 def test_every_type_rule(topic):
-    """All back ends share these, so the sweep runs on the fastest.
+    """All back ends share these, so the sweep runs on the one that compiles soonest.
 
     Each refusal takes a kernel, and operands that are refused at all are so by many operators in a row.
     """
-    target = target_for("cpu")
+    target = target_for("interpreter")
     for number, case in enumerate(TOPICS[topic].sweep(target)):
         if "ct.store" in case.source or topic == "implicit-casts" or number % 3 == 0:
             check(case, target)

@@ -36,7 +36,7 @@ def function_from(tmp_path, body):
         ("import math", "top of the module"),
         ("class C: pass", "frozen dataclass"),
         ("async def g(): pass", "Asynchronous"),
-        ("print(end=([1],))", "use a tuple"),
+        ("print(end=[1] * 2)", "use a tuple"),
         ("{1}", "use a tuple"),
         ("{1: 2}", "Dict displays"),
         ("[i for i in (1,)]", "only be a call's argument"),

@@ -12,7 +12,7 @@ from cutile.autodiff import tuning
 from cutile.autodiff.planning.binding import Binding, bind
 from cutile.autodiff.planning.forms import ArrayForm, Form, KernelCall, ScalarForm, is_array
 from cutile.autodiff.planning.plans import Launcher
-from cutile.base.errors import TileError
+from cutile.base.errors import NotDifferentiableError, TileError
 from cutile.portable import symbolic
 from cutile.tune.autotuned import Autotuned, candidates_of
 from cutile.tune.candidates import Trial
@@ -41,7 +41,7 @@ def _fastest(call: KernelCall, derivatives: Sequence[Any], wanted: tuple[bool, .
     if not isinstance(call.kernel, Autotuned):
         return _bound(call, 0)
     if (form := Form.of(call, call.kernel.candidates[0])).is_symbolic:
-        return _bound(call, _usable(call, form)[0])
+        return _bound(call, _for_symbolic_sizes(call, form))
     arrays = tuple(each for each in form.values if not isinstance(each, ScalarForm))
     scalars = call.kernel.space.scalar_classes([each.value for each in form.values if isinstance(each, ScalarForm)])
     key = call.kernel.base.revision(), call.gpu, arrays, scalars, wanted, tuple(each is None for each in derivatives)
@@ -60,18 +60,33 @@ def _fastest(call: KernelCall, derivatives: Sequence[Any], wanted: tuple[bool, .
     return _bound(call, winners[key])
 
 
+def _for_symbolic_sizes(call: KernelCall, form: Form) -> int:
+    """A check holds only at the sizes that it saw, so those are fixed, or else the derivative is refused."""
+    if len(compiling := _compiling(call)) == 1:
+        return compiling[0]
+    if not all(map(symbolic.fix, form.symbols)):
+        raise NotDifferentiableError(
+            f"Cannot differentiate autotuned kernel '{call.kernel.__name__}' where sizes are symbolic, since no "
+            "configuration can be checked at them. Use the kernel without ct.autotune, or give its op a backward"
+        )
+    return _usable(call, form)[0]
+
+
 def _usable(call: KernelCall, form: Form) -> list[int]:
     """The configurations that pass the tuner's check; or only one, if made-up arrays cannot stand in for the call's.
 
-    The derivative of one that computes something else would be wrong too. Symbolic sizes are checked at an example.
+    The derivative of one that computes something else would be wrong too.
     """
     compiling, args = _compiling(call), form.stand_ins()
+    if len(compiling) == 1:
+        return compiling
     can_be_timed = all(_bound(call, configuration).can_be_timed for configuration in compiling)
     row_major = tuple(x._replace(strides_bytes=None) if isinstance(x, ArrayForm) else x for x in form.values)
     grids = [tuple(map(symbolic.example, Form.of(call, each).grid)) for each in call.kernel.candidates]
     trial = Trial(call.kernel.space, grids, form._replace(values=row_major).stand_ins())
-    trusted = call.kernel.trusted_positions(call.gpu, args, trial, may_run=can_be_timed and len(compiling) > 1)
-    usable = [configuration for configuration in compiling if configuration in trusted] or compiling[:1]
+    trusted = call.kernel.trusted_positions(call.gpu, args, trial, may_run=can_be_timed)
+    usable = [configuration for configuration in compiling if configuration in trusted]
+    usable = usable or [call.kernel.position_of_winner(call.gpu, args, trial)]  # as for a traced forward kernel
     return usable if can_be_timed else usable[:1]
 
 

@@ -18,3 +18,12 @@ def example(value: Any) -> Any:
     kind = {"SymFloat": float, "SymBool": bool}.get(type(value).__name__, int)
     hint = value.node.hint if hasattr(value, "node") else None
     return kind(_ANY_EXTENT if hint is None else hint)
+
+
+def fix(symbol: Any) -> bool:
+    """Makes the traced graph serve only the integer that a symbol stands for now. False if it stands for none."""
+    if getattr(getattr(symbol, "node", None), "hint", None) is None:
+        return False
+    if type(symbol).__name__ != "SymFloat":
+        int(symbol)  # which adds the guard
+    return True

@@ -33,9 +33,13 @@ def rows(count):
     return np.sin(np.arange(12 * count, dtype=np.float32)).reshape(count, 12)
 
 
+# The derivative of an autotuned kernel cannot be stored for symbolic sizes, but the kernel itself can be its backward.
+halved = kernels.with_rules(lambda x: kernels.tuned_scaled(x, 0.5), lambda d, x: kernels.tuned_scaled(d, 0.5))
+
+
 def model(x, weight):
     flat = rms_norm(x, weight).reshape(-1)
-    return times_in_place(kernels.tuned_scaled(flat, 0.5), scaled(flat, x.shape[0]))
+    return times_in_place(halved(flat), scaled(flat, x.shape[0]))
 
 
 def module_of(function):
@@ -76,6 +80,12 @@ def test_jax_export_runs_in_another_process_at_any_batch_size(tmp_path):
     np.testing.assert_allclose(two, model(rows(2), WEIGHT), 1e-5)
     expected = jax.grad(lambda x: model(x, jax.numpy.asarray(WEIGHT)).sum())(rows(5))
     np.testing.assert_allclose(gradient, expected, 1e-4, 1e-4)
+
+
+def test_jax_refuses_the_derivative_of_an_autotuned_kernel_at_symbolic_sizes():
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    with pytest.raises(ct.NotDifferentiableError, match="'tuned_scale' where sizes are symbolic"):
+        jax.export.export(jax.jit(jax.grad(lambda x: kernels.tuned_scaled(x, 0.5).sum())))(shape)
 
 
 def test_jax_exports_a_vmap_over_a_symbolic_batch():

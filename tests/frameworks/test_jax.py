@@ -401,3 +401,17 @@ def test_checked_execution_reaches_xlas_threads():
     ):
         x = numbers(1 << 20)  # XLA runs a small program on the caller's thread
         jax.jit(lambda x: ct.call(2, race, (jnp.sin(x), ct.Output.like(x))))(x).block_until_ready()
+
+
+@pytest.mark.filterwarnings("ignore:Kernel 'total' will not use")
+def test_a_derivative_that_cannot_be_timed_takes_the_forward_kernels_configuration():
+    @ct.autotune({"tile": [16, 2, 4]})  # the first drops the tail
+    @ct.kernel
+    def total(x, out, tile: ct.Constant[int]):
+        sums, k = ct.zeros(tile, x.dtype), 0
+        while (k + 1) * tile <= x.shape[0]:
+            sums, k = sums + ct.load(x, k, tile), k + 1
+        ct.store(out, (), ct.sum(sums))
+
+    gradient = jax.jit(jax.grad(lambda x: ct.call(1, total, (x, ct.Output((), x.dtype)))))
+    assert gradient(np.ones(24, np.float32)).tolist() == [1] * 24

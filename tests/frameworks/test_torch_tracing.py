@@ -267,7 +267,8 @@ def test_compile_notices_a_change_in_an_op_that_is_one_node(use, changed):
 
 
 @pytest.mark.filterwarnings("ignore:Kernel 'total' will not use")
-def test_a_dynamic_graph_is_not_differentiated_in_a_wrong_configuration():
+@pytest.mark.parametrize("by_transform", [False, True])
+def test_a_dynamic_graph_is_not_differentiated_in_a_wrong_configuration(by_transform):
     @ct.autotune({"tile": [16, 2, 4]})  # the first drops the tail
     @ct.kernel
     def total(x, out, tile: ct.Constant[int]):
@@ -276,9 +277,75 @@ def test_a_dynamic_graph_is_not_differentiated_in_a_wrong_configuration():
             sums += ct.load(x, k, tile)
         ct.store(out, 0, ct.sum(sums))
 
-    x = torch.ones(24, device=DEVICE, requires_grad=True)
-    compiled(lambda x: ct.call(1, total, (x, ct.Output(1, x.dtype))).sum(), dynamic=True)(x).backward()
-    equal(x.grad, torch.ones_like(x))
+    def loss(x):
+        return ct.call(1, total, (x, ct.Output(1, x.dtype))).sum()
+
+    function = compiled(torch.func.grad(loss) if by_transform else loss, dynamic=True)
+    for length in 32, 24:
+        x = torch.ones(length, device=DEVICE, requires_grad=not by_transform)
+        with torch.compiler.set_stance("default" if by_transform or length == 32 else "fail_on_recompile"):
+            equal(function(x) if by_transform else torch.autograd.grad(function(x), x)[0], torch.ones_like(x))
+
+
+@eagerly_and_compiled
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_result_that_is_returned_twice_is_two_tensors(transform, requires_grad):
+    fork = with_rules(lambda x: (y := scaled(x, 2.0), y, y[:4]), lambda gradients, x: gradients[0] + 10 * gradients[1])
+
+    def function(x):
+        first, second, part = fork(x)
+        return first.mul_(3) + second + part.sum()
+
+    x = ramp(requires_grad)
+    equal(result := transform(function)(x), 8 * x + 20)
+    if requires_grad:
+        equal(torch.autograd.grad(result.sum(), x)[0], torch.full_like(x, 13))
+
+
+def test_the_parts_of_a_split_result_are_not_copied():
+    split = with_rules(lambda x: scaled(x, 2.0).view(2, 4).chunk(2, 1), lambda gradients, x: None)
+    left, right = split(ramp(True))
+    assert right.data_ptr() == left.data_ptr() + 8
+
+
+def test_a_derivative_that_a_rule_returns_twice_is_two_tensors():
+    x, y = ramp(True), ramp(True)
+    add = with_rules(lambda x, y: x + y, lambda gradient, x, y: ((own := gradient + 0).view(8), own.view(8)))
+    add(x, y).sum().backward()
+    x.grad.zero_()
+    equal(y.grad, torch.ones_like(y))
+
+    def function(x):
+        first, second = with_rules(lambda x: (x + 1, x + 2), jvp=lambda tangents, x: 2 * tangents)(x)
+        return first.mul_(3) + second + x
+
+    equal(torch.func.jvp(function, (ramp(),), (ramp(),))[1], 5 * ramp())
+
+
+@pytest.mark.parametrize("multiply", [times, product])
+def test_forward_mode_inside_a_compiled_function(multiply):
+    def by_dual(x):
+        with torch.autograd.forward_ad.dual_level():
+            dual = torch.autograd.forward_ad.make_dual(x, x + 1)
+            return torch.autograd.forward_ad.unpack_dual(multiply(dual, dual) + dual).tangent
+
+    for function in by_dual, lambda x: torch.func.jvp(lambda x: multiply(x, x) + x, (x,), (x + 1,))[1]:
+        equal(compiled(function)(x := ramp()), (2 * x + 1) * (x + 1))
+
+
+@pytest.mark.parametrize("multiply", [times, product])
+@pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
+def test_a_vectorized_hessian(multiply, strategy):
+    hessian = torch.autograd.functional.hessian(
+        lambda x: multiply(x, x * x).sum(), ramp(), vectorize=True, outer_jacobian_strategy=strategy
+    )
+    equal(hessian, torch.diag(6 * ramp()))
+
+
+def test_an_update_by_an_empty_grid_has_a_gradient():
+    x = ramp(True)
+    ct.call(0, kernels.multiply_in_place, (ct.InputOutput(2 * x), x)).sum().backward()
+    equal(x.grad, torch.full_like(x, 2))
 
 
 def test_vmap_is_one_launch_unless_there_is_a_list():

@@ -97,12 +97,16 @@ class Form(NamedTuple):
         )
 
     @property
-    def is_symbolic(self) -> bool:
-        """If so, it cannot be hashed."""
+    def symbols(self) -> list[Any]:
         numbers = [*self.grid]
         for each in self.values:
             numbers += (*each.shape, *(each.strides_bytes or ())) if isinstance(each, ArrayForm) else (each.value,)
-        return any(type(number) is not int and symbolic.is_symbolic(number) for number in numbers)
+        return [number for number in numbers if type(number) is not int and symbolic.is_symbolic(number)]
+
+    @property
+    def is_symbolic(self) -> bool:
+        """If so, it cannot be hashed."""
+        return bool(self.symbols)
 
     def stand_ins(self) -> Sequence[Any]:
         """Arguments that the launcher can read."""

@@ -4,7 +4,10 @@ plans        a call in the form that an operator takes
 operators    the operators, by which a call enters a traced graph
 running      runs a call, directly or by an operator, with no regard for autograd
 attaching    puts results into autograd's graph, with rules for their derivatives
+aliases      keeps results, and derivatives, from sharing memory
+vectorized   derivatives that autograd has batched
 rules        those rules: derived, or hand-written
+tuned_gradients    the backward of an autotuned kernel, in a compiled graph
 autograd     differentiable calls, launches and ops
 sharding     DTensor
 ops          all that surrounds an op: sharding, autocast and the profiler

@@ -4,6 +4,7 @@ The computation itself stays outside the `autograd.Function`. So every tracer an
 and a tensor that it only closes over keeps its own history.
 """
 
+import functools
 import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch.autograd import forward_ad
 
-from cutile_adapters.calls.torch import modes, operators
+from cutile_adapters.calls.torch import modes, operators, vectorized
 
 Tensors = Sequence[Any]
 
@@ -130,12 +131,16 @@ class Compilable(torch.autograd.Function):
 class _BothModes(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
+        if vectorized.is_batched(cotangents):
+            return vectorized.by_example(functools.partial(_BothModes.backward, ctx), cotangents)
         saved = _saved(ctx, list(map(modes.alive, ctx.saved_tensors)))
         through, own = _gradients(ctx, saved, list(map(modes.alive, cotangents)))
-        return None, None, *(_only_once(each, saved) for each in through), *own
+        return None, None, *[each if each is None else _only_once(each, saved) for each in through], *own
 
     @staticmethod
     def jvp(ctx: Any, _rules: None, _count: None, *tangents: Any) -> Any:
+        if vectorized.is_batched(tangents):
+            return vectorized.by_example(functools.partial(_BothModes.jvp, ctx, None, None), tangents)
         # PyTorch turns forward mode off here, so an outer `jvp` would take all that follows for a constant.
         with forward_ad._set_fwd_grad_enabled(True):
             count, saved = len(ctx.result_types), _saved(ctx, list(map(modes.primal, ctx.saved_tensors)))
@@ -152,7 +157,7 @@ def _total_tangent(kind: TensorType, own: Any, through_history: Any) -> Any:
 
 def _only_once(gradient: Any, saved: Saved) -> Any:
     """The history through a closed-over tensor lacks the op's own arguments, so mixed derivatives would be lost."""
-    if gradient is None or not torch.is_grad_enabled() or not modes.is_tracked(saved.arrays):
+    if not torch.is_grad_enabled() or not modes.is_tracked(saved.arrays):
         return gradient
     reason = "An op with its own backward has no second derivative through a closed-over tensor; pass it as an argument"
     return with_refusal(reason, gradient, [gradient, *saved.arrays])

@@ -11,7 +11,7 @@ from cutile.portable import wrappers
 from cutile.portable.call import Call, Output, require_kernel
 from cutile.runtime import leaves
 from cutile.runtime.native import warm
-from cutile_adapters.calls.torch import modes, operators, plans, running, sharding, writes
+from cutile_adapters.calls.torch import modes, operators, plans, running, sharding, tuned_gradients, writes
 from cutile_adapters.calls.torch.attaching import Refusal, Saved, Tensors, attach
 from cutile_adapters.calls.torch.plans import Operands
 from cutile_adapters.torch import OVERWRITTEN, announce_writes, scope
@@ -55,6 +55,7 @@ def _tracked(call: Call, tensors: Tensors, run: Callable[[Call], Tensors]) -> Te
         return attach(_DerivedRules(call), returned, watch.olds)
     results = dict(zip(call.result_positions, returned, strict=True))
     positions = [position for position, value in enumerate(call.values) if isinstance(value, torch.Tensor)]
+    watch.keep([call.values[position] for position in call.updated])
     written = {id(watch.twins[index]) for index in watch.written} - {id(detached.values[i]) for i in call.updated}
     # Of a tensor that is passed twice, the kernel may have written either.
     updated = call.updated | {i for i in positions if id(detached.values[i]) in written}
@@ -90,10 +91,13 @@ class _DerivedRules:
     def pull(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
         if any(flag and each.dtype is torch.float4_e2m1fn_x2 for each, flag in zip(saved.arrays, needed, strict=True)):
             raise TypeError("A tensor of float4_e2m1fn_x2 cannot have a gradient; detach it, or keep a wider copy")
+        call, wanted = self._with(saved), self._by_position(needed, False)
         try:
             with operators.profiled(f"{self._call.kernel.__name__}_backward"):
-                wanted = self._by_position(needed, False)
-                found = calls.vjp(self._with(saved), _dense(cotangents), wanted, _launcher(saved))
+                if tuned_gradients.must_wait(call, cotangents):
+                    found = tuned_gradients.vjp(call, _dense(cotangents), wanted)
+                else:
+                    found = calls.vjp(call, _dense(cotangents), wanted, _launcher(saved))
         except NotDifferentiableError as error:
             if not modes.is_tracing():
                 raise
@@ -117,7 +121,7 @@ class _DerivedRules:
 
 def _dense(derivatives: Tensors) -> Tensors:
     """Autograd expands the gradient of a sum, which would compile a variant of its own, and a slower one."""
-    return [None if each is None else each.contiguous() for each in derivatives]
+    return [None if each is None else each.contiguous().resolve_neg() for each in derivatives]
 
 
 def _launcher(saved: Saved) -> Callable[..., list[Any]]:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from cutile.base.dtypes import BY_NAME, DType
 from cutile.frontend import reachable
@@ -29,7 +30,7 @@ from cutile.runtime.kernel import with_hints
 from cutile.runtime.native import warm
 from cutile.runtime.revisions import Revisions
 from cutile.tune.autotuned import Autotuned, grids_of
-from cutile_adapters.calls.torch import autograd, modes, operators, ops, plans, sharding, writes
+from cutile_adapters.calls.torch import aliases, autograd, modes, operators, ops, plans, sharding, writes
 from cutile_adapters.calls.torch.attaching import Compilable, Tensors
 from cutile_adapters.calls.torch.rules import OpRules, inside_op
 
@@ -53,7 +54,8 @@ _never_compiled: Callable[[_Function], _Function] = torch.compiler.disable
 def _as_one_node(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Dynamo traces this, and guards on all that it reads."""
     values, skeleton = leaves.flatten((args, kwargs), whole=(*_IN_GRAPH, *_CONSTANT, np.ndarray))
-    return _node(_name_of(function), _name_of_constant(skeleton), *[_as_input(value) for value in values])
+    inputs = [_as_input(value) for value in values]
+    return _node(_name_of(function), _name_of_constant(skeleton), _dual_level(), *inputs)
 
 
 def _as_input(value: Any) -> Any:
@@ -89,16 +91,29 @@ def _name_of_decorated(identity: int, revision: str) -> str:
     return _statics.of(decorated.BY_ID[identity].__name__ + revision, decorated.BY_ID[identity])
 
 
+@_run_while_tracing
+def _dual_level() -> int:
+    return forward_ad._current_level
+
+
 @_opaque
-def _node(function: str, skeleton: str, *inputs: Any) -> Any:
-    return _run_node(function, skeleton, inputs)
+def _node(function: str, skeleton: str, dual_level: int, *inputs: Any) -> Any:
+    return _run_node(function, skeleton, dual_level, inputs)
 
 
 @_never_compiled  # after a graph break, Dynamo would try to compile all that this calls
-def _run_node(function: str, skeleton: str, inputs: Sequence[Any]) -> Any:
+def _run_node(function: str, skeleton: str, dual_level: int, inputs: Sequence[Any]) -> Any:
+    """A graph enters forward mode in C++ alone, and Python's record of that is all that we can ask."""
     values = [_statics.objects[each] if isinstance(each, str) else each for each in inputs]
     args, kwargs = leaves.rebuild(_statics.objects[skeleton], values)
-    return _statics.objects[function](*args, **kwargs)
+    outer_level = forward_ad._current_level
+    if dual_level <= outer_level:
+        return _statics.objects[function](*args, **kwargs)
+    forward_ad._current_level = dual_level
+    try:
+        return _statics.objects[function](*args, **kwargs)
+    finally:
+        forward_ad._current_level = outer_level
 
 
 # Calls and launches
@@ -223,7 +238,7 @@ def _apply_eagerly(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 @_run_while_tracing
 def _is_exporting_or_transforming() -> bool:
-    return torch.compiler.is_exporting() or modes.is_transforming() or torch.autograd.forward_ad._current_level >= 0
+    return torch.compiler.is_exporting() or modes.is_transforming() or forward_ad._current_level >= 0
 
 
 _tracing = threading.local()
@@ -249,15 +264,19 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
     """Dynamo cannot tell what is written, so every argument is copied. Inductor drops the copies that are needless."""
     tensors = [_refreshed(each) for each in tensors]
     if not modes.needs_gradient(tensors):
-        return application.forward(tensors)
+        return _separated(application.forward(tensors))
     olds, twins = [each.clone() for each in tensors], [each.detach() for each in tensors]
     marks = [writes.version_mark(each) for each in twins]
-    computed = [_refreshed(each) for each in application.forward(twins)]
+    computed = [_refreshed(each) for each in _separated(application.forward(twins))]
     rules = OpRules(application, tensors[0].device)
     attached: Tensors = Compilable.apply(rules, len(computed), *computed, *olds)  # type: ignore[no-untyped-call]
     for tensor, twin, mark in zip(tensors, twins, marks, strict=True):
         _rewrite_history(tensor, twin, mark, computed, list(attached))
     return attached
+
+
+def _separated(results: Tensors) -> Tensors:
+    return aliases.separated(results) if len(results) > 1 else results
 
 
 @_opaque
@@ -272,6 +291,7 @@ def _rewrite_history(
         writes.forget_history(tensor, ops.NOT_RETURNED)
 
 
+_opaque(aliases.separated)
 _opaque(writes.version_mark)
 _opaque(sharding.require_unwritten)
 

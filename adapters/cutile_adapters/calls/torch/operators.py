@@ -21,6 +21,8 @@ library = torch.library.Library("cutile", "DEF")
 # A CUDA graph would freeze the reals, so a launch that has any stays outside it.
 VARIANTS = {"": (), "_uncaptured": (torch.Tag.cudagraph_unsafe,)}
 
+OTHER_OPERANDS = "Tensor[] read, SymInt[] integers, Tensor[] reals, str plan"
+
 _UNPROFILED = contextlib.nullcontext()
 
 shares_memory = torch._C._is_alias_of  # type: ignore[attr-defined]
@@ -94,12 +96,11 @@ def _refuse_gradient(gradient: torch.Tensor, reason: str) -> torch.Tensor:
 
 
 for _suffix, _tags in VARIANTS.items():
-    _others = "Tensor[] read, SymInt[] integers, Tensor[] reals, str plan"
-    library.define(f"launch{_suffix}(Tensor(a!)[] written, {_others}) -> ()", tags=_tags)
+    library.define(f"launch{_suffix}(Tensor(a!)[] written, {OTHER_OPERANDS}) -> ()", tags=_tags)
     library.impl(f"launch{_suffix}", _launch, "CompositeExplicitAutograd")
     torch.library.register_fake(f"cutile::launch{_suffix}", lambda *arguments: None, lib=library)
     torch.fx.node.has_side_effect(getattr(torch.ops.cutile, f"launch{_suffix}").default)  # it may print
-    library.define(f"call{_suffix}(Tensor[] written, {_others}) -> Tensor[]", tags=_tags)
+    library.define(f"call{_suffix}(Tensor[] written, {OTHER_OPERANDS}) -> Tensor[]", tags=_tags)
     library.impl(f"call{_suffix}", _call, "CompositeExplicitAutograd")
     torch.library.register_fake(f"cutile::call{_suffix}", _fake_call, lib=library)
 

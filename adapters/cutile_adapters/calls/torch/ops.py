@@ -1,6 +1,7 @@
 """An op: its sharding, its autocast, and its hand-written rules."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from cutile.portable import containers
 from cutile.portable.application import Application
 from cutile.portable.op import op
-from cutile_adapters.calls.torch import modes, sharding, writes
+from cutile_adapters.calls.torch import aliases, modes, sharding, writes
 from cutile_adapters.calls.torch.attaching import Refusal, Rules, Tensors, attach
 from cutile_adapters.calls.torch.rules import OpRules, autocast_dtype, inside_op
 from cutile_adapters.torch import base_of
@@ -20,9 +21,14 @@ NOT_RETURNED = "An op with its own backward overwrote this tensor and did not re
 def apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     tensors = [each for each in containers.leaves((*args, *kwargs.values())) if isinstance(each, torch.Tensor)]
     with inside_op(op.__name__):
-        if not (op.autocast or modes.is_tracked(tensors) or modes.may_be_replayed() or sharding.has_shards(tensors)):
-            return op.function(*args, **kwargs)
-        return apply_by(_with_rules, op, args, kwargs)
+        if op.autocast or modes.is_tracked(tensors) or modes.may_be_replayed() or sharding.has_shards(tensors):
+            return apply_by(_with_rules, op, args, kwargs)
+        result = op.function(*args, **kwargs)
+    if isinstance(result, torch.Tensor) or not (op.backward_rule or op.forward_rule):
+        return result
+    tree, results = containers.flatten(result, torch.Tensor)
+    separate = aliases.separated(results)
+    return result if all(map(operator.is_, results, separate)) else containers.rebuild(tree, separate)
 
 
 def apply_by(
@@ -56,10 +62,10 @@ def _with_autocast(policy: bool | str, function: Callable[[Tensors], Tensors], t
 
 def _with_rules(application: Application, tensors: Tensors) -> Tensors:
     if not (modes.is_tracked(tensors) or modes.may_be_replayed()):
-        return application.forward(tensors)
+        return aliases.separated(application.forward(tensors))
     watch = writes.Watch(tensors)
     with watch:
-        computed = application.forward(watch.twins)
+        computed = aliases.separated(application.forward(watch.twins))
     rules: Rules = OpRules(application, tensors[0].device)
     if overwritten := watch.unsaved():
         reason = f"Op '{application.op.__name__}' overwrote an argument of its backward; do that by ct.InputOutput"

@@ -129,9 +129,13 @@ def unpack(operands: Operands) -> tuple[Call, bool]:
     return Call(grid, plan.kernel, plan.skeleton, list(map(unpacked, plan.values)), plan.updated), plan.is_dependent
 
 
-def result_types(operands: Operands) -> list[Output]:
+def without_reals(operands: Operands) -> Call:
     """Unlike `unpack`, it reads no tensor's value."""
-    call, _ = unpack(operands._replace(reals=[1.0] * len(operands.reals)))  # type: ignore[list-item]
+    return unpack(operands._replace(reals=[1.0] * len(operands.reals)))[0]  # type: ignore[list-item]
+
+
+def result_types(operands: Operands) -> list[Output]:
+    call = without_reals(operands)
     return [
         each if type(each) is Output else Output.like(each) for each in (call.values[i] for i in call.result_positions)
     ]

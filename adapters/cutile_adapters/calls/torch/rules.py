@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from cutile.portable.application import Application, transposing_forward_rule
-from cutile_adapters.calls.torch import operators
+from cutile_adapters.calls.torch import aliases, operators
 from cutile_adapters.calls.torch.attaching import Saved, Tensors, type_of
 from cutile_adapters.torch import scope
 
@@ -25,11 +25,11 @@ class OpRules:
         if self._application.op.forward_rule is None:
             is_active = [each is not None for each in tangents]
             zeros = [each.filled(None) for each in types]
-            return _transposed(lambda given: self.pull(saved, given, is_active), zeros, tangents)
+            return _copies(_transposed(lambda given: self.pull(saved, given, is_active), zeros, tangents))
         filled = [type_of(array).filled(each) for array, each in zip(saved.arrays, tangents, strict=True)]
         shapes = [each.shape if each.is_differentiable() else None for each in types]
         with inside_op(f"{self._application.op.__name__}_jvp"):
-            return self._application.jvp(saved.arrays, saved.results, filled, shapes)
+            return _copies(self._application.jvp(saved.arrays, saved.results, filled, shapes))
 
     def pull(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
         if self._application.op.backward_rule is None:
@@ -42,13 +42,18 @@ class OpRules:
         if torch.compiler.is_dynamo_compiling():
             return self._backward(saved, filled, needed)
         with inside_op(f"{self._application.op.__name__}_backward"):
-            return self._backward(saved, filled, needed)
+            return aliases.separated(self._backward(saved, filled, needed))
 
     def _backward(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
         if self._autocast is None:
             return self._application.backward(saved.arrays, saved.results, cotangents, needed)
         with torch.autocast(self._device_type, self._autocast):
             return self._application.backward(saved.arrays, saved.results, cotangents, needed)
+
+
+def _copies(tangents: Tensors) -> Tensors:
+    """A tangent changes in place along with its result, and a rule may have returned any tensor that it can reach."""
+    return [None if each is None else each.clone() for each in tangents]
 
 
 def autocast_dtype(device: torch.device) -> torch.dtype | None:

@@ -19,7 +19,10 @@ def run(call: Call, like: torch.Tensor) -> Sequence[torch.Tensor]:
     """On the current stream. Only a call that something observes pays for an operator."""
     if type(like) not in _PLAIN or like.is_meta or modes.is_observed():
         return by_operator(call, like)
-    device = like.device
+    return directly(call, like.device)
+
+
+def directly(call: Call, device: torch.device) -> Sequence[torch.Tensor]:
     return allocate_and_launch(operators.current_stream(device), call, operators.allocator(device), torch.Tensor.zero_)
 
 

@@ -35,6 +35,13 @@ class Watch:
             return []
         return [i for i, now in enumerate(versions) if now != self._versions[i] and self.olds[i] is self.tensors[i]]
 
+    def keep(self, updated: Sequence[torch.Tensor]) -> None:
+        """Copies those that no kernel wrote, as in an empty grid, since a new history counts as a write too."""
+        for tensor in updated:
+            if any(old is tensor for old in self.olds):
+                copy = tensor.clone()
+                self.olds = [copy if old is tensor else old for old in self.olds]
+
     def _before_write(self, written: Sequence[torch.Tensor]) -> None:
         """The versions of `written` have just gone up, which shows every tensor that shares memory with them."""
         if _UNCOUNTED not in self._versions and _versions(self.twins) == self._versions:

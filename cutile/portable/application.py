@@ -30,28 +30,21 @@ def transposing_forward_rule() -> Iterator[None]:
 class Application:
     """It holds none of the arrays, which each framework keeps in its own way."""
 
-    def __init__(
-        self, of: op, names: Sequence[str], trees: Sequence[Tree], positional_count: int, array_types: Any
-    ) -> None:
-        self.op, self._names, self._trees, self._positional_count = of, names, trees, positional_count
-        self._array_types = array_types
+    def __init__(self, of: op, keywords: Sequence[str], trees: Sequence[Tree], array_types: Any) -> None:
+        self.op, self._keywords, self._trees, self._array_types = of, keywords, trees, array_types
         self._result = containers.ARRAY  # known once `forward` has run
-        rules = [rule for rule in (of.backward_rule, of.forward_rule) if rule is not None]
-        self.needs_results = True in [rule.needs_result for rule in rules]
-        self.has_rules = of.backward_rule is not None or (of.forward_rule is not None and not _is_transposing.get())
+        backward, forward = of.backward_rule, of.forward_rule
+        self.needs_results = (backward is not None and backward.needs_result) or (
+            forward is not None and forward.needs_result
+        )
+        self.has_rules = backward is not None or (forward is not None and not _is_transposing.get())
 
     @staticmethod
     def of(op: op, args: Sequence[Any], kwargs: dict[str, Any], array_types: Any) -> tuple[Application, list[Any]]:
         """Also gives the arrays among the arguments, in the order of the op's parameters."""
         args, kwargs = _with_defaults(op, args, kwargs)
-        names = [*op.positional_names[: len(args)]]
-        names += [f"args[{i}]" for i in range(len(args) - len(names))]
-        trees, arrays = [], []
-        for value in (*args, *kwargs.values()):
-            tree, found = containers.flatten(value, array_types)
-            trees.append(tree)
-            arrays += found
-        return Application(op, [*names, *kwargs], trees, len(args), array_types), arrays
+        trees, arrays = containers.flatten_each((*args, *kwargs.values()), array_types)
+        return Application(op, tuple(kwargs), trees, array_types), arrays
 
     def forward(self, arrays: Sequence[Any]) -> list[Any]:
         args, kwargs = self._arguments_with(arrays)
@@ -73,13 +66,13 @@ class Application:
         gradients = returned if type(returned) is tuple else (returned,)
         if len(gradients) > len(self._trees):
             raise self._fault("backward", f"{len(gradients)} gradients for {len(self._trees)} arguments")
-        parts = []
-        for position, (name, tree) in enumerate(zip(self._names, self._trees, strict=True)):
-            parts += self._match("backward", tree, gradients[position] if position < len(gradients) else MISSING, name)
-        return [
-            self._checked("backward", "gradient", name, part, array.shape) if is_needed else None
-            for (name, part), array, is_needed in zip(parts, arrays, needed, strict=True)
-        ]
+        found: list[Any] = []
+        for position, tree in enumerate(self._trees):
+            given, name = gradients[position] if position < len(gradients) else MISSING, self._name(position)
+            for label, part in ((name, given),) if tree.kind is None else self._match("backward", tree, given, name):
+                i = len(found)
+                found.append(self._checked("backward", "gradient", label, part, arrays[i].shape) if needed[i] else None)
+        return found
 
     def jvp(
         self, arrays: Sequence[Any], results: Sequence[Any], tangents: Sequence[Any], shapes: Sequence[Any]
@@ -101,8 +94,14 @@ class Application:
         return rule.function(derivative, *args, **kwargs)
 
     def _arguments_with(self, arrays: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        values, count = containers.rebuild_each(self._trees, arrays), self._positional_count
-        return values[:count], dict(zip(self._names[count:], values[count:], strict=True))
+        values, count = containers.rebuild_each(self._trees, arrays), len(self._keywords)
+        return (values[:-count], dict(zip(self._keywords, values[-count:], strict=True))) if count else (values, {})
+
+    def _name(self, position: int) -> str:
+        names, count = self.op.positional_names, len(self._trees) - len(self._keywords)
+        if position >= count:
+            return self._keywords[position - count]
+        return names[position] if position < len(names) else f"args[{position - len(names)}]"
 
     def _match(self, rule: str, tree: Tree, derivative: Any, name: str) -> list[tuple[str, Any]]:
         try:

@@ -86,6 +86,11 @@ def flatten(value: Any, array_types: Any) -> tuple[Tree, list[Any]]:
     return _flatten(value, array_types, arrays), arrays
 
 
+def flatten_each(values: Sequence[Any], array_types: Any) -> tuple[list[Tree], list[Any]]:
+    arrays: list[Any] = []
+    return [_flatten(value, array_types, arrays) for value in values], arrays
+
+
 def _flatten(value: Any, array_types: Any, arrays: list[Any]) -> Tree:
     if isinstance(value, array_types):
         arrays.append(value)

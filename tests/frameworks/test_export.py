@@ -118,6 +118,12 @@ def test_an_exported_program_keeps_its_gradients(strict):
         program.run_decompositions().module()(x).sum().backward()
 
 
+def test_torch_func_transforms_an_exported_program():
+    program = torch.export.export(module_of(lambda x: times_in_place(times(x, x), x).sum()), (torch.ones(8),))
+    x = torch.arange(16.0).view(2, 8)
+    assert torch.vmap(torch.func.grad(program.module()))(x).tolist() == (3 * x * x).tolist()
+
+
 def test_launches_lists_and_tuples_are_exported_and_decomposed():
     def function(x):
         out = torch.empty_like(x)

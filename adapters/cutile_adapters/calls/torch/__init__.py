@@ -7,7 +7,7 @@ attaching    puts results into autograd's graph, with rules for their derivative
 aliases      keeps results, and derivatives, from sharing memory
 vectorized   derivatives that autograd has batched
 rules        those rules: derived, or hand-written
-tuned_gradients    the backward of an autotuned kernel, in a compiled graph
+tuning       the backward of an autotuned kernel, in a compiled graph
 autograd     differentiable calls, launches and ops
 sharding     DTensor
 ops          all that surrounds an op: sharding, autocast and the profiler

@@ -90,7 +90,7 @@ def with_refusal(reason: str, tensor: torch.Tensor, arrays: Tensors) -> torch.Te
 
 
 def _remember(ctx: Any, rules: Rules, arrays: Tensors, results: Tensors) -> Tensors:
-    ctx.rules, ctx.result_types = rules, [type_of(result) for result in results]
+    ctx.rules, ctx.result_types = rules, list(map(type_of, results))
     ctx.saved_array_count = len(arrays) if rules.needs_arrays else 0
     saved = (*(arrays if rules.needs_arrays else ()), *(results if rules.needs_results else ()))
     ctx.save_for_backward(*saved)
@@ -105,12 +105,11 @@ def _gradients(ctx: Any, saved: Saved, cotangents: Tensors) -> tuple[list[Any], 
     """Those of the results, which have a history only through what was closed over, and those of the arrays."""
     count = len(cotangents)
     has_history, needed = ctx.needs_input_grad[2 : 2 + count], ctx.needs_input_grad[2 + count :]
-    given = [
-        each if kind.is_differentiable() else None for each, kind in zip(cotangents, ctx.result_types, strict=True)
-    ]
-    is_wanted = True in needed and True in [each is not None for each in given]
-    own = ctx.rules.pull(saved, given, needed) if is_wanted else [None] * len(needed)
-    return [each if flag else None for each, flag in zip(given, has_history, strict=True)], own
+    given, through, is_given = [None] * count, [None] * count, False
+    for i, cotangent in enumerate(cotangents):
+        if cotangent is not None and saved.result_types[i].is_differentiable():
+            given[i], through[i], is_given = cotangent, cotangent if has_history[i] else None, True
+    return through, ctx.rules.pull(saved, given, needed) if is_given and True in needed else [None] * len(needed)
 
 
 class Compilable(torch.autograd.Function):
@@ -222,6 +221,8 @@ def _below_autograd(results: Tensors, arrays: Tensors, name: str) -> Tensors:
 
 
 def _with_rules(results: Tensors, arrays: Tensors, name: str) -> Tensors:
+    if modes.is_transforming():
+        raise NotImplementedError("torch.func cannot transform a traced op that has its own rule; use the op itself")
     if not modes.is_tracked([*results, *arrays]):
         return _below_autograd(results, arrays, name)
     rules = _rules_by_name.get(name) or Refusal(_NOT_STORED, arrays)

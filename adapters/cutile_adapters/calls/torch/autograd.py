@@ -11,7 +11,7 @@ from cutile.portable import wrappers
 from cutile.portable.call import Call, Output, require_kernel
 from cutile.runtime import leaves
 from cutile.runtime.native import warm
-from cutile_adapters.calls.torch import modes, operators, plans, running, sharding, tuned_gradients, writes
+from cutile_adapters.calls.torch import modes, operators, plans, running, sharding, tuning, writes
 from cutile_adapters.calls.torch.attaching import Refusal, Saved, Tensors, attach
 from cutile_adapters.calls.torch.plans import Operands
 from cutile_adapters.torch import OVERWRITTEN, announce_writes, scope
@@ -94,8 +94,8 @@ class _DerivedRules:
         call, wanted = self._with(saved), self._by_position(needed, False)
         try:
             with operators.profiled(f"{self._call.kernel.__name__}_backward"):
-                if tuned_gradients.must_wait(call, cotangents):
-                    found = tuned_gradients.vjp(call, _dense(cotangents), wanted)
+                if tuning.must_wait(call, cotangents):
+                    found = tuning.vjp(call, _dense(cotangents), wanted)
                 else:
                     found = calls.vjp(call, _dense(cotangents), wanted, _launcher(saved))
         except NotDifferentiableError as error:
@@ -167,12 +167,22 @@ def _hidden_from_autograd(call: Call, like: torch.Tensor, is_dependent: bool) ->
         writes.forget_history(call.values[position], OVERWRITTEN)
 
 
-def _call_operator_with_autograd(*arguments: Any) -> Tensors:
+def _replayed_call(*arguments: Any) -> Tensors:
     """A graph that was traced or exported is differentiated like the code that it came from."""
+    operands = Operands(*arguments)
+    return call(operators.with_copies(operands), (operands.written or operands.read)[0])
+
+
+def _replayed_launch(*arguments: Any) -> None:
+    operands = Operands(*arguments)
+    call(plans.unpack(operands)[0], (operands.written or operands.read)[0])
+
+
+def _call_operator_with_autograd(*arguments: Any) -> Tensors:
     operands = Operands(*arguments)
     tensors = [*operands.written, *operands.read]
     if modes.needs_gradient(tensors) or modes.has_tangent(tensors):
-        return call(operators.with_copies(operands), tensors[0])
+        return _replayed_call(*operands)
     with torch._C._AutoDispatchBelowAutograd():
         results: Tensors = operators.operator_for("call", operands)(*operands)
     return results
@@ -182,7 +192,7 @@ def _launch_operator_with_autograd(*arguments: Any) -> None:
     operands = Operands(*arguments)
     tensors = [*operands.written, *operands.read]
     if modes.needs_gradient(tensors) or modes.has_tangent(tensors):
-        call(plans.unpack(operands)[0], tensors[0])
+        _replayed_launch(*operands)
     else:
         with torch._C._AutoDispatchBelowAutograd():
             operators.operator_for("launch", operands)(*operands)
@@ -191,3 +201,6 @@ def _launch_operator_with_autograd(*arguments: Any) -> None:
 for _suffix in operators.VARIANTS:
     operators.library.impl(f"launch{_suffix}", _launch_operator_with_autograd, "Autograd")
     operators.library.impl(f"call{_suffix}", _call_operator_with_autograd, "Autograd")
+for _suffix in operators.RECORDED:
+    operators.library.impl(f"launch{_suffix}", _replayed_launch, "FuncTorchDynamicLayerFrontMode")
+    operators.library.impl(f"call{_suffix}", _replayed_call, "FuncTorchDynamicLayerFrontMode")

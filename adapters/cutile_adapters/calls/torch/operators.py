@@ -13,13 +13,15 @@ import torch
 from cutile.portable.call import Call, Output, allocate_and_launch, dtype_name_of, extents_of
 from cutile.runtime import leaves
 from cutile.runtime.native import warm
-from cutile_adapters.calls.torch import plans
+from cutile_adapters.calls.torch import modes, plans
 from cutile_adapters.calls.torch.plans import Operands
 
 library = torch.library.Library("cutile", "DEF")
 
 # A CUDA graph would freeze the reals, so a launch that has any stays outside it.
-VARIANTS = {"": (), "_uncaptured": (torch.Tag.cudagraph_unsafe,)}
+RECORDED = {"": (), "_uncaptured": (torch.Tag.cudagraph_unsafe,)}
+# Under `torch.func` a recorded operator starts over as a call, which must then end in another.
+VARIANTS = RECORDED | {f"{suffix}_transformed": tags for suffix, tags in RECORDED.items()}
 
 OTHER_OPERANDS = "Tensor[] read, SymInt[] integers, Tensor[] reals, str plan"
 
@@ -29,7 +31,8 @@ shares_memory = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 def operator_for(name: str, operands: Operands) -> Any:
-    return getattr(torch.ops.cutile, f"{name}_uncaptured" if operands.reals else name).default
+    suffix = "_uncaptured" * bool(operands.reals) + "_transformed" * modes.is_transforming()
+    return getattr(torch.ops.cutile, name + suffix).default
 
 
 def current_stream(device: torch.device) -> int | None:

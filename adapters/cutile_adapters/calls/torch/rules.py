@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import profiler
 
 from cutile.portable.application import Application, transposing_forward_rule
-from cutile_adapters.calls.torch import aliases, operators
-from cutile_adapters.calls.torch.attaching import Saved, Tensors, type_of
+from cutile_adapters.calls.torch import aliases
+from cutile_adapters.calls.torch.attaching import Saved, Tensors, TensorType, type_of
 from cutile_adapters.torch import scope
 
 
@@ -17,7 +18,7 @@ class OpRules:
     needs_arrays = True
 
     def __init__(self, application: Application, device: torch.device) -> None:
-        self._application, self.needs_results, self._device_type = application, application.needs_results, device.type
+        self._application, self.needs_results, self._device = application, application.needs_results, device
         self._autocast = autocast_dtype(device)
 
     def push(self, saved: Saved, tangents: Tensors) -> Tensors:
@@ -38,7 +39,7 @@ class OpRules:
             ]
             with transposing_forward_rule():
                 return _transposed(lambda given: self.push(saved, given), zeros, cotangents)
-        filled = [kind.filled(each) for kind, each in zip(saved.result_types, cotangents, strict=True)]
+        filled = list(map(TensorType.filled, saved.result_types, cotangents))
         if torch.compiler.is_dynamo_compiling():
             return self._backward(saved, filled, needed)
         with inside_op(f"{self._application.op.__name__}_backward"):
@@ -47,7 +48,7 @@ class OpRules:
     def _backward(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
         if self._autocast is None:
             return self._application.backward(saved.arrays, saved.results, cotangents, needed)
-        with torch.autocast(self._device_type, self._autocast):
+        with torch.autocast(self._device.type, self._autocast):
             return self._application.backward(saved.arrays, saved.results, cotangents, needed)
 
 
@@ -57,18 +58,21 @@ def _copies(tangents: Tensors) -> Tensors:
 
 
 def autocast_dtype(device: torch.device) -> torch.dtype | None:
-    is_on = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
-    return torch.get_autocast_dtype(device.type) if is_on else None
+    kind = device.type
+    return torch.get_autocast_dtype(kind) if kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind) else None
 
 
 class inside_op:
     """A context in which autograd sees a plain launch too. Every op enters it, and a generator would cost more."""
 
+    __slots__ = "_is_outermost", "_profiled"
+
     def __init__(self, name: str) -> None:
-        self._profiled = operators.profiled(name)
+        self._profiled = torch.profiler.record_function(name) if profiler._is_profiler_enabled else None
 
     def __enter__(self) -> None:
-        self._profiled.__enter__()
+        if self._profiled:
+            self._profiled.__enter__()
         self._is_outermost = not scope.is_in_op
         if self._is_outermost:
             scope.change(True, scope.watchers)
@@ -76,7 +80,8 @@ class inside_op:
     def __exit__(self, *exception: Any) -> None:
         if self._is_outermost:
             scope.change(False, scope.watchers)
-        self._profiled.__exit__(*exception)
+        if self._profiled:
+            self._profiled.__exit__(*exception)
 
 
 def _transposed(linear: Callable[[Tensors], Tensors], zeros: Tensors, cotangents: Tensors) -> list[Any]:

@@ -10,9 +10,14 @@ from cutile_adapters.calls.torch.writes import version_mark
 
 Tensors = Sequence[Any]
 
+_PLAIN = torch.Tensor, torch.nn.Parameter
+
 
 def has_shards(tensors: Tensors) -> bool:
-    return True in [type(tensor) is not torch.Tensor and hasattr(tensor, "placements") for tensor in tensors]
+    for tensor in tensors:  # noqa: SIM110 (a generator would cost every call more)
+        if type(tensor) not in _PLAIN and hasattr(tensor, "placements"):
+            return True
+    return False
 
 
 def on_shards(name: str, function: Callable[[Tensors], Tensors], axes: Axes | None, tensors: Tensors) -> list[Any]:

@@ -1,6 +1,7 @@
 """Keeps gradients right when a kernel writes its arguments: saves their old values, and rewrites their history."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 import torch
 
@@ -10,13 +11,15 @@ from cutile_adapters.torch import base_of, has_history, scope
 _UNCOUNTED = -1
 """Stands for the version of an inference tensor, which has none."""
 
+_version_of = attrgetter("_version")
+
 
 class Watch:
     """Detached twins of some tensors, to compute with inside a `with`. A twin shares its memory and version counter."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
-        twins = {id(tensor): tensor.detach() for tensor in tensors}
-        self.tensors, self.twins = tensors, [twins[id(tensor)] for tensor in tensors]
+        twins: dict[int, torch.Tensor] = {}
+        self.tensors, self.twins = tensors, [twins.setdefault(id(tensor), tensor.detach()) for tensor in tensors]
         self.olds = list(tensors)
         """Each tensor, or a copy from before its memory was written."""
         self.written: set[int] = set()
@@ -76,4 +79,7 @@ def version_mark(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _versions(tensors: Sequence[torch.Tensor]) -> list[int]:
-    return [_UNCOUNTED if tensor.is_inference() else tensor._version for tensor in tensors]
+    try:
+        return list(map(_version_of, tensors))
+    except RuntimeError:
+        return [_UNCOUNTED if tensor.is_inference() else tensor._version for tensor in tensors]

@@ -27,7 +27,7 @@ def test_random_programs(name, target):
     check_examples(name, target, on_cpu=40, compiled=10)
 
 
-@pytest.mark.parametrize("name", ["spelled-products", "small-blocks", "pairs"])
+@pytest.mark.parametrize("name", ["spelled-products", "small-blocks", "pairs", "ports"])
 def test_programs_that_compilers_rearrange_for_speed(name, target):
     check_examples(name, target, on_cpu=8, compiled=5)
 

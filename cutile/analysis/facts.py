@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from cutile.analysis.flat_bits import Bits, View, bits_of, numbering, source_bits
 from cutile.analysis.ranges import Ranges, has_range
+from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Fn, Kernel, Op, Value, ops
 
 _ANY_DIVISOR = 1 << 30
@@ -160,6 +161,8 @@ class Facts:
                 return self._converted(op.source, op.result.dtype.bitwidth)
             case ops.Bitcast() if op.source.dtype.pointee:
                 return self[op.source]
+            case ops.Gather(order=MemoryOrder.WEAK) if tiles := [self[x] for x in op.operands() if x.shape]:
+                return _constant_in_all(tiles)
             case ops.Elementwise():
                 return self._derive_elementwise(op)
         if isinstance(op, View):

@@ -68,6 +68,7 @@ PROPERTIES = {
         Property("small-blocks", programs.of_small_blocks, weight=3),
         Property("streams", programs.of_streams, weight=3),
         Property("pairs", programs.of_pairs, weight=2),
+        Property("ports", programs.of_ports, weight=2),
         Property("padding", programs.of_absent_lanes, weight=4, needs_cutile=True),
         Property("extents", programs.of_any_extents, weight=4, needs_cutile=True),
         Property("programs", programs.mixed, weight=8),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from cutile.base import floats
 from cutile.base.dtypes import DType, bool_, int32
 from cutile.base.enums import RoundingMode
 from cutile.base.location import UNKNOWN_LOCATION, Location
@@ -40,6 +41,10 @@ class Builder:
     def constant(self, value: bool | int | float, dtype: DType, shape: Shape = ()) -> Value:
         exact = float(value) if dtype.is_float else bool(value) if dtype is bool_ else int(value)
         return self.value(ops.Constant(exact), dtype, shape)
+
+    def zeros(self, dtype: DType, shape: Shape = ()) -> Value:
+        """With all bits clear, which in a float format that has no zero is its least value."""
+        return self.constant(floats.from_bits(0, dtype) if dtype.is_float else 0, dtype, shape)
 
     def iota(self, shape: Shape, axis: int = 0) -> Value:
         """Each element's int32 index along `axis`."""

@@ -440,3 +440,10 @@ ALL_OPS: tuple[type[Op], ...] = (
 def constant_of(value: Value) -> bool | int | float | None:
     """What every element of `value` is, if a `Constant` op says so."""
     return value.producer.value if isinstance(value.producer, Constant) else None
+
+
+def unviewed(value: Value) -> Value:
+    """The tile whose elements `value` shows."""
+    while isinstance(value.producer, View):
+        value = value.producer.source
+    return value

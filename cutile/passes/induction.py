@@ -10,7 +10,7 @@ value, so their loads can run ahead or elsewhere. Declines where that would take
 from __future__ import annotations
 
 from cutile.base.dtypes import unsigned_of_width, wrap_integer
-from cutile.ir import Block, Builder, Fn, Value, View, ops
+from cutile.ir import Block, Builder, Fn, Value, ops
 from cutile.ir.rewriting import all_blocks, substitute
 
 
@@ -21,20 +21,16 @@ def close_induction_variables(block: Block) -> None:
         builder, closed = Builder(Block(), loop.location), {}
         for carried, initial, following in zip(loop.carried, loop.initial, loop.next_values, strict=True):
             match following.producer:
-                case ops.Elementwise(Fn.ADD, (a, b)) if carried.dtype.is_integer and carried in (a, b):
-                    amount = _single_source(b if a is carried else a)
+                case ops.Elementwise(Fn.ADD | Fn.SUB as fn, (a, b)) if carried.dtype.is_integer and (
+                    a is carried or (b is carried and fn is Fn.ADD)
+                ):
+                    amount = ops.unviewed(b if a is carried else a)
                     is_fixed = amount.type.size == 1 and amount not in inside
                     if (is_fixed or ops.constant_of(amount) is not None) and (total := _advance(builder, loop, amount)):
-                        closed[carried] = builder.apply(Fn.ADD, initial, builder.broadcast(total, carried.shape))
+                        closed[carried] = builder.apply(fn, initial, builder.broadcast(total, carried.shape))
         if closed:
             substitute(loop.body, closed)
             loop.body.ops[:0] = builder.block.ops
-
-
-def _single_source(value: Value) -> Value:
-    while isinstance(value.producer, View):
-        value = value.producer.source
-    return value
 
 
 def _advance(builder: Builder, loop: ops.For, amount: Value) -> Value | None:

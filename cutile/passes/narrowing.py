@@ -87,7 +87,7 @@ class _Narrowing(Builder):
         """The low bits of a value. Constants stay constants, which a back end divides by more cheaply."""
         if (number := ops.constant_of(value)) is not None:
             return self.constant(number, dtype, value.shape)
-        match value.producer:
+        match value.producer if dtype.bitwidth <= value.dtype.bitwidth else None:  # else its own sign would extend it
             case ops.Cast(source) if source.dtype.is_integer and source.dtype.bitwidth < value.dtype.bitwidth:
                 return self.cast(source, dtype)
         return self.cast(value, dtype)

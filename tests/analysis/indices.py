@@ -6,7 +6,7 @@ from cutile.ir import Block, Builder, Fn, Kernel, Parameter, TileType, Value, op
 
 SHAPE = (4, 8)
 ARGUMENTS = [48, 2**31 - 16, -5, 2**40 + 32]
-DTYPES = [int32, int32, int64, int64, dtypes.uint32, dtypes.int8]
+DTYPES = [int32, int32, int64, int64, dtypes.uint32, dtypes.int8, dtypes.uint16]
 NUMBERS = [0, 1, 2, 3, 7, 8, 15, 16, 24, 32, 96, -1, -8, 2**27, 2**31 - 1, 2**33]
 ARITHMETIC = [Fn.ADD, Fn.ADD, Fn.ADD, Fn.SUB, Fn.MUL, Fn.MUL, Fn.MIN, Fn.MAX, Fn.AND, Fn.OR, Fn.XOR]
 

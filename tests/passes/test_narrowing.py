@@ -64,3 +64,14 @@ def test_a_wide_index_stays_outside_its_array_when_it_is_narrowed(run):
         run(shifted, 1, x, out, high, low)
         at = high * 2**31 + low + np.arange(256) - 100
         assert (out == np.where((at >= 0) & (at < 201), at, -1)).all()
+
+
+def test_an_index_that_was_made_unsigned_is_not_extended_by_its_first_sign(run):
+    @ct.kernel
+    def look_up(codes, table, out, base):
+        at = ct.load(codes, 0, 4).astype(ct.uint16).astype(ct.int64) + ct.astype(base, ct.int64)
+        ct.store(out, 0, ct.gather(table, at))
+
+    codes, out = np.array([-128, -1, 0, 5], np.int8), np.zeros(4, np.int32)
+    run(look_up, 1, codes, np.arange(70000, dtype=np.int32), out, 3)
+    np.testing.assert_array_equal(out, codes.astype(np.uint16).astype(np.int32) + 3)

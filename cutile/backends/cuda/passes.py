@@ -17,6 +17,8 @@ from cutile.backends.cuda.dumps import describe
 from cutile.backends.cuda.lowered import Grid, Lowered
 from cutile.backends.cuda.mapping.deferral import defer_reductions, shrink_accumulators
 from cutile.backends.cuda.mapping.gathers import unselect_indices
+from cutile.backends.cuda.mapping.invariants import group_invariant_factors
+from cutile.backends.cuda.mapping.loops import count_from_zero
 from cutile.backends.cuda.mapping.multicast import share_loads
 from cutile.backends.cuda.mapping.packing import pack_blocks
 from cutile.backends.cuda.mapping.persistence import make_persistent
@@ -53,7 +55,7 @@ from cutile.base.hints import Hints
 from cutile.base.switches import is_on
 from cutile.ir import Fn, Kernel, ops
 from cutile.ir.expansions import expand_functions
-from cutile.ir.rewriting import clone_block
+from cutile.ir.rewriting import Substitution, clone_block
 from cutile.ir.verifier import verify
 from cutile.passes import clean_up
 from cutile.passes.induction import close_induction_variables
@@ -70,7 +72,7 @@ def prepare(
     source: Kernel, target: Target, hints: Hints, overrides: Overrides, report: Report, dump: Dump | None
 ) -> Kernel:
     """The passes that no plan steers, on a copy of `source`."""
-    kernel = _copy(source)
+    kernel = _copy(source, {})
     run = _Runner(kernel, dump)
     run(expand_functions, kernel.body, {Fn.HYPOT})  # libdevice's overflows for the largest float
     run(speed_up_small_casts, kernel)
@@ -82,6 +84,8 @@ def prepare(
         run(chunk_products, kernel, target, report)
     else:
         run(close_induction_variables, kernel.body)
+        run(count_from_zero, kernel)
+        run(group_invariant_factors, kernel)
         run(unselect_indices, kernel)
         run(shrink_accumulators, kernel.body, report)
         run(stream_large_tiles, kernel, report, overrides.chunk_elems or CHUNK_ELEMS)
@@ -95,7 +99,8 @@ def prepare(
 
 def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
     """Decides all that the printer needs, under one plan, on a copy of `prepared`."""
-    kernel, report = _copy(prepared), Report()
+    copies, report = Substitution(), Report()
+    kernel = _copy(prepared, copies)
     run = _Runner(kernel, dump)
     grid, producer_kernels = Grid(), []
     if forms := run(choose_forms, kernel, plan, report):
@@ -107,10 +112,10 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         run(schedule_products, kernel, plan, report)
         run(defer_store, kernel, plan, report)
     else:
-        run(merge_short_rows, kernel, plan.threads, report)
         if plan.guesses:
-            run(add_version, kernel, plan.guesses)
+            run(add_version, kernel, plan.guesses.about(copies))
             run(unselect_indices, kernel)
+        run(merge_short_rows, kernel, plan.threads, report)
         if plan.unmask:
             run(add_unmasked_version, kernel)
         run(narrow_indices, kernel)
@@ -143,8 +148,8 @@ def _role(kernel: Kernel, threads: int, plan: Plan, report: Report, dump: Dump |
     return Role(kernel, layouts, accesses, run(choose_pairs, kernel.body, layouts), maps.facts)
 
 
-def _copy(kernel: Kernel) -> Kernel:
-    return dataclasses.replace(kernel, body=clone_block(kernel.body, {}))
+def _copy(kernel: Kernel, copies: Substitution) -> Kernel:
+    return dataclasses.replace(kernel, body=clone_block(kernel.body, copies))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cutile.backends.cuda.layouts.assigned import Anchor
@@ -14,13 +15,25 @@ _DRIVER_BYTES = 1024  # of shared memory, for each resident block
 
 @dataclass(frozen=True)
 class Guesses:
-    """Scalar parameters that are taken to be 1, and that are taken to be multiples of 16."""
+    """Scalars that are taken to be 1, to be multiples of `unit` and not negative, and to be above zero."""
 
     ones: tuple[Value, ...] = ()
     multiples: tuple[Value, ...] = ()
+    positives: tuple[Value, ...] = ()
+    unit: int = 16
+
+    @property
+    def scalars(self) -> tuple[Value, ...]:
+        return tuple(dict.fromkeys((*self.ones, *self.multiples, *self.positives)))
 
     def __bool__(self) -> bool:
-        return bool(self.ones or self.multiples)
+        return bool(self.scalars)
+
+    def about(self, copies: Mapping[Value, Value]) -> Guesses:
+        """The same guesses about a copy of the kernel."""
+        groups = self.ones, self.multiples, self.positives
+        ones, multiples, positives = (tuple(copies.get(value, value) for value in group) for group in groups)
+        return Guesses(ones, multiples, positives, self.unit)
 
 
 @dataclass(frozen=True)

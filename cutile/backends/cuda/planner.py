@@ -21,7 +21,7 @@ from cutile.backends.cuda.mapping.occupancy import LOADED_BYTES, choose_packing,
 from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
 from cutile.backends.cuda.mapping.unmasking import without_masks
-from cutile.backends.cuda.mapping.versioning import guess_scalars, promising
+from cutile.backends.cuda.mapping.versioning import assuming, guess_scalars
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.plan import Guesses, Plan
 from cutile.backends.cuda.products.selection import first_operands_in_registers
@@ -105,7 +105,7 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
 
 def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides, report: Report) -> Plan:
     guesses = guess_scalars(kernel, report) if overrides.guess_scalars else Guesses()
-    usual = promising(kernel, guesses)
+    usual = assuming(kernel, guesses)
     threads, packed_blocks = choose_packing(kernel, overrides.threads or choose_threads(usual, target), report)
     plan = Plan(
         target,

@@ -19,7 +19,6 @@ from cutile.analysis.facts import Facts
 from cutile.backends.cuda.coalescing import Footprint, tile_of
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
-from cutile.base import floats
 from cutile.base.dtypes import integer_range
 from cutile.base.enums import MemoryOrder, PaddingMode
 from cutile.ir import ArrayRef, Block, Builder, Fn, Kernel, Op, Value, ops, with_extent
@@ -141,7 +140,7 @@ def _by_three_vectors(build: Builder, op: ops.TileAccess, flat: ArrayRef, count:
         return []
     loaded = [build.value(ops.Gather(**access), dtype, vectors) for access in accesses]
     elements = [build.slice(vector, axis, lane, 1) for vector in loaded for lane in range(count)]
-    padding = build.constant(floats.from_bits(0, dtype) if dtype.is_float else 0, dtype, elements[0].shape)
+    padding = build.zeros(dtype, elements[0].shape)
     lanes = [element for row in range(count) for element in (*elements[3 * row : 3 * row + 3], padding)]
     return [build.reshape(_joined(build, lanes, axis), shape)]
 

@@ -28,7 +28,7 @@ from cutile.base.dtypes import (
     unsigned_of_width,
 )
 from cutile.base.enums import PaddingMode
-from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, Shape, TileType, Value, ops
+from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, TileType, Value, ops
 from cutile.ir.expansions import EXPANSIONS, expand_functions
 from cutile.ir.rewriting import rewrite
 from cutile.ir.verifier import verify_if_asked
@@ -167,7 +167,7 @@ def _by_offsets(b: Builder, op: ops.IndexedAccess) -> tuple[Value, ...]:
     if isinstance(raw, ops.Atomic):
         return (_atomic(b, raw),)
     if isinstance(raw, ops.Gather):
-        raw.padding = mask and (raw.padding or _zero_bits(b, array.dtype, shape))
+        raw.padding = mask and (raw.padding or b.zeros(array.dtype, shape))
     return b.add(raw, *(result.type for result in op.results))
 
 
@@ -202,7 +202,3 @@ def _float_extreme(b: Builder, op: ops.Atomic) -> Value:
     if_positive = update(is_positive, op.fn, signed)
     if_negative = update(is_negative, opposite, unsigned_of_width(dtype.bitwidth))
     return b.apply(Fn.SELECT, is_positive, if_positive, if_negative)
-
-
-def _zero_bits(b: Builder, dtype: DType, shape: Shape) -> Value:
-    return b.constant(floats.from_bits(0, dtype) if dtype.is_float else 0, dtype, shape)

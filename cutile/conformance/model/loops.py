@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from cutile.conformance.model import absence
-from cutile.conformance.model.dtypes import INT32
+from cutile.conformance.model.dtypes import DTYPES, INT32
 from cutile.conformance.model.tiles import Tile, astype
 
 
@@ -22,7 +22,9 @@ class Counter(Tile):
 
 
 def counters(*bounds: Any) -> Iterator[Counter]:
-    return (Counter(np.array(value), INT32) for value in range(*bounds))
+    wide = DTYPES["int64"]
+    dtype = wide if any(isinstance(bound, Tile) and bound.dtype == wide for bound in bounds) else INT32
+    return (Counter(np.array(value), dtype) for value in range(*bounds))
 
 
 def accumulated(old: Any, new: Any) -> Any:

@@ -18,6 +18,7 @@ from cutile.conformance.programs import (
     control,
     operands,
     pairwise,
+    ports,
     products,
     ragged,
     spelled_products,
@@ -123,6 +124,11 @@ def of_pairs(random: Random, target: Target) -> Case:
     w.pads_by_default = target.is_cutile and w.chance(0.4)
     move = random.choice((pairwise.pairs, pairwise.recurrence))
     return written(w, [move], has_any_extents=target.is_cutile and w.chance(0.15))
+
+
+def of_ports(random: Random, target: Target) -> Case:
+    moves = random.choices((ports.planes, ports.lookups, ports.segment_sum), k=random.choice((1, 1, 2)))
+    return _program(random, target, random.choice((32, 256, 1024, 2048)), {computing.binary: 1}, moves)
 
 
 def of_any_extents(random: Random, target: Target) -> Case:

@@ -12,6 +12,7 @@ from cutile.conformance.programs.arrays import SMALL, load_new
 from cutile.conformance.programs.control import trip_count
 from cutile.conformance.programs.operands import random_dtype, random_shape
 from cutile.conformance.programs.writer import Counter, Variable, Writer
+from cutile.testing.values import Fill
 
 _DTYPES = ("float32", "float32", "float16", "bfloat16", "int32", "int8")
 _PAIRINGS = ("{} * {}", "{} * {}", "abs({} - {})", "ct.minimum({}, {})")
@@ -21,7 +22,7 @@ _FOLDS = {"ct.sum": "{} + {}", "ct.max": "ct.maximum({}, {})", "ct.min": "ct.min
 def _factor(w: Writer, dtype: DType, shape: Shape, axis: int, *, summable: bool = True) -> Variable:
     """A float32 tile that is the same along one axis. It may be one field of records that are loaded together."""
     own, fields = (*shape[:axis], *shape[axis + 1 :]), w.random.choice((0, 0, 0, 2, 4))
-    fill = SMALL if summable or not dtype.is_float else "special"
+    fill: Fill = SMALL if summable or not dtype.is_float else "special"
     tile = w.let(load_new(w, dtype, (*own, fields) if fields else own, fill, zero_padded=True), offered=False).name
     if fields:
         first, second = (f"{tile}[..., {field}]" for field in w.random.sample(range(fields), 2))

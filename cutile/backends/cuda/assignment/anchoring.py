@@ -21,7 +21,7 @@ from cutile.backends.cuda.layouts.assigned import Anchor, Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.structure import Structure
-from cutile.ir import Block, Op, Pointwise, Value, ops
+from cutile.ir import Block, ControlFlow, Fn, Op, Pointwise, Value, ops
 from cutile.ir.rewriting import control_flow_edges
 
 _ASSUMED_ITERATIONS = 8
@@ -86,14 +86,17 @@ class _Anchors:
         *,
         is_anchored: bool,
     ) -> dict[ops.Access, Layout]:
-        def traffic(op: ops.Access) -> int:
+        following = _following_their_lanes(self._ops)
+
+        def priority(op: ops.Access) -> tuple[bool, int]:
+            is_lookup = type(op) is ops.Gather and not footprints[op].contiguous and following.isdisjoint(op.indices)
             repeats: int = _ASSUMED_ITERATIONS ** len(self._structure.loops_around(op))
-            return footprints[op].distinct_bytes * repeats
+            return not is_lookup, footprints[op].distinct_bytes * repeats
 
         of_access, combined = {}, defaultdict[int, set[int]](set)  # flat bits, by the size of the tile
         for reduction in (op for op in self._ops if isinstance(op, ops.Combine)):
             combined[reduction.inputs[0].type.size].update(axis_bits(reduction.inputs[0].shape, reduction.axis))
-        for op in sorted(footprints, key=traffic, reverse=True):
+        for op in sorted(footprints, key=priority, reverse=True):
             if isinstance(op, cuda_ops.Fill) and op.ring.copy is Copy.TMA:
                 continue
             footprint = footprints[op]
@@ -132,6 +135,20 @@ class _Anchors:
             if value not in self.of_value and value.type.size > 1 and value not in self.rematerialized:
                 self.of_value[value] = layout
                 pending += ((target, new) for target, transfer in self._links[value] if (new := transfer(layout)))
+
+
+def _following_their_lanes(every_op: list[Op]) -> set[Value]:
+    """The tiles whose neighbours may be neighbouring indices. A gather by any other is as fast in every layout.
+
+    That is a lookup in a table, or of a channel's weight by a quotient, which is mostly the same across a warp.
+    """
+    found = {argument for op in every_op for block in op.blocks for argument in block.arguments if argument.shape}
+    for op in every_op:
+        is_quotient = isinstance(op, ops.Elementwise) and op.fn in (Fn.FLOORDIV, Fn.SHR)
+        passes_on = not (is_quotient or isinstance(op, ops.Access) or found.isdisjoint(op.operands()))
+        if passes_on or isinstance(op, ops.Iota | ControlFlow):
+            found.update(result for result in op.results if result.shape)
+    return found
 
 
 def _slivers(every_op: list[Op]) -> set[Op]:

@@ -46,6 +46,8 @@ class _AnalysingBuilder(Builder):
 
 def unselect_indices(kernel: Kernel) -> None:
     """Leaves dead code behind."""
+    if not any(_is_selected(x) and x.dtype.is_integer for op in kernel.body.walk() for x in op.results):
+        return
     facts = Facts(kernel)
 
     def unselect(plain: Builder, op: Op) -> Value | None:

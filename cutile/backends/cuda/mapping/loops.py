@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cutile.analysis.ranges import Range, Ranges
-from cutile.base.dtypes import int64
-from cutile.ir import Block, Builder, Op, TileType, Value, ops
+from cutile.base.dtypes import int64, uint64
+from cutile.ir import Block, Builder, Fn, Kernel, Op, TileType, Value, ops
+from cutile.ir.rewriting import rewrite
 
 _LIKELY_TRIPS = 32
+_MAX_SPAN, _SMALL_STEP = 1 << 62, 1 << 16
 
 
 def constant_trips(loop: ops.For) -> int | None:
@@ -37,6 +39,30 @@ def make_headroom(builder: Builder, loop: ops.For, ranges: Ranges, steps: int) -
     narrowing = ops.Cast(loop.counter, location=loop.location)
     narrowing.define(narrow)
     loop.body.ops.insert(0, narrowing)
+
+
+def count_from_zero(kernel: Kernel) -> None:
+    """Gives headroom to loops between any two int64 bounds, such as the offsets of a sparse row.
+
+    Their span is cut to `_MAX_SPAN`, which no loop with a small step can live to see.
+    """
+    loops = [op for op in kernel.body.walk() if isinstance(op, ops.For) and op.counter.dtype is int64]
+    ranges = Ranges(kernel) if loops else None
+    chosen = {x for x in loops if ranges and ranges[x.stop].high > _MAX_SPAN and ranges[x.step].high <= _SMALL_STEP}
+
+    def rebase(builder: Builder, loop: Op) -> None:
+        if isinstance(loop, ops.For) and loop in chosen:
+            start, counter = loop.start, loop.counter
+            span = builder.cast(builder.apply(Fn.SUB, builder.apply(Fn.MAX, loop.stop, start), start), uint64)
+            loop.start = builder.constant(0, int64)
+            loop.stop = builder.cast(builder.apply(Fn.MIN, span, _MAX_SPAN), int64)
+            loop.body.arguments = (Value(counter.type), *loop.carried)
+            position = ops.Elementwise(Fn.ADD, (start, loop.counter), location=loop.location)
+            position.define(counter)
+            loop.body.ops.insert(0, position)
+
+    if chosen:
+        rewrite(kernel.body, rebase)
 
 
 def _overshoot(loop: ops.For, ranges: Ranges, steps: int) -> Range:

@@ -15,7 +15,7 @@ from __future__ import annotations
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined
 from cutile.backends.cuda.mapping.persistence import add_grid_parameters, require_independent_blocks
-from cutile.base.dtypes import int32, int64, uint32, uint64
+from cutile.base.dtypes import int32, uint32
 from cutile.ir import Block, Builder, Fn, Kernel, Op, TileType, Value, ops
 from cutile.ir.rewriting import rewrite
 from cutile.passes.dead_code import remove_dead_code
@@ -33,13 +33,13 @@ def require_packable(kernel: Kernel) -> None:
 def pack_blocks(kernel: Kernel) -> None:
     """Adds the extents of the logical grid as the last three parameters."""
     extents, work = add_grid_parameters(kernel), kernel.body
-    outer, inner = Builder(Block(), kernel.location), Builder(Block((Value(TileType(int64), "block"),)))
+    outer, inner = Builder(Block(), kernel.location), Builder(Block((Value(TileType(int32), "block"),)))
     pair = TileType(int32), TileType(int32)
-    place = *outer.add(cuda_ops.HardwareBlock(), *pair), *outer.add(cuda_ops.LaneGroup(), *pair)
-    hardware_block, hardware_blocks, group, groups = (_widened(outer, value) for value in place)
-    x, y, z = (_widened(outer, extent) for extent in extents)
+    hardware_block, hardware_blocks = outer.add(cuda_ops.HardwareBlock(), *pair)
+    group, groups = outer.add(cuda_ops.LaneGroup(), *pair)
     first = outer.apply(Fn.ADD, outer.apply(Fn.MUL, hardware_block, groups), group)
-    count, stride = outer.apply(Fn.MUL, outer.apply(Fn.MUL, x, y), z), outer.apply(Fn.MUL, hardware_blocks, groups)
+    count = outer.apply(Fn.MUL, outer.apply(Fn.MUL, *extents[:2]), extents[2])
+    stride = outer.apply(Fn.MUL, hardware_blocks, groups)
     first.name, count.name = "first_block", "blocks"
     indices = _logical_indices(inner, inner.block.arguments[0], extents)
 
@@ -55,18 +55,14 @@ def pack_blocks(kernel: Kernel) -> None:
     remove_dead_code(kernel.body)
 
 
-def _widened(builder: Builder, count: Value) -> Value:
-    return builder.cast(builder.cast(count, uint32), int64)
-
-
 def _logical_indices(builder: Builder, block: Value, extents: list[Value]) -> list[Value]:
-    """A grid of one axis needs no division. The blocks of a larger one may number more than 2 ** 32."""
-    number, width = builder.cast(block, uint64), builder.cast(builder.cast(extents[0], uint32), uint64)
+    """A grid of one axis needs no division."""
+    number, width = builder.cast(block, uint32), builder.cast(extents[0], uint32)
     with builder.inside(Block()) as first_row:
         first_row.yields = (builder.constant(0, uint32),)
     with builder.inside(Block()) as later_row:
-        later_row.yields = (builder.cast(builder.apply(Fn.FLOORDIV, number, width), uint32),)
+        later_row.yields = (builder.apply(Fn.FLOORDIV, number, width),)
     row = builder.value(ops.If(builder.apply(Fn.LT, number, width), first_row, later_row), uint32)
-    x = builder.apply(Fn.SUB, builder.cast(number, uint32), builder.apply(Fn.MUL, row, builder.cast(width, uint32)))
+    x = builder.apply(Fn.SUB, number, builder.apply(Fn.MUL, row, width))
     y, z = (builder.apply(fn, row, builder.cast(extents[1], uint32)) for fn in (Fn.MOD, Fn.FLOORDIV))
     return [builder.value(ops.Assume(builder.cast(index, int32), minimum=0), int32) for index in (x, y, z)]

@@ -16,15 +16,13 @@ import dataclasses
 from dataclasses import dataclass
 
 from cutile.analysis.facts import Facts
-from cutile.analysis.ranges import Ranges
 from cutile.backends.cuda.assignment.pricing import Pricing
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.mapping.loops import constant_trips, has_headroom, make_headroom
 from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
 from cutile.backends.cuda.plan import Plan
-from cutile.base.dtypes import float8_e8m0fnu
 from cutile.base.enums import MemoryOrder
-from cutile.ir import Block, Builder, Effect, Fn, Kernel, LoopLike, Op, TileType, Value, ops
+from cutile.ir import Block, Builder, Effect, Fn, Kernel, LoopLike, Op, Value, ops
 from cutile.ir.rewriting import Substitution, clone_block, clone_op, rewrite
 from cutile.passes import clean_up
 
@@ -55,7 +53,7 @@ def prefetch_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
     def pipeline(builder: Builder, loop: Op) -> _Values | None:
         if not (isinstance(loop, ops.For) and loop in innermost):
             return None
-        obstacles = _obstacles(loop, reordering, ranges)
+        obstacles = _obstacles(loop, reordering, facts)
         loads = [load for load, obstacle in obstacles.items() if not obstacle]
         schedule = _choose_schedule(
             loop,
@@ -86,7 +84,7 @@ def _has_loop(block: Block) -> bool:
     return any(isinstance(op, LoopLike) for op in block.walk())
 
 
-def _obstacles(loop: ops.For, reordering: Reordering, ranges: Ranges) -> dict[ops.Access, str]:
+def _obstacles(loop: ops.For, reordering: Reordering, facts: Facts) -> dict[ops.Access, str]:
     """For each load of the loop's own block, why it cannot start early, or nothing."""
     aliasing, late, found = reordering.aliasing, set(loop.carried), dict[Op, str]()
     writes = [op for op in loop.body.walk() if isinstance(op, ops.Access) and Effect.WRITE in op.effect]
@@ -96,10 +94,10 @@ def _obstacles(loop: ops.For, reordering: Reordering, ranges: Ranges) -> dict[op
         rivals = [op for op in writes if not aliasing.alias_sets(op).isdisjoint(aliasing.alias_sets(load))]
         if not rivals:
             return False
-        own, span = partition_of(load, loop, ranges, aliasing), 2 * _MAX_GROUP * ranges[loop.step].high
+        own, span = partition_of(load, loop, facts, aliasing), 2 * _MAX_GROUP * facts.ranges[loop.step].high
         if own is None or not own.holds_over(span, loop):
             return True
-        return any(order[op] < order[load] or partition_of(op, loop, ranges, aliasing) != own for op in rivals)
+        return any(order[op] < order[load] or partition_of(op, loop, facts, aliasing) != own for op in rivals)
 
     for op in loop.body.ops:
         depends = not late.isdisjoint(op.operands())
@@ -185,7 +183,7 @@ class _Pipeline:
             copies = {self._loop.counter: counter}
             fetch = Block(ops=[clone_op(op, copies) for op in self._fetching])
             fetch.yields = tuple(copies[load.result] for load in self._loads)
-            unread = tuple(self._builder.constant(_any_value(t), t.dtype, t.shape) for t in self._types)
+            unread = tuple(self._builder.zeros(t.dtype, t.shape) for t in self._types)
             tiles += self._if_it_exists(counter, fetch, unread, is_certain=are_certain)
         for tile, load in zip(tiles, self._loads * group, strict=True):
             tile.name = load.result.name
@@ -220,8 +218,3 @@ class _Pipeline:
             return block.yields
         exists = builder.apply(Fn.LT, counter, self._loop.stop)
         return builder.add(ops.If(exists, block, Block(yields=otherwise)), *(value.type for value in otherwise))
-
-
-def _any_value(tile: TileType) -> int:
-    """Zero is the cheapest, but one float format lacks it."""
-    return int(tile.dtype is float8_e8m0fnu)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from cutile.analysis.facts import Facts
 from cutile.analysis.ranges import Ranges
 from cutile.backends.cuda.coalescing import tile_of
 from cutile.base.dtypes import int32
@@ -52,9 +53,10 @@ class Partition:
         return self.scale * span < 1 << 31 or (self.scale == 1 and loop.counter.dtype is int32)
 
 
-def partition_of(access: ops.Access, loop: ops.For, ranges: Ranges, aliasing: Aliasing) -> Partition | None:
+def partition_of(access: ops.Access, loop: ops.For, facts: Facts, aliasing: Aliasing) -> Partition | None:
     """Finds an axis along which the access moves on by at least its own width, or the pair `i // n`, `i % n`."""
-    array, forms = access.array, _LinearForms(loop, ranges)
+    array, forms = access.array, _LinearForms(loop, facts.ranges)
+    least_step = max(facts.ranges[loop.step].low, facts[loop.step].divisor)  # it is positive, whatever its range says
     if any(parameter.may_overlap_itself for parameter in aliasing.origins(access)):
         return None
     if not all(map(forms.is_invariant, (array.pointer, *array.strides))):
@@ -67,9 +69,9 @@ def partition_of(access: ops.Access, loop: ops.For, ranges: Ranges, aliasing: Al
     parts: dict[Value, dict[Fn, Hashable]] = {}
     for axis, (index, step, extent) in enumerate(axes):
         form, place = forms.of(index), (axis, index, step, extent)
-        if (abs(form.scale) * ranges[loop.step].low - form.width) * step >= extent:
+        if (abs(form.scale) * least_step - form.width) * step >= extent:
             return Partition((array.pointer, array.strides, place), abs(form.scale))
-        match _unviewed(index).producer if step >= extent else None:
+        match ops.unviewed(index).producer if step >= extent else None:
             case ops.Elementwise(Fn.FLOORDIV | Fn.MOD as fn, (loop.counter, divisor)) if forms.is_invariant(divisor):
                 parts.setdefault(divisor, {})[fn] = place
     pair = next((frozenset(found.values()) for found in parts.values() if len(found) == 2), None)
@@ -112,9 +114,3 @@ class _LinearForms:
                         form = self.of(tile, depth - 1)
                         return _LinearForm(form.scale * constant, form.width * abs(constant))
         return _LinearForm(0, self._ranges[value].high - self._ranges[value].low)
-
-
-def _unviewed(value: Value) -> Value:
-    while isinstance(value.producer, View):
-        value = value.producer.source
-    return value

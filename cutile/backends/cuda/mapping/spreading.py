@@ -6,16 +6,16 @@
                                        if rank == 0: store(total)
 
 The launcher chooses the cluster's size from the grid, and a size of 1 leaves the kernel as it was written. All ranks
-repeat what is outside the loops, and only the first writes there. That is legal where each loop only accumulates what
-it carries, and whatever the kernel writes is either private to one iteration, or written outside the loops and never
-read. It changes the order of a floating-point sum.
+repeat what is outside the loops, and only the first touches there what the kernel writes. That is legal where each
+loop only accumulates what it carries, and whatever the kernel writes is either private to one iteration, or written
+outside the loops and not needed by them. It changes the order of a floating-point sum.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from cutile.analysis.ranges import Ranges
+from cutile.analysis.facts import Facts
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined, Report
@@ -23,10 +23,11 @@ from cutile.backends.cuda.mapping.accumulation import accumulating_function, neu
 from cutile.backends.cuda.mapping.loops import constant_trips, has_headroom, make_headroom, outermost_loops
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS
 from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
+from cutile.backends.cuda.structure import within
 from cutile.base.dtypes import bool_, int32, int64
 from cutile.base.enums import MemoryOrder
 from cutile.ir import AtomicFn, Block, Builder, Effect, Fn, Kernel, Op, TileType, Value, ops
-from cutile.ir.dependencies import Dependencies
+from cutile.ir.dependencies import Dependencies, Node
 from cutile.ir.rewriting import Substitution, all_blocks, clone_op, rewrite, use_counts
 
 MAX_SPREAD = 8
@@ -95,7 +96,7 @@ def _commutes(op: ops.Access, other: ops.Access) -> bool:
 
 class _Spreading:
     def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._reordering, self._ranges = kernel, Reordering(kernel), Ranges(kernel)
+        self._kernel, self._reordering, self._facts = kernel, Reordering(kernel), Facts(kernel)
         self._uses, self._dependencies = use_counts(kernel.body), Dependencies(kernel.body)
         self._users = {value: op for op in kernel.body.walk() for value in op.operands()}
         self._blocks = {op: block for block in all_blocks(kernel.body) for op in block.ops}
@@ -110,7 +111,7 @@ class _Spreading:
             if self._last_partial(loop.results[slot], fn).type.size * carried.dtype.size_bytes > _MAX_SHARED_BYTES:
                 raise Declined(f"`{carried.name or 'a total'}` is too large to combine across thread blocks")
             functions.append(fn)
-        if not has_headroom(loop, self._ranges, _MAX_RANKS):
+        if not has_headroom(loop, self._facts.ranges, _MAX_RANKS):
             raise Declined("the counter could overflow")
         if not all(map(self._may_run_first, self._bounds(loop))):
             raise Declined("a loop's bounds are not known when the block starts")
@@ -149,7 +150,7 @@ class _Spreading:
                 continue
             if not set(rivals) <= set(inside):
                 raise Declined("a loop writes an array that is also used outside it")
-            partitions = {partition_of(op, loop, self._ranges, aliasing) for op in rivals}
+            partitions = {partition_of(op, loop, self._facts, aliasing) for op in rivals}
             if len(partitions) > 1 or not (partition := partitions.pop()):
                 raise Declined("two iterations may reach the same element of an array that they write")
             scale = max(scale, partition.scale)
@@ -164,6 +165,7 @@ class _Spreading:
         inside = {access for loop in loops for access in _accesses(loop)}
         spread_writes = {op for op in inside if Effect.WRITE in op.effect}
         writes = {op for op in self._dependencies.effects if Effect.WRITE in op.effect}
+        repeated_reads = {op for op in self._needed_by_all_ranks(loops) if isinstance(op, ops.Load | ops.Gather)}
         for op in self._dependencies.effects:
             if isinstance(op, ops.Atomic):
                 must_follow = (writes if op in inside else spread_writes) - {op} if op.releases else ()
@@ -171,8 +173,16 @@ class _Spreading:
                     raise Declined("an atomic orders the block against others")
             elif not isinstance(op, ops.Access) or op.order is not MemoryOrder.WEAK:
                 raise Declined("the kernel prints, asserts, or is ordered against others")
-            if op not in inside and any(isinstance(rival, ops.Load | ops.Gather) for rival in self._rivals(op)):
+            if op not in inside and not repeated_reads.isdisjoint(self._rivals(op)):
                 raise Declined("the kernel reads an array that it writes")
+
+    def _needed_by_all_ranks(self, loops: list[Op]) -> set[Node]:
+        """The other ranks skip a read of what the first may write, so it may reach only writes, by total functions."""
+        roots: list[Node] = [op for loop in loops for op in within(loop)]
+        for op in self._kernel.body.walk():
+            if not (op.is_speculatable or isinstance(op, ops.Combine) or Effect.WRITE in op.effect):
+                roots += op.operands() if isinstance(op, ops.Access) else [op]
+        return self._dependencies.needed_by(roots)
 
     def rewrite(self, splits: list[_Split]) -> None:
         work, top = self._kernel.body, Builder(Block(), splits[0].loop.location)
@@ -196,6 +206,9 @@ class _Spreading:
             elif Effect.WRITE in op.effect and op not in inside:
                 builder.add(ops.If(is_first, Block(ops=[op]), Block()))
                 return list(op.results)
+            elif isinstance(op, ops.Access) and op not in inside and not self._reordering.aliasing.is_read_only(op):
+                unread = Block(yields=(builder.zeros(op.result.dtype, op.result.shape),))
+                return list(builder.add(ops.If(is_first, Block(ops=[op], yields=op.results), unread), op.result.type))
             if partials.keys().isdisjoint(op.results):
                 return None
             twin = clone_op(op, {})
@@ -224,7 +237,7 @@ class _Spreading:
 
     def _share_iterations(self, builder: Builder, split: _Split, rank: Value, size: Value, is_first: Value) -> None:
         loop, initial = split.loop, []
-        make_headroom(builder, loop, self._ranges, _MAX_RANKS)
+        make_headroom(builder, loop, self._facts.ranges, _MAX_RANKS)
         dtype = loop.counter.dtype
         loop.start = builder.apply(Fn.ADD, loop.start, builder.apply(Fn.MUL, builder.cast(rank, dtype), loop.step))
         loop.step = builder.apply(Fn.MUL, builder.cast(size, dtype), loop.step)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import cutile as ct
+from cutile.ir import ops
 from tests.backends.cuda.mapping.transformed import integers
+from tests.backends.cuda.passes.lowering import chosen
 from tests.backends.cuda.support import paths
 
 
@@ -30,6 +32,51 @@ def test_both_versions_give_the_result(run_cuda, columns, row_stride, column_str
 
 def test_only_the_guesses_that_widen_an_access_are_made():
     choices = paths(scale_rows, (integers(2048), integers(2048), 3, 400, 416, 1))
-    tests = "column_stride is 1 and columns is a multiple of 16 and row_stride is a multiple of 16"
+    tests = "column_stride is 1 and columns is a multiple of 4 and row_stride is a multiple of 4"
     assert {f"versions: a faster one runs if {tests}", "load: 16-byte accesses", "store: 16-byte accesses"} <= choices
     assert any(choice.startswith("prefetch in a small grid: up to") for choice in choices)
+
+
+def planes(x, ids, out, height, width):
+    at = ct.bid(0) * height * width + ct.arange(1024)
+    out[at] = x[at]
+
+
+def halves(x, ids, out, height, width):
+    at = ct.bid(0) * width + ct.arange(1024)
+    out[at] = x[at] * x[at + width // 2]
+
+
+def permuted(x, ids, out, height, width):
+    at = ct.bid(0) * 1024 + ct.arange(1024)
+    out[at] = x[(at // width % height * 2 + at // width // height) * width + at % width]
+
+
+def embedded(x, ids, out, height, width):
+    at = ct.bid(0) * 1024 + ct.arange(1024)
+    out[at] = x[ids[at // width] * width + at % width]
+
+
+def by_channel(x, ids, out, height, width):
+    at = ct.bid(0) * 1024 + ct.arange(1024)
+    out[at] = x[at] * ids[at // 49 % height].astype(x.dtype)
+
+
+@pytest.mark.parametrize(
+    ("function", "guessed"),
+    [(planes, 1), (halves, 2), (permuted, 1), (embedded, 1), (by_channel, 0)],
+)
+def test_flat_indices_move_whole_vectors(function, guessed):
+    x = integers(4096, dtype=np.float16)
+    lowered, _ = chosen(ct.kernel(function), (x, integers(64, dtype=np.int32), x.copy(), 28, 28))
+    body = lowered.consumers.kernel.body
+    faster = body.ops[-1].then if guessed else body
+    accesses = [op for op in faster.walk() if isinstance(op, ops.Access) and op.array.dtype is ct.float16]
+    assert {len(lowered.consumers.accesses[op].vector) for op in accesses} == {3}
+    assert len(lowered.plan.guesses.multiples) == guessed
+
+
+def test_a_product_is_tested_in_place_of_its_factors():
+    x = integers(4096, dtype=np.float16)
+    choices = paths(ct.kernel(planes), (x, x, x.copy(), 28, 28))
+    assert "versions: a faster one runs if (height * width) is a multiple of 8" in choices

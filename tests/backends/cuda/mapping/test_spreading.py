@@ -5,6 +5,7 @@ import pytest
 
 import cutile as ct
 from tests.backends.cuda.mapping.transformed import integers
+from tests.backends.cuda.support import paths
 
 ZERO = ct.PaddingMode.ZERO
 SPREAD = "spread over up to 8 thread blocks, if the grid is small"
@@ -82,3 +83,20 @@ def test_a_streamed_tile_is_spread(run_cuda):
 
 def test_a_gpu_without_clusters_spreads_nothing():
     assert not choice_for_loops(persistent, integers(64), integers(2, 64), "scatter", arch="sm_80")
+
+
+@ct.kernel
+def add_segment(x, bounds, out):
+    total, first = ct.zeros(1024, ct.float32), ct.load(bounds, 0, ())
+    for i in range(first, ct.load(bounds, 1, ())):
+        total += ct.gather(x, (i - first) * 1024 + ct.arange(1024))
+    ct.store(out, 0, ct.load(out, 0, 1024) + total)
+
+
+@pytest.mark.parametrize(("first", "count"), [(5, 19), (2**63 - 20, 19), (-(2**63), 17), (2**63 - 1, -(2**64) + 1)])
+def test_a_sum_between_int64_bounds_is_spread_and_added_to_its_output(run_cuda, first, count):
+    x, out = integers(19, 1024), integers(1024)
+    args, expected = (x.ravel(), np.array([first, first + count]), out), out + x[: max(count, 0)].sum(0)
+    assert any(choice.startswith("loop: spread") for choice in paths(add_segment, args))
+    run_cuda(add_segment, 1, *args)
+    np.testing.assert_array_equal(out, expected)

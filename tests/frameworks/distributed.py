@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import pickle
 import sys
 
 import pytest
 import torch
+import torch._dynamo
 import torch.distributed as distributed
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
@@ -17,7 +19,8 @@ from tests.frameworks.kernels import scale, times_in_place
 PROCESSES = 2
 
 
-def work(rank, rendezvous, norm, kernel):
+def work(rank, rendezvous, pickled):
+    norm, kernel = pickle.loads(pickled)
     distributed.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=PROCESSES)
     x, weight = torch.arange(96.0).sin().reshape(8, 12), torch.linspace(1, 2, 12, requires_grad=True)
     (gradient,) = torch.autograd.grad(norm(x.chunk(PROCESSES)[rank], weight).square().mean(), weight)
@@ -54,4 +57,6 @@ def with_dtensors(norm):
 
 if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.multiprocessing.spawn(work, (sys.argv[1], rms_norm, scale.replace_hints(occupancy=2)), PROCESSES)
+    arguments = sys.argv[1], pickle.dumps((rms_norm, scale.replace_hints(occupancy=2)))
+    # Importing PyTorch and its compiler takes longer than all the rest, so the workers inherit them.
+    torch.multiprocessing.start_processes(work, arguments, PROCESSES, start_method="fork")

@@ -1,4 +1,5 @@
-import os
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import cutile as ct
 from examples.rms_norm import rms_norm
 from tests.frameworks import kernels
 from tests.frameworks.kernels import product, scale, scaled, with_rules
-from tests.runtime.support import DLPack, output_of, python
+from tests.runtime.support import DLPack, output_of
 
 jax = pytest.importorskip("jax")
 torch = pytest.importorskip("torch")
@@ -171,7 +172,14 @@ def test_a_missing_framework_says_what_to_install():
     assert extras == ["'cutile[jax]'", "'cutile[jax]'", "'cutile[torch]'"]
 
 
-def test_the_training_example():
-    quicker_inductor = {"ATEN_CPU_CAPABILITY": "default", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    done = python("examples/train_rms_norm.py", "torch", "jax", "numpy", env=os.environ | quicker_inductor)
-    assert done.stdout.count("matches") == 4, done.stderr
+def test_the_training_example(monkeypatch, capsys):
+    """In this process, which has the frameworks loaded already."""
+    pytest.importorskip("jax")
+    inductor = pytest.importorskip("torch._inductor.config")
+    examples = Path(__file__).parents[2] / "examples"
+    monkeypatch.syspath_prepend(examples)
+    monkeypatch.setattr("sys.argv", ["train_rms_norm.py", "torch", "jax", "numpy"])
+    # Inductor would spend most of the time on finding out which vector instructions the C++ compiler has.
+    with inductor.patch({"cpp.vec_isa_ok": False, "compile_threads": 1}):
+        runpy.run_path(str(examples / "train_rms_norm.py"), run_name="__main__")
+    assert capsys.readouterr().out.count("matches") == 4

@@ -76,15 +76,43 @@ def test_only_printing_is_left_to_the_interpreter():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_transcendental_functions_are_within_two_ulps(dtype):
-    names = "exp exp2 expm1 log log2 log10 log1p tanh erf sin cos tan sinh cosh rsqrt pow atan2".split()  # noqa: SIM905
-
+@pytest.mark.parametrize(
+    "group",
+    [
+        "exp exp2 expm1 sinh cosh tanh erf",
+        "log log2 log10 log1p asinh acosh atanh pow",
+        "sin cos tan asin acos atan atan2",
+        "rsqrt cbrt hypot",
+    ],
+)
+def test_transcendental_functions_are_within_two_ulps(group, dtype):
     def applying(name):
         function = getattr(ct, name)
-        return (lambda x, y: function(x, y)) if name in ("pow", "atan2") else lambda x, y: function(x)
+        return (lambda x, y: function(x, y)) if name in ("pow", "atan2", "hypot") else lambda x, y: function(x)
 
-    results = on_both(tuple(map(applying, names)), samples(dtype), np.roll(samples(dtype, 1), 128))
-    assert_within_ulps(*results, 2, names)
+    results = on_both(tuple(map(applying, group.split())), samples(dtype), np.roll(samples(dtype, 1), 128))
+    assert_within_ulps(*results, 2, group.split())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_constant_powers_are_within_two_ulps(dtype):
+    exponents = [3, 3.0, 7, 32, -1, -2, -31, 33, 1.5]
+    results = on_both(tuple((lambda n: lambda x: x**n)(n) for n in exponents), samples(dtype))
+    assert_within_ulps(*results, 2, exponents)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_erfc_is_precise_down_to_the_subnormals(dtype):
+    x = np.where(np.arange(SIZE) % 2, samples(dtype), np.linspace(-6, 28, SIZE, dtype=dtype))
+    assert_within_ulps(*on_both((lambda x: ct.erfc(x),), x), 4, ["erfc"])  # the C library's own error counts too
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_results_that_are_whole_numbers_are_exact(dtype):
+    base, exponent = np.resize(np.mgrid[1:11, :8].reshape(2, -1).T, (SIZE, 2)).T
+    functions = (lambda b, n, p: b**n, lambda b, n, p: ct.cbrt(b * b * b), lambda b, n, p: ct.log10(p))
+    compiled = next(on_both(functions, *(x.astype(dtype) for x in (base, exponent, 10**exponent))))
+    np.testing.assert_array_equal(compiled, [base**exponent, base, exponent])
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])

@@ -93,18 +93,6 @@ def strips(function: Function, extent: int, size: int) -> Iterator[tuple[Lanes, 
         yield constant(function, "i64", extent - rest), rest
 
 
-def lane_by_lane(scalar_function: Callable[..., Lanes], *operands: Lanes) -> Lanes:
-    """Applies a function, whose result is of the first operand's kind, in a loop over the lanes."""
-    first, width = operands[0], max(operand.width for operand in operands)
-    if width == 1:
-        return scalar_function(*operands)
-    results = Variable.holding(first.like(0), width)
-    with count(first.function, width) as lane:
-        result, vector = scalar_function(*(operand.lane(lane) for operand in operands)), results.get()
-        results.set(vector.computed(f"insertelement {vector.typed}, {result.typed}, {lane.typed}"))
-    return results.get()
-
-
 def leave(result: Lanes) -> None:
     """Returns from the function."""
     result.function.add(f"ret {result.typed}")

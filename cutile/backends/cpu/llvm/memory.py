@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from cutile.backends.cpu.llvm.flow import Variable, either
+from cutile.backends.cpu.llvm.flow import Variable, count, either
 from cutile.backends.cpu.llvm.lanes import Lanes, bits_in, call, constant, ramp, suffix, together, type_name, where
 
 _MAX_SPREAD = 4  # of a vector's elements, in vectors, beyond which a gather is quicker than loads and shuffles
@@ -90,6 +90,20 @@ def guessing_neighbours(offset: Lanes) -> Iterator[Lanes]:
     guess = ramp(offset.lane(0), range(offset.width))
     for is_wrong in either(offset.ne(guess).any()):
         yield offset if is_wrong else guess
+
+
+def lane_by_lane(scalar_function: Callable[..., Lanes], *operands: Lanes) -> Lanes:
+    """Applies a function in a loop over the lanes. It takes and gives doubles, and must not use `on_stack`."""
+    function, kind, width = operands[0].function, "double", max(operand.width for operand in operands)
+    if width == 1:
+        return scalar_function(*operands)
+    shared = Lanes(function, "ptr", 1, function.shared_words(len(operands) * width))
+    arrays = [advance(shared, kind, number * width) for number in range(len(operands))]
+    for operand, array in zip(operands, arrays, strict=True):
+        store(operand.spread(width), array)
+    with count(function, width) as lane:
+        store(scalar_function(*(load(kind, array, lane) for array in arrays)), arrays[0], lane)
+    return load(kind, arrays[0], ramp(lane.like(0), range(width)))
 
 
 def on_stack(words: Sequence[Lanes]) -> Lanes:

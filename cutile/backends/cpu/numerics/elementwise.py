@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 
 from cutile.backends.cpu import services
-from cutile.backends.cpu.llvm.flow import lane_by_lane
 from cutile.backends.cpu.llvm.lanes import Lanes, bits_in, call, constant, fma, intrinsic, suffix, where
+from cutile.backends.cpu.llvm.memory import lane_by_lane
 from cutile.backends.cpu.numerics import transcendental
-from cutile.backends.cpu.numerics.conversions import narrow, round_to_odd, two_sum, widen
+from cutile.backends.cpu.numerics.approximation import except_where, from_c_library
+from cutile.backends.cpu.numerics.conversions import format_of, narrow, round_to_odd, two_sum, widen
 from cutile.base.dtypes import DType, float16, float32
 from cutile.base.enums import RoundingMode
 from cutile.base.floats import FORMATS
@@ -118,7 +120,12 @@ def _extremum(is_maximum: bool, nan_wins: bool, a: Lanes, b: Lanes) -> Lanes:
 
 
 def _float_remainder(a: Lanes, b: Lanes) -> Lanes:
-    rest = transcendental.from_c_library("fmod", a, b)
+    """A small enough quotient is right or one too large, and what it leaves is exact."""
+    quotient = intrinsic("floor", abs(a) / abs(b))
+    size = fma(-quotient, abs(b), abs(a))
+    usual = intrinsic("copysign", where(size < 0.0, size + abs(b), size), a)
+    is_easy = (quotient < 2.0 ** format_of(a).fraction_bits) & (abs(b) < math.inf)
+    rest = except_where(~is_easy, usual, lambda: from_c_library("fmod", a, b))
     return where(rest.eq(0.0), intrinsic("copysign", rest, b), where((rest < 0.0) ^ (b < 0.0), rest + b, rest))
 
 

@@ -1,5 +1,6 @@
 """The compiled back end for host arrays: tile IR to vectorised LLVM IR. `docs/cpu.md` gives the design.
 
+exchanges        a rewrite of sorting networks
 plan, fusion     what is decided first: which tiles are stored, which loops wait, which arrays are tallies
 entry, emitter   the kernel's function, and the state of writing it
 lowering/        the code for each op, on `tiles` in `scratch` memory

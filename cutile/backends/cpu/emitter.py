@@ -14,7 +14,17 @@ from cutile.backends.cpu.llvm.function import Function
 from cutile.backends.cpu.llvm.lanes import Lanes, Number, constant, ramp
 from cutile.backends.cpu.plan import Plan, last_uses, work_in
 from cutile.backends.cpu.scratch import Scratch
-from cutile.backends.cpu.tiles import Buffer, Formula, Point, Tile, Uniform, dense_strides, size_bytes, vector_axis
+from cutile.backends.cpu.tiles import (
+    SHORT_ROW,
+    Buffer,
+    Formula,
+    Point,
+    Tile,
+    Uniform,
+    dense_strides,
+    size_bytes,
+    vector_axis,
+)
 from cutile.base.execution import KernelFault
 from cutile.ir import Block, Op, Shape, TileType, Value
 
@@ -26,7 +36,6 @@ FaultSite = Callable[[tuple[int, ...], int, Sequence[int]], KernelFault]
 _FUEL_NS = 100_000  # between two calls of `services.attend`, by the guess of `work_in`
 _POLLS_PER_TURN = 256
 _CHEAP_FORMULA = 4
-_SHORT_ROW = 4
 
 
 class Emitter:
@@ -123,7 +132,7 @@ class Emitter:
         if axis is None:
             yield self.origin(shape)
             return
-        while math.prod(shape[axis:]) <= min(lanes // 2, _SHORT_ROW) and math.prod(shape[:axis]) > 1:
+        while math.prod(shape[axis:]) <= min(lanes // 2, SHORT_ROW) and math.prod(shape[:axis]) > 1:
             axis -= 1
         row = math.prod(shape[axis + 1 :])
         with contextlib.ExitStack() as loops:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cutile.backends.cpu import pointers, services
 from cutile.backends.cpu.emitter import Emitter, FaultSite
+from cutile.backends.cpu.exchanges import shuffle_exchanges
 from cutile.backends.cpu.llvm import flow, memory
 from cutile.backends.cpu.llvm.function import Function
 from cutile.backends.cpu.llvm.lanes import Lanes
@@ -42,6 +43,7 @@ def can_compile(kernel: Kernel) -> bool:
 def generate(kernel: Kernel, machine: Machine) -> CpuProgram:
     """Changes the kernel on the way."""
     expand_functions(kernel.body, EXPANDED)
+    shuffle_exchanges(kernel.body)
     function, plan = Function(machine), Plan(kernel, machine)
     e = Emitter(function, plan, LOWERINGS)
     _read_words(kernel, e)

@@ -32,6 +32,5 @@ def take_for(computed: Tile, wanted: list[Buffer]) -> list[Buffer]:
 
 
 def prefetch(tiles: list[Buffer], point: Point) -> None:
-    first = Point([position.first or position for position in point.index])
     for tile in tiles:
-        memory.prefetch(memory.advance(tile.pointer, tile.kind, tile.offset(first)))
+        memory.prefetch(memory.advance(tile.pointer, tile.kind, tile.offset(point.first)))

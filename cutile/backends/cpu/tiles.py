@@ -13,6 +13,9 @@ from cutile.backends.cpu.numerics.conversions import kind_of
 from cutile.base.dtypes import DType, bool_
 from cutile.ir import Shape, TileType
 
+SHORT_ROW = 4
+"""A row of at most this many elements would waste most of a vector, so several go together."""
+
 
 class Point:
     """The position of one element, or of a vector of them. It remembers what was read there."""
@@ -27,6 +30,11 @@ class Point:
         if tile not in self._elements:
             self._elements[tile] = tile.read(self)
         return self._elements[tile]
+
+    @property
+    def first(self) -> Point:
+        """Of a sweep's vector of positions."""
+        return Point([position.first or position for position in self.index])
 
     def moved(self, axis: int, position: Lanes) -> Point:
         return Point((*self.index[:axis], position, *self.index[axis + 1 :]))

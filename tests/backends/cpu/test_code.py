@@ -54,6 +54,24 @@ def test_gathers_of_neighbours_are_vector_loads():
     assert "masked.load" in source and "masked.gather" not in source
 
 
+@pytest.mark.parametrize("function", [lambda t: t[1:] - t[:-1], lambda t: t[::-1], lambda t: ct.roll(t, 16)])
+def test_slices_and_rotations_are_vector_loads(function):
+    @ct.kernel
+    def rearrange(x, out):
+        ct.store(out, 0, function(ct.load(x, 0, 64)))
+
+    assert "masked.gather" not in generated(rearrange, VECTOR, VECTOR.copy()).source
+
+
+def test_each_exchange_of_a_sort_is_one_loop():
+    @ct.kernel
+    def sort(x, out):
+        ct.store(out, 0, ct.sort(ct.load(x, 0, 32)))
+
+    source = generated(sort, INTEGERS, INTEGERS.copy()).source
+    assert len(re.findall(r"store <\d+ x i32>", source)) < 2 * (1 + 2 + 3 + 4 + 5) and "masked.gather" not in source
+
+
 def test_scratch_memory_is_reused():
     @ct.kernel
     def repeat(x):

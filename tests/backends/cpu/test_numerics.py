@@ -101,6 +101,16 @@ def test_constant_powers_are_within_two_ulps(dtype):
     assert_within_ulps(*results, 2, exponents)
 
 
+def test_results_of_the_c_library_go_to_a_strided_view():
+    @ct.kernel
+    def remainder(x, out):
+        ct.store(out, 0, ct.load(x, 0, 64) % 7)
+
+    x, out = 1e30 * np.arange(64), np.zeros(128)[::2]
+    ct.launch(None, 1, remainder, (x, out))
+    np.testing.assert_array_equal(out, x % 7)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_erfc_is_precise_down_to_the_subnormals(dtype):
     x = np.where(np.arange(SIZE) % 2, samples(dtype), np.linspace(-6, 28, SIZE, dtype=dtype))

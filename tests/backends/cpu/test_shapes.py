@@ -59,3 +59,22 @@ def test_indices_that_are_mostly_consecutive(machine):
 
     assert_agree(shift, np.arange(1, 101, dtype=np.int16), 3)
     assert_agree(shift, np.arange(1, 101, dtype=np.float32), 3)
+
+
+@pytest.mark.parametrize("shape", [(3, 64), (2, 77), (32, 2)], ids=str)
+def test_slices_rotations_and_joins(machine, shape):
+    def rearrange(x, out):
+        tile, places = ct.load(x, (0, 0), shape), ct.arange(shape[1])[None]
+        found = (
+            tile[1:, :-1] - tile[:-1, 1:],
+            tile[::-1, ::-3],
+            ct.roll(tile, 5, 1) + ct.roll(tile, x[0, 0], 0),
+            ct.take_along_axis(tile, places ^ 21) + ct.take_along_axis(tile, (places & 0x32) - 3),
+            ct.take_along_axis(tile, places + (2**31 - 9)),
+            np.stack((tile[0] > 0, tile[1] > 0, tile[0] < 3), -1)[: shape[1] // 2].astype(x.dtype),
+            np.stack((tile[:, 0], tile[:, 1] + 1), -1),
+        )
+        for row, result in ct.static_iter(enumerate(found)):
+            ct.store(out, (row, 0), result.reshape((1, -1)))
+
+    assert_agree(rearrange, np.random.default_rng(0).integers(-99, 100, shape, np.int32), 7)

@@ -78,7 +78,7 @@ def count(function: Function, stop: Lanes | int, step: int = 1) -> Iterator[Lane
         return
     counter = Variable.holding(zero)
     with repeat(function) as go_on_if:
-        yield (now := counter.get())
+        yield (now := counter.get().known_multiple_of(step))
         counter.set(following := now.binary("add nuw nsw", step))
         go_on_if(following < stop)
 

@@ -7,9 +7,12 @@ ramps are ramps, which is how an access learns that its elements are neighbours 
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
+import math
+import operator
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -19,6 +22,7 @@ Number: TypeAlias = bool | int | float
 Operand: TypeAlias = "Lanes | Number"
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
+_MAX_ALIGNMENT = 1 << 30
 
 
 def bits_in(kind: str) -> int:
@@ -39,6 +43,7 @@ class Lanes:
     first: Lanes | None = None  # of a ramp
     rises: tuple[int, ...] = ()  # of a ramp: each lane less the first
     is_index: bool = False  # whether this ramp is a position in a tile, and so does not wrap round
+    alignment: int = 1  # of an integer scalar: a power of two that divides it
 
     @property
     def is_float(self) -> bool:
@@ -66,6 +71,9 @@ class Lanes:
 
     def like(self, operand: Operand) -> Lanes:
         return operand if isinstance(operand, Lanes) else constant(self.function, self.kind, operand)
+
+    def known_multiple_of(self, divisor: int) -> Lanes:
+        return dataclasses.replace(self, alignment=math.gcd(divisor, _MAX_ALIGNMENT))
 
     def spread(self, width: int) -> Lanes:
         if self.width == width:
@@ -137,7 +145,8 @@ class Lanes:
             )
         if self.first and kind in ("i32", "i64") and (narrows or self.is_index):
             return ramp(self.first.to(kind), self.rises, is_index=self.is_index)
-        return self.converted("trunc" if narrows else "sext" if signed else "zext", kind)
+        resized = self.converted("trunc" if narrows else "sext" if signed else "zext", kind)
+        return resized.known_multiple_of(self.alignment)
 
     # Arithmetic
 
@@ -163,7 +172,7 @@ class Lanes:
             return b if a.known == 0 else a
         if (a.first or b.first) and a._is_linear and b._is_linear:
             return ramp((a.first or a) + (b.first or b), map(sum, itertools.zip_longest(a.rises, b.rises, fillvalue=0)))
-        return a.binary("add", b)
+        return a.binary("add", b).known_multiple_of(min(a.alignment, b.alignment))
 
     def __mul__(self, other: Operand) -> Lanes:
         a, b = self, self.like(other)
@@ -177,7 +186,7 @@ class Lanes:
             return a.like(a.known * b.known)
         if a.first and b.known is not None:
             return ramp(a.first * b, (rise * int(b.known) for rise in a.rises))
-        return a.binary("mul", b)
+        return a.binary("mul", b).known_multiple_of(a.alignment * b.alignment)
 
     def __sub__(self, other: Operand) -> Lanes:
         b = self.like(other)
@@ -208,14 +217,23 @@ class Lanes:
 
     def __and__(self, other: Operand) -> Lanes:
         b = self.like(other)
-        return b if self.known == -1 else self if b.known == -1 else self.binary("and", b)
+        return b if self.known == -1 else self if b.known == -1 else self._bitwise("and", operator.and_, b)
 
     def __or__(self, other: Operand) -> Lanes:
         b = self.like(other)
         return b if self.known == 0 else self if b.known == 0 else self.binary("or", b)
 
     def __xor__(self, other: Operand) -> Lanes:
-        return self.binary("xor", other)
+        return self._bitwise("xor", operator.xor, self.like(other))
+
+    def _bitwise(self, opcode: str, function: Callable[[int, int], int], other: Lanes) -> Lanes:
+        """A ramp stays one if its rises only fill the low bits, which are zero in its first lane."""
+        if not self.first or other.known is None or not all(0 <= rise < self.first.alignment for rise in self.rises):
+            return self.binary(opcode, other)
+        high, low = divmod(int(other.known), unit := self.first.alignment)
+        lows = [function(rise, low) for rise in self.rises]
+        first = self.first.binary(opcode, high * unit).known_multiple_of(unit) + lows[0]
+        return ramp(first, (each - lows[0] for each in lows))
 
     def __invert__(self) -> Lanes:
         return self ^ -1 if self.known is None else self.like(~int(self.known))
@@ -260,7 +278,7 @@ class Lanes:
 def constant(function: Function, kind: str, value: Number) -> Lanes:
     if kind not in _FLOAT_BITS:
         whole = _wrapped(int(value), kind)
-        return Lanes(function, kind, 1, str(whole), whole)
+        return Lanes(function, kind, 1, str(whole), whole, alignment=math.gcd(whole, _MAX_ALIGNMENT))
     exact = struct.unpack("f", struct.pack("f", value))[0] if kind == "float" else float(value)
     return Lanes(function, kind, 1, f"0x{struct.pack('>d', exact).hex()}", exact)
 
@@ -273,6 +291,16 @@ def ramp(first: Lanes, rises: Iterable[int], *, is_index: bool = False) -> Lanes
     if not any(wrapped):
         return first
     return Lanes(first.function, first.kind, len(wrapped), first=first, rises=wrapped, is_index=is_index)
+
+
+def joined(vectors: Sequence[Lanes]) -> Lanes:
+    """The lanes of all these, which have one type, in order."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = -(-len(vectors) // 2)
+    first, second = joined(vectors[:half]), joined(vectors[half:])
+    padded = second.pick(min(lane, second.width - 1) for lane in range(first.width)).spread(first.width)
+    return first.pick(range(first.width + second.width), padded)
 
 
 def together(*values: Lanes) -> list[Lanes]:

@@ -82,12 +82,12 @@ def store_where(mask: Lanes, value: Lanes, pointer: Lanes, offset: Lanes) -> Non
         some() if is_partial else store(value, pointer, offset)
 
 
-def guessing_neighbours(offset: Lanes) -> Iterator[Lanes]:
-    """Branches on whether the offsets happen to be consecutive, and gives them as a ramp for that branch."""
+def guessing_neighbours(offset: Lanes, rises: Sequence[int] = ()) -> Iterator[Lanes]:
+    """Branches on whether the offsets happen to be consecutive, or rise so, and gives them as a ramp in that branch."""
     if offset.width == 1 or offset.first:
         yield offset
         return
-    guess = ramp(offset.lane(0), range(offset.width))
+    guess = ramp(offset.lane(0), rises or range(offset.width))
     for is_wrong in either(offset.ne(guess).any()):
         yield offset if is_wrong else guess
 

@@ -29,7 +29,8 @@ def load_tile(op: ops.Load, padding_bits: int, e: Emitter) -> None:
 def store_tile(op: ops.Store, e: Emitter) -> None:
     box, tile = _Box(op, e), e[op.value]
     if box.unit_axis is None:
-        services.store_box(box.described(), e.dense(tile).pointer)
+        dense = e.dense(tile)  # first, as its formula may use the stack that describes the box
+        services.store_box(box.described(), dense.pointer)
         return
     staging = box.staging()
     target = box.in_place_or(staging)

@@ -11,11 +11,9 @@ from cutile.backends.cpu.llvm import flow, memory
 from cutile.backends.cpu.llvm.lanes import Lanes, Number, ramp, where
 from cutile.backends.cpu.lowering.pointwise import compute
 from cutile.backends.cpu.numerics.conversions import constant_in
-from cutile.backends.cpu.tiles import Buffer, Point, Tile, from_stored, size_bytes, to_stored
+from cutile.backends.cpu.tiles import SHORT_ROW, Buffer, Point, Tile, from_stored, size_bytes, to_stored
 from cutile.base.dtypes import DType, integer_range
 from cutile.ir import Fn, TileType, ops, with_extent
-
-_SHORT_ROW = 4
 
 
 def reduce(op: ops.Reduce, e: Emitter) -> None:
@@ -28,7 +26,7 @@ def reduce(op: ops.Reduce, e: Emitter) -> None:
             pass
         elif (identity := _identity_if_commutative(op)) is not None:
             neutral = constant_in(e.function, tiles[0].type.dtype, identity)
-            by_rows = inner == 1 and (extent > _SHORT_ROW or targets[0].type.size < extent)
+            by_rows = inner == 1 and (extent > SHORT_ROW or targets[0].type.size < extent)
             (_fold_rows if by_rows else _fold_columns)(op, targets[0], neutral, e)
             tiles = [targets[0]]
         elif can_halve:
@@ -43,7 +41,7 @@ def reduce(op: ops.Reduce, e: Emitter) -> None:
 def scan(op: ops.Scan, e: Emitter) -> None:
     """One step after another if the columns fill vectors, but not on 16-bit floats, whose errors would pile up."""
     is_coarse = any(value.dtype.is_float and value.dtype.bitwidth == 16 for value in op.inputs)
-    in_steps = math.prod(op.inputs[0].shape[op.axis + 1 :]) >= _SHORT_ROW and not is_coarse
+    in_steps = math.prod(op.inputs[0].shape[op.axis + 1 :]) >= SHORT_ROW and not is_coarse
     for result, buffer in zip(op.results, _scan_columns(op, e) if in_steps else _scan(op, op.reverse, e), strict=True):
         e[result] = buffer
 
@@ -111,7 +109,7 @@ def _fold_rows(op: ops.Reduce, target: Buffer, identity: Lanes, e: Emitter) -> N
 def _fold_columns(op: ops.Reduce, target: Buffer, identity: Lanes, e: Emitter) -> None:
     source = e[op.inputs[0]]
     extent = source.shape[op.axis]
-    for columns in e.sweep(target.shape, e.lanes_for(source) if extent > _SHORT_ROW else None):
+    for columns in e.sweep(target.shape, e.lanes_for(source) if extent > SHORT_ROW else None):
         if extent == 2 and not source.cost:
             left, right = (columns.moved(op.axis, e.int64(position))[source] for position in range(2))
             target.write(columns, *_combine(op, [left], [right], e))

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 
 from cutile.backends.cpu.emitter import Emitter, flat_index
-from cutile.backends.cpu.llvm.lanes import Lanes
+from cutile.backends.cpu.llvm import flow, memory
+from cutile.backends.cpu.llvm.lanes import Lanes, joined, ramp
 from cutile.backends.cpu.lowering.pointwise import pointwise
 from cutile.backends.cpu.lowering.transposing import copy_across
 from cutile.backends.cpu.numerics import elementwise
-from cutile.backends.cpu.tiles import Buffer, Formula, Point, Uniform, dense_strides
-from cutile.base.dtypes import int32, uint16
-from cutile.ir import Fn, TileType, Value, ops
+from cutile.backends.cpu.numerics.conversions import kind_of
+from cutile.backends.cpu.tiles import SHORT_ROW, Buffer, Formula, Point, Uniform, dense_strides, to_stored, vector_axis
+from cutile.base.dtypes import int32, integer_range, uint16
+from cutile.ir import Fn, TileType, Value, ops, with_extent
+
+_MONOTONIC = {Fn.ADD: operator.add, Fn.SUB: operator.sub, Fn.MUL: operator.mul}
 
 
 def reshape(op: ops.Reshape, e: Emitter) -> None:
@@ -65,7 +70,7 @@ def broadcast(op: ops.Broadcast, e: Emitter) -> None:
 def extract(op: ops.Extract, e: Emitter) -> None:
     """An index out of range is undefined, and wraps."""
     axes = zip(op.index, op.result.shape, op.source.shape, strict=True)
-    corner = [_modulo(e.scalar(index), whole // size) * size for index, size, whole in axes]
+    corner = [_modulo(e.scalar(index), whole // size).to("i64") * size for index, size, whole in axes]
     if isinstance(source := e[op.source], Buffer):
         e[op.result] = source.part(corner, op.result.shape)
     else:
@@ -73,19 +78,62 @@ def extract(op: ops.Extract, e: Emitter) -> None:
 
 
 def take(op: ops.Take, e: Emitter) -> None:
-    source, indices = e[op.source], e[op.indices]
+    """Slices, flips and exchanges have indices that are a ramp, and so does a rotation but where it wraps."""
+    source, indices, extent = e[op.source], e[op.indices], op.source.shape[op.axis]
+    span = _span(op.indices) if e.plan.fusion.is_positional(op.indices) else None
+    is_inside = span is not None and span[0] >= 0 and span[1] < extent
+
+    def at(point: Point, index: Lanes) -> Lanes:
+        position = ramp(index.first.to("i64"), index.rises, is_index=True) if index.first else index.to("i64")
+        return point.moved(op.axis, position)[source]
 
     def element_at(point: Point) -> Lanes:
-        return point.moved(op.axis, _modulo(point[indices], source.shape[op.axis]))[source]
+        index = point[indices]
+        wrapped = index if is_inside else _modulo(index, extent)
+        if wrapped.first or not index.first or not isinstance(source, Buffer):
+            return at(point, wrapped)
+        found = flow.Variable(e.function, kind_of(op.result.dtype), point.width)
+        for guess in memory.guessing_neighbours(wrapped, index.rises):
+            found.set(at(point, guess))
+        return found.get()
 
     e.define(op.result, element_at, 8 + indices.cost)
 
 
+def _span(indices: Value) -> tuple[int, int] | None:
+    """The least and the greatest, if these are plain to see."""
+    match indices.producer:
+        case ops.Iota():
+            return 0, indices.shape[0] - 1
+        case ops.Reshape(source) | ops.Broadcast(source):
+            return _span(source)
+        case ops.Elementwise(fn, (x, y)) if (span := _span(x)) and isinstance(number := ops.constant_of(y), int):
+            low, high = span
+            if fn is Fn.XOR and min(low, number) >= 0:
+                return 0, high | (1 << number.bit_length()) - 1
+            if fn in _MONOTONIC:
+                low, high = sorted(_MONOTONIC[fn](end, number) for end in span)
+                return (low, high) if low in integer_range(int32) and high in integer_range(int32) else None
+    return None
+
+
 def concat(op: ops.Concat, e: Emitter) -> None:
     target, origin = e.buffer_for(op.result), e.origin(op.result.shape)
-    for piece, start in ((op.first, 0), (op.second, op.first.shape[op.axis])):
-        e.copy(target.part(origin.moved(op.axis, e.int64(start)).index, piece.shape), e[piece])
+    if op.axis == vector_axis(target.shape) and target.shape[op.axis] <= SHORT_ROW and target.is_dense:
+        _interleave(op, target, e)
+    else:
+        for piece, start in ((op.first, 0), (op.second, op.first.shape[op.axis])):
+            e.copy(target.part(origin.moved(op.axis, e.int64(start)).index, piece.shape), e[piece])
     e[op.result] = target
+
+
+def _interleave(op: ops.Concat, target: Buffer, e: Emitter) -> None:
+    """Rows as short as the parts of a complex number are made from a vector of each column."""
+    for rows in e.sweep(with_extent(target.shape, op.axis, 1)):
+        places = ((e[piece], place) for piece in (op.first, op.second) for place in range(piece.shape[op.axis]))
+        columns = [rows.moved(op.axis, e.int64(place))[tile].spread(rows.width) for tile, place in places]
+        order = (column * rows.width + row for row in range(rows.width) for column in range(len(columns)))
+        memory.store(to_stored(joined(columns).pick(order)), target.part(rows.first.index, target.shape).pointer)
 
 
 def bitcast(op: ops.Bitcast, e: Emitter) -> None:
@@ -117,4 +165,4 @@ def _view(result: Value, source: Value, position: Callable[[Point], Sequence[Lan
 
 def _modulo(index: Lanes, extent: int) -> Lanes:
     rest = index.like(int(index.known) % extent) if index.known is not None else None
-    return (rest or elementwise.apply(Fn.MOD, int32, [index, index.like(extent)])).to("i64")
+    return rest or elementwise.apply(Fn.MOD, int32, [index, index.like(extent)])

@@ -12,7 +12,7 @@ from cutile.backends.cpu import prefetching, services
 from cutile.backends.cpu.llvm import flow, memory
 from cutile.backends.cpu.llvm.function import Function
 from cutile.backends.cpu.llvm.lanes import Lanes, Number, constant, ramp
-from cutile.backends.cpu.plan import Plan, last_uses, work_in
+from cutile.backends.cpu.plan import Plan, last_uses, work_of
 from cutile.backends.cpu.scratch import Scratch
 from cutile.backends.cpu.tiles import (
     SHORT_ROW,
@@ -33,7 +33,7 @@ Lowerings = Mapping[type[Op], Callable[[Any, "Emitter"], None]]
 FaultSite = Callable[[tuple[int, ...], int, Sequence[int]], KernelFault]
 """Makes the exception, from the block, the element's flat index and the numbers that the code reported."""
 
-_FUEL_NS = 100_000  # between two calls of `services.attend`, by the guess of `work_in`
+_FUEL_NS = 100_000  # between two calls of `services.attend`, by the guess of `plan.work_in`
 _POLLS_PER_TURN = 256
 _CHEAP_FORMULA = 4
 
@@ -173,6 +173,7 @@ class Emitter:
         for position, op in enumerate(block.ops):
             self._taken = []
             self._lowerings[type(op)](op, self)
+            self.attend_if_long(op)
             releases.update(dict.fromkeys(self._taken, position))
             for result in op.results:
                 self._needs[result] = self._memory_behind(result, op)
@@ -217,11 +218,16 @@ class Emitter:
         self.fault_sites.append(site)
         return len(self.fault_sites) - 1
 
-    def burn_fuel(self, body: Block, *, is_polling: bool = False) -> None:
+    def attend_if_long(self, op: Op) -> None:
+        """After an op or a part of one, since even a block without loops may take seconds."""
+        if work_of(op) > _FUEL_NS:
+            self.burn_fuel(_FUEL_NS)
+
+    def burn_fuel(self, work_ns: int, *, is_polling: bool = False) -> None:
         """At the end of each pass through a body that repeats, so that no launch runs long without `attend`."""
-        left = self._fuel.get() - max(work_in(body), _FUEL_NS // _POLLS_PER_TURN * is_polling)
+        left = self._fuel.get() - max(work_ns, _FUEL_NS // _POLLS_PER_TURN * is_polling)
         self._fuel.set(left)
-        with flow.when(left < 0, seldom=True):
+        with flow.when(left <= 0, seldom=True):
             self._fuel.set(_FUEL_NS)
             with flow.when(services.attend(self.worker, is_polling)):
                 flow.leave(self.constant("i32", True))

@@ -55,7 +55,7 @@ def generate(kernel: Kernel, machine: Machine) -> CpuProgram:
         e.emit_block(kernel.body)
         counter.set(x + 1)
         go_on_if(x + 1 < x_stop)
-        e.burn_fuel(kernel.body)
+        e.burn_fuel(work_in(kernel.body))
     function.add("ret i32 0")
     recipe = HostRecipe(
         symbol=_SYMBOL,

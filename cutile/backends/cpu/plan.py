@@ -17,9 +17,11 @@ from cutile.ir.aliasing import Aliasing
 from cutile.ir.rewriting import use_counts
 
 _MAX_TALLIES = 64
+_FEW_ROWS = 2
 _SMALL_TILE_VECTORS = 2
 _GUESSED_ITERATIONS = 16
 _PRODUCTS_PER_UNIT = 8
+_ELEMENTS_PER_NS = 8
 
 
 class Tally(NamedTuple):
@@ -45,6 +47,9 @@ class Plan:
             if isinstance(op, ops.Loop) and (polling := polling_of(op)) and self._may_wait(polling):
                 self.waits[op] = polling
         self.tallies = [] if self.waits or self._takes_turns else self._find_tallies(kernel.body, accesses)
+        products = (op for op in kernel.body.walk() if isinstance(op, ops.Mma))
+        self.left_transposed = {op.b for op in products if self.uses[op.b] == 1 and self._takes_dots(op)}
+        """The right factors that are read once, which would not repay transposing them."""
         self.fusion = Fusion(kernel.body, lambda op: self.may_read_later(op) and self.goes_by_elements(op))
 
     def may_read_later(self, op: ops.Access) -> bool:
@@ -68,6 +73,9 @@ class Plan:
                 seen.add(value)
                 pending += value.producer.operands()
         return False
+
+    def _takes_dots(self, op: ops.Mma) -> bool:
+        return op.a.shape[-2] <= _FEW_ROWS and op.a.shape[-1] % self._machine.lanes == 0
 
     def _may_wait(self, polling: Polling) -> bool:
         """A search through memory that nobody changes does not."""
@@ -109,10 +117,15 @@ def last_uses(block: Block) -> dict[Value, int]:
 
 def work_in(block: Block) -> int:
     """About the nanoseconds that one pass takes, with a single iteration of each inner loop."""
-    return 1 + sum(map(_work_of, block.walk())) // 8
+    return 1 + sum(map(_size_of, block.walk())) // _ELEMENTS_PER_NS
 
 
-def _work_of(op: Op) -> int:
+def work_of(op: Op) -> int:
+    """Likewise, without the blocks inside it."""
+    return _size_of(op) // _ELEMENTS_PER_NS
+
+
+def _size_of(op: Op) -> int:
     if isinstance(op, ops.Mma):
         return math.prod((*op.acc.shape, op.a.shape[-1])) // _PRODUCTS_PER_UNIT
     return max((value.type.size for value in (*op.operands(), *op.results)), default=1)

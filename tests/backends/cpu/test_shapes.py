@@ -1,5 +1,7 @@
 """Shapes that fill vectors badly: short rows, odd extents and rests. The interpreter gives the right answers."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -39,7 +41,9 @@ def test_reductions_and_scans_along_every_axis(shape):
     assert_agree(combine, np.random.default_rng(0).integers(-9, 10, shape, np.int32), 4 * len(shape))
 
 
-@pytest.mark.parametrize("shape", [(1, 5, 70), (13, 1, 3), (7, 9, 1), (20, 33, 130)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 5, 70), (13, 1, 3), (7, 9, 1), (20, 33, 130), (1, 32, 37), (2, 16, 3), (19, 48, 1)], ids=str
+)
 def test_products_with_rests(machine, shape):
     m, k, n = shape
 
@@ -48,6 +52,55 @@ def test_products_with_rests(machine, shape):
         ct.store(out, (0, 0), ct.mma(a, b.T + 1, ct.load(x, (0, 0), (m, n))).reshape((1, -1)))
 
     assert_agree(multiply, np.random.default_rng(0).integers(-9, 10, (130, 130)).astype(np.float32), 1)
+
+
+@pytest.mark.parametrize("live", [0, 1, 9, 19])
+def test_rows_of_zeros_in_a_product_still_meet_infinities_and_signs(machine, live):
+    @ct.kernel
+    def multiply(a, b, acc):
+        tiles = ct.load(a, (0, 0), (20, 16), padding_mode="ZERO"), ct.load(b, (0, 0), (16, 70))
+        ct.store(acc, (0, 0), ct.mma(*tiles, ct.load(acc, (0, 0), (20, 70))))
+
+    random = np.random.default_rng(0)
+    a, b, acc = (random.integers(1, 9, shape).astype(np.float32) for shape in [(20, 16), (16, 70), (20, 70)])
+    a[live:], a[0], b[:, 1], b[3, 2], b[5, 69], acc[:, :2] = 0, 0, -1, np.inf, np.nan, -0.0
+    with np.errstate(invalid="ignore"):
+        expected = functools.reduce(np.add, a.T[:, :, None] * b[:, None], acc)
+    ct.launch(None, 1, multiply, (a[: max(live, 1)], b, acc))
+    assert str(acc.tolist()) == str(expected.tolist())
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+@pytest.mark.parametrize("shape, whole", [((16, 4), (21, 3)), ((16, 3), (32, 3)), ((3, 50), (5, 70))], ids=str)
+def test_short_rows_at_edges_and_in_wider_arrays(machine, shape, whole, dtype):
+    @ct.kernel
+    def shift(x, out):
+        index = ct.bid(0), ct.bid(1)
+        ct.store(out, index, ct.load(x, index, shape) + ct.load(x, index, shape, offset=(-1, -2), padding_mode="ZERO"))
+
+    wide = np.random.default_rng(0).integers(1, 50, (whole[0], whole[1] + 2)).astype(dtype)
+    for x in (wide[:, 2:], wide[:, 2:].copy()):
+        out = np.zeros_like(wide)
+        ct.launch(None, tuple(map(ct.cdiv, whole, shape)), shift, (x, out[:, 1:-1]))
+        np.testing.assert_array_equal(out, np.pad(x + np.pad(x, ((1, 0), (2, 0)))[:-1, :-2], ((0, 0), (1, 1))))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_rows_that_are_added_to_a_tally(machine, dtype):
+    def add(x, rows, out):
+        tile, row, column = ct.load(x, (0, 0), (8, 37)), ct.load(rows, 0, 8)[:, None], ct.arange(37)[None]
+        ct.atomic_add(out, (row, column - 2), tile, mask=tile != 3)
+        ct.atomic_add(out, (row, column // 3), tile)
+        ct.atomic_add(out, (row, column * 0), tile)
+
+    x, rows, outs = (
+        np.arange(8 * 37).reshape(8, 37) % 7,
+        np.int32([0, 3, 3, 9, 1, -1, 0, 2]),
+        np.zeros((2, 4, 30), dtype),
+    )
+    ct.launch(None, 256, ct.kernel(add), (x.astype(dtype), rows, outs[0]))
+    ct.launch(None, 1, ct.kernel(add, backend="interpreter"), (x.astype(dtype), rows, outs[1]))
+    np.testing.assert_array_equal(outs[0], 256 * outs[1])
 
 
 def test_indices_that_are_mostly_consecutive(machine):

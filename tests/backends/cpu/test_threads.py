@@ -147,7 +147,17 @@ def endless_grid(x):
     ct.scatter(x, 0, 1)
 
 
-@pytest.mark.parametrize("function, grid", [(endless_for, 5), (endless_wait, 5), (endless_grid, (2**24 - 1, 65535))])
+def long_products(x):
+    ct.scatter(x, 0, 1)
+    tile = ct.full((2048, 2048), x[0], ct.float64)
+    for _ in ct.static_iter(range(6)):
+        tile = tile @ tile
+    ct.scatter(x, 0, ct.sum(tile < 0))
+
+
+@pytest.mark.parametrize(
+    "function, grid", [(endless_for, 5), (endless_wait, 5), (endless_grid, (2**24 - 1, 65535)), (long_products, 1)]
+)
 def test_ctrl_c_ends_a_launch_and_the_gil_is_free_meanwhile(function, grid):
     kernel, x = ct.kernel(function), np.zeros(1, np.int32)
 
@@ -161,6 +171,7 @@ def test_ctrl_c_ends_a_launch_and_the_gil_is_free_meanwhile(function, grid):
     with pytest.raises(KeyboardInterrupt):
         ct.launch(None, grid, kernel, (x,))
     signal.signal(signal.SIGINT, previous)
+    assert x[0]  # a last store would have cleared it
     normalised()
 
 

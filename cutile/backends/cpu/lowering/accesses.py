@@ -40,7 +40,7 @@ def read(op: ops.Load | ops.Gather, e: Emitter) -> None:
         fixed = e.constant(f"i{8 * dtype.size_bytes}", padding_bits)
         otherwise = to_stored(point[padding]) if padding else fixed.view(stored_kind(dtype))
         if op.order is not MemoryOrder.WEAK:
-            return from_stored(atomics.load(op, addressing.pointer, offsets, active, otherwise), dtype)
+            return from_stored(atomics.load(op, addressing.pointer, offsets, active, otherwise, op.order), dtype)
         if dtype.bitwidth == 4:
             pairs = memory.load_where(active, addressing.pointer, offsets >> 1, otherwise)
             return where(active, pairs.unsigned_shift((offsets.to("i8") & 1) * 4) & 15, otherwise)

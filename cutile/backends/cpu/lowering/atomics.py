@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 from cutile.backends.cpu.emitter import Emitter
 from cutile.backends.cpu.llvm import flow, memory
@@ -10,7 +11,7 @@ from cutile.backends.cpu.llvm.lanes import Lanes, bits_in, where
 from cutile.backends.cpu.lowering.addressing import Addressing
 from cutile.backends.cpu.numerics import elementwise
 from cutile.backends.cpu.numerics.conversions import kind_of
-from cutile.backends.cpu.tiles import Formula, Point, to_stored
+from cutile.backends.cpu.tiles import SHORT_ROW, Formula, Point, to_stored, vector_axis
 from cutile.base.dtypes import DType, float32
 from cutile.base.enums import MemoryOrder
 from cutile.ir import AtomicFn, Fn, ops
@@ -23,14 +24,16 @@ _ORDERINGS = {
     MemoryOrder.ACQ_REL: "acq_rel",
 }
 
+_IDEMPOTENT = (AtomicFn.MIN, AtomicFn.MAX, AtomicFn.AND, AtomicFn.OR)
+
 _MIXER = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio
 
 
-def load(op: ops.Access, pointer: Lanes, offset: Lanes, active: Lanes, otherwise: Lanes) -> Lanes:
+def load(op: ops.Access, pointer: Lanes, offset: Lanes, active: Lanes, otherwise: Lanes, order: MemoryOrder) -> Lanes:
     result, is_packed = flow.Variable.holding(otherwise), op.array.dtype.bitwidth == 4
     with flow.when(active):
         place = memory.advance(pointer, otherwise.kind, offset >> 1 if is_packed else offset)
-        found = _load(place, otherwise.kind, op.order)
+        found = _load(place, otherwise.kind, order)
         result.set(found.unsigned_shift(_nibble_shift(offset)) & 15 if is_packed else found)
     return result.get()
 
@@ -54,22 +57,56 @@ def store(op: ops.Store | ops.Scatter, e: Emitter) -> None:
 def atomic(op: ops.Atomic, e: Emitter) -> None:
     dtype, is_used = op.array.dtype, bool(e.plan.uses[op.result])
     target = e.buffer_for(op.result) if is_used else None
-    with e.temporaries():
-        # Operands that take arithmetic are computed in vectors first.
-        tiles = {x: e[x] for x in op.operands()}
-        for value, tile in tiles.items():
-            if isinstance(tile, Formula) and not e.plan.fusion.is_positional(value):
-                e[value] = e.in_memory(tile)
-        addressing = Addressing(op, e)
-        is_private = e.private_tallies.get(op.array.pointer)
-        for counts_alone in flow.either(is_private) if is_private else [False]:
+    is_private = e.private_tallies.get(op.array.pointer)
+    for counts_alone in flow.either(is_private) if is_private else [False]:
+        if counts_alone and _goes_along_rows(op, e):
+            _count_in_vectors(op, e)
+            continue
+        with _operands_in_memory(op, e):
+            addressing = Addressing(op, e)
             for point in e.sweep(op.result.shape, lanes=1):
                 previous = _update_element(op, addressing, point, counts_alone, e)
                 if target:
                     target.write(point, previous.view(kind_of(dtype)))
-        for value, tile in tiles.items():
-            e[value] = tile
     e[op.result] = target or e.constant(kind_of(dtype), 0)
+
+
+@contextlib.contextmanager
+def _operands_in_memory(op: ops.Atomic, e: Emitter) -> Iterator[None]:
+    """Those that take arithmetic are computed in vectors first."""
+    tiles = {x: e[x] for x in op.operands()}
+    with e.temporaries():
+        for value, tile in tiles.items():
+            if isinstance(tile, Formula) and not e.plan.fusion.is_positional(value):
+                e[value] = e.in_memory(tile)
+        yield
+    for value, tile in tiles.items():
+        e[value] = tile
+
+
+def _goes_along_rows(op: ops.Atomic, e: Emitter) -> bool:
+    """Whether the tile's rows are likely to be stretches of the array's."""
+    axis = vector_axis(op.result.shape)
+    is_long = axis is not None and op.result.shape[axis] > SHORT_ROW
+    return is_long and bool(op.indices) and not e.plan.is_loaded(op.indices[-1])
+
+
+def _count_in_vectors(op: ops.Atomic, e: Emitter) -> None:
+    """Adds to this thread's own copy of a tally."""
+    addressing, zero = Addressing(op, e), e.constant(f"i{op.array.dtype.bitwidth}", 0)
+
+    def add(offsets: Lanes, active: Lanes, terms: Lanes) -> None:
+        old = memory.load_where(active, addressing.pointer, offsets, zero)
+        memory.store_where(active, _updated(op.fn, op.array.dtype, old, terms, zero), addressing.pointer, offsets)
+
+    for point in e.sweep(op.result.shape):
+        (offsets, active), terms = addressing.at(point), point[e[op.value]].bits
+        for guess in memory.guessing_neighbours(offsets):
+            if len(set(guess.rises)) == point.width:
+                add(guess, active, terms)
+                continue
+            for lane in range(point.width):  # two of them may name one element
+                add(guess.lane(lane), active.lane(lane), terms.lane(lane))
 
 
 def _update_element(op: ops.Atomic, addressing: Addressing, point: Point, counts_alone: bool, e: Emitter) -> Lanes:
@@ -82,8 +119,12 @@ def _update_element(op: ops.Atomic, addressing: Addressing, point: Point, counts
     def updated(old: Lanes) -> Lanes:
         return _updated(op.fn, op.array.dtype, old, value, expected)
 
+    place = memory.advance(addressing.pointer, value.kind, offset)
+    if op.fn in _IDEMPOTENT and not e.plan.uses[op.result]:
+        # Nobody can tell that an update which changes nothing was only a read, and that locks no cache line.
+        seen = load(op, addressing.pointer, offset, active, value.like(0), MemoryOrder.ACQUIRE)
+        active &= updated(seen).ne(seen)
     with flow.when(active):
-        place = memory.advance(addressing.pointer, value.kind, offset)
         if counts_alone:
             memory.store(updated(old := memory.load(value.kind, place)), place)
         elif op.fn is AtomicFn.CAS:

@@ -10,6 +10,7 @@ from cutile.backends.cpu.llvm import flow
 from cutile.backends.cpu.llvm.lanes import Lanes
 from cutile.backends.cpu.lowering.addressing import first_lane, unravel
 from cutile.backends.cpu.numerics.conversions import kind_of
+from cutile.backends.cpu.plan import work_in
 from cutile.backends.cpu.tiles import Buffer, Tile, Uniform, to_stored
 from cutile.backends.host import faults
 from cutile.base.execution import KernelFault
@@ -37,7 +38,7 @@ def counted_loop(op: ops.For, e: Emitter) -> None:
         for each in carried:
             each.advance()
         counter.set(now + step)
-        e.burn_fuel(op.body)
+        e.burn_fuel(work_in(op.body))
         go_on_if(now + 1 < stop if step.known == 1 else step.unsigned_below(stop - now))  # neither can overflow
     _enter(carried, op.results, e)
 
@@ -59,7 +60,7 @@ def loop(op: ops.Loop, e: Emitter) -> None:
                     is_stuck &= _are_same(e[value], each.present(), e)
             with flow.when(is_stuck):
                 e.wait(functools.partial(_deadlock, op))
-        e.burn_fuel(op.body, is_polling=polling is not None)
+        e.burn_fuel(work_in(op.body), is_polling=polling is not None)
     _enter(carried, op.results, e)
 
 

@@ -49,7 +49,10 @@ def reshape(op: ops.Reshape, e: Emitter) -> None:
 
 def permute(op: ops.Permute, e: Emitter) -> None:
     source = e[op.source]
-    if not (isinstance(source, Uniform) or e.plan.fusion.is_view(op)):
+    is_view = isinstance(source, Uniform) or e.plan.fusion.is_view(op)
+    if not is_view and op.result in e.plan.left_transposed:
+        e[op.result] = e.in_memory(source).permuted(op.axes)
+    elif not is_view:
         e[op.result] = target = e.buffer_for(op.result)
         with e.temporaries():
             copy_across(target, e.in_memory(source).permuted(op.axes), e)

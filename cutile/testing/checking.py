@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,8 +14,8 @@ import cutile
 from cutile.testing.frameworks import Framework, framework_named, owner_of
 from cutile.testing.gradients import Differentiated, check_derivatives
 from cutile.testing.inputs import Input, described, extents_for
-from cutile.testing.strategies import as_strategy, numpy_views
-from cutile.testing.values import ALL, Array, Fill, float_info, is_float
+from cutile.testing.strategies import dtypes_from, numpy_views
+from cutile.testing.values import ALL, COMPLEX, Array, Fill, float_info, is_float
 from cutile.tune.autotuned import Autotuned, candidates_of
 
 _DEFAULT_ULPS = 8
@@ -71,7 +72,7 @@ def check_kernel(
         grid: A grid, or a function that gives one from NumPy arrays like the inputs and the outputs.
         args: The kernel's further arguments, such as tile sizes, or a function like `grid` that gives them.
         extents: For some letters, a fixed extent, a range or list of extents, or a strategy.
-        dtype: Of the inputs, or a strategy for it.
+        dtype: Of the inputs, or a list or a strategy of them.
         max_extent: Of the other letters.
         fill: The values of the inputs, as for `arrays`.
         zeroed_outputs: For a kernel that accumulates. Otherwise the outputs start as noise.
@@ -83,11 +84,14 @@ def check_kernel(
         seed: None tries other examples each time.
     """
     _check_call(kernel, reference, args, examples)
-    described_inputs, presenter = described(inputs), framework_named(framework)
+    for name, tolerance in {"rtol": rtol, "atol": atol}.items():
+        if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
+            raise ValueError(f"{name} must be a number that is not negative, got {tolerance!r}")
+    described_inputs, presenter, any_dtype = described(inputs), framework_named(framework), dtypes_from(dtype)
     any_extents, may_reverse = extents_for(described_inputs, extents or {}, max_extent), presenter.has_negative_strides
 
     def example(draw: Any) -> _Example:
-        element, chosen = draw(as_strategy(dtype)), draw(any_extents)
+        element, chosen = draw(any_dtype), draw(any_extents)
         given = [draw(each.views(chosen, element, fill, may_reverse=may_reverse)) for each in described_inputs]
         expected = _as_outputs(reference(*given))
         start: Fill = range(1) if zeroed_outputs else "bits"
@@ -101,6 +105,7 @@ def check_kernel(
         deadline=None,
         database=None,
         report_multiple_bugs=False,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],  # explaining traces the compiler, for seconds
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     @hypothesis.given(hypothesis.strategies.composite(example)())
@@ -136,6 +141,8 @@ def _check_gradient(
     def run(derived: Any, blocks: Any, *args: Any) -> None:
         presenter.launch(cutile.launch, derived, blocks, args)
 
+    if any(dtype.kind == "c" for dtype in floats):
+        raise TypeError("A gradient cannot be checked with complex arrays; pass their parts as real ones")
     if not varied:
         raise TypeError("To check a gradient, an input must be of a float dtype")
     tolerance = max(rtol or 0, _GRADIENT_RTOL, *(4 * _DEFAULT_ULPS * float(float_info(each).eps) for each in floats))
@@ -155,7 +162,7 @@ def _check_call(kernel: object, reference: object, args: object, examples: int) 
 
 def _as_outputs(returned: Any) -> list[Array]:
     outputs = [np.atleast_1d(each) for each in (returned if isinstance(returned, tuple) else (returned,))]
-    if not outputs or any(output.dtype not in map(np.dtype, ALL) for output in outputs):
+    if not outputs or any(output.dtype not in map(np.dtype, ALL + COMPLEX) for output in outputs):
         raise TypeError(f"reference must return an array of numbers, or a tuple of them; got {returned!r:.200}")
     return outputs
 
@@ -192,7 +199,8 @@ def _compare(name: str, actual: Array, expected: Array, rtol: float | None, atol
         return
     rtol = _DEFAULT_ULPS * float(float_info(actual.dtype).eps) if rtol is None else rtol
     with np.errstate(invalid="ignore"):
-        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        wide = np.complex128 if actual.dtype.kind == "c" else np.float64
+        actual, expected = actual.astype(wide), expected.astype(wide)
     atol = rtol * float(np.abs(expected[np.isfinite(expected)]).max(initial=0)) if atol is None else atol
     np.testing.assert_allclose(actual, expected, rtol, atol, err_msg=f"{name} differs from the reference")
 

@@ -26,7 +26,7 @@ class Input:
     Args:
         axes: A letter for each, as "mk". In a list, an axis may also be a number or a function of the extents, as in
             `[lambda e: e.k // 8, "n"]`.
-        dtype: A NumPy dtype, its name or a strategy. By default it is that of `check_kernel`.
+        dtype: As for `arrays`. By default it is that of `check_kernel`.
         fill: As for `arrays`, or a function of the extents. That gives such a fill, as `lambda e: range(e.v)` does
             for labels, or else the values themselves, as an array. By default it is that of `check_kernel`.
     """

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
 
+from cutile.base.dtypes import DType
 from cutile.testing import values
 from cutile.testing.frameworks import framework_named
 from cutile.testing.layouts import random_layout
@@ -18,6 +20,7 @@ _KINDS = {
     "unsigned": values.UNSIGNED,
     "bool": ("bool_",),
     "float8": values.FLOAT8,
+    "complex": values.COMPLEX,
 }
 _NAMED_FILLS = ("normal", "special", "edges", "bits")
 
@@ -25,12 +28,12 @@ _NAMED_FILLS = ("normal", "special", "edges", "bits")
 def dtypes(*kinds: str, framework: str = "numpy") -> st.SearchStrategy[np.dtype[Any]]:
     """The NumPy dtypes of these kinds that the framework has too.
 
-    The kinds are "float", "signed", "unsigned", "bool" and "float8". By default, they are all but the last.
+    The kinds are "float", "signed", "unsigned", "bool", "float8" and "complex". The default is the first four.
     """
     if unknown := [kind for kind in kinds if kind not in _KINDS]:
         raise ValueError(f"a kind of dtype must be one of {', '.join(_KINDS)}; got {unknown[0]!r}")
     wanted = [name for kind in kinds for name in _KINDS[kind]] or values.ARITHMETIC
-    if not (names := [name for name in wanted if name in framework_named(framework).dtypes]):
+    if not (names := [name for name in wanted if name in framework_named(framework).dtypes + values.COMPLEX]):
         raise ValueError(f"{framework} has no dtype of the kinds {kinds}")
     return st.sampled_from([np.dtype(name) for name in names])
 
@@ -50,7 +53,7 @@ def arrays(
     """Views that are by turns permuted, stepped, padded, misaligned, reversed and broadcast. They shrink to dense.
 
     Args:
-        dtype: A NumPy dtype or its name, or a strategy for one.
+        dtype: NumPy's or cutile's, or its name; or a list of them, or a strategy.
         shape: A tuple, or a strategy for one.
         fill: "normal" is a bell curve, or small integers, and "special" replaces half of those by zeros, infinities,
             NaN and limits. "bits" is any value of the dtype, and "edges" puts awkward ones among those. A `range`
@@ -71,11 +74,11 @@ def numpy_views(dtype: Any, shape: Any, fill: Fill, *, writable: bool, may_rever
             f"fill must be one of {', '.join(_NAMED_FILLS)}, a range of step 1, or (low, high); got {fill!r}"
         )
 
+    any_dtype = dtypes_from(dtype)
+
     @st.composite
     def views(draw: st.DrawFn) -> Array:
-        element, extents = np.dtype(draw(as_strategy(dtype))), tuple(draw(as_strategy(shape)))
-        if element not in map(np.dtype, values.ALL):
-            raise ValueError(f"dtype must be one of {', '.join(values.ALL)}; got {element}")
+        element, extents = draw(any_dtype), tuple(draw(as_strategy(shape)))
         _check_fit(fill, element)
         random = draw(st.randoms(note_method_calls=False, use_true_random=False))
         layout = random_layout(random, extents, element.itemsize, may_reverse=may_reverse, may_broadcast=not writable)
@@ -86,6 +89,21 @@ def numpy_views(dtype: Any, shape: Any, fill: Fill, *, writable: bool, may_rever
         return view
 
     return views()
+
+
+def dtypes_from(given: Any) -> st.SearchStrategy[np.dtype[Any]]:
+    """One dtype, a list of them, or a strategy."""
+    if isinstance(given, st.SearchStrategy):
+        return given.map(_as_dtype)
+    return st.sampled_from(list(map(_as_dtype, given if isinstance(given, list | tuple) and given else [given])))
+
+
+def _as_dtype(given: Any) -> np.dtype[Any]:
+    names = values.ALL + values.COMPLEX
+    with contextlib.suppress(TypeError):
+        if (dtype := np.dtype(given.name if isinstance(given, DType) else given)) in map(np.dtype, names):
+            return dtype
+    raise ValueError(f"dtype must be one of {', '.join(names)}; got {given}")
 
 
 def _is_fill(fill: object) -> bool:

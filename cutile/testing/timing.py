@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import numbers
 import re
 import statistics
 import time
@@ -82,6 +83,8 @@ def benchmark(
     """
     _check_call(work, args, grid)
     for name, value in {"moved_bytes": moved_bytes, "flop": flop, "seconds": seconds}.items():
+        if not isinstance(value, numbers.Real | None):
+            raise TypeError(f"{name} must be a number, got {value!r}")
         if value is not None and not value >= 0:
             raise ValueError(f"{name} cannot be negative, got {value!r}")
     if isinstance(work, Autotuned):

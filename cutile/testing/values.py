@@ -17,6 +17,7 @@ FLOATS = ("float32", "float16", "bfloat16", "float64")
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 ARITHMETIC = (*FLOATS, *INTEGERS, "bool_")
 ALL = ARITHMETIC + FLOAT8
+COMPLEX = ("complex64", "complex128")
 
 EDGE_COUNT = 32
 
@@ -69,7 +70,10 @@ def filled(dtype: np.dtype[Any], size: int, fill: Fill, seed: int) -> Array:
     "bits" gives any value of the dtype, and "edges" puts the edge values before
     those. "divisors" is "edges" without the integers 0 and -1. "normal" is a bell curve, or for integers -8 to 8.
     "special" is "normal" with half of the values, at random, replaced by special ones.
+    Each part of a complex number is such a value.
     """
+    if dtype.kind == "c":
+        return filled(np.finfo(dtype).dtype, 2 * size, fill, seed).view(dtype)
     generator = np.random.default_rng(seed)
     if fill == "special":
         specials = generator.choice(special_values(dtype), size)

@@ -25,6 +25,24 @@ def test_a_right_kernel_passes(framework):
     testing.check_kernel(add, np.add, ["n", "n"], grid=tiles_of_output, **options)
 
 
+@pytest.mark.parametrize("framework", ["numpy", "torch-cpu"])
+def test_dtypes_may_be_complex_cutiles_own_and_a_list(framework):
+    seen = set()
+
+    def reference(x, y):
+        seen.add(x.dtype.name)
+        return x + y
+
+    dtype = [ct.complex64, "complex128", ct.bfloat16]
+    check_add(reference=reference, dtype=dtype, framework=framework, max_extent=16, examples=12)
+    assert seen == {"complex64", "complex128", "bfloat16"}
+
+
+def test_a_wrong_imaginary_part_is_found():
+    with pytest.raises(AssertionError, match="output 0 differs"):
+        check_add(reference=lambda x, y: (x + y).conj(), dtype=testing.dtypes("complex"))
+
+
 def test_a_gradient_is_checked_against_the_reference():
     def check(square):
         @ct.kernel
@@ -117,6 +135,10 @@ def check_add(kernel=add, reference=np.add, inputs=("n", "n"), **options):
         ({"grid": lambda x: 1}, "grid must take the inputs"),
         ({"extents": {"m": 4}}, "extents names 'm'"),
         ({"extents": {"n": (1, 4)}}, "a range or list"),
+        ({"dtype": "floaty"}, "dtype must be one of"),
+        ({"dtype": []}, "dtype must be one of"),
+        ({"dtype": "complex64", "gradient": True}, "cannot be checked with complex"),
+        ({"rtol": -1}, "rtol must be"),
         ({"examples": 0}, "must be positive"),
         ({"dtype": "int8", "fill": range(200)}, "int8 cannot hold"),
         ({"dtype": "int8", "fill": (0, 9)}, "give a range"),
@@ -197,11 +219,11 @@ def test_arrays_belong_to_their_framework(framework, module):
 @pytest.mark.parametrize(
     ("call", "phrase"),
     [
-        (lambda: testing.dtypes("complex"), "kind of dtype"),
+        (lambda: testing.dtypes("decimal"), "kind of dtype"),
         (lambda: testing.shapes(2, min_extent=5, max_extent=4), "no shapes"),
         (lambda: testing.arrays("int8", (2,), fill="ones"), "fill must be"),
         (lambda: testing.arrays("int8", (2,), framework="keras"), "framework must be"),
-        (lambda: find(testing.arrays("complex64", (2,)), bool), "dtype must be"),
+        (lambda: testing.arrays("datetime64", (2,)), "dtype must be"),
         (lambda: testing.check_kernel(add, np.add, "nn", grid=tiles_of_output), "inputs must be"),
     ],
 )

@@ -62,6 +62,7 @@ def test_an_autotuned_kernel(tmp_path, monkeypatch):
         (lambda x: testing.benchmark(np.sum, (x,), grid=1), "Only a kernel"),
         (lambda x: testing.benchmark(np.sum, (x,), device="gpu"), "device must be"),
         (lambda x: testing.benchmark(np.sum, (x,), flop=-1), "cannot be negative"),
+        (lambda x: testing.benchmark(np.sum, (x,), flop="2n"), "flop must be a number"),
     ],
 )
 def test_a_wrong_call(call, phrase):

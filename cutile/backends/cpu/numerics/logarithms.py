@@ -74,7 +74,7 @@ def log10(x: Lanes) -> Lanes:
 
 def power(x: Lanes, y: Lanes) -> Lanes:
     """The logarithm's error is multiplied by the result's exponent, so it needs more bits than the result has."""
-    if y.known in (_SMALL_POWERS if x.kind == "float" else [3]):
+    if y.known is not None and y.known in (_SMALL_POWERS if x.kind == "float" else [3]):
         return _by_squaring(x.to("double"), int(y.known)).to(x.kind)
     kind, x, y = x.kind, x.to("double"), y.to("double")
     if kind == "float":

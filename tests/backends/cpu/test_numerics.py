@@ -96,8 +96,11 @@ def test_transcendental_functions_are_within_two_ulps(group, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_constant_powers_are_within_two_ulps(dtype):
+    def raising_to(n):
+        return lambda x: x**n
+
     exponents = [3, 3.0, 7, 32, -1, -2, -31, 33, 1.5]
-    results = on_both(tuple((lambda n: lambda x: x**n)(n) for n in exponents), samples(dtype))
+    results = on_both(tuple(map(raising_to, exponents)), samples(dtype))
     assert_within_ulps(*results, 2, exponents)
 
 

@@ -64,6 +64,21 @@ def optimized(
     return run_passes(kernel, backend, settings)
 
 
+def watched_scalars(
+    kernel: ir.Kernel, options: CompilerOptions, settings: Settings, target: GpuTarget
+) -> tuple[int, ...]:
+    """The positions of the parameters that `scalar_facts` should specialise on. It changes `kernel`."""
+    has_product = any(isinstance(op, ops.Mma | ops.ScaledMma) for op in kernel.body.walk())
+    if not has_product or backend_name(target, options, settings) != "cuda":
+        return ()
+    with forks.importing:
+        from cutile.backends.cuda import watched_scalars
+
+    backend = gpu_backend(target, options, settings)
+    with faults_reported_as_ours():
+        return watched_scalars(run_passes(kernel, backend, dataclasses.replace(settings, logs=frozenset())))
+
+
 def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Kernel:
     """The shared passes, which change `kernel` in place."""
     if not backend.CHECKS_EXECUTION:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from cutile.base import forks
-from cutile.base.constraints import ParameterConstraint
+from cutile.base.constraints import ParameterConstraint, ScalarConstraint
 from cutile.base.errors import TileSyntaxError
 from cutile.base.options import ByTarget, CompilerOptions
 from cutile.base.signature import CallingConvention, KernelSignature
@@ -92,6 +92,7 @@ class kernel(warm.Dispatcher):
         decorated.stand_for(function.function, self)
         self._defaults = tuple(parameter.default for parameter in function.parameters)
         self._compiled: dict[_Variant, CompiledKernel] = {}
+        self._for_classes: dict[object, kernel] = {}
         self._compile_locks: dict[_Variant, forks.Lock] = {}
         self._compilations = recompiles.History(function.name, self.parameter_names)
 
@@ -108,13 +109,16 @@ class kernel(warm.Dispatcher):
         from cutile.compiler import inspection
         from cutile.runtime import driver
 
-        if not isinstance(kernel_args, KernelSignature):
-            kernel_args = _signature_of(self.constraints_for(kernel_args))
         if arch:
             target = GpuTarget.named(arch)
         else:
             target = GpuTarget(driver.capability(0)) if driver.has_gpu() else _TUNED_TARGET
-        return inspection.inspect(self.definition, kernel_args, self.options, settings.current(), target)
+        if isinstance(kernel_args, KernelSignature):
+            signature, launched = kernel_args, self
+        else:
+            signature = _signature_of(self.constraints_for(kernel_args))
+            launched, _ = self.for_scalars(signature.parameters, self.words_for(kernel_args), target)
+        return inspection.inspect(launched.definition, signature, self.options, settings.current(), target)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"Tile kernels cannot be called directly; use ct.launch(stream, grid, {self.__name__}, args)")
@@ -168,6 +172,28 @@ class kernel(warm.Dispatcher):
         with self._revisions.recording(self.revision()):
             return self.definition.build_ir(constraints)
 
+    def for_scalars(
+        self, constraints: Constraints, words: Sequence[int], target: Target
+    ) -> tuple[kernel, tuple[int, ...]]:
+        """What a launch with these binary parameters compiles, and the positions of the integers that decide it.
+
+        That is this kernel, or one that is derived from it by `cutile.compiler.scalar_facts`.
+        """
+        leaves = (leaf for _, leaf in signatures.leaves(self.parameter_names, constraints))
+        has_integers = any(isinstance(leaf, ScalarConstraint) and leaf.dtype.is_integer for leaf in leaves)
+        if not (has_integers and isinstance(target, GpuTarget)):
+            return self, ()
+        with forks.importing:
+            from cutile.compiler import pipeline, scalar_facts
+
+        if not (
+            watched := pipeline.watched_scalars(self.build_ir(constraints), self.options, settings.current(), target)
+        ):
+            return self, ()
+        classes = tuple((position, warm.class_of(words[position])) for position in watched)
+        derived = self.derive(self.__name__, functools.partial(scalar_facts.build_with_facts, self.build_ir, classes))
+        return self._for_classes.setdefault(classes, derived), watched
+
     def compiled_for(self, constraints: Constraints, target: Target) -> CompiledKernel:
         """Compiles at most once, however many threads ask. Different variants compile side by side."""
         variant = _Variant(_signature_of(constraints), target, self.revision())
@@ -206,8 +232,8 @@ class kernel(warm.Dispatcher):
     # The warm path calls the rest.
 
     def _specialize(
-        self, constraints: Constraints, context: warm.Context | None
-    ) -> tuple[HostKernel | CompiledKernel, warm.Function | None]:
+        self, constraints: Constraints, words: Sequence[int], context: warm.Context | None
+    ) -> tuple[HostKernel | CompiledKernel, warm.Function | None, tuple[int, ...]]:
         with forks.importing:
             from cutile.compiler.backend import CpuKernel, GpuKernel
             from cutile.runtime.host_launch import HostKernel
@@ -215,15 +241,16 @@ class kernel(warm.Dispatcher):
         if context is None:
             compiled = self.compiled_for(constraints, CPU)
             assert isinstance(compiled, CpuKernel)
-            return HostKernel(compiled), None
+            return HostKernel(compiled), None, ()
         with forks.importing:
             from cutile.runtime import driver, loading
 
         # Compiling sets off the garbage collector, and freeing device memory would otherwise end a graph capture.
         with driver.entered(context.handle):
-            compiled = self.compiled_for(constraints, GpuTarget(context.capability))
+            launched, watched = self.for_scalars(constraints, words, target := GpuTarget(context.capability))
+            compiled = launched.compiled_for(constraints, target)
         assert isinstance(compiled, GpuKernel)
-        return compiled, loading.load(compiled.cubin, compiled.recipe, context)
+        return compiled, loading.load(compiled.cubin, compiled.recipe, context), watched
 
     def _group_aliases(
         self, constraints: Constraints, overlapping: Iterable[tuple[int, int]]

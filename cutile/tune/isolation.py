@@ -103,7 +103,8 @@ def _job(entrant: Entrant, bench: Bench) -> tuple[Any, ...]:
     parts = [part for part in parts if not isinstance(part.constraint, ConstantConstraint)]
     regions = regions_of(array for part in parts for array in part.arrays)
     bench.wait()
-    compiled = entrant.kernel.compiled_for(constraints, target_of(bench.capability))
+    words, target = entrant.kernel.words_for(entrant.make_args()), target_of(bench.capability)
+    compiled = entrant.kernel.for_scalars(constraints, words, target)[0].compiled_for(constraints, target)
     portable = [part._replace(value=_portable(part)) for part in parts]
     contents = [bench.read(region.start, region.size_bytes) for region in regions]
     return bench.device, warm.read_grid(entrant.grid), compiled, portable, regions, contents
@@ -154,8 +155,10 @@ class _Precompiled(warm.Dispatcher):
         self.__name__, self.parameter_names = compiled.recipe.symbol, [part.name for part in parts]
         self._compiled = compiled
 
-    def _specialize(self, constraints: object, context: warm.Context) -> tuple[GpuKernel, warm.Function]:
-        return self._compiled, loading.load(self._compiled.cubin, self._compiled.recipe, context)
+    def _specialize(
+        self, constraints: object, words: object, context: warm.Context
+    ) -> tuple[GpuKernel, warm.Function, tuple[()]]:
+        return self._compiled, loading.load(self._compiled.cubin, self._compiled.recipe, context), ()
 
     def _group_aliases(self, constraints: object, overlapping: Iterable[tuple[int, int]]) -> tuple[()]:
         return ()

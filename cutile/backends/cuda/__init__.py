@@ -13,11 +13,12 @@ from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.printer import CudaProgram, print_program, source_of, trial_of
 from cutile.backends.cuda.printer.code import identifier
+from cutile.backends.cuda.products.watching import watched_scalars
 from cutile.backends.cuda.target import Target
 from cutile.base.hints import Hints
 from cutile.ir import Kernel
 
-__all__ = ["CudaProgram", "generate", "is_reserved", "source_of", "trial_of"]
+__all__ = ["CudaProgram", "generate", "is_reserved", "source_of", "trial_of", "watched_scalars"]
 
 
 def generate(

@@ -76,14 +76,15 @@ def prepare(
     run = _Runner(kernel, dump)
     run(expand_functions, kernel.body, {Fn.HYPOT})  # libdevice's overflows for the largest float
     run(speed_up_small_casts, kernel)
+    run(close_induction_variables, kernel.body)
     if any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+        run(clean_up, kernel.body)
         run(fold_sums_into_products, kernel)
         run(legalize_products, kernel, target)
         run(split_blocks, kernel, hints, report)
         run(orient_products, kernel, target, report)
         run(chunk_products, kernel, target, report)
     else:
-        run(close_induction_variables, kernel.body)
         run(count_from_zero, kernel)
         run(group_invariant_factors, kernel)
         run(unselect_indices, kernel)

@@ -75,6 +75,21 @@ def _sliced(w: Writer, dtype: DType, shape: Shape) -> str:
     )
 
 
+def _strided(w: Writer, dtype: DType, shape: Shape) -> str:
+    """Gathered from a flat array, by strides and up to a limit that are run-time arguments."""
+    counter, contiguous, moving = w.counters[-1], w.random.randrange(2), w.random.randrange(2)
+    extents = [extent * (counter.count if each == moving else 1) for each, extent in enumerate(shape)]
+    strides = [1, 1]
+    strides[1 - contiguous] = extents[contiguous] + w.random.choice((0, 0, 8, 16, 3))
+    start = w.random.choice((0, 0, 16, 8, 1))
+    flat = arrays.new_input(w, dtype, (start + extents[1 - contiguous] * strides[1 - contiguous],), arrays.SMALL).source
+    lanes = [f"ct.arange({shape[0]}, dtype=ct.int32)[:, None]", f"ct.arange({shape[1]}, dtype=ct.int32)[None, :]"]
+    lanes[moving] = f"({counter.source} * {shape[moving]} + {lanes[moving]})"
+    terms = (f"{each} * {w.parameter('n', stride)}" for each, stride in zip(lanes, strides, strict=True))
+    inside = f"{lanes[moving]} < {w.parameter('n', arrays.ragged(w, shape[moving], counter.count))}"
+    return call("ct.gather", flat, " + ".join((w.parameter("n", start), *terms)), mask=inside)
+
+
 def _scales(w: Writer, dtype: DType, shape: Shape) -> str:
     """An array with no padding, whose zeros would be scales too."""
     counter = w.counters[-1]
@@ -83,7 +98,7 @@ def _scales(w: Writer, dtype: DType, shape: Shape) -> str:
 
 
 def _operand(w: Writer, dtype: DType, shape: Shape) -> Variable:
-    spelling = w.random.choice((_loaded, _loaded, _loaded, _from_bits, _unpacked, _computed, _sliced))
+    spelling = w.random.choice((_loaded, _loaded, _loaded, _from_bits, _unpacked, _computed, _sliced, _strided))
     return w.let(spelling(w, dtype, shape), offered=False)
 
 

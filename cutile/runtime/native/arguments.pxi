@@ -304,6 +304,15 @@ cdef class Arguments:
             push(&self.key, 0 if group is None else group + 1)
         return 0
 
+    cdef bint add_classes(self, tuple positions) except -1:
+        """Extends the key with the classes of some integers, and gives whether there are any."""
+        for position in positions:
+            push(&self.key, class_of(self.parameters.data[<size_t>position]))
+        return len(positions) > 0
+
+    cdef tuple words(self):
+        return tuple([self.parameters.data[i] for i in range(self.parameters.size)])
+
     cdef tuple constraints(self):
         cdef KeyReader reader = KeyReader(self.kernel._numbered, self.alias_groups)
         reader.next = self.key.data
@@ -312,6 +321,12 @@ cdef class Arguments:
     cdef str name_of(self, View* view):
         name = signatures.array_names(self.kernel.parameter_names, self.constraints())[view.argument]
         return name if view.item < 0 else f"{name}[{view.item}]"
+
+
+cpdef int64_t class_of(uint64_t word) noexcept:
+    """The class of an integer, as `cutile.compiler.scalar_facts` defines it."""
+    cdef int64_t value = <int64_t>word
+    return -1 if value < 0 else value if value < 2 else 16 if value % 16 == 0 else 8 if value % 8 == 0 else 2
 
 
 cdef inline uint64_t narrowed(uint64_t word) noexcept:

@@ -26,16 +26,16 @@ def plan_for(call: StaticCall, operand_count: int, ordinal: int | None) -> bytes
 def _plan(call: StaticCall, operand_count: int, ordinal: int | None) -> bytes:
     candidate, grid = _choose(call, ordinal)
     parts, constraints = candidate.leaves(call.stand_ins())
-    program = candidate.kernel.build_ir(constraints)
+    target = CPU if ordinal is None else GpuTarget(driver.capability(ordinal))
+    words = candidate.kernel.words_for(candidate.arguments(call.stand_ins()))
+    program = candidate.kernel.for_scalars(constraints, words, target)[0].build_ir(constraints)
     buffer_by_name = dict(zip((part.name for part in parts), _buffers(call, operand_count), strict=False))
     buffers = [
         buffer_by_name[each.argument] if each.value.dtype.pointee else xla_plans.NO_BUFFER
         for each in program.parameters
     ]
-    words = narrowed_with(program, candidate.kernel.words_for(candidate.arguments(call.stand_ins())))
-    binding = xla_plans.Binding(grid, words, buffers)
+    binding = xla_plans.Binding(grid, narrowed_with(program, words), buffers)
     text = f"{program.location}\n{format_kernel(program)}"
-    target = CPU if ordinal is None else GpuTarget(driver.capability(ordinal))
     compiled = pipeline.compile_ir(program, candidate.kernel.options, settings.current(), target)
     if isinstance(compiled, CpuKernel):
         return xla_plans.for_cpu(compiled, binding, text)

@@ -6,6 +6,12 @@ from cutile.ir import Builder, Fn, Kernel, Op, Value, ops
 from cutile.ir.rewriting import rewrite
 
 
+def integer_arguments(kernel: Kernel) -> list[Value]:
+    """Without the extents and strides of arrays, of which the signature has facts."""
+    arrays = {parameter.argument for parameter in kernel.parameters if parameter.value.dtype.pointee}
+    return [p.value for p in kernel.parameters if p.argument not in arrays and p.value.dtype.is_integer]
+
+
 def invariants_of(kernel: Kernel) -> set[Value]:
     """Each is a scalar that may be computed first: it is always defined, or the kernel computes it in any case."""
     found = {parameter.value for parameter in kernel.parameters if parameter.value.dtype.is_integer}

@@ -18,7 +18,7 @@ from cutile.analysis.facts import Facts
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.mapping.gathers import unselect_indices
-from cutile.backends.cuda.mapping.invariants import invariants_of
+from cutile.backends.cuda.mapping.invariants import integer_arguments, invariants_of
 from cutile.backends.cuda.plan import Guesses
 from cutile.ir import Block, Builder, Fn, Kernel, Value, ops
 from cutile.ir.dependencies import Dependencies
@@ -62,8 +62,7 @@ def guess_scalars(kernel: Kernel, report: Report) -> Guesses:
 
 def _candidates(kernel: Kernel) -> list[Value]:
     """The integer arguments that reach an access's position, and the products and quotients of them, in order."""
-    arrays, invariants = {p.argument for p in kernel.parameters if p.value.dtype.pointee}, invariants_of(kernel)
-    scalars = [p.value for p in kernel.parameters if p.argument not in arrays and p.value in invariants]
+    scalars, invariants = integer_arguments(kernel), invariants_of(kernel)
     for op in kernel.body.walk():
         if isinstance(op, ops.Elementwise) and op.fn in _SCALINGS and op.result in invariants:
             scalars.append(op.result)

@@ -44,7 +44,8 @@ cdef void run_fibers(Worker* worker) noexcept nogil:
     note_progress(launch, 1)
     while not must_stop(worker):
         epoch = load_atomically(&launch.standstill.epoch)
-        moved = resume_waiting(worker, &fibers) or not fibers.count
+        # A thread with no block of its own is stuck too, once the others hold as many as may wait.
+        moved = resume_waiting(worker, &fibers) or (not fibers.count and has_room(launch))
         all_are_stuck = not moved and note_stuck(launch, &fibers, epoch)
         if start_blocks(worker, &fibers, fibers.count if all_are_stuck else 1 if moved else 0) or moved:
             note_progress(launch, 0)
@@ -59,6 +60,10 @@ cdef void run_fibers(Worker* worker) noexcept nogil:
     note_progress(launch, -1)
     free_fibers(fibers.waiting)
     free_fibers(fibers.idle)
+
+
+cdef inline bint has_room(Launch* launch) noexcept nogil:
+    return load_atomically(&launch.standstill.waiting_blocks) < launch.code.max_waiting_blocks
 
 
 cdef bint resume_waiting(Worker* worker, Fibers* fibers) noexcept nogil:
@@ -83,7 +88,7 @@ cdef bint start_blocks(Worker* worker, Fibers* fibers, int64_t wanted) noexcept 
     cdef Launch* launch = worker.launch
     cdef Fiber* fiber
     cdef int64_t started = 0
-    while started < wanted and load_atomically(&launch.standstill.waiting_blocks) < launch.code.max_waiting_blocks:
+    while started < wanted and has_room(launch):
         if not claim(worker, 1):
             break
         fiber = fibers.idle if fibers.idle != NULL else new_fiber(worker)

@@ -64,14 +64,18 @@ cdef void copy_box(
 
 
 cdef inline void fill(char* target, int64_t count, int64_t item_bytes, uint64_t bits) noexcept nogil:
-    cdef int64_t done = 1
     if count and not bits:
         memset(target, 0, count * item_bytes)
     elif count:
         memcpy(target, &bits, item_bytes)
-        while done < count:
-            memcpy(target + done * item_bytes, target, min(done, count - done) * item_bytes)
-            done *= 2
+        repeat_first(target, count, item_bytes)
+
+
+cdef inline void repeat_first(char* items, int64_t count, int64_t item_bytes) noexcept nogil:
+    cdef int64_t done = 1
+    while done < count:
+        memcpy(items + done * item_bytes, items, min(done, count - done) * item_bytes)
+        done *= 2
 
 
 cdef inline void copy_row(
@@ -79,6 +83,9 @@ cdef inline void copy_row(
 ) noexcept nogil:
     if target_step == source_step == item_bytes:
         memcpy(target, source, count * item_bytes)
+    elif count and not source_step and target_step == item_bytes:  # a broadcast view
+        memcpy(target, source, item_bytes)
+        repeat_first(target, count, item_bytes)
     elif item_bytes == 8:  # a constant size makes each copy one move
         copy_items(target, target_step, source, source_step, count, 8)
     elif item_bytes == 4:

@@ -114,6 +114,13 @@ def test_a_deadlock_does_not_start_the_whole_of_a_huge_grid(launch, monkeypatch)
         launch(lock_is_never_released.replace_hints(), 10**7, zeros(1))
 
 
+def test_a_thread_that_gets_no_block_does_not_hide_a_deadlock(monkeypatch):
+    monkeypatch.setattr("cutile.backends.host.faults.MAX_WAITING_BLOCKS", 1)
+    monkeypatch.setenv("CUTILE_NUM_THREADS", "3")
+    with pytest.raises(ct.KernelFault, match="more than a GPU runs at once"):
+        ct.launch(None, 10**7, lock_is_never_released.replace_hints(), (zeros(1),))
+
+
 def test_a_wait_on_memory_that_the_kernel_never_writes_is_a_deadlock(launch):
     @ct.kernel
     def wait(flag):

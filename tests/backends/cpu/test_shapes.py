@@ -103,6 +103,13 @@ def test_rows_that_are_added_to_a_tally(machine, dtype):
     np.testing.assert_array_equal(outs[0], 256 * outs[1])
 
 
+def test_a_broadcast_view_at_an_edge():
+    def copy(x, out):
+        ct.store(out, (0, 0), ct.load(x, (0, 0), (3, 50), padding_mode="ZERO").reshape((1, -1)))
+
+    assert_agree(copy, np.broadcast_to(np.int16([[1], [2], [3]]), (3, 45)), 1)
+
+
 def test_indices_that_are_mostly_consecutive(machine):
     def shift(x, out):
         i, last = ct.arange(100), x.shape[0] - 1

@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 from cutile.analysis import uniform_masks
 from cutile.ir import Block, Builder, Fn, LoopLike, Op, Positional, Value, ops
+from cutile.ir.dependencies import Dependencies, Node
 from cutile.ir.rewriting import Substitution, all_blocks, clone_op, recompute
 
 
@@ -35,9 +36,12 @@ def skip_masks_of_whole_tiles(body: Block) -> bool:
     """Gives whether it changed anything."""
     has_changed = False
     in_loops = (block for op in body.walk() if isinstance(op, LoopLike) for block in all_blocks(op.body))
-    for block in dict.fromkeys(block for block in in_loops if any(map(_is_product, block.ops))):
+    blocks = dict.fromkeys(block for block in in_loops if any(map(_is_product, block.ops)))
+    indices = (index for op in body.walk() if isinstance(op, ops.IndexedAccess) for index in op.indices)
+    positions = Dependencies(body).needed_by(indices) if blocks else set()  # a branch would hide their runs
+    for block in blocks:
         runs = itertools.groupby(block.ops, _is_arithmetic)
-        guarded = [op for is_pure, run in runs for op in (_guarded(list(run)) if is_pure else run)]
+        guarded = [op for is_pure, run in runs for op in (_guarded(list(run), positions) if is_pure else run)]
         has_changed, block.ops = has_changed or guarded != block.ops, guarded
     return has_changed
 
@@ -59,8 +63,8 @@ def _is_arithmetic(op: Op) -> bool:
     return isinstance(op, ops.Combine) or not (op.effect or op.blocks or _is_product(op))
 
 
-def _guarded(run: list[Op]) -> Sequence[Op]:
-    masks = {op: mask for op in run if (mask := _as_mask(op))}
+def _guarded(run: list[Op], positions: Collection[Node]) -> Sequence[Op]:
+    masks = {op: mask for op in run if op not in positions and (mask := _as_mask(op))}
     if not masks:
         return run
     after_mask = _dependents(run, masks)

@@ -39,6 +39,7 @@ from cutile.backends.cuda.pipelining.schedule import schedule_products
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.products.accumulation import fold_sums_into_products
 from cutile.backends.cuda.products.chunking import chunk_products
+from cutile.backends.cuda.products.demotion import demote_operands
 from cutile.backends.cuda.products.legalize import legalize_products
 from cutile.backends.cuda.products.orientation import orient_products
 from cutile.backends.cuda.products.selection import choose_forms
@@ -78,6 +79,8 @@ def prepare(
     run(speed_up_small_casts, kernel)
     run(close_induction_variables, kernel.body)
     if any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+        run(unselect_indices, kernel)
+        run(demote_operands, kernel, report)
         run(clean_up, kernel.body)
         run(fold_sums_into_products, kernel)
         run(legalize_products, kernel, target)

@@ -15,6 +15,7 @@ from cutile.conformance.programs.writer import Counter, Variable, Writer
 _DTYPES = ("float16", "float16", "bfloat16", "bfloat16", "float8_e4m3fn", "int8", "float32")
 _SCALES = range(1, 3)  # positive, since the sign of a zero would depend on the spelling
 _LARGEST_TOTAL = 1 << 20  # so that float32 holds every partial sum, however a compiler regroups them
+_MOST_WIDENED_TERMS = 1 << 18  # of a product that may run without tensor cores
 _ZERO = "ct.PaddingMode.ZERO"
 
 
@@ -87,7 +88,11 @@ def _strided(w: Writer, dtype: DType, shape: Shape) -> str:
     lanes[moving] = f"({counter.source} * {shape[moving]} + {lanes[moving]})"
     terms = (f"{each} * {w.parameter('n', stride)}" for each, stride in zip(lanes, strides, strict=True))
     inside = f"{lanes[moving]} < {w.parameter('n', arrays.ragged(w, shape[moving], counter.count))}"
-    return call("ct.gather", flat, " + ".join((w.parameter("n", start), *terms)), mask=inside)
+    at = " + ".join((w.parameter("n", start), *terms))
+    if w.chance(0.6):
+        return call("ct.gather", flat, at, mask=inside)
+    gathered = call("ct.gather", flat, f"ct.where({inside}, {at}, 0)" if w.chance(0.5) else at)
+    return call("ct.where", inside, gathered, call("ct.zeros", (1, 1), dtype))
 
 
 def _scales(w: Writer, dtype: DType, shape: Shape) -> str:
@@ -105,6 +110,8 @@ def _operand(w: Writer, dtype: DType, shape: Shape) -> Variable:
 def _accumulate(w: Writer, total: Variable, dtype: DType, depth: int) -> None:
     rows, columns = total.shape
     x, y = _operand(w, dtype, (rows, depth)), _operand(w, dtype, (depth, columns))
+    if dtype.is_float and rows * columns * depth <= _MOST_WIDENED_TERMS and w.chance(0.2):
+        x, y = (w.let(f"{each}.astype(ct.float32)", offered=False) for each in (x, y))
     alone = call("ct.mma", x, y, call("ct.zeros", total.shape, total.dtype))
     match w.random.randrange(7):
         case 0 | 1:

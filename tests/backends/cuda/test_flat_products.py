@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import cutile as ct
 from cutile.base.target import CPU, GpuTarget
@@ -59,3 +60,48 @@ def test_only_integers_that_place_a_narrow_access_make_variants():
     assert launched(by_tiles, (np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float32), 0, 1)) is by_tiles
     assert launched(flat, arguments(*ROW_MAJOR), CPU) is flat
     assert launched(flat, arguments(*ROW_MAJOR)) is launched(flat, arguments(64, 112, 1, 80, 0)) is not flat
+
+
+@ct.kernel
+def masked_afterwards(a, b, c, depth):
+    rows, acc = ct.arange(64)[:, None], ct.zeros((64, 64), ct.float32)
+    for k in range(0, depth, 32):
+        lanes = k + ct.arange(32)
+        inside = lanes < depth
+        left = ct.where(inside, ct.gather(a, ct.where(inside, rows * 128 + lanes, 0)).astype(ct.float32), 0)
+        right = ct.where(inside[:, None], ct.gather(b, lanes[:, None] * 64 + rows.T), 0).astype(ct.float32)
+        acc = ct.mma(left, right, acc)
+    ct.store(c, (0, 0), acc)
+
+
+def test_selects_and_casts_of_gathered_operands_cost_nothing(run_cuda):
+    a, b, c, depth = args = arguments(72)
+    a.reshape(64, 128)[:, depth:], b[depth * 64 :] = np.nan, np.inf
+    expected = {"load: pipelined, cp.async", "product: wgmma", "loop: products overlap the next iteration"}
+    assert expected <= paths(masked_afterwards, args)
+    run_cuda(masked_afterwards, 1, *args)
+    np.testing.assert_array_equal(c, exact_product(a.reshape(64, 128)[:, :depth], b.reshape(128, 64)[:depth]))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "narrow"),
+    [
+        (bfloat16, bfloat16, "bfloat16"),
+        (np.int8, np.float16, "float16"),
+        (np.float16, bfloat16, "tfloat32"),
+        (np.float16, np.float32, None),
+        (np.int16, np.int16, None),
+    ],
+)
+def test_widened_operands_are_multiplied_in_a_dtype_that_holds_both(run_cuda, first, second, narrow):
+    @ct.kernel
+    def widened(a, b, c):
+        left, right = ct.load(a, (0, 0), (64, 64)).astype(ct.float32), ct.load(b, (0, 0), (64, 64)).astype(ct.float32)
+        ct.store(c, (0, 0), left @ right.T)
+
+    a, b = (np.diag(np.linspace(-127, 127, 64) * 1.003).astype(dtype) for dtype in (first, second))
+    c = np.zeros((64, 64), np.float32)
+    chosen = {choice for choice in paths(widened, (a, b, c)) if choice.startswith("operands")}
+    assert chosen == ({f"operands: in {narrow}"} if narrow else set())
+    run_cuda(widened, 1, a, b, c)
+    np.testing.assert_array_equal(c, exact_product(a, b).astype(np.float32))

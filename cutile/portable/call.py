@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -76,6 +77,10 @@ class Call(NamedTuple):
         return [i for i, value in enumerate(self.values) if type(value) is Output or i in self.updated]
 
 
+updates: ContextVar[list[Any] | None] = ContextVar("updates", default=None)
+"""While it holds a list, that gets each array that is passed as an `InputOutput`."""
+
+
 def call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
     """Launches `kernel` with a new array for each `Output` in `args`, and returns the only one, or a tuple of them.
 
@@ -91,6 +96,8 @@ def call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
             f"Kernel '{kernel.__name__}' was given no array of CuPy, JAX, Numba, NumPy or PyTorch, so ct.call cannot "
             "tell where to make its outputs. Make them yourself, and use ct.launch"
         )
+    if flat.updated and (log := updates.get()) is not None:
+        log += (flat.values[position] for position in flat.updated)
     framework, like = found
     results = framework.call(flat, like)
     return results[0] if len(results) == 1 else tuple(results)

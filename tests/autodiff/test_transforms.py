@@ -256,3 +256,46 @@ def test_a_complex_array_that_is_used_twice():
     z, w = (normal(3) + 1j * normal(3) for _ in range(2))
     np.testing.assert_allclose(ct.vjp(lambda z: z * z + z, z)[1](w)[0], w * np.conj(2 * z + 1))
     assert ct.jvp(lambda z: z.sum(), (z,), (w,))[1] == pytest.approx(w.sum())
+
+
+@ct.kernel
+def scale_by_step(x, step):
+    step[0] += 1
+    ct.store(x, 0, ct.load(x, 0, 4) ** 2 * step[0])
+
+
+def stepped(x, step):
+    return ct.call(1, scale_by_step, (ct.InputOutput(x), ct.InputOutput(step)))
+
+
+stepped_by_hand = ct.op(stepped)
+stepped_by_hand.backward(lambda d, x, step: 2 * d[0] * x * (step[0] + 1))
+
+
+@pytest.mark.parametrize("update", [stepped, stepped_by_hand])
+def test_a_derivative_sees_updated_arrays_as_they_were(update):
+    def function(x):
+        update(update(x, step)[0], step)
+        return x.sum()  # of 2 x ** 4
+
+    x, step = np.float64([1, 2, 3]), np.zeros(1, np.int32)
+    assert ct.grad(function)(x).tolist() == [8, 64, 216]
+    assert (x.tolist(), step.tolist()) == ([1, 2, 3], [2])
+
+
+def test_a_view_of_an_array_that_was_updated_is_refused():
+    def function(x):
+        stepped(x.reshape(4), np.zeros(1, np.int32))
+        return x.sum()
+
+    with pytest.raises(RuntimeError, match="updated in place through another view"):
+        ct.grad(function)(normal(2, 2))
+
+
+def test_an_op_with_a_rule_changes_only_what_it_updates_and_must_return_that():
+    reversed_gradient, forgetful = ct.op(lambda x: x), ct.op(lambda x: stepped(x, np.zeros(1, np.int32))[1])
+    for each in reversed_gradient, forgetful:
+        each.backward(lambda d, x: d * -3)
+    assert ct.grad(lambda x: (reversed_gradient(x) + x).sum())(normal(2)).tolist() == [-2, -2]
+    with pytest.raises(RuntimeError, match="op that did not return it"):
+        ct.grad(lambda x: (forgetful(x), x.sum())[1])(normal(2))

@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from cutile.language.annotations import ScalarAnnotation
 from cutile.language.operands import recognize_dtype
 from cutile.portable import containers, frameworks, wrappers
 from cutile.portable.application import Application
-from cutile.portable.call import Call, Output
+from cutile.portable.call import Call, Output, updates
 from cutile.portable.op import op
 from cutile.runtime import adapters, leaves
 from cutile.tune.autotuned import grids_of
@@ -72,7 +72,26 @@ class Trace:
     is_open: bool = True
 
     def variable_of(self, value: Any) -> Variable | None:
-        return value.variable if isinstance(value, Tracer) and value.trace is self else None
+        if not (isinstance(value, Tracer) and value.trace is self):
+            return None
+        if value.version != value.memory.version:
+            raise RuntimeError(
+                "This array was updated in place through another view, or by an op that did not return it. "
+                "Use the result of that update"
+            )
+        return value.variable
+
+    def replace(self, array: Any, copy: Any) -> None:
+        """On the tape, for a constant that has been overwritten."""
+        for record in self.tape:
+            record.values = [copy if value is array else value for value in record.values]
+
+
+@dataclass
+class Memory:
+    """What an array shares with its views. An update reaches only one of them, and the others are then stale."""
+
+    version: int = 0
 
 
 def bind(operation: Operation, values: Sequence[Any]) -> Sequence[Any]:
@@ -217,15 +236,37 @@ def _constraint(parameter: KernelParameter) -> ScalarConstraint:
     return ScalarConstraint(float64)
 
 
+class _Update(NamedTuple):
+    position: int
+    result: int | None
+    """Its number among the results, if the op returns it."""
+    copy: Any
+
+
 @dataclass
 class _OpCall:
+    """Any argument may be updated, so each is copied: the op gets the copy of a traced one, and a constant itself."""
+
     application: Application
+    are_traced: Sequence[bool]
+    updates: list[_Update] = field(default_factory=list)
 
     def is_opaque(self, trace: Trace) -> bool:
         return (self.application.op.forward_rule if trace.is_forward else self.application.op.backward_rule) is not None
 
     def run(self, values: Sequence[Any]) -> Sequence[Any]:
-        return self.application.forward(values)
+        copies = {id(value): _copy_of(value) for value in values}
+        given = [copies[id(value)] if flag else value for value, flag in zip(values, self.are_traced, strict=True)]
+        token = updates.set(log := list[Any]())
+        try:
+            results = self.application.forward(given)
+        finally:
+            updates.reset(token)
+        numbers, updated = {id(result): number for number, result in enumerate(results)}, set(map(id, log))
+        for position, value in enumerate(given):
+            if id(value) in updated:
+                self.updates.append(_Update(position, numbers.get(id(value)), copies[id(values[position])]))
+        return results
 
     def jvp(self, values: Sequence[Any], results: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
         shapes = [result.shape if is_inexact(result) else None for result in results]
@@ -236,6 +277,12 @@ class _OpCall:
     ) -> Sequence[Any]:
         gradients = self.application.backward(values, results, _with_zeros(cotangents, results), needed)
         return [None if each is None else matched(each, value) for each, value in zip(gradients, values, strict=True)]
+
+
+def _copy_of(value: Any) -> Any:
+    if isinstance(value, Tracer):
+        return Tracer(value.trace, value.variable)
+    return value if isinstance(value, Number) else array_kernels.copied(value)
 
 
 def matched(derivative: Any, value: Any) -> Any:
@@ -265,12 +312,14 @@ class _Framework:
                     "A kernel cannot update an array in place with what is being differentiated, unless that array is "
                     "being differentiated too. Make it a differentiated argument, or use ct.Output with a fill"
                 )
-        results = _traced_call(call)
-        for position, result in zip(call.result_positions, results, strict=True):
+        results = list(_traced_call(call))
+        for number, position in enumerate(call.result_positions):
             if isinstance(target := call.values[position], Tracer):
-                target.trace, target.variable = result.trace, result.variable
+                results[number] = target.updated(results[number])
             elif not isinstance(target, Output):
-                array_kernels.assign(target, result)
+                _keep_on_tapes(target, array_kernels.copied(target), call.values)
+                array_kernels.assign(target, results[number])
+                results[number] = target
         return results
 
     @staticmethod
@@ -280,7 +329,25 @@ class _Framework:
         given = [leaf for leaf in containers.leaves((*args, *kwargs.values())) if is_array(leaf)]
         types = (Tracer, np.ndarray, *(type(innermost(array)) for array in given))
         application, arrays = Application.of(of, args, kwargs, types)
-        return application.result(bind(_OpCall(application), arrays))
+        operation = _OpCall(application, [isinstance(array, Tracer) for array in arrays])
+        results = list(bind(operation, arrays))
+        for position, number, copy in operation.updates:
+            if not isinstance(target := arrays[position], Tracer):
+                _keep_on_tapes(target, copy, arrays)
+            elif number is None:
+                target.memory.version += 1
+            else:
+                results[number] = target.updated(results[number])
+            if (outer := updates.get()) is not None:
+                outer.append(target)
+        return application.result(results)
+
+
+def _keep_on_tapes(constant: Any, before: Any, beside: Sequence[Any]) -> None:
+    for value in beside:
+        while isinstance(value, Tracer):
+            value.trace.replace(constant, before)
+            value = value.variable.value
 
 
 def combined(operator: str, first: Any, second: Any) -> Any:
@@ -311,7 +378,18 @@ class Tracer:
     __array_ufunc__ = None  # so that NumPy's and CuPy's operators leave the work to ours
 
     def __init__(self, trace: Trace, variable: Variable) -> None:
-        self.trace, self.variable = trace, variable
+        self.trace, self.variable, self.memory, self.version = trace, variable, Memory(), 0
+
+    def updated(self, result: Tracer) -> Tracer:
+        """This array, which from now on is `result`."""
+        self.memory.version += 1
+        self.trace, self.variable, self.version = result.trace, result.variable, self.memory.version
+        return self
+
+    def _view(self, function: Callable[[Any], Any], inverse: Callable[[Any], Any]) -> Any:
+        view = _linear(self, function, inverse)
+        view.memory, view.version = self.memory, self.version
+        return view
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -338,13 +416,13 @@ class Tracer:
 
     def reshape(self, *shape: Any) -> Any:
         original = self.shape
-        return _linear(self, lambda array: array.reshape(*shape), lambda array: array.reshape(original))
+        return self._view(lambda array: array.reshape(*shape), lambda array: array.reshape(original))
 
     def transpose(self, *axes: Any) -> Any:
         given = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
         order = tuple(axis % self.ndim for axis in given or reversed(range(self.ndim)))
         inverse = tuple(map(order.index, sorted(order)))
-        return _linear(self, lambda array: array.transpose(order), lambda array: array.transpose(inverse))
+        return self._view(lambda array: array.transpose(order), lambda array: array.transpose(inverse))
 
     T = property(transpose)
 

@@ -438,3 +438,34 @@ def test_a_graph_of_make_fx_is_differentiated_as_its_function_is(requires_grad):
     graph = make_fx(lambda x: times(x, x) + times_in_place(x + 0, x) + sevenfold(x, x))(ramp(requires_grad) + 1)
     graph(x).sum().backward()
     equal(x.grad, 4 * ramp() + 7)
+
+
+@pytest.mark.parametrize("multiply", [times, product])
+def test_gradients_that_have_no_memory_or_are_sparse(multiply):
+    x, first = ramp(True), torch.zeros(1, dtype=torch.int64, device=DEVICE)
+    equal(torch.autograd.grad(multiply(x, x).sgn().sum() + x.sum(), x)[0], torch.ones_like(x))
+    equal(torch.autograd.grad(multiply(x, x).gather(0, first, sparse_grad=True), x)[0], 2.0 * (x == 1))
+
+
+def test_a_numpy_argument_may_change_before_the_backward():
+    x, factors = torch.ones(8, requires_grad=True), np.full(8, 2, np.float32)
+    result = times(x, factors)
+    factors *= 5
+    assert torch.autograd.grad(result.sum(), x)[0].tolist() == [2] * 8
+
+
+@eagerly_and_compiled
+def test_a_write_that_is_read_back_through_another_view_has_no_gradient(transform):
+    @ct.kernel
+    def kernel(target, source):
+        ct.store(target, 0, ct.load(target, 0, 4) * 2)
+        ct.store(target, 0, ct.load(source, 0, 4) ** 2)
+
+    def function(x, start):
+        y = x + 0
+        return ct.call(1, kernel, (ct.InputOutput(y[:4]), y[start : start + 4])).sum()
+
+    x = ramp(True)
+    equal(torch.autograd.grad(transform(function)(x, 4), x)[0], 2 * x * (x > 4))
+    with pytest.raises((ct.NotDifferentiableError, NotImplementedError), match="'source' after it writes 'target'"):
+        transform(function)(x, 2).backward()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from cutile.autodiff.program.arrays import Array, accesses, array_of, writes, wr
 from cutile.autodiff.program.dataflow import reads
 from cutile.base.enums import MemoryOrder
 from cutile.base.errors import NotDifferentiableError
-from cutile.ir import AtomicFn, Block, Value, ops
+from cutile.ir import AtomicFn, Block, LoopLike, Value, ops
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,20 @@ def find_hazards(block: Block, sizes: Sizes) -> Hazards:
             if footprint.is_complete and all(map(_replaces_all_it_touches, its_writes)):
                 replaced.add(array)
     return Hazards(frozenset(volatile), frozenset(never_overwritten), frozenset(replaced))
+
+
+def refuse_reads_through_alias(block: Block, alias: Array, written: Array) -> None:
+    """To a derivative two arrays are apart, which is right only if all reads of one precede all writes of the other."""
+    order = list(accesses(block))
+    loops = [set(accesses(op.body)) for op in block.walk() if isinstance(op, LoopLike)]
+    its_writes = [op for op in order if writes(op) and array_of(op) is written]
+    for read, write in itertools.product((op for op in reads(block) if array_of(op) is alias), its_writes):
+        if order.index(write) < order.index(read) or any({read, write} <= loop for loop in loops):
+            raise NotDifferentiableError(
+                f"Cannot differentiate a kernel that may read '{alias.name}' after it writes '{written.name}', since "
+                "they overlap. Pass the same array for both, or a copy",
+                read.location,
+            )
 
 
 def _replaces_all_it_touches(op: ops.Access) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cutile.autodiff.inspection.hazards import find_hazards
+from cutile.autodiff.inspection.hazards import find_hazards, refuse_reads_through_alias
 from cutile.autodiff.inspection.inspector import Sizes
 from cutile.autodiff.planning.forms import ArrayForm, Form, ScalarForm, dtype_of
 from cutile.autodiff.planning.forward import plan_jvp
@@ -154,6 +154,9 @@ class Binding:
                 f"Kernel '{primal.name}' writes its input '{array.name}', which hides that from differentiation. "
                 "Pass a ct.Output, or ct.InputOutput(array)"
             )
+        for read, written in ((self._parameters[i], self._parameters[j]) for i, j in self._form.overlaps):
+            if isinstance(read, Array) and isinstance(written, Array):
+                refuse_reads_through_alias(primal.body, read, written)
         for array in primal.addressed:
             if (is_inexact(array.element) or array in results) and not forms[array].is_row_major:
                 raise NotDifferentiableError(

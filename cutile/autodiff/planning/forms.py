@@ -32,6 +32,8 @@ class KernelCall:
     updated: frozenset[int] = frozenset()
     gpu: int | None = None
     """Where the derivatives of an autotuned kernel are timed. None is the CPU."""
+    overlaps: tuple[tuple[int, int], ...] = ()
+    """The position of an array, and that of a different one that shares elements with it and is updated."""
 
     @property
     def results(self) -> list[int]:
@@ -82,6 +84,7 @@ class Form(NamedTuple):
     results: tuple[int, ...]
     duplicates: tuple[tuple[int, int], ...]
     """The position of an array, and another at which the same array is updated."""
+    overlaps: tuple[tuple[int, int], ...]
 
     @staticmethod
     def of(call: KernelCall, candidate: Candidate) -> Form:
@@ -94,6 +97,7 @@ class Form(NamedTuple):
             tuple(ArrayForm.of(v) if is_array(v) or isinstance(v, Output) else ScalarForm(v, repr(v)) for v in values),
             tuple(call.results),
             tuple((i, original) for original in sorted(call.updated) for i in others if values[i] is values[original]),
+            call.overlaps,
         )
 
     @property

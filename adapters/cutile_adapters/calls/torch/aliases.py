@@ -1,7 +1,4 @@
-"""Gives an op's results memory of their own.
-
-Each gets its own history, so autograd would not know that changing one in place changes another.
-"""
+"""Tensors that share elements. If each has its own history, autograd cannot know that changing one changes another."""
 
 import types
 from collections.abc import Sequence
@@ -10,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cutile.portable.symbolic import example
 from cutile_adapters.calls.torch import modes, operators
 
 _MOST_WORK = 1000
@@ -29,10 +27,16 @@ def separated(tensors: Sequence[Any]) -> list[Any]:
 
 
 def _may_overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """At any sizes that a graph may meet."""
+    return operators.shares_memory(first, second) and (
+        modes.is_tracing() or modes.is_transforming() or overlap(first, second)
+    )
+
+
+def overlap(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """At the present sizes."""
     if not operators.shares_memory(first, second):
         return False
-    if modes.is_tracing() or modes.is_transforming():
-        return True
     return np.may_share_memory(_layout(first), _layout(second), max_work=_MOST_WORK)  # type: ignore[arg-type]
 
 
@@ -40,9 +44,9 @@ def _layout(tensor: torch.Tensor) -> Any:
     """An array that must not be read. NumPy refuses the address 0."""
     interface = {
         "version": 3,
-        "data": ((1 << 12) + tensor.storage_offset() * tensor.itemsize, True),
+        "data": ((1 << 12) + example(tensor.storage_offset()) * tensor.itemsize, True),
         "typestr": f"|V{tensor.itemsize}",
-        "shape": tuple(tensor.shape),
-        "strides": tuple(stride * tensor.itemsize for stride in tensor.stride()),
+        "shape": tuple(map(example, tensor.shape)),
+        "strides": tuple(example(stride) * tensor.itemsize for stride in tensor.stride()),
     }
     return np.asarray(types.SimpleNamespace(__array_interface__=interface))

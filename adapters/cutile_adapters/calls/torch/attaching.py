@@ -133,7 +133,7 @@ class _BothModes(torch.autograd.Function):
         if vectorized.is_batched(cotangents):
             return vectorized.by_example(functools.partial(_BothModes.backward, ctx), cotangents)
         saved = _saved(ctx, list(map(modes.alive, ctx.saved_tensors)))
-        through, own = _gradients(ctx, saved, list(map(modes.alive, cotangents)))
+        through, own = _gradients(ctx, saved, list(map(_in_memory, cotangents)))
         return None, None, *[each if each is None else _only_once(each, saved) for each in through], *own
 
     @staticmethod
@@ -146,6 +146,13 @@ class _BothModes(torch.autograd.Function):
             is_wanted = any(each is not None for each in tangents[count:])
             own = ctx.rules.push(saved, tangents[count:]) if is_wanted else [None] * count
             return tuple(map(_total_tangent, ctx.result_types, own, tangents[:count]))
+
+
+def _in_memory(cotangent: Any) -> Any:
+    """Autograd has zeros that take no memory, and sparse gradients."""
+    if cotangent is None or cotangent._is_zerotensor():
+        return None
+    return modes.alive(cotangent) if cotangent.layout is torch.strided else cotangent.to_dense()
 
 
 def _total_tangent(kind: TensorType, own: Any, through_history: Any) -> Any:

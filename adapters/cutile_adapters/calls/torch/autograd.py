@@ -1,8 +1,10 @@
 """Calls and launches that autograd can differentiate, in both modes, by kernels that are derived from their own."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from cutile.autodiff import calls
@@ -11,7 +13,7 @@ from cutile.portable import wrappers
 from cutile.portable.call import Call, Output, require_kernel
 from cutile.runtime import leaves
 from cutile.runtime.native import warm
-from cutile_adapters.calls.torch import modes, operators, plans, running, sharding, tuning, writes
+from cutile_adapters.calls.torch import aliases, modes, operators, plans, running, sharding, tuning, writes
 from cutile_adapters.calls.torch.attaching import Refusal, Saved, Tensors, attach
 from cutile_adapters.calls.torch.plans import Operands
 from cutile_adapters.torch import OVERWRITTEN, announce_writes, scope
@@ -82,6 +84,9 @@ class _DerivedRules:
                 self._firsts.append(first.setdefault(id(value), len(self._positions)))
                 self._positions.append(position)
                 values[position] = None
+            elif isinstance(value, np.ndarray):  # it has no version, by which autograd would notice a change
+                values[position] = value.copy()
+        self._overlaps = _overlaps(call) if updated else ()
         self._call, self._revision = Call(grid, kernel, skeleton, values, updated), wrappers.revision_of(kernel)
 
     def push(self, saved: Saved, tangents: Tensors) -> Tensors:
@@ -112,11 +117,17 @@ class _DerivedRules:
             [arrays.get(i, value) for i, value in enumerate(values)],
             (x.device.index for x in saved.arrays if x.is_cuda),
         )
-        return calls.KernelCall(grid, kernel, skeleton, values, updated, gpu=next(gpus, None))
+        return calls.KernelCall(grid, kernel, skeleton, values, updated, next(gpus, None), self._overlaps)
 
     def _by_position(self, items: Tensors, otherwise: Any) -> list[Any]:
         by_position = dict(zip(self._positions, items, strict=True))
         return [by_position.get(position, otherwise) for position in range(len(self._call.values))]
+
+
+def _overlaps(call: Call) -> tuple[tuple[int, int], ...]:
+    tensors = {i: value for i, value in enumerate(call.values) if isinstance(value, torch.Tensor)}
+    pairs = itertools.product(tensors, sorted(call.updated.intersection(tensors)))
+    return tuple((i, j) for i, j in pairs if tensors[i] is not tensors[j] and aliases.overlap(tensors[i], tensors[j]))
 
 
 def _dense(derivatives: Tensors) -> Tensors:

@@ -19,7 +19,7 @@ from cutile_adapters.calls.torch.plans import Operands
 
 def must_wait(call: calls.KernelCall, cotangents: Sequence[Any]) -> bool:
     """Not if the gradients may be transformed, differentiated or exported, which the operator cannot be."""
-    if not (isinstance(call.kernel, Autotuned) and modes.is_tracing()):
+    if not (isinstance(call.kernel, Autotuned) and modes.is_tracing()) or call.overlaps:
         return False
     tensors = [each for each in (*call.values, *cotangents) if isinstance(each, torch.Tensor)]
     return not (modes.is_tracked(tensors) or modes.may_be_replayed() or torch.compiler.is_exporting())

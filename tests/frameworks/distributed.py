@@ -14,7 +14,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 
 import cutile as ct
 from examples.rms_norm import rms_norm
-from tests.frameworks.kernels import scale, times_in_place
+from tests.frameworks.kernels import scale, times, times_in_place
 
 PROCESSES = 2
 
@@ -53,6 +53,11 @@ def with_dtensors(norm):
     torch.testing.assert_close(sharded.full_tensor(), torch.arange(16.0) ** 2)
     with pytest.raises(NotImplementedError, match="in place only if"):
         times_in_place(sharded, sharded)
+
+    # The result is replicated, and its gradient arrives sharded.
+    x = distribute_tensor(ramp := torch.arange(16.0), mesh, [Shard(0)]).requires_grad_()
+    (gradient,) = torch.autograd.grad((times(x, x) * x).sum(), x, create_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(gradient.sum(), x)[0].full_tensor(), 6 * ramp)
 
 
 if __name__ == "__main__":

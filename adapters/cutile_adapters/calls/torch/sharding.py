@@ -27,6 +27,10 @@ def on_shards(name: str, function: Callable[[Tensors], Tensors], axes: Axes | No
     def placements(term: Names, otherwise: Any) -> list[Any]:
         return [Replicate() if n is None else Shard(term.index(n)) if n in term else otherwise for n in names]
 
+    def distributed(result: torch.Tensor, where: list[Any], **layout: Any) -> Any:
+        """`from_local` would itself redistribute a gradient that is placed otherwise, and lose its history."""
+        return DTensor.from_local(result, mesh, where, run_check=False, **layout).redistribute(mesh, where)
+
     mesh = [each for each in tensors if isinstance(each, DTensor)][0].device_mesh  # noqa: RUF015
     whole = [Replicate()] * mesh.ndim
     given = [
@@ -43,7 +47,7 @@ def on_shards(name: str, function: Callable[[Tensors], Tensors], axes: Axes | No
     is_copy = [list(each.placements) != placements(term, Partial()) for each, term in zip(given, terms, strict=True)]
     results = _without_writing(function, shards, is_copy)
     if axes is None:
-        return [DTensor.from_local(each, mesh, whole, run_check=False) for each in results]
+        return [distributed(each, whole) for each in results]
     check_results(name, axes, [each.shape for each in shards], [each.shape for each in results])
 
     extents = {
@@ -53,7 +57,7 @@ def on_shards(name: str, function: Callable[[Tensors], Tensors], axes: Axes | No
     for result, term in zip(results, axes.results, strict=True):
         shape = torch.Size([e if n is None else extents[n] for n, e in zip(term, result.shape, strict=True)])
         layout: Any = {"shape": shape, "stride": torch.empty(shape, device="meta").stride()}  # shards may be uneven
-        found.append(DTensor.from_local(result.contiguous(), mesh, placements(term, None), run_check=False, **layout))
+        found.append(distributed(result.contiguous(), placements(term, None), **layout))
     return found
 
 

@@ -13,6 +13,8 @@ from cutile.conformance.programs.writer import Counter, Region, Variable, Writer
 from cutile.conformance.views import dense_view
 
 FLOAT64 = DTYPES["float64"]
+CHOICE = "choice"
+"""Starts the names of the arrays between which a kernel chooses."""
 
 _UNARY = (
     *("ct.sin({x})", "ct.cos({x})", "ct.tanh({x})", "ct.exp(ct.sin({x}))", "ct.exp2(ct.cos({x}))", "-{x}", "abs({x})"),
@@ -160,5 +162,5 @@ def atomic_add(w: Writer) -> None:
 def either_array(w: Writer) -> None:
     """Loads from an array that is chosen at run time."""
     shape = random_shape(w, rank=2)
-    first, second = (w.parameter("x", dense_view("float64", shape, "normal", len(w.arguments))) for _ in range(2))
+    first, second = (w.parameter(CHOICE, dense_view("float64", shape, "normal", len(w.arguments))) for _ in range(2))
     w.let(call("ct.load", f"({first} if {condition(w)} else {second})", (0, 0), shape))

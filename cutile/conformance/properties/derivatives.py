@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from random import Random
@@ -88,4 +89,5 @@ def program(random: Random, target: Target) -> Case:
     w = _SmoothWriter(random, in_float64, random.choice(GRIDS), random.choice((4, 16, 64, 256)), weights)
     with approximately():
         case = written(w, [None] * random.randint(3, 7), has_any_extents=random.random() < 0.2)
-    return DerivativeCase(case.source, case.grid, case.arguments)
+    source = re.sub(rf"({smooth.CHOICE}\d+): ct\.IndexedWithInt64", r"\1", case.source)  # they must have one type
+    return DerivativeCase(source, case.grid, case.arguments)

@@ -159,11 +159,13 @@ def test_casts_to_every_float_give_the_same_bits(machine, source):
     assert_within_ulps(*on_both(tuple(casting(*cast) for cast in casts), x, dtype=np.float64), 0, casts)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint32, np.int64])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
 def test_undefined_integer_arithmetic_does_not_trap(dtype):
     info, random = np.iinfo(dtype), np.random.default_rng(0)
     edges = np.array(
         [0, 1, 2, 7, 64, info.max, info.max - 1, info.min, info.min + 1, *([-1, -7] * (info.min < 0))], dtype
     )
     functions = (lambda a, b: a // b, lambda a, b: a % b, lambda a, b: a // 7 + a % 8, lambda a, b: (a << b) ^ (a >> b))
-    np.testing.assert_array_equal(*on_both(functions, *random.choice(edges, (2, SIZE))))
+    operands = random.choice(edges, (2, SIZE))
+    operands[:, : SIZE // 2] &= min(info.max, 2**31 - 1)  # whole vectors that need no more than 32 bits
+    np.testing.assert_array_equal(*on_both(functions, *operands))

@@ -20,7 +20,6 @@ def reduce(op: ops.Reduce, e: Emitter) -> None:
     targets = [e.buffer_for(result) for result in op.results]
     shape, tiles = op.inputs[0].shape, [e[value] for value in op.inputs]
     extent, inner = shape[op.axis], math.prod(shape[op.axis + 1 :])
-    can_halve = extent.bit_count() == inner.bit_count() == 1
     with e.temporaries():
         if extent == 1:
             pass
@@ -29,7 +28,7 @@ def reduce(op: ops.Reduce, e: Emitter) -> None:
             by_rows = inner == 1 and (extent > SHORT_ROW or targets[0].type.size < extent)
             (_fold_rows if by_rows else _fold_columns)(op, targets[0], neutral, e)
             tiles = [targets[0]]
-        elif can_halve:
+        elif inner.bit_count() == 1:
             tiles = [*_halve(op, e)]
         else:
             last = e.origin(shape).moved(op.axis, e.int64(extent - 1)).index
@@ -121,15 +120,18 @@ def _fold_columns(op: ops.Reduce, target: Buffer, identity: Lanes, e: Emitter) -
 
 
 def _halve(op: ops.Reduce, e: Emitter) -> list[Buffer]:
-    """Combines neighbours along the axis, in place, until one is left. Its extent and those after it are powers of two.
+    """Combines neighbours along the axis, in place, until one is left. The extents after it are powers of two.
 
-    In the flattened tile, neighbours are alternate runs of `inner` elements. A last vector may run past the elements
-    that are left, into spare memory, which is harmless as the body is pure.
+    The axis gets room for a power of two as well, so in the flattened tile neighbours are alternate runs of `inner`
+    elements. That room, and spare memory for a last vector, hold anything, which is harmless as the body is pure.
     """
-    shape = op.inputs[0].shape
+    given, extent = op.inputs[0].shape, op.inputs[0].shape[op.axis]
+    shape = with_extent(given, op.axis, room := 1 << (extent - 1).bit_length())
     size, inner = math.prod(shape), math.prod(shape[op.axis + 1 :])
     lanes = min(e.machine.lanes, 1 << (size // 2 - 1).bit_length())
-    buffers = [e.copy(e.allocate(x.type, size_bytes(TileType(x.dtype, (2 * lanes,)))), e[x]) for x in op.inputs]
+    buffers = [e.allocate(TileType(x.dtype, shape), size_bytes(TileType(x.dtype, (2 * lanes,)))) for x in op.inputs]
+    for buffer, value in zip(buffers, op.inputs, strict=True):
+        e.copy(buffer.part(e.origin(shape).index, given), e[value])
     flat = [buffer.reinterpreted(TileType(buffer.type.dtype, (size,))) for buffer in buffers]
 
     def pair(tile: Tile, start: Lanes) -> tuple[Lanes, Lanes]:
@@ -139,13 +141,18 @@ def _halve(op: ops.Reduce, e: Emitter) -> list[Buffer]:
         both, left = Point([ramp(start * 2, range(2 * lanes))])[tile], [i + (i & -inner) for i in range(lanes)]
         return both.pick(left), both.pick(i + inner for i in left)
 
-    remaining = flow.Variable.holding(e.int64(size))
+    depth = flow.Variable.holding(e.int64(0))
     with flow.repeat(e.function) as go_on_if:
-        remaining.set(half := remaining.get() >> 1)
+        level = depth.get()
+        depth.set(level + 1)
+        half, row, last = (e.int64(number) >> level for number in (size // 2, room // 2 * inner, extent - 1))
         with flow.count(e.function, half, lanes) as start:
+            place = ramp(start, range(lanes))
+            # The last of an odd number has no neighbour, and goes on as it is.
+            is_alone = (place.to("i32") & (row - 1).to("i32")) >= (((last + 1) >> 1) * inner).to("i32")
             left, right = zip(*(pair(tile, start) for tile in flat), strict=True)
-            for tile, combined in zip(flat, _combine(op, left, right, e), strict=True):
-                tile.write(Point([ramp(start, range(lanes))]), combined)
+            for tile, own, combined in zip(flat, left, _combine(op, left, right, e), strict=True):
+                tile.write(Point([place]), combined if room == extent else where(is_alone, own, combined))
         go_on_if(half > op.results[0].type.size)
     return [buffer.reinterpreted(result.type) for buffer, result in zip(buffers, op.results, strict=True)]
 

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from cutile.backends.cpu import services
+from cutile.backends.cpu.llvm.flow import Variable, either
 from cutile.backends.cpu.llvm.lanes import Lanes, bits_in, call, constant, fma, intrinsic, suffix, where
 from cutile.backends.cpu.llvm.memory import lane_by_lane
 from cutile.backends.cpu.numerics import transcendental
@@ -20,6 +21,7 @@ from cutile.ir import Fn
 from cutile.ir.functions import COMPARISONS
 
 Function = Callable[..., Lanes]
+Division = Callable[[Lanes, Lanes], tuple[Lanes, Lanes]]
 
 
 def apply(
@@ -81,11 +83,31 @@ def _signed_division(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def _unsigned_division(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
-    quotient = a.binary("udiv", divisor := where(b.eq(0), 1, b))
+    divisor = where(b.eq(0), 1, b)
+    if b.known is None and max(a.width, b.width) > 1 and bits_in(a.kind) <= 32:
+        ratio = a.to("double", signed=False) / divisor.to("double", signed=False)
+        quotient = ratio.to("i32", signed=False).to(a.kind)
+    else:
+        quotient = a.binary("udiv", divisor)
     return where(b.eq(0), 0, quotient), a - quotient * divisor
 
 
-def _divisions(divide: Callable[[Lanes, Lanes], tuple[Lanes, Lanes]]) -> dict[Fn, Function]:
+def _in_32_bits_if_possible(divide: Division, a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """No processor divides vectors of 64 bits, but most of these are indices that would fit in 31."""
+    width, is_shift = max(a.width, b.width), b.known is not None and b.known > 0 and int(b.known).bit_count() == 1
+    if a.kind != "i64" or width == 1 or is_shift:
+        return divide(a, b)
+    quotient, rest = (Variable(a.function, a.kind, width) for _ in range(2))
+    for is_large in either((a | b).unsigned_shift(31).ne(0).any()):
+        found = divide(a, b) if is_large else _signed_division(a.to("i32"), b.to("i32"))
+        for variable, value in zip((quotient, rest), found, strict=True):
+            variable.set(value.to(a.kind))
+    return quotient.get(), rest.get()
+
+
+def _divisions(division: Division) -> dict[Fn, Function]:
+    divide = functools.partial(_in_32_bits_if_possible, division)
+
     def ceiling(a: Lanes, b: Lanes) -> Lanes:
         quotient, rest = divide(a, b)
         return quotient + rest.ne(0).to(a.kind, signed=False)

@@ -7,6 +7,8 @@ of threads shapes the order of a floating-point sum.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda.assignment.rematerialization import find_rematerialized
 from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint, tile_of
@@ -31,6 +33,7 @@ _LARGE_TILE_THREADS = 256
 _COMFORTABLE_REGISTERS = 128  # with which two blocks of 256 threads share an SM
 _MAX_HELD_BYTES = 256  # of each thread's loads
 _MANY_PIECES = 16
+_NEAR_TAPS = -2, -1, 1, 2
 _EXCHANGE_COST = 4  # in instructions
 _WASTEFUL = 1.25  # times the instructions that half as many threads would run
 _MAX_PACKED_ELEMS = 8192  # which bounds the shared memory of all groups
@@ -85,8 +88,8 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     whole = [footprint for footprint in footprints.values() if footprint.size == size]
     vector = max((1 << len(footprint.vector) for footprint in whole), default=1)
     cached = _same_in_every_block(kernel)
-    loads = (footprint for op, footprint in footprints.items() if Effect.READ in op.effect and op not in cached)
-    loaded_bytes = sum(footprint.distinct_bytes for footprint in loads)
+    loads = {_lines_of(op): each for op, each in footprints.items() if Effect.READ in op.effect and op not in cached}
+    loaded_bytes = sum(footprint.distinct_bytes for footprint in loads.values())
     operations = sum(op.result.type.size for op in kernel.body.walk() if isinstance(op, Pointwise))
     elements = max(vector, _MIN_ELEMS)
     if size < WARP_THREADS * _MAX_ELEMS and any(map(_is_long_loop, kernel.body.walk())):
@@ -102,6 +105,18 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     ):
         elements *= 2
     return elements
+
+
+def _lines_of(load: ops.Access) -> Hashable:
+    """The taps of a stencil share theirs, so together they keep memory no busier than one of them."""
+
+    def unshifted(index: Value) -> Value:
+        match (index := ops.unviewed(index)).producer:
+            case ops.Elementwise(Fn.ADD | Fn.SUB, (source, shift)) if ops.constant_of(shift) in _NEAR_TAPS:
+                return unshifted(source)
+        return index
+
+    return (load.array.pointer, *map(unshifted, load.indices)) if isinstance(load, ops.Gather) else load
 
 
 def _same_in_every_block(kernel: Kernel) -> set[Op]:

@@ -21,6 +21,7 @@ BitMap = Mapping[int, int]
 View = ops.Reshape | ops.Permute | ops.Broadcast
 
 
+@functools.lru_cache(maxsize=4096)
 def bits_of(mask: int) -> Bits:
     return tuple(1 << position for position in range(mask.bit_length()) if mask >> position & 1)
 

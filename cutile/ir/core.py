@@ -9,7 +9,7 @@ import dataclasses
 import enum
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -115,7 +115,7 @@ class Op:
         return {name: getattr(self, name) for name in _field_names(op_class)}
 
     def operands(self) -> list[Value]:
-        return [value for content in self.fields().values() for value in _values_in(content)]
+        return _values_in(self.fields().values())
 
     def replace_operands(self, replacement: Callable[[Value], Value]) -> None:
         for name, content in self.fields().items():
@@ -179,14 +179,16 @@ def _field_names(op_class: type) -> tuple[str, ...]:
     return tuple(f.name for f in dataclasses.fields(op_class) if f.name not in ("results", "location"))
 
 
-def _values_in(content: object) -> Iterator[Value]:
-    if isinstance(content, Value):
-        yield content
-    elif isinstance(content, ArrayRef):
-        yield from (content.pointer, *content.shape, *content.strides)
-    elif isinstance(content, tuple):
-        for item in content:
-            yield from _values_in(item)
+def _values_in(contents: Iterable[object]) -> list[Value]:
+    found: list[Value] = []
+    for content in contents:
+        if isinstance(content, Value):
+            found.append(content)
+        elif isinstance(content, tuple):
+            found += _values_in(content)
+        elif isinstance(content, ArrayRef):
+            found += (content.pointer, *content.shape, *content.strides)
+    return found
 
 
 def _with_values_replaced(content: Any, replacement: Callable[[Value], Value]) -> Any:

@@ -23,6 +23,7 @@ from cutile.compiler.backend import (
 )
 from cutile.compiler.definition import KernelDefinition
 from cutile.compiler.settings import Settings
+from cutile.compiler.specialization import Watch, watched_extents
 from cutile.ir import ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.checkpoint import first_breakpoint, refuse_breakpoints
@@ -64,19 +65,18 @@ def optimized(
     return run_passes(kernel, backend, settings)
 
 
-def watched_scalars(
-    kernel: ir.Kernel, options: CompilerOptions, settings: Settings, target: GpuTarget
-) -> tuple[int, ...]:
-    """The positions of the parameters that `scalar_facts` should specialise on. It changes `kernel`."""
+def watches(kernel: ir.Kernel, options: CompilerOptions, settings: Settings, target: GpuTarget) -> tuple[Watch, ...]:
+    """The parameters that a launch should specialise on. It leaves `kernel`, on which no pass has run, as it is."""
     has_product = any(isinstance(op, ops.Mma | ops.ScaledMma) for op in kernel.body.walk())
     if not has_product or backend_name(target, options, settings) != "cuda":
         return ()
     with forks.importing:
         from cutile.backends.cuda import watched_scalars
 
-    backend = gpu_backend(target, options, settings)
+    quiet = dataclasses.replace(settings, logs=frozenset())
+    optimized = run_passes(clone_kernel(kernel), gpu_backend(target, options, settings), quiet)
     with faults_reported_as_ours():
-        return watched_scalars(run_passes(kernel, backend, dataclasses.replace(settings, logs=frozenset())))
+        return (*map(Watch, watched_scalars(optimized)), *watched_extents(kernel, optimized))
 
 
 def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Kernel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from cutile.base import forks
-from cutile.base.constraints import ParameterConstraint, ScalarConstraint
+from cutile.base.constraints import ParameterConstraint
 from cutile.base.errors import TileSyntaxError
 from cutile.base.options import ByTarget, CompilerOptions
 from cutile.base.signature import CallingConvention, KernelSignature
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from cutile import ir
     from cutile.compiler.backend import CompiledKernel
     from cutile.compiler.inspection import Inspection
+    from cutile.compiler.specialization import Watch
     from cutile.runtime.host_launch import HostKernel
 
 _TUNED_TARGET = GpuTarget((9, 0))
@@ -92,7 +94,9 @@ class kernel(warm.Dispatcher):
         decorated.stand_for(function.function, self)
         self._defaults = tuple(parameter.default for parameter in function.parameters)
         self._compiled: dict[_Variant, CompiledKernel] = {}
-        self._for_classes: dict[object, kernel] = {}
+        self._watches: dict[_Variant, tuple[Watch, ...]] = {}
+        self._refinements: dict[object, kernel] = {}
+        self._spare_ir: dict[tuple[KernelSignature, int], ir.Kernel] = {}  # so that the front end runs once
         self._compile_locks: dict[_Variant, forks.Lock] = {}
         self._compilations = recompiles.History(function.name, self.parameter_names)
 
@@ -117,7 +121,7 @@ class kernel(warm.Dispatcher):
             signature, launched = kernel_args, self
         else:
             signature = _signature_of(self.constraints_for(kernel_args))
-            launched, _ = self.for_scalars(signature.parameters, self.words_for(kernel_args), target)
+            launched, _ = self.refined(signature.parameters, self.words_for(kernel_args), target)
         return inspection.inspect(launched.definition, signature, self.options, settings.current(), target)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
@@ -172,27 +176,28 @@ class kernel(warm.Dispatcher):
         with self._revisions.recording(self.revision()):
             return self.definition.build_ir(constraints)
 
-    def for_scalars(
+    def refined(
         self, constraints: Constraints, words: Sequence[int], target: Target
-    ) -> tuple[kernel, tuple[int, ...]]:
-        """What a launch with these binary parameters compiles, and the positions of the integers that decide it.
+    ) -> tuple[kernel, tuple[Watch, ...]]:
+        """What a launch with these binary parameters compiles, and which of them decide that.
 
-        That is this kernel, or one that is derived from it by `cutile.compiler.scalar_facts`.
+        It is this kernel, or one that `cutile.compiler.specialization` derives from it.
         """
-        leaves = (leaf for _, leaf in signatures.leaves(self.parameter_names, constraints))
-        has_integers = any(isinstance(leaf, ScalarConstraint) and leaf.dtype.is_integer for leaf in leaves)
-        if not (has_integers and isinstance(target, GpuTarget)):
+        if not isinstance(target, GpuTarget):
             return self, ()
         with forks.importing:
-            from cutile.compiler import pipeline, scalar_facts
+            from cutile.compiler import pipeline, specialization
 
-        if not (
-            watched := pipeline.watched_scalars(self.build_ir(constraints), self.options, settings.current(), target)
-        ):
-            return self, ()
-        classes = tuple((position, warm.class_of(words[position])) for position in watched)
-        derived = self.derive(self.__name__, functools.partial(scalar_facts.build_with_facts, self.build_ir, classes))
-        return self._for_classes.setdefault(classes, derived), watched
+        variant = _Variant(_signature_of(constraints), target, self.revision())
+        if (watches := self._watches.get(variant)) is None:
+            program = self.build_ir(constraints)
+            watches = self._watches[variant] = pipeline.watches(program, self.options, settings.current(), target)
+            self._spare_ir = {(variant.signature, variant.revision): program}
+        classes = ((watch, warm.class_of(words[watch.position], watch.tile, watch.least)) for watch in watches)
+        if not (facts := tuple(pair for pair in classes if pair[1] >= 0)):
+            return self, watches
+        derived = self.derive(self.__name__, functools.partial(specialization.build_with_facts, self.build_ir, facts))
+        return self._refinements.setdefault(facts, derived), watches
 
     def compiled_for(self, constraints: Constraints, target: Target) -> CompiledKernel:
         """Compiles at most once, however many threads ask. Different variants compile side by side."""
@@ -213,6 +218,7 @@ class kernel(warm.Dispatcher):
             if variant.revision not in self._revisions:
                 self._compiled.pop(variant, None)
                 self._compile_locks.pop(variant, None)
+                self._watches.pop(variant, None)
                 self._forget_variants()
 
     # Code that was written for cuda.tile uses these two; see `cutile.compat`.
@@ -227,13 +233,16 @@ class kernel(warm.Dispatcher):
         with forks.importing:
             from cutile.compiler import pipeline
 
-        return pipeline.compile_tile(self.definition, signature, self.options, context, target_of(compute_capability))
+        definition = self.definition
+        if program := self._spare_ir.pop((signature, self.revision()), None):
+            definition = dataclasses.replace(definition, ir_builder=lambda constraints: program)
+        return pipeline.compile_tile(definition, signature, self.options, context, target_of(compute_capability))
 
     # The warm path calls the rest.
 
     def _specialize(
         self, constraints: Constraints, words: Sequence[int], context: warm.Context | None
-    ) -> tuple[HostKernel | CompiledKernel, warm.Function | None, tuple[int, ...]]:
+    ) -> tuple[HostKernel | CompiledKernel, warm.Function | None, tuple[Watch, ...]]:
         with forks.importing:
             from cutile.compiler.backend import CpuKernel, GpuKernel
             from cutile.runtime.host_launch import HostKernel
@@ -247,10 +256,10 @@ class kernel(warm.Dispatcher):
 
         # Compiling sets off the garbage collector, and freeing device memory would otherwise end a graph capture.
         with driver.entered(context.handle):
-            launched, watched = self.for_scalars(constraints, words, target := GpuTarget(context.capability))
+            launched, watches = self.refined(constraints, words, target := GpuTarget(context.capability))
             compiled = launched.compiled_for(constraints, target)
         assert isinstance(compiled, GpuKernel)
-        return compiled, loading.load(compiled.cubin, compiled.recipe, context), watched
+        return compiled, loading.load(compiled.cubin, compiled.recipe, context), watches
 
     def _group_aliases(
         self, constraints: Constraints, overlapping: Iterable[tuple[int, int]]

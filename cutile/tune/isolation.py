@@ -104,7 +104,7 @@ def _job(entrant: Entrant, bench: Bench) -> tuple[Any, ...]:
     regions = regions_of(array for part in parts for array in part.arrays)
     bench.wait()
     words, target = entrant.kernel.words_for(entrant.make_args()), target_of(bench.capability)
-    compiled = entrant.kernel.for_scalars(constraints, words, target)[0].compiled_for(constraints, target)
+    compiled = entrant.kernel.refined(constraints, words, target)[0].compiled_for(constraints, target)
     portable = [part._replace(value=_portable(part)) for part in parts]
     contents = [bench.read(region.start, region.size_bytes) for region in regions]
     return bench.device, warm.read_grid(entrant.grid), compiled, portable, regions, contents

@@ -304,11 +304,11 @@ cdef class Arguments:
             push(&self.key, 0 if group is None else group + 1)
         return 0
 
-    cdef bint add_classes(self, tuple positions) except -1:
+    cdef bint add_classes(self, tuple watches) except -1:
         """Extends the key with the classes of some integers, and gives whether there are any."""
-        for position in positions:
-            push(&self.key, class_of(self.parameters.data[<size_t>position]))
-        return len(positions) > 0
+        for position, tile, least in watches:
+            push(&self.key, class_of(self.parameters.data[<size_t>position], tile, least))
+        return len(watches) > 0
 
     cdef tuple words(self):
         return tuple([self.parameters.data[i] for i in range(self.parameters.size)])
@@ -323,9 +323,11 @@ cdef class Arguments:
         return name if view.item < 0 else f"{name}[{view.item}]"
 
 
-cpdef int64_t class_of(uint64_t word) noexcept:
-    """The class of an integer, as `cutile.compiler.scalar_facts` defines it."""
+cpdef int64_t class_of(uint64_t word, int64_t tile, int64_t least) noexcept:
+    """As `cutile.compiler.specialization.Watch` defines it."""
     cdef int64_t value = <int64_t>word
+    if tile:
+        return tile if value >= least and value % tile == 0 else -1
     return -1 if value < 0 else value if value < 2 else 16 if value % 16 == 0 else 8 if value % 8 == 0 else 2
 
 

@@ -154,13 +154,13 @@ cdef class Dispatcher:
     cdef dict _variants
     cdef Variant _latest  # comparing with its key is quicker than hashing
     cdef dict _alias_groups
-    cdef dict _watched  # for some keys, the positions of the integers whose classes extend the key
+    cdef dict _watches  # for some keys, the integers whose classes extend the key
     cdef dict _numbers  # keys hold numbers in place of dataclasses, strings, enum members and dtypes
     cdef list _numbered
 
     def __cinit__(self, *arguments, **options):
         self._annotations, self._variants, self._alias_groups, self._numbers, self._numbered = (), {}, {}, {}, []
-        self._watched, self._revisions = {}, RevisionCheck()
+        self._watches, self._revisions = {}, RevisionCheck()
 
     def __init__(self, tuple annotations, RevisionCheck revisions=None):
         self._annotations = annotations
@@ -177,7 +177,7 @@ cdef class Dispatcher:
         return str(self._revisions._current())
 
     def _forget_variants(self):
-        self._variants, self._alias_groups, self._watched, self._latest = {}, {}, {}, None
+        self._variants, self._alias_groups, self._watches, self._latest = {}, {}, {}, None
 
     def _constraints_for(self, kernel_args):
         cdef Arguments arguments = Arguments()
@@ -213,16 +213,16 @@ cdef class Dispatcher:
 
     cdef Variant _variant_for(self, Arguments arguments, Context context):
         push(&arguments.key, 0 if context is None else context.handle)
-        cdef bint is_extended = self._watched and arguments.add_classes(self._watched.get(bytes_of(&arguments.key), ()))
+        cdef bint is_extended = self._watches and arguments.add_classes(self._watches.get(bytes_of(&arguments.key), ()))
         cdef Variant variant = self._latest
         if variant is None or not holds_bytes(&arguments.key, variant.key):
             key = bytes_of(&arguments.key)
             variant = self._variants.get(key)
             if variant is None:
-                compiled, function, watched = self._specialize(arguments.constraints(), arguments.words(), context)
-                if watched and not is_extended:
-                    self._watched[key] = watched
-                    arguments.add_classes(watched)
+                compiled, function, watches = self._specialize(arguments.constraints(), arguments.words(), context)
+                if watches and not is_extended:
+                    self._watches[key] = tuple([tuple(watch) for watch in watches])  # plain tuples unpack sooner
+                    arguments.add_classes(watches)
                     key = bytes_of(&arguments.key)
                 variant = Variant(key, compiled, function)
                 if self._revisions._current() != arguments.revision:  # another thread has changed a global

@@ -28,7 +28,7 @@ def _plan(call: StaticCall, operand_count: int, ordinal: int | None) -> bytes:
     parts, constraints = candidate.leaves(call.stand_ins())
     target = CPU if ordinal is None else GpuTarget(driver.capability(ordinal))
     words = candidate.kernel.words_for(candidate.arguments(call.stand_ins()))
-    program = candidate.kernel.for_scalars(constraints, words, target)[0].build_ir(constraints)
+    program = candidate.kernel.refined(constraints, words, target)[0].build_ir(constraints)
     buffer_by_name = dict(zip((part.name for part in parts), _buffers(call, operand_count), strict=False))
     buffers = [
         buffer_by_name[each.argument] if each.value.dtype.pointee else xla_plans.NO_BUFFER

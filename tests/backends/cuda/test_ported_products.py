@@ -1,4 +1,4 @@
-"""Products on flat arrays with run-time strides, as ports of Triton kernels write them."""
+"""Products as ports write them: on flat arrays with run-time strides, masked, widened, and with default padding."""
 
 import numpy as np
 import pytest
@@ -54,7 +54,7 @@ def test_only_integers_that_place_a_narrow_access_make_variants():
         ct.store(c, (row, 0), acc)
 
     def launched(kernel, args, target=HOPPER):
-        return kernel.for_scalars(kernel.constraints_for(args), kernel.words_for(args), target)[0]
+        return kernel.refined(kernel.constraints_for(args), kernel.words_for(args), target)[0]
 
     flat = ct.kernel(strided_product)
     assert launched(by_tiles, (np.zeros((64, 64), np.float16), np.zeros((64, 64), np.float32), 0, 1)) is by_tiles
@@ -105,3 +105,23 @@ def test_widened_operands_are_multiplied_in_a_dtype_that_holds_both(run_cuda, fi
     assert chosen == ({f"operands: in {narrow}"} if narrow else set())
     run_cuda(widened, 1, a, b, c)
     np.testing.assert_array_equal(c, exact_product(a, b).astype(np.float32))
+
+
+def best_scores(q, k, out, trips: ct.Constant[int]):
+    query, best = ct.load(q, (0, 0), (64, 32)), ct.full((64,), -np.inf, ct.float32)
+    for j in range(trips or ct.cdiv(len(k), 64)):
+        best = ct.maximum(best, ct.mma(query, ct.load(k, (j, 0), (64, 32)).T, ct.zeros((64, 64), ct.float32)).max(1))
+    ct.store(out, 0, best)
+
+
+@pytest.mark.parametrize(("trips", "unmasked"), [(0, {64, 128, 192}), (3, {192})])
+def test_only_arrays_that_whole_tiles_cover_lose_their_masks(run_cuda, trips, unmasked):
+    kernel, q, out = ct.kernel(best_scores), np.ones((64, 32), np.float16), np.zeros(64, np.float32)
+    for length in (128, 80, 192, 64, 144):
+        k = -1 - abs(small_integers((length, 32), np.float16))
+        args = q, k, out, trips
+        launched, _ = kernel.refined(kernel.constraints_for(args), kernel.words_for(args), HOPPER)
+        assert (launched is not kernel) == (length in unmasked)
+        run_cuda(kernel, 1, *args)
+        np.testing.assert_array_equal(out, exact_product(q, k.T).max(1))
+    assert "select" not in kernel.inspect((q, np.zeros((192, 32), np.float16), out, trips)).ir

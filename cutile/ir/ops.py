@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
 from cutile.ir.core import ArrayRef, Block, Effect, Op, Shape, Value
-from cutile.ir.functions import COMMUTATIVE, AtomicFn, Fn
+from cutile.ir.functions import COMMUTATIVE, DIVISIONS, AtomicFn, Fn
 from cutile.ir.traits import ControlFlow, LoopLike, Pointwise, Positional, View
 
 # Sources
@@ -72,7 +72,7 @@ class Elementwise(Pointwise):
     @property
     def is_speculatable(self) -> bool:
         dtype = self.result.dtype
-        if self.fn in (Fn.FLOORDIV, Fn.CEILDIV, Fn.MOD) and dtype.is_integer:
+        if self.fn in DIVISIONS and dtype.is_integer:
             return (constant_of(self.inputs[1]) or 0) > 0
         return self.fn not in (Fn.SHL, Fn.SHR) or constant_of(self.inputs[1]) in range(dtype.bitwidth)
 

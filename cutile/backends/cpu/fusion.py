@@ -19,12 +19,12 @@ from typing import NamedTuple
 
 from cutile.backends.cpu.tiles import vector_axis
 from cutile.ir import Block, Fn, LoopLike, Op, Pointwise, Value, ops
+from cutile.ir.functions import DIVISIONS
 
 _MAX_DEPTH = 48  # of a formula, whose reading recurses
 _MAX_POSITIONAL_OPS = 24
 
 _CHEAP = (Fn.ADD, Fn.SUB, Fn.MUL)
-_DIVISIONS = (Fn.FLOORDIV, Fn.CEILDIV, Fn.MOD)
 
 
 class _Use(NamedTuple):
@@ -62,7 +62,7 @@ class Fusion:
 
     def _count_positional_ops(self, op: Op) -> None:
         match op:
-            case ops.Elementwise(fn, (_, divisor)) if fn in _DIVISIONS and ops.constant_of(divisor) is None:
+            case ops.Elementwise(fn, (_, divisor)) if fn in DIVISIONS and ops.constant_of(divisor) is None:
                 return
             case ops.Elementwise() | ops.Cast() if any(x.dtype.is_float for x in op.operands()):
                 return

@@ -125,3 +125,19 @@ def test_only_arrays_that_whole_tiles_cover_lose_their_masks(run_cuda, trips, un
         run_cuda(kernel, 1, *args)
         np.testing.assert_array_equal(out, exact_product(q, k.T).max(1))
     assert "select" not in kernel.inspect((q, np.zeros((192, 32), np.float16), out, trips)).ir
+
+
+def test_the_producer_divides_once_for_all_stages(run_cuda):
+    @ct.kernel
+    def wrapped_rows(a, b, c, rows):
+        at, acc = (ct.arange(64) % rows)[:, None] * 128 + ct.arange(32), ct.zeros((64, 64), ct.float32)
+        for k in range(len(b) // 32):
+            acc = ct.mma(ct.gather(a, at + k * 32), ct.load(b, (k, 0), (32, 64)), acc)
+        ct.store(c, (0, 0), acc)
+
+    a, b, c, rows = arguments(50)
+    args = a, b.reshape(128, 64), c, rows
+    source = wrapped_rows.inspect(args).cuda.partition("__global__")[2]
+    assert source.rindex("floor_mod") < source.index("for (i32 k")
+    run_cuda(wrapped_rows, 1, *args)
+    np.testing.assert_array_equal(c, exact_product(a.reshape(64, 128)[np.arange(64) % rows], args[1]))

@@ -22,12 +22,12 @@ from cutile.backends.cuda.mapping.invariants import integer_arguments, invariant
 from cutile.backends.cuda.plan import Guesses
 from cutile.ir import Block, Builder, Fn, Kernel, Value, ops
 from cutile.ir.dependencies import Dependencies
+from cutile.ir.functions import DIVISIONS
 from cutile.ir.rewriting import Substitution, clone_block, clone_op, substitute
 from cutile.passes import clean_up
 
 _MAX_SCALARS, _MAX_OPS = 40, 600  # each scalar costs an analysis, and each op is compiled twice
 _MIN_SAVING = 1.5  # of memory instructions
-_DIVISIONS = Fn.FLOORDIV, Fn.CEILDIV, Fn.MOD
 _SCALINGS = {Fn.MUL: "*", Fn.FLOORDIV: "//", Fn.CEILDIV: "cdiv", Fn.SHL: "<<", Fn.SHR: ">>"}
 
 
@@ -73,7 +73,7 @@ def _candidates(kernel: Kernel) -> list[Value]:
 
 
 def _divisors(kernel: Kernel) -> set[Value]:
-    divisions = (op for op in kernel.body.walk() if isinstance(op, ops.Elementwise) and op.fn in _DIVISIONS)
+    divisions = (op for op in kernel.body.walk() if isinstance(op, ops.Elementwise) and op.fn in DIVISIONS)
     return {_scalar_of(op.inputs[1]) for op in divisions}
 
 

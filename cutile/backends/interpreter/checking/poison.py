@@ -27,6 +27,7 @@ from cutile.base.dtypes import bool_, int64, integer_range
 from cutile.base.enums import PaddingMode
 from cutile.base.execution import KernelFault
 from cutile.ir import Block, Builder, Effect, Fn, Op, TileType, Value, ops
+from cutile.ir.functions import DIVISIONS
 from cutile.ir.rewriting import clone_block
 
 _Rule = Callable[[Frame], Tile]
@@ -217,7 +218,7 @@ class _Tracker:
             return lambda frame: mark(
                 self._where_sound(frame, op, (frame[right] < 0) | (frame[right] >= dtype.bitwidth))
             )
-        if op.fn in (Fn.FLOORDIV, Fn.CEILDIV, Fn.MOD) and dtype.is_integer:
+        if op.fn in DIVISIONS and dtype.is_integer:
             by_zero = self._source("division", op, "An integer division by zero")
             overflow = self._source("division", op, f"A division of the lowest {dtype} by -1")
             lowest = integer_range(dtype).start

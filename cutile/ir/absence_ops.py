@@ -25,8 +25,16 @@ class FillAbsent(AbsenceOp):
 
 
 @dataclass(eq=False)
+class AllPresent(FillAbsent):
+    """Nor is any absent along another axis, so that what runs until an `AbsentLast` carries no masks."""
+
+
+@dataclass(eq=False)
 class AbsentLast(AbsenceOp):
-    """`source`, with as many lanes present along the axis as `like` has. The rest are absent, and hold `filler`."""
+    """`source`, with as many lanes present along the axis as `like` has. The rest are absent, and hold `filler`.
+
+    Along the other axes, its lanes are absent where those of `like` are.
+    """
 
 
 @result_types.register

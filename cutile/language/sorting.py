@@ -10,7 +10,7 @@ from cutile.base import dtypes
 from cutile.base.dtypes import DType, bool_, uint8
 from cutile.base.errors import TileTypeError
 from cutile.ir import Fn, Value, with_extent
-from cutile.ir.absence_ops import AbsenceOp, AbsentLast, FillAbsent
+from cutile.ir.absence_ops import AbsenceOp, AbsentLast, AllPresent
 from cutile.ir.surrogate import surrogate
 from cutile.language import checks
 from cutile.language.context import builder, operation
@@ -68,8 +68,8 @@ def _first_in_order(x: object, axis: object, descending: bool, count: int = 0, w
     last = build.constant(dtypes.integer_range(keys.dtype)[-1], keys.dtype, keys.shape)
     positions, count = build.iota(source.shape, along), count or extent
     columns = [
-        by_absence(FillAbsent, keys, last),
-        by_absence(FillAbsent, positions, build.apply(Fn.ADD, positions, extent)),
+        by_absence(AllPresent, keys, last),
+        by_absence(AllPresent, positions, build.apply(Fn.ADD, positions, extent)),
     ]
 
     def first_of(columns: list[Value]) -> list[Value]:

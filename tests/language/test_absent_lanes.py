@@ -216,3 +216,15 @@ def test_statistics_solvers_and_transforms_leave_absent_lanes_out(run):
         np.searchsorted(np.sort(a[0]), np.arange(5)),
     )
     np.testing.assert_allclose(out, expected, atol=1e-13)
+
+
+def test_a_sort_carries_no_masks_and_its_absent_rows_stay_absent(run):
+    @ct.kernel
+    def least_ranks(x, out):
+        ct.store(out, 0, ct.min(ct.argsort(ct.load(x, (0, 0), (4, 64))), 0))
+
+    x, out = -np.tile(np.arange(64, dtype=np.float32), (3, 1)), np.zeros(64, np.int32)
+    (loop,) = (line for line in least_ranks.inspect((x, out)).ir.splitlines() if "= for " in line)
+    assert "bool_" not in loop
+    run(least_ranks, 1, x, out)
+    np.testing.assert_array_equal(out, np.arange(64)[::-1])

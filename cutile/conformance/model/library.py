@@ -17,6 +17,15 @@ from cutile.conformance.model.dtypes import widened
 from cutile.testing.values import Array
 
 
+def _digamma(x: Any) -> Any:
+    """SciPy's rounds the angle of its reflection, and so loses digits beside the poles."""
+    from scipy import special
+
+    fraction = x - np.round(x)
+    reflected = special.digamma(1 - x) - np.pi / np.tan(np.pi * fraction)
+    return np.where((x < -1) & (abs(fraction) > 0), reflected, special.digamma(x))
+
+
 def launch(source: str, arguments: Iterable[Any]) -> None:
     """Runs the function `kernel` of the source, as one block."""
     names: dict[str, Any] = {"ct": SimpleNamespace(**_functions())}
@@ -35,7 +44,8 @@ def _functions() -> dict[str, Any]:
 
     return {
         **vars(np),
-        **{name: getattr(special, name) for name in ("erf", "digamma", "j0", "j1")},
+        **{name: getattr(special, name) for name in ("erf", "j0", "j1")},
+        "digamma": _digamma,
         "erfc": np.vectorize(math.erfc),  # SciPy's loses digits far out
         "erfinv": lambda x: np.copysign(special.erfinv(x), x),
         "lgamma": lambda x: np.select([np.isinf(x), abs(x) < 1e-300], [np.inf, -np.log(abs(x))], special.gammaln(x)),

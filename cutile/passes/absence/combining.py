@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from cutile.base.dtypes import int32
+from cutile.base.dtypes import bool_, int32
 from cutile.ir import Builder, Fn, Value, absence_ops, ops, with_extent
 from cutile.passes.absence.edges import Edge, Edges, long_axes, mask_of, reduced
 from cutile.passes.absence.tracker import Tracker, by_kind, track
@@ -67,15 +67,24 @@ def _fill_absent(op: absence_ops.FillAbsent, t: Tracker) -> None:
 
 
 @track.register
+def _all_present(op: absence_ops.AllPresent, t: Tracker) -> None:
+    crossed = _crossed(t[op.like], op.axis)
+    present = t.present(op.like, crossed) if crossed else t.build.constant(True, bool_, op.source.shape)
+    t.replace(op.result, t.build.apply(Fn.SELECT, present, op.source, op.filler))
+
+
+@track.register
 def _absent_last(op: absence_ops.AbsentLast, t: Tracker) -> None:
-    build, result = t.build, op.source
+    build, edges = t.build, [*t[op.source], *(edge for edge in t[op.like] if not edge.meets(op.axis))]
+    present = build.constant(True, bool_, op.source.shape)
     if crossed := _crossed(t[op.like], op.axis):
         mask = mask_of(build, crossed, len(op.like.shape))
         mask = build.broadcast(mask, with_extent(mask.shape, op.axis, op.like.shape[op.axis]))
         counts = build.reduce(Fn.ADD, build.cast(mask, int32), op.axis, 0)
         shape = with_extent(mask.shape, op.axis, op.source.shape[op.axis])
         present = build.apply(Fn.LT, build.iota(shape, op.axis), build.broadcast(counts, shape))
-        result = build.apply(Fn.SELECT, build.broadcast(present, op.source.shape), op.source, op.filler)
-        across = {op.axis}.union(*(edge.across for edge in crossed)) & long_axes(result)
-        t[result] = dict.fromkeys([*t[op.source], Edge.of_mask(build, present, across, max(e.depth for e in crossed))])
+        across = {op.axis}.union(*(edge.across for edge in crossed)) & long_axes(op.source)
+        edges.append(Edge.of_mask(build, present, across, max(edge.depth for edge in crossed)))
+    result = build.apply(Fn.SELECT, build.broadcast(present, op.source.shape), op.source, op.filler)
+    t[result] = dict.fromkeys(edges)
     t.replace(op.result, result)

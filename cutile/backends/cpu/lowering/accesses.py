@@ -15,7 +15,7 @@ from cutile.backends.cpu.tiles import Point, from_stored, stored_kind, to_stored
 from cutile.backends.host import faults
 from cutile.base import floats
 from cutile.base.enums import MemoryOrder, PaddingMode
-from cutile.ir import ops
+from cutile.ir import Fn, Value, ops
 
 _PADDING = {
     PaddingMode.NEG_ZERO: -0.0,
@@ -23,6 +23,8 @@ _PADDING = {
     PaddingMode.POS_INF: math.inf,
     PaddingMode.NEG_INF: -math.inf,
 }
+
+_FEW_LANES = 16
 
 
 def read(op: ops.Load | ops.Gather, e: Emitter) -> None:
@@ -47,7 +49,7 @@ def read(op: ops.Load | ops.Gather, e: Emitter) -> None:
         if offsets.first or not _may_be_neighbours(op, e):
             return from_stored(memory.load_where(active, addressing.pointer, offsets, otherwise), dtype)
         found = flow.Variable(e.function, otherwise.kind, point.width)
-        for guess in memory.guessing_neighbours(offsets):
+        for guess in memory.guessing_neighbours(offsets, (0,) * offsets.width if _is_by_quotient(op) else ()):
             found.set(memory.load_where(active, addressing.pointer, guess, otherwise))
         return from_stored(found.get(), dtype)
 
@@ -82,6 +84,20 @@ def _may_be_neighbours(op: ops.Access, e: Emitter) -> bool:
     """Indices that are clamped, wrapped or widened are no ramp, but most of their vectors are still consecutive."""
     has_unit_stride = any(ops.constant_of(stride) == 1 for stride in op.array.strides)
     return has_unit_stride and isinstance(op, ops.IndexedAccess) and not any(map(e.plan.is_loaded, op.indices))
+
+
+def _is_by_quotient(op: ops.Access) -> bool:
+    """Whether each index is like `i // plane % channels`, and so mostly the same in all lanes of a vector."""
+
+    def is_quotient(index: Value) -> bool:
+        match ops.unviewed(index).producer:
+            case ops.Cast(source) | ops.Elementwise(Fn.MOD, (source, _)):
+                return is_quotient(source)
+            case ops.Elementwise(Fn.FLOORDIV, (_, divisor)):
+                return ops.constant_of(divisor) not in range(1, _FEW_LANES)
+        return False
+
+    return isinstance(op, ops.IndexedAccess) and all(map(is_quotient, op.indices))
 
 
 def offset_pointer(op: ops.OffsetPointer, e: Emitter) -> None:

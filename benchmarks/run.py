@@ -34,6 +34,7 @@ SUITES = {
     "extents": ["benchmarks.extents.cases"],
     "field-rows": ["benchmarks.field.row_cases"],
     "field-products": ["benchmarks.field.product_cases"],
+    "ports": ["benchmarks.ports.cases"],
 }
 
 

@@ -67,10 +67,10 @@ def test_a_failure_loses_nothing_else(tmp_path):
     assert "ZeroDivisionError" in cases["unmakeable"]["error"]
 
 
-def test_cases_of_the_field(tmp_path):
-    only = "--suite", "field", "--only", "short,four_bit"
+def test_cases_of_the_field_and_the_ports(tmp_path):
+    only = "--suite", "field,ports", "--only", "short,four_bit,strided_gemm,recurrent"
     status, cases = report_of(tmp_path, "-m", "benchmarks.run", "--quick", "--shrink", "2048", "--jobs", "1", *only)
-    assert status == 0 and [list(case["us"]) for case in cases.values()] == [["cutile"]] * 4
+    assert status == 0 and [list(case["us"]) for case in cases.values()] == [["cutile"]] * 6
 
 
 def test_every_family_of_the_cliff_finder_is_right(tmp_path):

@@ -56,8 +56,10 @@ def with_dtensors(norm):
 
     # The result is replicated, and its gradient arrives sharded.
     x = distribute_tensor(ramp := torch.arange(16.0), mesh, [Shard(0)]).requires_grad_()
-    (gradient,) = torch.autograd.grad((times(x, x) * x).sum(), x, create_graph=True)
-    torch.testing.assert_close(torch.autograd.grad(gradient.sum(), x)[0].full_tensor(), 6 * ramp)
+    is_old = torch.__version__ < "2.13"
+    with pytest.raises(NotImplementedError, match="second derivative") if is_old else contextlib.nullcontext():
+        (gradient,) = torch.autograd.grad((times(x, x) * x).sum(), x, create_graph=True)
+        torch.testing.assert_close(torch.autograd.grad(gradient.sum(), x)[0].full_tensor(), 6 * ramp)
 
 
 if __name__ == "__main__":

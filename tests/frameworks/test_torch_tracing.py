@@ -469,3 +469,14 @@ def test_a_write_that_is_read_back_through_another_view_has_no_gradient(transfor
     equal(torch.autograd.grad(transform(function)(x, 4), x)[0], 2 * x * (x > 4))
     with pytest.raises((ct.NotDifferentiableError, NotImplementedError), match="'source' after it writes 'target'"):
         transform(function)(x, 2).backward()
+
+
+def test_a_compiled_backward_of_an_autotuned_update():
+    @ct.autotune({"tile": [8, 16]})
+    @ct.kernel
+    def update(x, y, unused, factor, tile: ct.Constant[int]):
+        ct.store(x, 0, ct.load(x, 0, tile) * ct.load(y, 0, tile) * factor)
+
+    function = compiled(lambda x, y: ct.call(1, update, (ct.InputOutput(x + 1), x, y, 2.0)).sum())
+    x, y = ramp(True), ramp(True)
+    equal(torch.autograd.grad(function(x, y), (x, y)), (4 * x + 2, 0 * y))

@@ -7,6 +7,7 @@ and its backward, so that it guards on all that they read.
 
 import contextlib
 import enum
+import gc
 import threading
 import types
 import weakref
@@ -73,12 +74,20 @@ def _name_of(static: Any) -> Any:
     identity = id(static)  # which makes Dynamo guard on it
     if isinstance(static, (Kernel, Autotuned)):  # and on the globals that the kernel reads
         return _name_of_decorated(identity, (static.base if isinstance(static, Autotuned) else static).revision_text)
+    if isinstance(static, torch.nn.Module):
+        return _name_of_module(identity)
     return _name_of_decorated(identity, "") if isinstance(static, op) else _name_of_constant(static)
 
 
 @_run_while_tracing
 def _name_of_constant(static: Any) -> str:
     return _statics.of("static", static)
+
+
+@_run_while_tracing
+def _name_of_module(identity: int) -> str:
+    """Before PyTorch 2.13, Dynamo cannot pass the module itself."""
+    return _statics.of("module", next(each for each in gc.get_objects() if id(each) == identity))
 
 
 @_run_while_tracing

@@ -26,6 +26,11 @@ def may_be_replayed() -> bool:
     )
 
 
+def is_compiling() -> bool:
+    """Whether any stage of `torch.compile` is tracing. PyTorch 2.11's own test knows only the first."""
+    return torch._guards.TracingContext.try_get() is not None and not (is_recording() or torch.compiler.is_exporting())
+
+
 def is_tracing() -> bool:
     """Whether a graph is being traced, or tensors are fake."""
     modes = (torch._C._get_dispatch_mode(key) for key in (_KEYS.FAKE, _KEYS.PROXY, _KEYS.FUNCTIONAL))

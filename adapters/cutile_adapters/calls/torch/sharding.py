@@ -11,6 +11,8 @@ from cutile_adapters.calls.torch.writes import version_mark
 Tensors = Sequence[Any]
 
 _PLAIN = torch.Tensor, torch.nn.Parameter
+_LOSES_HISTORY = torch.__version__ < "2.13"
+"""Whether DTensor's own backward, from shards and between placements, is hidden from autograd."""
 
 
 def has_shards(tensors: Tensors) -> bool:
@@ -29,6 +31,8 @@ def on_shards(name: str, function: Callable[[Tensors], Tensors], axes: Axes | No
 
     def distributed(result: torch.Tensor, where: list[Any], **layout: Any) -> Any:
         """`from_local` would itself redistribute a gradient that is placed otherwise, and lose its history."""
+        if _LOSES_HISTORY and result.requires_grad and not torch.compiler.is_dynamo_compiling():
+            result.register_hook(_refuse_second_derivative)
         return DTensor.from_local(result, mesh, where, run_check=False, **layout).redistribute(mesh, where)
 
     mesh = [each for each in tensors if isinstance(each, DTensor)][0].device_mesh  # noqa: RUF015
@@ -59,6 +63,11 @@ def on_shards(name: str, function: Callable[[Tensors], Tensors], axes: Axes | No
         layout: Any = {"shape": shape, "stride": torch.empty(shape, device="meta").stride()}  # shards may be uneven
         found.append(distributed(result.contiguous(), placements(term, None), **layout))
     return found
+
+
+def _refuse_second_derivative(gradient: torch.Tensor) -> None:
+    if torch.is_grad_enabled():
+        raise NotImplementedError("A second derivative through a kernel on DTensors needs PyTorch 2.13 or later")
 
 
 def _name_along(mesh_axis: int, terms: Sequence[Names], tensors: Tensors) -> str | None:

@@ -22,7 +22,7 @@ def must_wait(call: calls.KernelCall, cotangents: Sequence[Any]) -> bool:
     if not (isinstance(call.kernel, Autotuned) and modes.is_tracing()) or call.overlaps:
         return False
     tensors = [each for each in (*call.values, *cotangents) if isinstance(each, torch.Tensor)]
-    return not (modes.is_tracked(tensors) or modes.may_be_replayed() or torch.compiler.is_exporting())
+    return modes.is_compiling() and not modes.is_tracked(tensors)
 
 
 def vjp(call: calls.KernelCall, cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:

@@ -4,14 +4,12 @@ import enum
 from collections.abc import Callable
 
 from cutile.ir.core import Block, Kernel
-from cutile.ir.ops import Mma, ScaledMma
 from cutile.ir.verifier import verify_if_asked
 from cutile.passes.absence import mask_absent_lanes
 from cutile.passes.common_subexpressions import merge_common_subexpressions
 from cutile.passes.dead_code import remove_dead_code
 from cutile.passes.forwarding import forward_unchanged_values
 from cutile.passes.fusion import fuse_multiply_adds
-from cutile.passes.gather_masks import fold_selects_into_gathers
 from cutile.passes.hoisting import hoist_invariant_scalars
 from cutile.passes.inline_code import drop_fallbacks, use_fallbacks
 from cutile.passes.pieces import has_other_extents, pad_tiles, split_tiles
@@ -71,9 +69,6 @@ def optimize(
     if splits or not keep_scaled_mma:
         run(expand_scaled_mma)
     run(*_CLEAN_UP)
-    if not for_checking and any(isinstance(op, Mma | ScaledMma) for op in kernel.body.walk()):
-        fold_selects_into_gathers(kernel)
-        run(remove_dead_code)
     if not for_checking and skip_masks_of_whole_tiles(kernel.body):
         run(remove_dead_code, *_CLEAN_UP)
     if splits:

@@ -10,7 +10,8 @@ That serves the masks of absent lanes, and those that kernels write, such as a c
 lies between the masks, so a whole tile runs the code that it would without them. Outside such loops, the time of a
 select hides behind that of memory.
 
-Assumes simplified IR, and changes no result. Declines where no scalar test shows that a mask keeps every lane.
+Assumes simplified IR, and changes no result. Declines where no scalar test shows that a mask keeps every lane. A mask
+of a tile that was just read stays, since a back end can make it part of the read.
 """
 
 from __future__ import annotations
@@ -55,8 +56,18 @@ def _as_mask(op: Op) -> _Mask | None:
         condition, chosen, other = op.inputs
         for truth, kept, filler in ((True, chosen, other), (False, other, chosen)):
             if ops.constant_of(filler) is not None and (tests := uniform_masks.tests_for(condition, truth)):
-                return _Mask(kept, tests)
+                return None if is_just_read(kept) else _Mask(kept, tests)
     return None
+
+
+def is_just_read(tile: Value) -> bool:
+    """Whether a tile comes from memory by nothing but casts, views and masks."""
+    match tile.producer:
+        case ops.Cast(source) | ops.Reshape(source) | ops.Permute(source):
+            return is_just_read(source)
+        case ops.Elementwise(Fn.SELECT, (_, source, filler)) if ops.constant_of(filler) is not None:
+            return is_just_read(source)
+    return isinstance(tile.producer, ops.Load | ops.Gather)
 
 
 def _is_arithmetic(op: Op) -> bool:

@@ -41,6 +41,7 @@ from cutile.backends.cuda.products.accumulation import fold_sums_into_products
 from cutile.backends.cuda.products.chunking import chunk_products
 from cutile.backends.cuda.products.demotion import demote_operands
 from cutile.backends.cuda.products.legalize import legalize_products
+from cutile.backends.cuda.products.operand_masks import fold_masks_into_reads
 from cutile.backends.cuda.products.orientation import orient_products
 from cutile.backends.cuda.products.selection import choose_forms
 from cutile.backends.cuda.resources import budget_registers
@@ -79,6 +80,7 @@ def prepare(
     run(speed_up_small_casts, kernel)
     run(close_induction_variables, kernel.body)
     if any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+        run(fold_masks_into_reads, kernel)
         run(unselect_indices, kernel)
         run(demote_operands, kernel, report)
         run(clean_up, kernel.body)

@@ -95,6 +95,28 @@ def _strided(w: Writer, dtype: DType, shape: Shape) -> str:
     return call("ct.where", inside, gathered, call("ct.zeros", (1, 1), dtype))
 
 
+def _masked(w: Writer, dtype: DType, shape: Shape) -> str:
+    """Loaded whole, and then zeroed from a limit on, along one axis or both."""
+    counter, moving = w.counters[-1], w.random.randrange(2)
+    counts = [counter.count if each == moving else 1 for each in range(2)]
+    extents = tuple(arrays.ragged(w, extent, count) for extent, count in zip(shape, counts, strict=True))
+    array = arrays.new_input(w, dtype, extents, arrays.SMALL).source
+    index = tuple(counter.source if each == moving else 0 for each in range(2))
+    tile = call("ct.load", array, index, shape, padding_mode=_ZERO)
+    for axis in w.random.sample(range(2), w.random.choice((1, 1, 2))):
+        lanes = f"ct.arange({shape[axis]}, dtype=ct.{w.random.choice(('int32', 'int32', 'int64'))})"
+        lanes, start = lanes + "[:, None]" * (axis == 0), f"{index[axis]} * {shape[axis]}"
+        count = w.random.randrange(-1, extents[axis] // 8 + 2)
+        limit = w.random.choice(
+            (f"{array}.shape[{axis}]", w.parameter("n", count) + " * 8", w.parameter("n", 8 * count + 3))
+        )
+        inside = w.random.choice(
+            (f"{start} + {lanes} < {limit}", f"{lanes} < {limit} - {start}", f"{limit} > {lanes} + {start} + 64")
+        )
+        tile = call("ct.where", inside, tile, call("ct.zeros", (1, 1), dtype))
+    return tile
+
+
 def _scales(w: Writer, dtype: DType, shape: Shape) -> str:
     """An array with no padding, whose zeros would be scales too."""
     counter = w.counters[-1]
@@ -103,7 +125,7 @@ def _scales(w: Writer, dtype: DType, shape: Shape) -> str:
 
 
 def _operand(w: Writer, dtype: DType, shape: Shape) -> Variable:
-    spelling = w.random.choice((_loaded, _loaded, _loaded, _from_bits, _unpacked, _computed, _sliced, _strided))
+    spelling = w.random.choice((*[_loaded] * 3, _from_bits, _unpacked, _computed, _sliced, _strided, _masked))
     return w.let(spelling(w, dtype, shape), offered=False)
 
 

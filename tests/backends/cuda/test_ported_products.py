@@ -83,6 +83,31 @@ def test_selects_and_casts_of_gathered_operands_cost_nothing(run_cuda):
     np.testing.assert_array_equal(c, exact_product(a.reshape(64, 128)[:, :depth], b.reshape(128, 64)[:depth]))
 
 
+def masked_tiles(a, b, c, rows, depth):
+    acc = ct.zeros((64, 64), ct.float32)
+    for k in range(ct.cdiv(a.shape[1], 32)):
+        inside = k * 32 + ct.arange(32) < depth
+        left = ct.where(inside & (ct.arange(64)[:, None] < rows), ct.load(a, (0, k), (64, 32)), 0)
+        right = ct.where(ct.arange(32)[:, None] < depth - k * 32, ct.load(b, (0, k), (64, 32)).T, 0)
+        acc = ct.mma(left, right, acc)
+    ct.store(c, (0, 0), acc)
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(64, 128), (50, 72), (1000, 2**31 - 8), (-3, 16), (7, 0), (33, 37)])
+def test_masks_of_loaded_operands_shorten_the_copies(run_cuda, rows, depth):
+    kernel, (a, b, c) = ct.kernel(masked_tiles), arguments()
+    a, b, kept = a.reshape(64, 128), b.reshape(64, 128), max(rows, 0)
+    expected = np.zeros_like(c)
+    expected[:kept] = exact_product(a[:kept, :depth], b[:, :depth].T)
+    a[kept:], a[:, depth:], b[:, depth:] = np.nan, np.nan, np.inf
+    if depth % 8 == 0 and depth:
+        assert {"load: pipelined, TMA", "loop: products overlap the next iteration"} <= paths(
+            kernel, (a, b, c, rows, depth)
+        )
+    run_cuda(kernel, 1, a, b, c, rows, depth)
+    np.testing.assert_array_equal(c, expected)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "narrow"),
     [

@@ -6,16 +6,26 @@ from cutile.analysis.facts import Facts
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.mapping.invariants import integer_arguments
-from cutile.ir import Kernel, Value, ops
+from cutile.backends.cuda.products.operand_masks import fold_masks_into_reads
+from cutile.ir import Fn, Kernel, Value, ops
 from cutile.ir.dependencies import Dependencies
+from cutile.ir.rewriting import clone_kernel
+from cutile.passes.dead_code import remove_dead_code
+from cutile.passes.whole_tiles import is_just_read
 
 _LEAST_ELEMS = 512  # a smaller access, as of a bias or of scales, is not worth a variant
 
 
 def watched_scalars(kernel: Kernel) -> tuple[int, ...]:
     """The positions of those that place a large access which is narrow, or whose vectors a mask may cut."""
+    kernel = clone_kernel(kernel)
+    fold_masks_into_reads(kernel)
+    remove_dead_code(kernel.body)
     facts, places = Facts(kernel), []
     for op in kernel.body.walk():
+        match op:
+            case ops.Elementwise(Fn.SELECT, (keep, tile, filler)) if tile.type.size >= _LEAST_ELEMS:
+                places += [keep] * (is_just_read(tile) and ops.constant_of(filler) == 0)
         if isinstance(op, ops.Access) and (footprint := Footprint.of(op, facts)).size >= _LEAST_ELEMS:
             uncut = footprint.equally_active if isinstance(op, ops.IndexedAccess) else footprint.vector
             if footprint.element_bytes << len(set(footprint.vector) & set(uncut)) < VECTOR_BYTES:

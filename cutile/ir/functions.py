@@ -107,6 +107,7 @@ class Fn(enum.Enum):
 
 
 COMPARISONS = frozenset({Fn.EQ, Fn.NE, Fn.LT, Fn.LE, Fn.GT, Fn.GE})
+MIRRORED = {Fn.LT: Fn.GT, Fn.LE: Fn.GE, Fn.GT: Fn.LT, Fn.GE: Fn.LE}  # the same order, with the operands swapped
 DIVISIONS = frozenset({Fn.FLOORDIV, Fn.CEILDIV, Fn.MOD})
 COMMUTATIVE = frozenset({Fn.ADD, Fn.MUL, Fn.MIN, Fn.MAX, Fn.MIN_NAN, Fn.MAX_NAN, Fn.AND, Fn.OR, Fn.XOR})
 

@@ -16,11 +16,10 @@ from dataclasses import dataclass
 
 from cutile.base.dtypes import bool_
 from cutile.ir import Block, Builder, Fn, Op, Value, ops
+from cutile.ir.functions import MIRRORED
 from cutile.ir.rewriting import Substitution, clone_block, rewrite, substitute
 from cutile.passes.dead_code import remove_dead_code
 from cutile.passes.simplification import simplify
-
-_MIRRORED = {Fn.LT: Fn.GT, Fn.LE: Fn.GE, Fn.GT: Fn.LT, Fn.GE: Fn.LE}
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,9 @@ def _test_of_counter(loop: Op) -> _Test | None:
     inside = {*loop.body.arguments, *(result for op in loop.body.ops for result in op.results)}
     for op in loop.body.ops:
         match op:
-            case ops.If(Value(producer=ops.Elementwise(fn, (left, right)))) if fn in _MIRRORED:
+            case ops.If(Value(producer=ops.Elementwise(fn, (left, right)))) if fn in MIRRORED:
                 if left is loop.counter and right not in inside:
                     return _Test(op.condition, fn, right)
                 if right is loop.counter and left not in inside:
-                    return _Test(op.condition, _MIRRORED[fn], left)
+                    return _Test(op.condition, MIRRORED[fn], left)
     return None

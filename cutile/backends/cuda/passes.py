@@ -22,6 +22,7 @@ from cutile.backends.cuda.mapping.loops import count_from_zero
 from cutile.backends.cuda.mapping.multicast import share_loads
 from cutile.backends.cuda.mapping.packing import pack_blocks
 from cutile.backends.cuda.mapping.persistence import make_persistent
+from cutile.backends.cuda.mapping.predication import predicate_loads
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.backends.cuda.mapping.splitting import split_blocks
 from cutile.backends.cuda.mapping.spreading import spread_loops
@@ -60,6 +61,7 @@ from cutile.ir.expansions import expand_functions
 from cutile.ir.rewriting import Substitution, clone_block
 from cutile.ir.verifier import verify
 from cutile.passes import clean_up
+from cutile.passes.counted_loops import count_while_loops
 from cutile.passes.induction import close_induction_variables
 from cutile.passes.narrowing import narrow_indices
 
@@ -78,8 +80,8 @@ def prepare(
     run = _Runner(kernel, dump)
     run(expand_functions, kernel.body, {Fn.HYPOT})  # libdevice's overflows for the largest float
     run(speed_up_small_casts, kernel)
-    run(close_induction_variables, kernel.body)
     if any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+        run(close_induction_variables, kernel.body)
         run(fold_masks_into_reads, kernel)
         run(unselect_indices, kernel)
         run(demote_operands, kernel, report)
@@ -90,6 +92,9 @@ def prepare(
         run(orient_products, kernel, target, report)
         run(chunk_products, kernel, target, report)
     else:
+        run(count_while_loops, kernel)
+        run(close_induction_variables, kernel.body)
+        run(predicate_loads, kernel)
         run(count_from_zero, kernel)
         run(group_invariant_factors, kernel)
         run(unselect_indices, kernel)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from cutile.conformance.case import call
 from cutile.conformance.model.dtypes import INT32, DType
 from cutile.conformance.model.tiles import Shape
 from cutile.conformance.programs import arrays
 from cutile.conformance.programs.control import MOST_DEPTH, keep_unread, trip_count
-from cutile.conformance.programs.operands import random_dtype, random_shape, scalar
+from cutile.conformance.programs.operands import condition, random_dtype, random_shape, scalar
 from cutile.conformance.programs.writer import Counter, Variable, Writer
 from cutile.conformance.views import dense_view
 from cutile.testing.values import Fill
@@ -51,6 +54,27 @@ def _lanes(w: Writer, size: int) -> str:
     return f"ct.arange({size}, dtype=ct.{w.random.choice(('int32', 'int64'))})"
 
 
+@contextlib.contextmanager
+def _iterations(w: Writer, counter: Counter, start: str, stop: str, step: str = "1") -> Iterator[int]:
+    """A counted loop, perhaps spelled with `while`, backwards, or with its body under a condition."""
+    i, kinds = counter.source, ("for", "for", "for", "up", "down" if step == "1" else "up")
+    first, test, move = {
+        "for": ("", "", ""),
+        "up": (start, f"{i} < {stop}", f"{i} + {step}"),
+        "down": (f"{stop} - 1", f"{i} >= {start}", f"{i} - 1"),
+    }[w.random.choice(kinds)]
+    header = f"while {test}:" if first else f"for {i} in range({start}, {stop}, {step}):"
+    with w.statement():
+        if first:
+            w.write(f"{i} = b * 0 + {first}")
+        with w.clause(header, [counter], trying=f"{i} = b % {counter.count}") as first_variable:
+            guard = w.random.choice((condition(w), f"({i} + b) % 3 > 0")) if w.chance(0.2) else None
+            with w.clause(f"if {guard}:") if guard else contextlib.nullcontext():
+                yield first_variable
+            if move:
+                w.write(f"{i} = {move}")
+
+
 def accumulating_loop(w: Writer) -> None:
     """Loads a tile in each iteration, and folds it or its reduction into a total."""
     dtype, shape = random_dtype(w, _DTYPES), random_shape(w, rank=w.random.choice((1, 1, 2, 2, 3)))
@@ -61,8 +85,7 @@ def accumulating_loop(w: Writer) -> None:
     reduces_inside, is_sum = w.chance(0.75), function == "ct.sum"
     start = _widened(w, w.let(call("ct.full", shape, w.random.choice((0, 0, 1)), dtype), offered=False))
     total = w.let(call(function, start, **options) if reduces_inside else start, offered=False)
-    header = f"for {counter.source} in range({trip_count(w, counter.count)}):"
-    with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b * 0") as first:
+    with _iterations(w, counter, "0", trip_count(w, counter.count)) as first:
         terms = _widened(w, _chunk(w, dtype, shape, counter, summable=is_sum))
         if w.chance(0.3):
             terms = w.let(
@@ -87,8 +110,7 @@ def persistent_loop(w: Writer) -> None:
     out = w.parameter("out", arrays.new_view(w, dtype, extents, arrays.SMALL, writable=True))
     source = out if w.chance(0.25) else arrays.new_input(w, dtype, extents, arrays.SMALL).source
     step = " * ".join(f"ct.num_blocks({axis})" for axis in range(len(w.grid)))
-    header = f"for {counter.source} in range(b, ct.cdiv({out}.shape[0], {shape[0]}), {step}):"
-    with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b % {counter.count}") as first:
+    with _iterations(w, counter, "b", f"ct.cdiv({out}.shape[0], {shape[0]})", step) as first:
         loaded = call("ct.load", source, (counter.source, 0), shape, padding_mode="ct.PaddingMode.ZERO")
         x = _widened(w, w.let(loaded, offered=w.chance(0.2)))
         change = w.random.choice(("1", f"ct.max({x}, 1, keepdims=True)", f"ct.sum(abs({x}), 1, keepdims=True) % 5"))

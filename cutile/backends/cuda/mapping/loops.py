@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from cutile.analysis.ranges import Range, Ranges
 from cutile.base.dtypes import int64, uint64
-from cutile.ir import Block, Builder, Fn, Kernel, Op, TileType, Value, ops
+from cutile.ir import Block, Builder, Fn, Kernel, LoopLike, Op, TileType, Value, ops
 from cutile.ir.rewriting import rewrite
 
 _LIKELY_TRIPS = 32
@@ -67,6 +67,11 @@ def count_from_zero(kernel: Kernel) -> None:
 
 def _overshoot(loop: ops.For, ranges: Ranges, steps: int) -> Range:
     return Range(0, max(ranges[loop.start].high, ranges[loop.stop].high, 0) + steps * ranges[loop.step].high)
+
+
+def innermost_loops(block: Block) -> list[ops.For]:
+    loops = (op for op in block.walk() if isinstance(op, ops.For))
+    return [loop for loop in loops if not any(isinstance(op, LoopLike) for op in loop.body.walk())]
 
 
 def outermost_loops(block: Block) -> Iterator[Op]:

@@ -18,11 +18,11 @@ from dataclasses import dataclass
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda.assignment.pricing import Pricing
 from cutile.backends.cuda.decisions import Report
-from cutile.backends.cuda.mapping.loops import constant_trips, has_headroom, make_headroom
+from cutile.backends.cuda.mapping.loops import constant_trips, has_headroom, innermost_loops, make_headroom
 from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
 from cutile.backends.cuda.plan import Plan
 from cutile.base.enums import MemoryOrder
-from cutile.ir import Block, Builder, Effect, Fn, Kernel, LoopLike, Op, Value, ops
+from cutile.ir import Block, Builder, Effect, Fn, Kernel, Op, Value, ops
 from cutile.ir.rewriting import Substitution, clone_block, clone_op, rewrite
 from cutile.passes import clean_up
 
@@ -42,7 +42,7 @@ class _Schedule:
 
 
 def prefetch_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
-    innermost = {op for op in kernel.body.walk() if isinstance(op, ops.For) and not _has_loop(op.body)}
+    innermost = set(innermost_loops(kernel.body))
     if not innermost:
         return
     reordering, facts = Reordering(kernel), Facts(kernel)
@@ -78,10 +78,6 @@ def prefetch_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
 
     rewrite(kernel.body, pipeline)
     clean_up(kernel.body)
-
-
-def _has_loop(block: Block) -> bool:
-    return any(isinstance(op, LoopLike) for op in block.walk())
 
 
 def _obstacles(loop: ops.For, reordering: Reordering, facts: Facts) -> dict[ops.Access, str]:

@@ -7,10 +7,12 @@ import pytest
 
 import cutile as ct
 from cutile.backends.cuda.mapping.deferral import defer_reductions, shrink_accumulators
+from cutile.backends.cuda.mapping.predication import predicate_loads
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.target import Target
 from cutile.ir import ops
+from cutile.passes.counted_loops import count_while_loops
 from tests.backends.cuda.mapping.transformed import after, integers
 
 ZERO = ct.PaddingMode.ZERO
@@ -93,6 +95,57 @@ def test_loads_run_ahead_but_not_past_the_last_iteration(bounds):
     assert after(in_groups, recurrence, 1, integers(19, 32), integers(19, 32), *bounds)[0] == {
         "up to 7 iterations ahead"
     }
+
+
+@ct.kernel
+def counting(x, out, start, limit, way: ct.Constant[str]):
+    i, total, turns = start, ct.zeros((32,), ct.float32), 0
+    if way == "up":
+        while i < limit:
+            total, turns, i = total / 2 + ct.load(x, i & 15, 32), turns + 1, i + 3
+    elif way == "wrapping":
+        while limit > i:
+            total, turns, i = total / 2 + ct.load(x, i & 15, 32), turns + 1, i + (2**30 + 2**20)
+    else:
+        while i >= 0:
+            total, turns, i = total / 2 + ct.load(x, i & 15, 32), turns + 1, i - 2
+    ct.store(out, 0, total + turns + (i & 255))
+
+
+@pytest.mark.parametrize(
+    ("start", "limit", "way", "while_loops"),
+    [
+        *((start, limit, "up", 1) for start, limit in [(0, 0), (5, -5), (-4, 17), (2**31 - 8, 2**31 - 2)]),
+        (7, 2**31 - 2**23, "wrapping", 1),
+        *((start, 0, "down", 0) for start in (-(2**31), -1, 0, 15)),
+    ],
+)
+def test_a_while_loop_that_counts_becomes_a_for_loop(start, limit, way, while_loops):
+    _, ir = after(lambda ir, _: count_while_loops(ir), counting, 1, integers(512), integers(32), start, limit, way)
+    loops = [type(op) for op in ir.body.walk() if isinstance(op, ops.For | ops.Loop)]
+    assert loops == [ops.Loop] * while_loops + [ops.For]
+
+
+def test_a_load_under_a_condition_runs_ahead_only_where_that_holds():
+    @ct.kernel
+    def bag(table, rows, out):
+        total = ct.zeros((1, 32), ct.float32)
+        for i in range(len(rows)):
+            row = ct.load(rows, i, ())
+            if row >= 0:
+                if row < 8:
+                    total += ct.gather(table, (row, ct.arange(32)), check_bounds=False)
+                else:
+                    total -= ct.load(table, (row - 8, 0), (1, 32))
+        ct.store(out, (0, 0), total)
+
+    def hoisting(ir, report):
+        predicate_loads(ir)
+        prefetching(ir, report)
+
+    rows = np.array([3, -(2**30), 9, 0, -1, 2**30, 7], np.int32)
+    decisions, _ = after(hoisting, bag, 1, integers(8, 32), rows, integers(1, 32))
+    assert decisions == {"up to 3 iterations ahead"}
 
 
 @ct.kernel

@@ -1,5 +1,7 @@
 """`ct.grad`, `ct.vjp` and `ct.jvp`."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -269,10 +271,19 @@ def stepped(x, step):
 
 
 stepped_by_hand = ct.op(stepped)
-stepped_by_hand.backward(lambda d, x, step: 2 * d[0] * x * (step[0] + 1))
 
 
-@pytest.mark.parametrize("update", [stepped, stepped_by_hand])
+@ct.op
+def stepped_by_launch(x, step):
+    ct.launch(None, 1, scale_by_step, (x, step))
+    return x, step
+
+
+for by_hand in stepped_by_hand, stepped_by_launch:
+    by_hand.backward(lambda d, x, step: 2 * d[0] * x * (step[0] + 1))
+
+
+@pytest.mark.parametrize("update", [stepped, stepped_by_hand, stepped_by_launch])
 def test_a_derivative_sees_updated_arrays_as_they_were(update):
     def function(x):
         update(update(x, step)[0], step)
@@ -299,3 +310,16 @@ def test_an_op_with_a_rule_changes_only_what_it_updates_and_must_return_that():
     assert ct.grad(lambda x: (reversed_gradient(x) + x).sum())(normal(2)).tolist() == [-2, -2]
     with pytest.raises(RuntimeError, match="op that did not return it"):
         ct.grad(lambda x: (forgetful(x), x.sum())[1])(normal(2))
+
+
+@pytest.mark.parametrize("x", [np.float32([[1, np.nan], [3, 0]]).T, np.float16(2)[...], np.complex64([1j, 0])], ids=str)
+@pytest.mark.parametrize("factor", [1, 2])
+def test_an_update_by_an_arrays_own_method_is_noticed(x, factor):
+    @ct.op
+    def scaled(x):
+        x *= factor
+        return np.zeros(1)
+
+    scaled.backward(lambda d, x: None)
+    with pytest.raises(RuntimeError, match="did not return it") if factor > 1 else contextlib.nullcontext():
+        ct.vjp(lambda x: (scaled(x), x.sum())[1], x)

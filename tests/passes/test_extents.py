@@ -111,7 +111,7 @@ def test_a_branch_around_a_written_mask_changes_no_result(hide):
         total = ct.zeros((16, 16), ct.float32)
         for j in range(4):
             tile = ct.load(x, (0, 0), (16, 16), padding_mode="ZERO")
-            total = ct.mma(hide(tile, j * 16 + ct.arange(16), 45 * ct.bid(0) - 5), tile, total)
+            total = ct.mma(hide(-tile, j * 16 + ct.arange(16), 45 * ct.bid(0) - 5), tile, total)
         ct.store(out, (ct.bid(0), 0), total.astype(out.dtype))
 
     (branch,) = found(optimized(masked_sum).body, ops.If)
@@ -120,5 +120,5 @@ def test_a_branch_around_a_written_mask_changes_no_result(hide):
     ct.launch(None, 6, ct.kernel(masked_sum), (x, out))
     with mock.patch.object(ct, "where", np.where):
         lanes = np.arange(64, dtype=np.int32).reshape(4, 16)
-        expected = [sum(hide(x, i, 45 * block - 5) @ x for i in lanes) for block in range(6)]
+        expected = [sum(hide(-x, i, 45 * block - 5) @ x for i in lanes) for block in range(6)]
     np.testing.assert_array_equal(out, np.vstack(expected))

@@ -8,14 +8,17 @@ from typing import Any
 
 from cutile.autodiff.planning import plans
 from cutile.autodiff.planning.forms import dtype_of
-from cutile.base.dtypes import complex64, complex128, float32, float64
+from cutile.base.dtypes import complex64, complex128, float32, float64, int32, int64
 from cutile.base.enums import PaddingMode
-from cutile.language import reductions
+from cutile.language import reductions, statistics
 from cutile.language.annotations import Constant, ScalarFloat64
 from cutile.language.atomics import atomic_add
+from cutile.language.factories import arange
 from cutile.language.grid import bid
+from cutile.language.indexing import gather
 from cutile.language.memory import load, store
 from cutile.language.operands import recognize_dtype
+from cutile.language.static import static_eval, static_iter
 from cutile.portable import frameworks
 from cutile.portable.call import Call, InputOutput, Output, call
 from cutile.runtime.kernel import kernel
@@ -48,6 +51,19 @@ def _with_number(operator: Constant[str], x: Any, number: ScalarFloat64, out: An
 @kernel
 def _sum(x: Any, out: Any) -> None:
     atomic_add(out, 0, reductions.sum(_operand(x, False, out)))
+
+
+@kernel
+def _compare(x: Any, y: Any, differs: Any) -> None:
+    flat = bid(0).astype(int64) * _TILE + arange(_TILE, dtype=int64)
+    index: tuple[Any, ...] = ()
+    for extent in static_iter(x.shape[::-1]):
+        index, flat = (flat % extent, *index), flat // extent
+    a, b = gather(x, index), gather(y, index)
+    if static_eval(x.dtype.is_float and x.dtype.bitwidth < 16):
+        a, b = a.astype(float32), b.astype(float32)
+    if statistics.any((a != b) & ((a == a) | (b == b))):  # a NaN that stays one is no change
+        store(differs, 0, 1)
 
 
 @kernel
@@ -92,6 +108,11 @@ def converted(array: Any, dtype: Any) -> Any:
 
 def copied(array: Any) -> Any:
     return converted(array, array.dtype)
+
+
+def differ(x: Any, y: Any) -> bool:
+    """Whether two arrays of one shape and dtype differ in any element. It waits for the device."""
+    return bool(_blocks(x) and item(call(_blocks(x), _compare, (x, y, Output(1, int32, fill=0)))))
 
 
 def assign(target: Any, source: Any) -> None:

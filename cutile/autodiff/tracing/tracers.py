@@ -264,8 +264,11 @@ class _OpCall:
             updates.reset(token)
         numbers, updated = {id(result): number for number, result in enumerate(results)}, set(map(id, log))
         for position, value in enumerate(given):
-            if id(value) in updated:
-                self.updates.append(_Update(position, numbers.get(id(value)), copies[id(values[position])]))
+            original, copy = values[position], copies[id(values[position])]
+            # Only `ct.call` logs its updates. Those of a launch, or of the array's own methods, show in the values.
+            is_plain = not isinstance(original, Tracer | Number)
+            if id(value) in updated or (is_plain and array_kernels.differ(original, copy)):
+                self.updates.append(_Update(position, numbers.get(id(value)), copy))
         return results
 
     def jvp(self, values: Sequence[Any], results: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import cutile as ct
 
@@ -138,3 +139,13 @@ def test_slices_rotations_and_joins(machine, shape):
             ct.store(out, (row, 0), result.reshape((1, -1)))
 
     assert_agree(rearrange, np.random.default_rng(0).integers(-99, 100, shape, np.int32), 7)
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [(np.int64, np.int32), (np.int16, np.int8), (np.float32, bfloat16)])
+def test_a_narrowed_store_of_one_lane_leaves_its_neighbours(machine, wide, narrow):
+    @ct.kernel
+    def first_only(x, out):
+        ct.store(out.slice(0, 0, 1), 0, ct.load(x, 0, 16).astype(out.dtype))
+
+    ct.launch(None, 1, first_only, (np.full(16, -3, wide), out := np.ones(4, narrow)))
+    assert out.tolist() == [-3, 1, 1, 1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -36,6 +37,13 @@ class Function:
         """The one array on the stack for the arguments of calls, so that a long kernel needs no more of it."""
         self._shared_words = max(self._shared_words, count)
         return "%shared"
+
+    @functools.cached_property
+    def opaque_true(self) -> str:
+        """An `i1` whose value LLVM cannot know."""
+        place = self.allocate("i1")
+        self._allocations += f"  store i1 true, ptr {place}", f"  %opaque = load volatile i1, ptr {place}"
+        return "%opaque"
 
     def new_label(self, purpose: str) -> str:
         return f"{purpose}{next(self._numbers)}"

@@ -72,8 +72,11 @@ def store_where(mask: Lanes, value: Lanes, pointer: Lanes, offset: Lanes) -> Non
         return
 
     def some() -> None:
-        elements = run.to_memory_order(value, value.like(0))
-        _masked("store", "void", elements, run.start, run.to_memory_order(mask, mask.like(False)))
+        elements, active = run.to_memory_order(value, value.like(0)), run.to_memory_order(mask, mask.like(False))
+        if pointer.function.machine.has_avx512 and bits_in(kind) < 64:
+            # If LLVM 22 knows that one lane is active, a store that truncates writes all the bytes of the wide element.
+            active &= Lanes(pointer.function, "i1", 1, pointer.function.opaque_true)
+        _masked("store", "void", elements, run.start, active)
 
     if pointer.function.machine.masks_accesses(bits_in(kind)):
         some()

@@ -14,11 +14,11 @@ from cutile.backends.cuda.assignment.pairing import choose_pairs
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.dumps import describe
+from cutile.backends.cuda.loops import count_from_zero
 from cutile.backends.cuda.lowered import Grid, Lowered
 from cutile.backends.cuda.mapping.deferral import defer_reductions, shrink_accumulators
 from cutile.backends.cuda.mapping.gathers import unselect_indices
 from cutile.backends.cuda.mapping.invariants import group_invariant_factors
-from cutile.backends.cuda.mapping.loops import count_from_zero
 from cutile.backends.cuda.mapping.multicast import share_loads
 from cutile.backends.cuda.mapping.packing import pack_blocks
 from cutile.backends.cuda.mapping.persistence import make_persistent

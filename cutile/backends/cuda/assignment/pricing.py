@@ -12,10 +12,9 @@ from cutile.analysis.facts import Facts
 from cutile.backends.cuda.assignment.anchoring import choose_layouts
 from cutile.backends.cuda.assignment.rules import rule_of
 from cutile.backends.cuda.coalescing import Footprint
-from cutile.backends.cuda.layouts.assigned import Anchor, Layouts
+from cutile.backends.cuda.layouts.assigned import Anchor, Layouts, combining_runs
 from cutile.backends.cuda.layouts.registers import WARP_THREADS, Layout
-from cutile.backends.cuda.mapping.loops import likely_trips
-from cutile.backends.cuda.memory.exchanges import combining_runs
+from cutile.backends.cuda.loops import likely_trips
 from cutile.backends.cuda.resources import needed_registers
 from cutile.ir import Block, Fn, Kernel, LoopLike, Op, Pointwise, Value, ops
 from cutile.ir.functions import COMMUTATIVE, COMPARISONS

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
-from cutile.analysis.flat_bits import dropped_bits
+from cutile.analysis.flat_bits import Bits, axis_bits, dropped_bits
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.ir import Op, Shape, Value, ops
 
@@ -39,3 +40,17 @@ class Layouts:
     def crosses_threads(self, op: Op) -> bool:
         """Whether an op drops a bit of its first operand that selects a thread."""
         return not set(dropped_bits(op)) <= set(self[op.operands()[0]].registers)
+
+
+def combining_runs(op: ops.Combine, layout: Layout) -> list[Bits]:
+    """The bits of the combined axis, in runs that select only registers, only lanes or only warps.
+
+    A reduction that commutes takes them in that order, so that it crosses warps once.
+    """
+
+    def level(bit: int) -> int:
+        return 2 if bit in layout.warps else 1 if bit in layout.lanes else 0
+
+    bits = axis_bits(op.inputs[0].shape, op.axis)
+    ordered = sorted(bits, key=level) if isinstance(op, ops.Reduce) and op.commutes else bits
+    return [tuple(run) for _, run in itertools.groupby(ordered, level)]

@@ -17,8 +17,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.loops import constant_trips
 from cutile.backends.cuda.mapping.accumulation import may_reassociate, neutral_element, plain_function
-from cutile.backends.cuda.mapping.loops import constant_trips
 from cutile.ir import Block, Builder, Fn, Op, Value, ops, with_extent
 from cutile.ir.rewriting import clone_op, rewrite, use_counts
 from cutile.passes.dead_code import remove_dead_code

@@ -14,7 +14,7 @@ from cutile.backends.cuda.assignment.rematerialization import find_rematerialize
 from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint, tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
-from cutile.backends.cuda.mapping.loops import constant_trips, outermost_loops
+from cutile.backends.cuda.loops import constant_trips, outermost_loops
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS, require_packable
 from cutile.backends.cuda.resources import peak_registers
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, Target

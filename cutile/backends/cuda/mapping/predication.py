@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from cutile.backends.cuda.mapping.loops import innermost_loops
+from cutile.backends.cuda.loops import innermost_loops
 from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Value, ops
 

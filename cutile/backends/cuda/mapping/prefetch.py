@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda.assignment.pricing import Pricing
 from cutile.backends.cuda.decisions import Report
-from cutile.backends.cuda.mapping.loops import constant_trips, has_headroom, innermost_loops, make_headroom
+from cutile.backends.cuda.loops import constant_trips, has_headroom, innermost_loops, make_headroom
 from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
 from cutile.backends.cuda.plan import Plan
 from cutile.base.enums import MemoryOrder

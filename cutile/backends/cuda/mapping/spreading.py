@@ -19,8 +19,8 @@ from cutile.analysis.facts import Facts
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined, Report
+from cutile.backends.cuda.loops import constant_trips, has_headroom, make_headroom, outermost_loops
 from cutile.backends.cuda.mapping.accumulation import accumulating_function, neutral_element, plain_function
-from cutile.backends.cuda.mapping.loops import constant_trips, has_headroom, make_headroom, outermost_loops
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS
 from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
 from cutile.backends.cuda.structure import within

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass
 
-from cutile.analysis.flat_bits import Bits, axis_bits, bits_of, inverse, source_bits
+from cutile.analysis.flat_bits import Bits, bits_of, inverse, source_bits
 from cutile.backends.cuda import cuda_ops
-from cutile.backends.cuda.layouts.assigned import Layouts
+from cutile.backends.cuda.layouts.assigned import Layouts, combining_runs
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.base.dtypes import DType
 from cutile.ir import Op, ops
@@ -69,17 +68,3 @@ def _moves(op: Op, layouts: Layouts) -> list[tuple[DType, Layout, Layout | None]
                 layout = layout.without(run)
             return moves
     return []
-
-
-def combining_runs(op: ops.Combine, layout: Layout) -> list[Bits]:
-    """The bits of the combined axis, in runs that select only registers, only lanes or only warps.
-
-    A reduction that commutes takes them in that order, so that it crosses warps once.
-    """
-
-    def level(bit: int) -> int:
-        return 2 if bit in layout.warps else 1 if bit in layout.lanes else 0
-
-    bits = axis_bits(op.inputs[0].shape, op.axis)
-    ordered = sorted(bits, key=level) if isinstance(op, ops.Reduce) and op.commutes else bits
-    return [tuple(run) for _, run in itertools.groupby(ordered, level)]

@@ -1,4 +1,4 @@
-"""The peer in torch is cuBLAS for a product, and otherwise `torch.compile` of the same formula."""
+"""The peer in torch is cuBLAS or cuDNN for a product, and otherwise `torch.compile` of the same formula."""
 
 from functools import partial
 
@@ -66,6 +66,16 @@ def look_up_rows(width=768):
     return Case(moving(table, out), [out], lambda: table[ids], [launch], torch=[compiled(lambda: table[ids])])
 
 
+def implicit_convolution(channels=64, filters=128):
+    images, side = big(32), big(64, 16) + 2
+    x, w = randn(images, channels, side, side), randn(filters, channels, 3, 3)
+    out = zeros(images, filters, side - 2, side - 2)
+    args = x.view(-1), w.view(-1), out.view(-1), channels, side, filters, 128, 32
+    launch = kernels.implicit_convolution, (out.numel() // filters // 128,), args
+    answer = partial(torch.conv2d, x, w)
+    return Case(multiplying(out.numel() * channels * 9, bf16, x, out), [out], answer, [launch], torch=[answer])
+
+
 CASES = {
     "strided_gemm": partial(gemm, is_flat=True),
     "widened_gemm": partial(gemm, is_flat=False),
@@ -75,4 +85,5 @@ CASES = {
     "scale_channels_28": partial(scale_channels, 28),
     "scale_channels_7": partial(scale_channels, 7),
     "look_up_rows": look_up_rows,
+    "implicit_convolution": implicit_convolution,
 }

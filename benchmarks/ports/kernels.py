@@ -75,3 +75,17 @@ def scale_channels(x, gain, out, size, channels, height, width, T: Int):
 def look_up_rows(table, ids, out, width, T: Int):
     at = lanes(ct.bid(0), T)
     ct.scatter(out, at, ct.gather(table, ct.gather(ids, at // width) * width + at % width))
+
+
+@ct.kernel
+def implicit_convolution(x, w, out, C: Int, SIDE: Int, FILTERS: Int, TM: Int, TK: Int):
+    """A 3 x 3 window over channels-first images, with no padding."""
+    side, pixels, filters = SIDE - 2, lanes(ct.bid(0), TM), lanes(0, FILTERS)
+    image, place = pixels // (side * side), pixels % (side * side)
+    corners = image * (C * SIDE * SIDE) + place // side * SIDE + place % side
+    acc = ct.zeros((TM, FILTERS), f32)
+    for k in range(C * 9 // TK):
+        taps = lanes(k, TK)
+        windows = ct.gather(x, corners[:, None] + (taps // 9 * (SIDE * SIDE) + taps // 3 % 3 * SIDE + taps % 3))
+        acc = ct.mma(windows, ct.gather(w, filters * (C * 9) + taps[:, None]), acc)
+    ct.scatter(out, (image * (FILTERS * side * side) + place)[:, None] + filters * (side * side), acc.astype(out.dtype))

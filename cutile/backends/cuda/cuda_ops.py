@@ -140,12 +140,40 @@ class Ring:
 
 
 @dataclass(eq=False, kw_only=True)
-class Fill(ops.Access):
+class Fetch(ops.Access):
+    """A read of a tile on its way to a stage."""
+
+    dtype: DType  # in the stage, to which the elements are cast
+    layout: SharedLayout
+
+
+@dataclass(eq=False, kw_only=True)
+class LoadFetch(Fetch, ops.Load):
+    pass
+
+
+@dataclass(eq=False, kw_only=True)
+class GatherFetch(Fetch, ops.Gather):
+    pass
+
+
+@dataclass(eq=False)
+class FillFrom(Op):
+    """Writes a tile from registers to the next stage of a ring."""
+
+    EFFECT = Effect.OBSERVABLE
+
+    source: Value
+    ring: Ring
+    dtype: DType
+    layout: SharedLayout
+
+
+@dataclass(eq=False, kw_only=True)
+class Fill(Fetch):
     """A load into the next stage of a ring. Its result only stands for the tile, and is never used."""
 
     ring: Ring
-    dtype: DType  # in the stage, to which the elements are cast
-    layout: SharedLayout
     boxes: Boxes | None  # for TMA
     same_in_peer: Value | None = None  # for multicast: whether the other block of the cluster loads the same tile
 

@@ -25,6 +25,7 @@ class Overrides:
     chunk_elems: int | None = None  # of a large tile that is streamed
     pipeline: bool | None = None
     pipeline_arithmetic: bool | None = None
+    batch_fills: bool | None = None
     persistent: bool | None = None
     multicast: bool | None = None
     overlap: bool | None = None

@@ -33,6 +33,7 @@ from cutile.backends.cuda.memory.allocation import allocate_shared_memory
 from cutile.backends.cuda.memory.barriers import place_barriers
 from cutile.backends.cuda.memory.handshakes import choose_handshakes
 from cutile.backends.cuda.options import Overrides
+from cutile.backends.cuda.pipelining.batching import batch_fills
 from cutile.backends.cuda.pipelining.epilogue import pipeline_epilogue_loads
 from cutile.backends.cuda.pipelining.operands import feed_products
 from cutile.backends.cuda.pipelining.roles import producer_threads, split_off_producers
@@ -138,8 +139,10 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         grid = Grid(plan.packed_blocks > 1, packed_blocks=plan.packed_blocks, max_spread=plan.max_spread)
 
     consumers = _role(kernel, plan.threads, plan, report, dump)
-    producers = tuple(_role(each, producer_threads(each), plan, report, dump) for each in producer_kernels)
     registers = run(budget_registers, kernel.body, consumers.layouts, consumers.rings, plan)
+    for each in producer_kernels if plan.batch_fills else ():
+        _Runner(each, dump)(batch_fills, each, registers, plan, report)
+    producers = tuple(_role(each, producer_threads(each), plan, report, dump) for each in producer_kernels)
     memory = run(allocate_shared_memory, consumers, producers, plan)
     handshakes = run(choose_handshakes, consumers, producers)
     for role in (consumers, *producers):

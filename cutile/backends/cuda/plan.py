@@ -57,6 +57,7 @@ class Plan:
     pipeline: bool = False  # a producer runs loads ahead, through rings
     pipeline_arithmetic: bool = False  # also those that are not themselves operands of a product
     pipeline_epilogue: bool = False  # and large ones outside the products' loop
+    batch_fills: bool = False  # a producer that copies through its registers loads several tiles at once
     persistent: bool | None = False  # resident blocks loop over the grid; None is "where it pays"
     multicast: bool | None = False  # pairs of them load a common tile once; likewise
     overlap: bool = False  # a product runs on while the next iteration's is issued

@@ -89,6 +89,7 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
         threads,
         blocks_per_sm=_blocks_per_sm(kernel, target, threads) if pipeline else 1,
         pipeline_arithmetic=True,
+        batch_fills=True,
         persistent=None if target.is_hopper else False,
         multicast=None,
         overlap=True,

@@ -44,6 +44,9 @@ def budget_registers(body: Block, layouts: Layouts, rings: Sequence[Ring], plan:
         producer = 88  # an address, or a word in flight, for each of many accesses
     else:
         producer = 56 if copies else 40 if needed <= left_by(40) - 16 else SCALAR_REGISTERS
+    if plan.batch_fills and any(ring.copy is Copy.THROUGH_REGISTERS and ring.in_loop for ring in rings):
+        spare = (each for each in range(producer, at_launch + 1, 8) if needed <= left_by(each) - 32)
+        producer = max(spare, default=producer)
     if left_by(producer) <= at_launch:
         return RegisterBudget(needed, at_launch)
     return RegisterBudget(needed, left_by(producer), producer)

@@ -62,6 +62,12 @@ def _free_shared(op: cuda_ops.FreeShared) -> list[TileType]:
 
 
 @result_types.register
+def _fill_from(op: cuda_ops.FillFrom) -> list[TileType]:
+    require(op.layout.size_bytes == op.source.type.size * op.dtype.size_bytes, "the layout is the tile's")
+    return []
+
+
+@result_types.register
 def _ring_wait(op: cuda_ops.RingWait) -> list[TileType]:
     return [ADDRESS]
 

@@ -166,3 +166,24 @@ def test_the_producer_divides_once_for_all_stages(run_cuda):
     assert source.rindex("floor_mod") < source.index("for (i32 k")
     run_cuda(wrapped_rows, 1, *args)
     np.testing.assert_array_equal(c, exact_product(a.reshape(64, 128)[np.arange(64) % rows], args[1]))
+
+
+@pytest.mark.parametrize(("dtype", "copies"), [(np.float16, 2), (np.float32, 4)])
+@pytest.mark.parametrize("trips", [3, 8])
+def test_a_producer_loads_several_tiles_before_it_stores_one(run_cuda, dtype, copies, trips):
+    @ct.kernel
+    def windows(a, b, c, trips):
+        rows, acc = ct.arange(64)[:, None], ct.zeros((64, 64), ct.float32)
+        operand = ct.tfloat32 if a.dtype == ct.float32 else a.dtype
+        for k in range(trips):
+            taps = k * 16 + ct.arange(16)
+            left, right = ct.gather(a, rows + taps // 3 * 70 + taps % 3), ct.gather(b, taps[:, None] * 64 + rows.T)
+            acc = ct.mma(left.astype(operand), right.astype(operand), acc)
+        ct.store(c, (0, 0), acc)
+
+    a, b = (small_integers((176 * 64,), dtype, seed) for seed in range(2))
+    c, taps = np.ones((64, 64), np.float32), np.arange(trips * 16)
+    assert f"copies: {copies} tiles at once" in paths(windows, (a, b, c, trips))
+    run_cuda(windows, 1, a, b, c, trips)
+    left = a[np.arange(64)[:, None] + taps // 3 * 70 + taps % 3]
+    np.testing.assert_array_equal(c, exact_product(left, b.reshape(176, 64)[taps]))

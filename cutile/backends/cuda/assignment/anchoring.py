@@ -106,7 +106,7 @@ class _Anchors:
             # arithmetic is the bound, a barrier costs more than scattered writes of so few elements.
             is_kept = layout and layout.replicas and (is_anchored or isinstance(op, ops.Load | ops.Gather))
             is_kept = is_kept or (layout and _is_shifted_within_vectors(op, footprint, layout))
-            if isinstance(op, cuda_ops.Fill):
+            if isinstance(op, cuda_ops.Fetch):
                 layout = _filling_layout(op, footprint, self._threads)
             elif not (layout and (is_kept or footprint.suits(layout) or accepts(op, layout))):
                 nearby = layout and footprint.layout_near(layout)
@@ -168,8 +168,8 @@ def _is_shifted_within_vectors(op: ops.Access, footprint: Footprint, layout: Lay
     return dataclasses.replace(footprint, vector=vector).suits(layout)
 
 
-def _filling_layout(fill: cuda_ops.Fill, footprint: Footprint, threads: int) -> Layout:
-    transposes = footprint.contiguous and footprint.contiguous[:1] != fill.layout.bits_by_offset[:1]
-    if transposes and fill.ring.copy is Copy.THROUGH_REGISTERS:
-        return footprint.transposing_layout(threads, fill.layout, fill.dtype.size_bytes)
+def _filling_layout(fetch: cuda_ops.Fetch, footprint: Footprint, threads: int) -> Layout:
+    transposes = footprint.contiguous and footprint.contiguous[:1] != fetch.layout.bits_by_offset[:1]
+    if transposes and not (isinstance(fetch, cuda_ops.Fill) and fetch.ring.copy is Copy.ASYNC):
+        return footprint.transposing_layout(threads, fetch.layout, fetch.dtype.size_bytes)
     return footprint.best_layout(threads, whole_runs=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cutile.backends.cuda.cuda_ops import Fill
+from cutile.backends.cuda.cuda_ops import Fetch
 from cutile.ir import Block, Fn, Op, Positional, Value, View, ops
 from cutile.ir.functions import COMPARISONS, DIVISIONS
 from cutile.ir.rewriting import all_blocks
@@ -27,7 +27,7 @@ def find_rematerialized(body: Block) -> set[Value]:
 
 def _divisions_before_fills(body: Block) -> set[Op]:
     """NVVM does not hoist a division by a run-time number, so a producer would repeat it for every stage."""
-    filling = [block for block in all_blocks(body) if any(isinstance(op, Fill) for op in block.ops)]
+    filling = [block for block in all_blocks(body) if any(isinstance(op, Fetch) for op in block.ops)]
     divisions = (op for op in body.walk() if isinstance(op, ops.Elementwise) and op.fn in DIVISIONS) if filling else ()
     return {op for op in divisions if ops.constant_of(op.inputs[1]) is None and all(op not in x.ops for x in filling)}
 

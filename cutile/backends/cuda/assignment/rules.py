@@ -194,7 +194,7 @@ for _kinds, _rule in (
     (cuda_ops.Product, _Product),
     (cuda_ops.WgmmaWait, _WgmmaWait),
     (ops.Constant | ops.Iota | ops.Print | ops.Assert, Rule),
-    (cuda_ops.ConvertLayout | cuda_ops.ReadShared | cuda_ops.WriteShared, Rule),
+    (cuda_ops.ConvertLayout | cuda_ops.ReadShared | cuda_ops.WriteShared | cuda_ops.FillFrom, Rule),
 ):
     rule_of.register(_kinds, _rule)
 

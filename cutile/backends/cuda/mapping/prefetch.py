@@ -16,6 +16,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from cutile.analysis.facts import Facts
+from cutile.analysis.ranges import Ranges
 from cutile.backends.cuda.assignment.pricing import Pricing
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.loops import constant_trips, has_headroom, innermost_loops, make_headroom
@@ -36,7 +37,7 @@ _Values = tuple[Value, ...]
 
 
 @dataclass(frozen=True)
-class _Schedule:
+class Schedule:
     group: int  # of iterations
     ahead: bool  # whether a group starts the next one's loads
 
@@ -53,7 +54,7 @@ def prefetch_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
     def pipeline(builder: Builder, loop: Op) -> _Values | None:
         if not (isinstance(loop, ops.For) and loop in innermost):
             return None
-        obstacles = _obstacles(loop, reordering, facts)
+        obstacles = load_obstacles(loop, reordering, facts)
         loads = [load for load, obstacle in obstacles.items() if not obstacle]
         schedule = _choose_schedule(
             loop,
@@ -70,17 +71,22 @@ def prefetch_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
                 report.add(load, "prefetch", "none", obstacle)
             elif early:
                 report.add(load, "prefetch", f"up to {early} iteration{'s' * (early > 1)} ahead")
-        if not early:
-            return None
-        trips = constant_trips(loop)
-        make_headroom(builder, loop, ranges, 2 * schedule.group)
-        return _Pipeline(builder, loop, loads).build(schedule, whole_groups=bool(trips and trips % schedule.group == 0))
+        return with_loads_first(builder, loop, loads, schedule, ranges) if early else None
 
     rewrite(kernel.body, pipeline)
     clean_up(kernel.body)
 
 
-def _obstacles(loop: ops.For, reordering: Reordering, facts: Facts) -> dict[ops.Access, str]:
+def with_loads_first(
+    builder: Builder, loop: ops.For, loads: list[ops.Access], schedule: Schedule, ranges: Ranges
+) -> _Values:
+    """Builds the loop anew. The loads must have no obstacle, and the counter headroom for two groups."""
+    trips = constant_trips(loop)
+    make_headroom(builder, loop, ranges, 2 * schedule.group)
+    return _Pipeline(builder, loop, loads).build(schedule, whole_groups=bool(trips and trips % schedule.group == 0))
+
+
+def load_obstacles(loop: ops.For, reordering: Reordering, facts: Facts) -> dict[ops.Access, str]:
     """For each load of the loop's own block, why it cannot start early, or nothing."""
     aliasing, late, found = reordering.aliasing, set(loop.carried), dict[Op, str]()
     writes = [op for op in loop.body.walk() if isinstance(op, ops.Access) and Effect.WRITE in op.effect]
@@ -114,10 +120,10 @@ def _obstacles(loop: ops.For, reordering: Reordering, facts: Facts) -> dict[ops.
     }
 
 
-def _choose_schedule(loop: ops.For, plan: Plan, *, loaded_bytes: int, held_bytes: int, slots: int) -> _Schedule:
+def _choose_schedule(loop: ops.For, plan: Plan, *, loaded_bytes: int, held_bytes: int, slots: int) -> Schedule:
     """The figures are those of one thread in one iteration."""
     if not loaded_bytes:
-        return _Schedule(1, ahead=False)
+        return Schedule(1, ahead=False)
     trips, op_count = constant_trips(loop), sum(1 for op in loop.body.walk() if not isinstance(op, ops.Constant))
     limit = min(
         plan.prefetch_bytes // loaded_bytes,
@@ -127,7 +133,7 @@ def _choose_schedule(loop: ops.For, plan: Plan, *, loaded_bytes: int, held_bytes
         _MAX_GROUP if trips is None else min(trips, _MAX_GROUP),
     )
     group = 1 << max(limit, 1).bit_length() - 1
-    return _Schedule(group, plan.prefetch_ahead and held_bytes <= _MAX_AHEAD_BYTES and (trips is None or trips > group))
+    return Schedule(group, plan.prefetch_ahead and held_bytes <= _MAX_AHEAD_BYTES and (trips is None or trips > group))
 
 
 class _Pipeline:
@@ -141,7 +147,7 @@ class _Pipeline:
                 self._fetching.insert(0, op)
                 needed.update(op.operands())
 
-    def build(self, schedule: _Schedule, *, whole_groups: bool) -> _Values:
+    def build(self, schedule: Schedule, *, whole_groups: bool) -> _Values:
         builder, loop, group = self._builder, self._loop, schedule.group
         stride = builder.apply(Fn.MUL, loop.step, group)
         first_tiles = self._fetch_group(loop.start, group, are_certain=False) if schedule.ahead else []

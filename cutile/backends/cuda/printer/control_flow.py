@@ -52,7 +52,7 @@ def _loop(op: ops.Loop, p: Printer) -> None:
 
 def _pragma(loop: LoopLike) -> str:
     """Keeps a loop of products rolled, since unrolling gains nothing and makes ptxas run out of registers."""
-    return "ROLLED " * any(isinstance(op, cuda_ops.Product | cuda_ops.Fill) for op in loop.body.walk())
+    return "ROLLED " * any(isinstance(op, cuda_ops.Product | cuda_ops.Fetch) for op in loop.body.walk())
 
 
 def _carry_in(loop: LoopLike, p: Printer) -> list[Variable]:

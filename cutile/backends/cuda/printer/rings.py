@@ -106,9 +106,23 @@ def _fill_through_registers(
     with p.code.loop(parts, rolled=isinstance(op, cuda_ops.LoadFill)) as start:
         loaded = read_global(op, p, addressing, part, start)
         write_shared(p, stage, converted(loaded, op.result.dtype, stage.dtype), part, start)
-    if p.entry.lowered.handshakes[op.ring].read_by_wgmma:
+    _signal_written(op.ring, p)
+
+
+@lower.register
+def _fill_from(op: cuda_ops.FillFrom, p: Printer) -> None:
+    ring = p.entry.rings[op.ring]
+    stage = InShared(f"{ring}.buffer()", op.layout.offsets, op.dtype)
+    p.code.line(f"{ring}.wait_empty();")
+    write_shared(p, stage, converted(p[op.source], op.source.dtype, op.dtype), p.layouts[op.source], Index())
+    _signal_written(op.ring, p)
+    p.code.line(f"{ring}.advance();")
+
+
+def _signal_written(ring: cuda_ops.Ring, p: Printer) -> None:
+    if p.entry.lowered.handshakes[ring].read_by_wgmma:
         p.code.line("fence_async_proxy();")
-    p.code.line(f"mbarrier_arrive({ring}.full());")
+    p.code.line(f"mbarrier_arrive({p.entry.rings[ring]}.full());")
 
 
 def converted(elements: Elements, source: DType, target: DType) -> Elements:

@@ -126,7 +126,7 @@ def test_a_while_loop_that_counts_becomes_a_for_loop(start, limit, way, while_lo
     assert loops == [ops.Loop] * while_loops + [ops.For]
 
 
-def test_a_load_under_a_condition_runs_ahead_only_where_that_holds():
+def test_a_load_under_a_condition_runs_ahead_only_where_that_holds(run_cuda):
     @ct.kernel
     def bag(table, rows, out):
         total = ct.zeros((1, 32), ct.float32)
@@ -144,8 +144,10 @@ def test_a_load_under_a_condition_runs_ahead_only_where_that_holds():
         prefetching(ir, report)
 
     rows = np.array([3, -(2**30), 9, 0, -1, 2**30, 7], np.int32)
-    decisions, _ = after(hoisting, bag, 1, integers(8, 32), rows, integers(1, 32))
-    assert decisions == {"up to 3 iterations ahead"}
+    table, out = integers(8, 32), integers(1, 32)
+    assert after(hoisting, bag, 1, table, rows, out)[0] == {"up to 3 iterations ahead"}
+    run_cuda(bag, 1, table, rows, out)
+    np.testing.assert_array_equal(out[0], table[3] - table[1] + table[0] + table[7])
 
 
 @ct.kernel

@@ -72,7 +72,7 @@ def check_kernel(
         grid: A grid, or a function that gives one from NumPy arrays like the inputs and the outputs.
         args: The kernel's further arguments, such as tile sizes, or a function like `grid` that gives them.
         extents: For some letters, a fixed extent, a range or list of extents, or a strategy.
-        dtype: Of the inputs, or a list or a strategy of them.
+        dtype: Of the inputs, or a strategy of them. Those of a list take turns, and share the examples.
         max_extent: Of the other letters.
         fill: The values of the inputs, as for `arrays`.
         zeroed_outputs: For a kernel that accumulates. Otherwise the outputs start as noise.
@@ -87,10 +87,11 @@ def check_kernel(
     for name, tolerance in {"rtol": rtol, "atol": atol}.items():
         if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
             raise ValueError(f"{name} must be a number that is not negative, got {tolerance!r}")
-    described_inputs, presenter, any_dtype = described(inputs), framework_named(framework), dtypes_from(dtype)
+    described_inputs, presenter = described(inputs), framework_named(framework)
+    rounds = list(map(dtypes_from, dtype if isinstance(dtype, list | tuple) and dtype else [dtype]))
     any_extents, may_reverse = extents_for(described_inputs, extents or {}, max_extent), presenter.has_negative_strides
 
-    def example(draw: Any) -> _Example:
+    def example(draw: Any, any_dtype: Any) -> _Example:
         element, chosen = draw(any_dtype), draw(any_extents)
         given = [draw(each.views(chosen, element, fill, may_reverse=may_reverse)) for each in described_inputs]
         expected = _as_outputs(reference(*given))
@@ -100,15 +101,6 @@ def check_kernel(
         )
         return _Example(given, list(map(draw, views)), expected)
 
-    @hypothesis.settings(
-        max_examples=examples,
-        deadline=None,
-        database=None,
-        report_multiple_bugs=False,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],  # explaining traces the compiler, for seconds
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
-    @hypothesis.given(hypothesis.strategies.composite(example)())
     def kernel_matches_reference(example: _Example) -> None:
         given, outputs, expected = example.inputs, example.outputs, example.expected
         before = [owner_of(output).copy() for output in outputs]
@@ -122,7 +114,17 @@ def check_kernel(
         if gradient:
             _check_gradient(presenter, kernel, blocks, further, reference, example, rtol)
 
-    (kernel_matches_reference if seed is None else hypothesis.seed(seed)(kernel_matches_reference))()
+    settings = hypothesis.settings(
+        max_examples=-(-examples // len(rounds)),
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],  # explaining traces the compiler, for seconds
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    for any_dtype in rounds:
+        test = settings(hypothesis.given(hypothesis.strategies.composite(example)(any_dtype))(kernel_matches_reference))
+        (test if seed is None else hypothesis.seed(seed)(test))()
 
 
 def _check_gradient(

@@ -9,7 +9,7 @@ _PER_TEST = 10
 _BATCHES = [
     ("streams", [2]),
     ("accesses", range(2)),
-    ("products", range(3)),
+    ("products", [0, 1, 2, 6]),
     ("programs", range(6)),
     ("extents", range(1)),
 ]

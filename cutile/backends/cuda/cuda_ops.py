@@ -256,6 +256,7 @@ class WgmmaWait(Op):
     accumulators: tuple[Value, ...]
     buffers: tuple[Value, ...]
     pending: int = 0
+    follows_arithmetic: bool = False  # which runs beside the products, so the assembler must keep the order
 
 
 # Stores

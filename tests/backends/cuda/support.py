@@ -1,9 +1,14 @@
 """Arrays whose products are exact, and kernels that compile afresh under chosen overrides."""
 
 import contextlib
+import re
+import subprocess
+import tempfile
 from unittest import mock
 
 import numpy as np
+import pytest
+from cuda.pathfinder import find_nvidia_binary_utility
 
 from benchmarks.implementations import load_kernels
 from cutile.backends.cuda import options
@@ -41,3 +46,13 @@ def planned(kernel, **choices):
 
 def paths(kernel, args, arch="sm_90"):
     return {f"{decision.subject}: {decision.choice}" for decision in kernel.inspect(args, arch=arch).decisions}
+
+
+def machine_code(kernel, args, arch="sm_90"):
+    """Each instruction, as text."""
+    disassembler = find_nvidia_binary_utility("nvdisasm") or pytest.skip("needs nvdisasm")
+    with tempfile.NamedTemporaryFile() as cubin:
+        cubin.write(kernel.inspect(args, arch=arch).cubin)
+        cubin.flush()
+        listing = subprocess.check_output([disassembler, "--print-code", cubin.name], text=True)
+    return re.findall(r"/\*[0-9a-f]+\*/ +(.*?) ?;", listing)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cutile as ct
-from tests.backends.cuda.support import exact_product, guarded, planned, small_integers, yardstick
+from tests.backends.cuda.support import exact_product, guarded, machine_code, planned, small_integers, yardstick
 
 
 def check_attention(run, kernel, rows, columns, depth, *, causal, length=256):
@@ -32,6 +32,14 @@ def check_attention(run, kernel, rows, columns, depth, *, causal, length=256):
 )
 def test_attention(run_cuda, tile, causal):
     check_attention(run_cuda, yardstick.attention, *tile, causal=causal)
+
+
+@pytest.mark.parametrize(("depth", "causal"), [(80, False), (128, True)])
+def test_the_softmax_runs_beside_the_second_product(depth, causal):
+    q, k, v, out = np.zeros((4, 2, 512, depth), np.float16)
+    code = machine_code(yardstick.attention, (q, k, v, out, 0.1, 128, 128, depth, causal))
+    for_first, for_second = [at for at, line in enumerate(code) if line.startswith("WARPGROUP.DEPBAR")][1:3]
+    assert sum("MUFU.EX2" in line for line in code[for_first:for_second]) >= 64
 
 
 @pytest.mark.parametrize("choices", [{"rotate": False}, {"stages": 1}, {"persistent": True}], ids=str)

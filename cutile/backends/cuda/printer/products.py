@@ -29,6 +29,8 @@ def _product(op: cuda_ops.Product, p: Printer) -> None:
 
 @lower.register
 def _wgmma_wait(op: cuda_ops.WgmmaWait, p: Printer) -> None:
+    if op.follows_arithmetic:
+        p.code.line("scheduling_barrier();")
     p.code.line(f"wgmma_wait<{op.pending}>();")
     for accumulator in op.accumulators:
         p.pin(p[accumulator])

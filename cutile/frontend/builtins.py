@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from cutile.base.errors import TileTypeError, TileValueError
 from cutile.frontend import members, operators, records
 from cutile.frontend.frame import Frame
+from cutile.frontend.histories import Histories
 from cutile.frontend.ranges import Range, make_range
 from cutile.frontend.sequences import items_of
 from cutile.frontend.values import constant_integer, fields_of, is_record
@@ -230,7 +231,12 @@ def _reversed(frame: Frame, items: object, /) -> tuple[Any, ...]:
 @_stands_for(sum)
 def _sum(frame: Frame, items: object, /, start: object = 0) -> Any:
     terms = (items.sum(0),) if isinstance(items, Tile) else _items(frame, "sum", items)
-    return functools.reduce(functools.partial(operators.apply, frame, operator.add), terms, start)
+    total, histories = start, Histories(["total"], {"total": start})
+    for term in terms:
+        total = operators.apply(frame, operator.add, total, term)
+        histories.note({"total": total})
+    frame.compilation.unrolled += histories
+    return total
 
 
 def _extremum(function: operators.Operator, frame: Frame, first: object, /, *others: object) -> Any:

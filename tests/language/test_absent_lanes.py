@@ -111,6 +111,56 @@ def test_accumulators_skip_absent_lanes(run, unrolled):
     ])  # fmt: skip
 
 
+def greatest_by_where(best, values):
+    return ct.where(values > best, values, best)
+
+
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_any_elementwise_update_skips_them(run, unrolled):
+    x = -np.abs(normal(37)) - 1
+    rows = np.pad(x, (0, 11), constant_values=-np.inf).reshape(3, 16)
+    check(run, (x,), [
+        (lambda x: folded(x, greatest_by_where, -math.inf, unrolled), rows.max(0)),
+        (lambda x: folded(x, ct.logaddexp, -math.inf, unrolled), np.logaddexp.reduce(rows)),
+        (lambda x: ct.sum(folded(x, lambda s, t: ct.fma(t - 1, t, s), 0, unrolled)), ((x - 1) * x).sum()),
+    ])  # fmt: skip
+
+
+def peeled_squares(x):
+    total, last = ct.zeros(16, f32), ct.cdiv(x.shape[0], 16) - 1
+    for i in range(last):
+        total += ct.square(ct.load(x, i, 16) - 1)
+    return total + ct.square(ct.load(x, last, 16) - 1)
+
+
+def loaded_under_a_branch(x):
+    total, values = ct.zeros(16, f32), ct.load(x, 0, 16)
+    for i in range(1, 4):
+        total += ct.exp(values)
+        if i < 3:
+            values = ct.load(x, i, 16)
+    return total
+
+
+def last_running_sum(x):
+    """Its last lane is absent in the end, but holds the total."""
+    sums = ct.zeros(16, f32)
+    for i in range(3):
+        sums = ct.cumsum(ct.load(x, i, 16), 0) + sums[15]
+    return sums[15]
+
+
+def test_loops_that_are_pipelined_by_hand(run):
+    x = normal(37)
+    check(run, (x,), [
+        (lambda x: ct.sum(peeled_squares(x)), ((x - 1) ** 2).sum()),
+        (lambda x: ct.sum(loaded_under_a_branch(x)), np.exp(x).sum()),
+        (lambda x: last_running_sum(x), x.sum()),
+        (lambda x: ct.sum(sum(ct.exp(ct.load(x, i, 16)) for i in range(3))), np.exp(x).sum()),
+        (lambda x: ct.min(sum(ct.load(x, 0, 64) ** 2 + i for i in range(2))), (2 * x**2 + 1).min()),
+    ])  # fmt: skip
+
+
 def column_sums(x):
     total = 0.0
     for i in range(ct.cdiv(x.shape[0], 2)):
@@ -179,19 +229,15 @@ def test_plain_attention_is_right_at_a_ragged_length(run, dim, causal):
 
 def test_other_uses_see_zero_and_are_reported(monkeypatch):
     @ct.kernel
-    def greatest_by_where(x, out):
-        best = ct.full(16, -math.inf, f32)
-        for i in range(2):
-            values = ct.load(x, i, 16)
-            best = ct.where(values > best, values, best)
-        ct.store(out, 0, ct.max(best))
+    def shifted(x, out):
+        ct.store(out, 0, ct.load(x, 0, 4) + 1)
 
     monkeypatch.delenv("CUTILE_CHECKED", raising=False)
-    x, out = np.float32([1] * 15 + [5, 2]), np.zeros(1, np.float32)
-    ct.launch(None, 1, greatest_by_where, (x, out))
-    assert out[0] == 5
+    x, out = np.float32([5, 2]), np.zeros(4, np.float32)
+    ct.launch(None, 1, shifted, (x, out))
+    assert out.tolist() == [6, 3, 1, 1]
     with ct.checked_execution(), pytest.raises(ct.KernelFault, match="padding"):
-        ct.launch(None, 1, greatest_by_where, (x, out))
+        ct.launch(None, 1, shifted, (x, out))
 
 
 def test_statistics_solvers_and_transforms_leave_absent_lanes_out(run):

@@ -1,13 +1,12 @@
 """Loops, whose accumulators skip absent lanes.
 
-The model knows an accumulator only by its spelling: a statement in a `for` that is `v = v + term` (or `-`, or `*`),
-`v = ct.maximum(v, term)` (or `minimum`) or `v = ct.mma(a, b, v)`.
+The model knows an accumulator only by its spelling: a statement `v = ... v ...` in a `for`, or the same one after it.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -27,31 +26,31 @@ def counters(*bounds: Any) -> Iterator[Counter]:
     return (Counter(np.array(value), dtype) for value in range(*bounds))
 
 
-def accumulated(old: Any, new: Any) -> Any:
-    if not isinstance(new, Tile) or not (moving := {c: lanes for c, lanes in new.absent.items() if c.moves}):
+def accumulated(old: Any, new: Any, is_peeled: bool) -> Any:
+    """In a peeled iteration, every edge moves that the loop has not left on the accumulator."""
+    if not isinstance(new, Tile):
         return new
-    data = np.where(absence.lanes_of(moving), astype(old, new.dtype).data, new.data)
-    staying = {cause: lanes for cause, lanes in new.absent.items() if not cause.moves}
+    old = astype(old, new.dtype) if new.absent else new
+    moving = {c: lanes for c, lanes in new.absent.items() if (c not in old.absent if is_peeled else c.moves)}
+    if not moving:
+        return new
+    data = np.where(absence.lanes_of(moving), old.data, new.data)
+    staying = {cause: lanes for cause, lanes in new.absent.items() if cause not in moving}
     return Tile(data, new.dtype, new.holds_rounded_product, absent=staying)
 
 
 def mark_accumulators(tree: ast.AST) -> None:
-    """Rewrites `v = v + term` to `v = accumulated(v, v + term)`."""
-    statements = {each for loop in ast.walk(tree) if isinstance(loop, ast.For) for each in ast.walk(loop)}
-    for statement in statements:
+    """Rewrites `v = v + term` to `v = accumulated(v, v + term, is_peeled)`."""
+    in_loops = {each for loop in ast.walk(tree) if isinstance(loop, ast.For) for each in ast.walk(loop)}
+    texts = {each: ast.unparse(each) for each in ast.walk(tree) if isinstance(each, ast.Assign)}
+    repeated = {text for statement, text in texts.items() if statement in in_loops}
+    for statement, text in texts.items():
         match statement:
-            case ast.Assign([ast.Name(name)], value) if name in map(ast.unparse, _accumulating_operands(value)):
-                arguments = [ast.Name(name, ast.Load()), value]
+            case ast.Assign([ast.Name(name)], value) if text in repeated and _mentions(value, name):
+                arguments = [ast.Name(name, ast.Load()), value, ast.Constant(statement not in in_loops)]
                 statement.value = ast.Call(ast.Name(accumulated.__name__, ast.Load()), arguments, [])
     ast.fix_missing_locations(tree)
 
 
-def _accumulating_operands(value: ast.expr) -> Iterable[ast.expr]:
-    match value:
-        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult()):
-            return [left]
-        case ast.Call(ast.Attribute(attr="maximum" | "minimum"), arguments):
-            return arguments[:1]
-        case ast.Call(ast.Attribute(attr="mma"), arguments):
-            return arguments[2:]
-    return []
+def _mentions(value: ast.expr, name: str) -> bool:
+    return any(isinstance(node, ast.Name) and node.id == name for node in ast.walk(value))

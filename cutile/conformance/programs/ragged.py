@@ -10,27 +10,33 @@ from cutile.conformance.programs.operands import any_extent, condition, random_s
 from cutile.conformance.programs.writer import Counter, Variable, Writer
 
 _STEPS = ("{v} + {t}", "{v} + {t}", "{v} - {t}", "{v} * {t}", "ct.maximum({v}, {t})", "ct.minimum({v}, {t})")
+_UPDATES = ("ct.where({t} > {v}, {t}, {v})", "ct.where({t} > 0, {v} + 1, {v})", "abs({v} - {t})", "-{v} + {t}")
 _TERMS = ("{x}", "({x} + 1)", "({x} - 5)", "({x} * {x})", "ct.where({x} > 0, {x}, 2)")
 
 
 def accumulation(w: Writer) -> None:
-    """Of tiles, or of their reductions; at run time, or unrolled."""
+    """Of tiles, or of their reductions; at run time or unrolled, and perhaps with the last iteration peeled off."""
     shape, dtype, is_unrolled = random_shape(w), w.random.choice((INT32, FLOAT32)), w.chance(0.3)
     axis = w.random.randrange(len(shape)) if w.chance(0.3) else None
     kept = tuple(1 if each == axis else extent for each, extent in enumerate(shape))
     total = w.let(call("ct.full", kept, w.random.choice((1, 2, -9)), dtype), offered=False)
-    counter, most = w.fresh("i"), w.random.randint(2, 4)
-    items = f"ct.static_iter(range({most}))" if is_unrolled else f"range({trip_count(w, most)})"
-    with w.statement(), w.clause(f"for {counter} in {items}:", [Counter(counter, most)], trying=f"{counter} = b * 0"):
-        term = w.random.choice(_TERMS).format(x=w.let(load_new(w, dtype, shape, SMALL), offered=False))
-        if axis is not None:
-            term = call(w.random.choice(("ct.sum", "ct.max")), term, axis, keepdims=True)
-        step = f"{total} = {w.random.choice(_STEPS).format(v=total, t=term)}"
-        if is_unrolled or w.chance(0.8):
-            w.do(step)
-        else:
-            with w.statement(), w.clause(f"if {condition(w)}:"):
+    counter, most, is_peeled = w.fresh("i"), w.random.randint(2, 4), w.chance(0.25)
+    trips = most - is_peeled
+    items = f"ct.static_iter(range({trips}))" if is_unrolled else f"range({trip_count(w, trips)})"
+    with w.statement():
+        with w.clause(f"for {counter} in {items}:", [Counter(counter, most)], trying=f"{counter} = b * 0"):
+            tile = w.let(load := load_new(w, dtype, shape, SMALL), offered=False)
+            term = w.random.choice(_TERMS).format(x=tile)
+            if axis is not None:
+                term = call(w.random.choice(("ct.sum", "ct.max")), term, axis, keepdims=True)
+            step = f"{total} = {w.random.choice(_STEPS if is_peeled else _STEPS + _UPDATES).format(v=total, t=term)}"
+            if is_unrolled or w.chance(0.8):
                 w.do(step)
+            else:
+                with w.statement(), w.clause(f"if {condition(w)}:"):
+                    w.do(step)
+        for line in (f"{counter} = b * 0 + {trips}", f"{tile} = {load}", step) * is_peeled:
+            w.do(line)
     w.let(total)
 
 

@@ -13,7 +13,7 @@ are combined, and that a kernel which needs no mask stays as it is. Never declin
 
     edges            what an edge is, and how masks are made of it
     tracker          visits a kernel, and knows each tile's edges
-    accumulations    which ops accumulate across a loop's iterations
+    accumulations    which ops accumulate across a loop's iterations, by the graphs of `flow`
     sources, elementwise, movement, combining, control_flow    the rules for ops
 """
 

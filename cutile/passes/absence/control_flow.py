@@ -14,6 +14,7 @@ from cutile.base.dtypes import bool_
 from cutile.ir import Block, Builder, Fn, LoopLike, Op, TileType, Value, ops
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import all_blocks, recompute
+from cutile.passes.absence.accumulations import chooses_whole_tiles
 from cutile.passes.absence.edges import Edge, Edges, mask_of
 from cutile.passes.absence.tracker import Kind, Tracker, by_kind, track
 
@@ -116,8 +117,9 @@ class _Slot:
         return build.reshape(build.broadcast(mask_of(build, edges, len(shape)), shape), carried.present.shape)
 
     def _is_recurrent(self) -> bool:
+        """Whether the next value is computed from the last. One that is only kept or replaced is not."""
         following, carried = self._loop.next_values[self._number], self._loop.carried[self._number]
-        return carried in Dependencies(self._loop.body).needed_by([following])
+        return carried in Dependencies(self._loop.body).needed_by(_alternatives(following) - {carried})
 
     def _remade(self, following: list[Edge], kind: Kind, outside: Callable[[Value], Value | None]) -> list[Edge]:
         """The result's edges with no carried mask, if every iteration only adds the same ones. Else nothing."""
@@ -133,3 +135,19 @@ class _Slot:
                 present = build.apply(Fn.OR, present, build.broadcast(never_ran, present.shape))
             edges.append(dataclasses.replace(edge, present=present))
         return edges
+
+
+def _alternatives(tile: Value) -> set[Value]:
+    """The tiles among which branches choose this one."""
+    found, pending, seen = set(), [tile], {tile}
+    while pending:
+        choices = set[Value]()
+        if isinstance(op := (value := pending.pop()).producer, ops.If):
+            choices.update(block.yields[op.results.index(value)] for block in op.blocks)
+        elif isinstance(op, ops.Elementwise) and chooses_whole_tiles(op):
+            choices.update(op.inputs[1:])
+        else:
+            found.add(value)
+        pending += choices - seen
+        seen |= choices
+    return found

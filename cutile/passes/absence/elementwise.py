@@ -21,7 +21,8 @@ def _cast(op: ops.Cast, t: Tracker) -> None:
 @track.register
 def _elementwise(op: ops.Elementwise, t: Tracker) -> None:
     step = t.accumulations.steps.get(op)
-    if accumulator := step.accumulator if step else t.accumulations.unrolled_steps.get(op):
+    written_out = t.accumulations.unrolled_steps.get(op) or t.accumulations.peeled_steps.get(op)
+    if accumulator := step.accumulator if step else written_out:
         _accumulate(op, t.current(accumulator), t)
         return
     t.keep(op)

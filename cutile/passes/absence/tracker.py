@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from cutile.ir import Block, Builder, Fn, Kernel, LoopLike, Op, Value, ops
 from cutile.ir.rewriting import Substitution
-from cutile.passes.absence.accumulations import Accumulations
+from cutile.passes.absence.accumulations import Accumulations, Update
 from cutile.passes.absence.edges import Edge, Edges, mask_of, zero_bits
 
 _MAX_EDGES = 8  # of one tile; branches can double their number
@@ -78,6 +78,8 @@ class Tracker:
             self._define(op.results, sites[-1], depth)
             self._find_twin(op)
             track(op, self)
+            for update in self.accumulations.updates.get(op, ()):
+                self._keep_old_lanes(op, update)
         block.ops = [op for site in sites for op in site.ops]
         block.yields = tuple(map(self.current, block.yields))
         self.build, self.in_scope, self.loop_depth = outer
@@ -93,6 +95,23 @@ class Tracker:
 
     def current(self, value: Value) -> Value:
         return self._renamed.get(value, value)
+
+    def _keep_old_lanes(self, op: Op, update: Update) -> None:
+        """Beyond the edges that move with its loop, an updated variable stays as it was."""
+        old, new = self.current(update.old), self.current(update.new)
+        if update.loop_depth:
+            moving = [edge for edge in self[new] if edge.depth >= update.loop_depth]
+        else:
+            of_terms = [edge for term in update.terms for edge in self[self.current(term)]]
+            axes = {edge.across for edge in self.moving_edges(op, of_terms)}
+            moving = [edge for edge in self[new] if edge.across in axes]
+        if all(edge in self[old] for edge in moving):
+            return
+        present = mask_of(self.build, moving, len(new.shape))
+        kept = self.build.apply(Fn.SELECT, self.build.broadcast(present, new.shape), new, old)
+        self.replace(update.new, kept)
+        inherited = (edge if edge in self[new] else edge.unless(self.build, present) for edge in self[old])
+        self[kept] = dict.fromkeys([*(edge for edge in self[new] if edge not in moving), *inherited])
 
     def _define(self, values: Iterable[Value], site: Block, depth: int) -> None:
         for value in values:
@@ -130,6 +149,8 @@ class Tracker:
         """If the op accumulates, those edges of its term that move from one iteration to the next."""
         step, number = self.accumulations.steps.get(op), self.numbers[op]
         self._term_edges[op].update(edges)
+        if op in self.accumulations.peeled_steps:
+            return list(edges)  # the loop has given the accumulator those that stay put
         return [e for e in edges if (step and e.depth >= step.loop_depth) or (number, e.across) in self.findings.moving]
 
     # Masking

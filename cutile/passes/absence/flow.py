@@ -1,0 +1,48 @@
+"""How values flow into one another: through branches and loops, and through the operands that a caller chooses."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from cutile.ir import Block, Op, Value
+from cutile.ir.rewriting import control_flow_edges
+
+
+class Flow:
+    def __init__(self, body: Block, flows_from: Callable[[Op], Sequence[Value]]) -> None:
+        self.sources: dict[Value, list[Value]] = defaultdict(list)
+        self.users: dict[Value, list[Value]] = defaultdict(list)
+        self._flows_from = flows_from
+        self._order: dict[Value, int] = {}
+        self._counter = itertools.count()
+        self._visit(body)
+
+    def _visit(self, block: Block) -> None:
+        self._order |= dict.fromkeys(block.arguments, next(self._counter))
+        for op in block.ops:
+            for inner in op.blocks:
+                self._visit(inner)
+            self._order |= dict.fromkeys(op.results, next(self._counter))
+            for source, target in (*control_flow_edges(op), *((x, op.result) for x in self._flows_from(op))):
+                self.sources[target].append(source)
+                self.users[source].append(target)
+
+    def is_after(self, value: Value, other: Value) -> bool:
+        return self._order.get(value, -1) > self._order[other]
+
+    def between(self, old: Value, new: Value) -> dict[Value, int]:
+        """The values through which `old` reaches `new`, each with how many ops after `old` it is."""
+        users: dict[Value, list[Value]] = {new: []}
+        for value in (queue := [new]):
+            if self.is_after(value, old):
+                for source in self.sources[value]:
+                    queue += [source] * (source not in users)
+                    users.setdefault(source, []).append(value)
+        distances = {old: 0}
+        for value in (queue := [old]):
+            for user in users.get(value, ()):
+                queue += [user] * (user not in distances)
+                distances.setdefault(user, distances[value] + 1)
+        return distances

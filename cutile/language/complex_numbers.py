@@ -77,6 +77,11 @@ def conj(x: TileLike, /) -> Tile:
     return complex(real(x), -imag(x)) if dtype_of(x).is_complex else cast(Tile, x)
 
 
+def squared_size(x: Tile) -> Tile:
+    """`abs(x) ** 2`, with no root to take and no corner at zero."""
+    return real(x) ** 2 + imag(x) ** 2 if x.dtype.is_complex else x**2
+
+
 @static_operation
 def angle(x: TileLike, /) -> Tile:
     """The argument, from -pi to pi.

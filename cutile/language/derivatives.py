@@ -19,3 +19,8 @@ def stop_gradient(x: TileLike, /) -> Tile:
     [0, 1, 2, 3]
     """
     return Tile(surrogate(builder(), to_value(numeric(x))))
+
+
+def sloping_as(x: Tile, like: Tile) -> Tile:
+    """`x`, with the derivatives of a formula that lacks its special cases. A special case alone would be flat."""
+    return Tile(surrogate(builder(), to_value(x), to_value(like, x.dtype, x.shape)))

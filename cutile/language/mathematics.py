@@ -7,8 +7,11 @@ function gives NaN or infinity. `APPROX` rounding and `flush_to_zero` are for fl
 
 from __future__ import annotations
 
+import math
+
 from cutile.ir import Fn
 from cutile.language.context import operation
+from cutile.language.derivatives import sloping_as
 from cutile.language.elementwise import Function, apply, to_float, widened
 from cutile.language.logic import where
 from cutile.language.operands import numeric
@@ -95,7 +98,9 @@ def logaddexp(x1: TileLike, x2: TileLike, /) -> Tile:
 
     def formula(a: Tile, b: Tile) -> Tile:
         gap = where(a == b, 0, abs(a - b))  # infinities may be equal
-        return apply(Fn.MAX_NAN, a, b) + log1p(exp(-gap))
+        high, low = where(a > b, a, b), where(a > b, b, a)
+        smooth = high + log1p(exp(where(abs(high) == math.inf, -gap, low - high)))
+        return sloping_as(apply(Fn.MAX_NAN, a, b) + log1p(exp(-gap)), smooth)
 
     return widened(formula, Fn.MAX_NAN, x1, x2)
 

@@ -12,7 +12,7 @@ from cutile.ir import Fn, with_extent
 from cutile.language import checks, reductions
 from cutile.language.absence import filled, presence
 from cutile.language.casts import astype
-from cutile.language.complex_numbers import imag, real
+from cutile.language.complex_numbers import real, squared_size
 from cutile.language.context import builder, operation
 from cutile.language.elementwise import apply, check_domain, widened
 from cutile.language.factories import full
@@ -60,8 +60,7 @@ def std(x: TileLike, /, axis: Axes = None, *, correction: Scalar = 0, keepdims: 
 
 def _spread(x: TileLike, axis: Axes, correction: Scalar, keepdims: bool, takes_root: bool) -> Tile:
     def formula(wide: Tile) -> Tile:
-        distance = wide - mean(wide, axis, keepdims=True)
-        squares = real(distance) ** 2 + imag(distance) ** 2 if wide.dtype.is_complex else distance**2
+        squares = squared_size(wide - mean(wide, axis, keepdims=True))
         freedom = apply(Fn.MAX, _count(wide, axis, keepdims) - checks.scalar(correction, "`correction`"), 0)
         variance = reductions.sum(squares, axis, keepdims=keepdims) / freedom
         return apply(Fn.SQRT, variance) if takes_root else variance

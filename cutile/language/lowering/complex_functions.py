@@ -1,4 +1,7 @@
-"""Complex functions as formulas of real ones. Branch cuts and the signs of zeros follow C99, as NumPy's do."""
+"""Complex functions as formulas of real ones. Branch cuts and the signs of zeros follow C99, as NumPy's do.
+
+Derivatives are taken of these formulas, so a special case on an axis must keep the slope of its neighbours.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from dataclasses import dataclass
 
 from cutile.base import floats
 from cutile.ir import Fn, ops, terms
+from cutile.ir.surrogate import surrogate
 from cutile.ir.terms import Operand, Term, cos, log1p, sin, where
 
 _INF = math.inf
@@ -79,6 +83,29 @@ def choose(condition: Term, chosen: Pair, other: Pair) -> Pair:
     return Pair(where(condition, chosen.real, other.real), where(condition, chosen.imag, other.imag))
 
 
+def _sloping_as(x: Term, like: Term) -> Term:
+    return Term(x.builder, surrogate(x.builder, x.value, like.value))
+
+
+def _mended(condition: Term, exact: Operand, usual: Term) -> Term:
+    """`usual`, but for the sign of a zero, a rounding or a NaN that `exact` puts right."""
+    return _sloping_as(where(condition, exact, usual), usual)
+
+
+def _sign(x: Term) -> Term:
+    return x.like(1).copysign(x)
+
+
+def _size(x: Term) -> Term:
+    """`abs(x)`. At a zero it has the slope of the side that the zero's sign names."""
+    return _sloping_as(abs(x), x * _sign(x))
+
+
+def _signed(size: Term, sign: Term) -> Term:
+    """The inverse of `_size`."""
+    return _sloping_as(size.copysign(sign), size * _sign(sign))
+
+
 def _hypot(x: Term, y: Term) -> Term:
     return x.apply(Fn.HYPOT, y)
 
@@ -104,7 +131,7 @@ def _exp(z: Pair) -> Pair:
     is_huge = x > math.log(_largest(x)) - 1  # `exp(x)` may then overflow where a part of the result does not
     growth = terms.exp(where(is_huge, x * 0.5, x))
     rest = where(is_huge, growth, 1)
-    usual = Pair(cos(y) * growth * rest, where(y.equals(0), y, sin(y) * growth * rest))
+    usual = Pair(cos(y) * growth * rest, _mended(y.equals(0), y, sin(y) * growth * rest))
     without_angle = Pair(growth, where(x < 0, x.like(0).copysign(y), math.nan))
     return choose(abs(x).equals(_INF) & ~_is_finite(y), without_angle, usual)
 
@@ -123,7 +150,7 @@ def _log(z: Pair) -> Pair:
     size = _hypot(x * scale, y * scale)
     near_circle = log1p((longer - 1).fma(longer + 1, shorter * shorter)) * 0.5
     far = terms.log(size) - terms.log(scale)
-    return Pair(where((size > 0.7) & (size < 1.5), near_circle, far), y.apply(Fn.ATAN2, x))
+    return Pair(_mended((size > 0.7) & (size < 1.5), near_circle, far), y.apply(Fn.ATAN2, x))
 
 
 def _log1p(z: Pair) -> Pair:
@@ -137,21 +164,24 @@ def _sqrt(z: Pair) -> Pair:
     longer = _longer_part(z)
     root_scale = where(longer > _largest(x) / 4, 0.5, where(longer < 2.0**-100, 2.0**25, x.like(1)))
     a, b = z.scaled(root_scale * root_scale).parts
-    major = where(abs(y).equals(_INF), _INF, terms.sqrt((abs(a) + _hypot(a, b)) * 0.5) / root_scale)
-    minor = where(major.equals(0), 0, where(abs(y).equals(_INF), _INF, abs(y) / (2 * major)))
+    width = _sloping_as(abs(a), where(x < 0, -a, a))
+    major = where(abs(y).equals(_INF), _INF, terms.sqrt((width + _hypot(a, b)) * 0.5) / root_scale)
+    minor = where(major.equals(0), 0, where(abs(y).equals(_INF), _INF, _size(y) / (2 * major)))
     major = where(abs(x).equals(_INF), _INF, major)
-    return Pair(where(x < 0, minor, major), where(x < 0, major, minor).copysign(y))
+    return Pair(where(x < 0, minor, major), _signed(where(x < 0, major, minor), y))
 
 
 def _pow(z: Pair, w: Pair) -> Pair:
     is_zero = z.real.equals(0) & z.imag.equals(0)
     power = choose(is_zero & (w.real > 0), z.like(0), _exp(w * _log(z)))
-    return choose(w.real.equals(0) & w.imag.equals(0), z.like(1), power)
+    is_one = w.real.equals(0) & w.imag.equals(0)
+    smooth = choose(is_zero, z.scaled(where(w.real.equals(1) & w.imag.equals(0), 1, w.real.like(0))), power)
+    return Pair(*map(_sloping_as, choose(is_one, z.like(1), power).parts, smooth.parts))
 
 
 def _times_unless_zero(factor: Term, x: Term) -> Term:
     """A product in which a zero `factor` wins over an infinity or a NaN."""
-    return where(factor.equals(0), factor * x.like(1).copysign(x), factor * x)
+    return _mended(factor.equals(0), factor * _sign(x), factor * x)
 
 
 def _sinh(z: Pair) -> Pair:
@@ -170,9 +200,9 @@ def _tanh(z: Pair) -> Pair:
     secant_squared = tangent.fma(tangent, 1)
     divisor = (secant_squared * sinh).fma(sinh, 1)
     real = secant_squared * terms.sqrt(sinh.fma(sinh, 1)) * sinh / divisor
-    usual = Pair(where(x.equals(0), x, real), where(y.equals(0), y, tangent / divisor))
+    usual = Pair(_mended(x.equals(0), x, real), _mended(y.equals(0), y, tangent / divisor))
     remnant = 4 * sin(y) * cos(y) * terms.exp(-2 * abs(x))
-    saturated = Pair(x.like(1).copysign(x), where(abs(x).equals(_INF) & ~_is_finite(y), x.like(0).copysign(y), remnant))
+    saturated = Pair(_sign(x), where(abs(x).equals(_INF) & ~_is_finite(y), x.like(0).copysign(y), remnant))
     return choose(abs(x) > (20 if x.dtype.bitwidth == 64 else 10), saturated, usual)
 
 
@@ -188,30 +218,30 @@ def _asin(z: Pair) -> Pair:
     (x, y), is_infinite = z.parts, _is_infinite(z)
     angle = x.apply(Fn.ATAN2, where(is_infinite, abs(y), a * c - b * d))
     growth = where(is_infinite, y.like(_INF).copysign(y), (a * d - b * c).apply(Fn.ASINH))
-    return Pair(where(x.equals(0), x, angle), growth)
+    return Pair(_mended(x.equals(0), x, angle), growth)
 
 
 def _acos(z: Pair) -> Pair:
     (a, b), (c, d) = (root.parts for root in _roots_beside(z))
     x, y = z.parts
-    usual = Pair(where(x.equals(0), math.pi / 2, 2 * a.apply(Fn.ATAN2, c)), (c * b - d * a).apply(Fn.ASINH))
+    usual = Pair(_mended(x.equals(0), math.pi / 2, 2 * a.apply(Fn.ATAN2, c)), (c * b - d * a).apply(Fn.ASINH))
     return choose(_is_infinite(z), Pair(abs(y).apply(Fn.ATAN2, x), -y.like(_INF).copysign(y)), usual)
 
 
 def _acosh(z: Pair) -> Pair:
     angle = _acos(z)
-    return Pair(abs(angle.imag), angle.real.copysign(z.imag))
+    return Pair(_sloping_as(abs(angle.imag), angle.imag * -_sign(z.imag)), _signed(angle.real, z.imag))
 
 
 def _atanh(z: Pair) -> Pair:
-    x, y = abs(z.real), z.imag
+    x, y = _size(z.real), z.imag
     distance = _hypot(1 - x, y)
     beside_pole = (math.log(2) - terms.log(distance)) * 0.5  # where the quotient would overflow
     real = where(distance < 2.0**-55, beside_pole, log1p(4 * (x / distance) / distance) * 0.25)
     imag = y.apply(Fn.ATAN2, ((1 - x) * 0.5).fma(1 + x, y * y * -0.5)) * 0.5
     is_infinite = _is_infinite(z)
-    real = where(is_infinite | x.equals(0), 0, real)
-    return Pair(real.copysign(z.real), where(is_infinite & y.equals(y), y.like(math.pi / 2).copysign(y), imag))
+    real = _signed(_mended(is_infinite | x.equals(0), 0, real), z.real)
+    return Pair(real, where(is_infinite & y.equals(y), y.like(math.pi / 2).copysign(y), imag))
 
 
 FUNCTIONS: dict[Fn, Callable[..., Pair | Term]] = {

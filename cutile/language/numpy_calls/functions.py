@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from cutile.base.dtypes import bool_, float32, float64, int64, uint8, uint64
 from cutile.base.errors import TileTypeError
@@ -14,6 +14,7 @@ from cutile.ir import Fn
 from cutile.language import arithmetic, checks, complex_numbers, logic, mathematics, rounding, special
 from cutile.language.casts import astype
 from cutile.language.context import OPERATIONS
+from cutile.language.derivatives import sloping_as
 from cutile.language.elementwise import apply, to_float
 from cutile.language.logic import where
 from cutile.language.numpy_calls.arrays import asarray, unstack
@@ -100,7 +101,9 @@ def fmod(x1: TileLike, x2: TileLike, /) -> Tile:
     if _is_exact(x1) and _is_exact(x2):
         rest = arithmetic.mod(x1, x2)
         return where(logic.not_equal(rest, 0) & logic.logical_xor(x1 < 0, x2 < 0), rest - x2, rest)
-    return rounding.copysign(arithmetic.mod(arithmetic.abs(x1 * 1.0), arithmetic.abs(x2 * 1.0)), x1)
+    a, b = x1 * 1.0, arithmetic.abs(x2 * 1.0)
+    rest = rounding.copysign(arithmetic.mod(arithmetic.abs(a), b), a)
+    return sloping_as(rest, where(a == 0, a, rest)) if isinstance(rest, Tile) else rest
 
 
 @stands_for()
@@ -126,7 +129,14 @@ def heaviside(x1: TileLike, x2: TileLike, /) -> Tile:
 
 @stands_for()
 def sinc(x: TileLike) -> Tile:
-    return where(logic.equal(x, 0), 1, apply(Fn.SINPI, x, widen=to_float) / (math.pi * x))
+    """Near zero the quotient's derivatives would cancel, so they are those of its series."""
+    turn = math.pi * x
+    sine = mathematics.sin(turn) if dtype_of(x).is_complex else apply(Fn.SINPI, x, widen=to_float)
+    if not isinstance(x, Tile):
+        return sine / turn if x else cast(Tile, 1.0)
+    series = polyval(tuple(1 / math.factorial(k) for k in range(15, 0, -2)), -turn * turn)
+    quotient = sine / turn
+    return sloping_as(where(x == 0, 1, quotient), where(arithmetic.abs(turn) < 0.5, series, quotient))
 
 
 @stands_for("radians")
@@ -199,4 +209,10 @@ def ndtr(x: TileLike, /) -> Tile:
 
 @stands_for(table=SPECIAL)
 def xlogy(x: TileLike, y: TileLike, /) -> Tile:
-    return where(logic.equal(x, 0) & logic.equal(y, y), 0, x * mathematics.log(y))
+    return _times_logarithm(x, mathematics.log(y), y)
+
+
+def _times_logarithm(x: TileLike, logarithm: Tile, y: TileLike) -> Tile:
+    """Zero where `x` is, unless `y` is NaN."""
+    product = where(logic.equal(x, 0) & logic.equal(y, y), 0, plain := x * logarithm)
+    return sloping_as(product, where(rounding.isfinite(logarithm), plain, product))

@@ -11,7 +11,7 @@ from cutile.base.errors import TileTypeError
 from cutile.language import checks, linear_algebra, products, reductions, shapes
 from cutile.language.arithmetic import abs as absolute
 from cutile.language.casts import astype
-from cutile.language.complex_numbers import conj
+from cutile.language.complex_numbers import conj, squared_size
 from cutile.language.mathematics import sqrt
 from cutile.language.numpy_calls.arrays import asarray, diagonal, expand_dims, moveaxis, ravel, stack, unstack
 from cutile.language.numpy_calls.reductions import sum
@@ -174,7 +174,7 @@ def norm(x: Tile, ord: float | str | None = None, axis: Axes = None, keepdims: b
     if ord is not None and (x.ndim if axis is None else len(checks.distinct_axes(axis, x.ndim))) != 1:
         raise TileTypeError("In a kernel, norm() takes an `ord` only for vectors")
     if ord is None or ord == 2:
-        return sqrt(reductions.sum(size * size, axis, keepdims=keepdims))
+        return sqrt(reductions.sum(squared_size(x * 1.0), axis, keepdims=keepdims))
     if abs(ord) == math.inf:
         return NUMPY["max" if ord > 0 else "min"](size, axis, keepdims=keepdims)
     if ord in (0, 1):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from cutile.base.dtypes import int32
 from cutile.ir.absence_ops import FillAbsent
 from cutile.language.context import builder
+from cutile.language.lowering.front_ops import sharing_absence
 from cutile.language.operands import to_value
 from cutile.language.tile import Tile, TileLike
 
@@ -19,6 +20,11 @@ def filled(x: Tile, axes: Iterable[int], filler: TileLike) -> Tile:
 def presence(x: Tile, axes: Iterable[int]) -> Tile:
     """int32 ones, with zeros where `x` is absent along these axes."""
     return _filled_like(Tile(to_value(1, int32, x.shape)), x.real, axes, 0)
+
+
+def absent_with(x: Tile, like: Tile) -> Tile:
+    """`x`, absent where `like` is. It is for an elementwise result that does not depend on the operand's value."""
+    return Tile(sharing_absence(builder(), to_value(x), to_value(like)))
 
 
 def _filled_like(source: Tile, like: Tile, axes: Iterable[int], filler: TileLike) -> Tile:

@@ -106,7 +106,7 @@ class _Arguments:
             return self._declare(name, dtype, label)
         double = self._declare(name, float64, label, is_double=True)
         value = builder().cast(double, dtype)
-        current_trace().doubles[value] = double
+        current_trace().doubles.rounded_from[value] = double
         return value
 
     def _array(self, name: str, constraint: ArrayConstraint, annotation: Annotation) -> Array:

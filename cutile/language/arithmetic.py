@@ -20,6 +20,7 @@ from cutile.base.errors import TileTypeError, TileValueError
 from cutile.ir import Fn
 from cutile.ir.terms import Term, where
 from cutile.language import checks
+from cutile.language.absence import absent_with
 from cutile.language.complex_numbers import imag, real
 from cutile.language.context import builder, host_operation, in_kernel, static_operation
 from cutile.language.elementwise import Function, apply, apply_in, check_domain, fold_constants, to_float
@@ -27,6 +28,7 @@ from cutile.language.operands import (
     broadcast_shapes,
     check_range,
     constant_of,
+    converted,
     describe,
     dtype_of,
     numeric,
@@ -159,8 +161,10 @@ def pow(x: TileLike, y: TileLike, /) -> Tile:
 def _power_by_squaring(base: Tile, exponent: int) -> Tile:
     if exponent < 0 and base.dtype.is_integer:
         raise TileValueError(f"Integers cannot be raised to the negative power {exponent}; make the base a float")
-    if exponent < 1:
-        return 1 / _power_by_squaring(base, -exponent) if exponent else Tile(to_value(1, base.dtype, base.shape))
+    if exponent == 0:
+        return absent_with(converted(1, base.dtype, base.shape), base)
+    if exponent < 0:
+        return 1 / _power_by_squaring(base, -exponent)
     power = base
     for bit in f"{exponent:b}"[1:]:
         power = power * power * base if bit == "1" else power * power

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 from collections.abc import Collection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -94,9 +95,12 @@ def shape(x: object) -> Shape:
 
 
 def dtype(x: object) -> DType:
-    """Python's `float`, `int`, `bool` and `complex` stand for the dtypes that they do in NumPy."""
-    is_builtin = any(x is kind for kind in (bool, int, float, complex))
-    if (recognized := recognize_dtype(np.dtype(x) if is_builtin else x)) is None:  # type: ignore[call-overload]
+    """Python's `float`, `int`, `bool` and `complex`, and names such as `"f4"`, mean what they do in NumPy."""
+    spelled: Any = x
+    if isinstance(x, str) or any(x is kind for kind in (bool, int, float, complex)):
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            spelled = np.dtype(spelled)
+    if (recognized := recognize_dtype(spelled)) is None:
         raise TileTypeError(f"Expected a dtype, such as `ct.float32` or `x.dtype`, not {describe(x)}")
     return recognized
 

@@ -14,10 +14,20 @@ from typing import cast
 
 from cutile.base.dtypes import complex_dtype, real_dtype
 from cutile.ir import Fn
+from cutile.language.absence import absent_with
 from cutile.language.context import builder, static_operation
 from cutile.language.elementwise import apply, check_domain, to_float
 from cutile.language.lowering.front_ops import ComplexPart, MakeComplex
-from cutile.language.operands import broadcast_shapes, constant_of, dtype_of, numeric, promote, shape_of, to_value
+from cutile.language.operands import (
+    broadcast_shapes,
+    constant_of,
+    converted,
+    dtype_of,
+    numeric,
+    promote,
+    shape_of,
+    to_value,
+)
 from cutile.language.tile import Tile, TileLike, strict_constant
 
 
@@ -33,7 +43,13 @@ def complex(real: TileLike = 0.0, imag: TileLike = 0.0) -> Tile:
     if not any(isinstance(part, Tile) for part in parts):
         return cast(Tile, builtins.complex(*parts))
     dtype, shape = complex_dtype(part_dtype), broadcast_shapes(*map(shape_of, parts))
-    return Tile(builder().value(MakeComplex(*(to_value(x, real_dtype(dtype), shape) for x in parts)), dtype, shape))
+    x, y = (converted(part, real_dtype(dtype), shape) for part in parts)
+    return from_parts(absent_with(x, y), absent_with(y, x))
+
+
+def from_parts(real: Tile, imag: Tile) -> Tile:
+    """They have one type, and are absent in the same lanes."""
+    return Tile(builder().value(MakeComplex(to_value(real), to_value(imag)), complex_dtype(real.dtype), real.shape))
 
 
 @static_operation
@@ -60,7 +76,7 @@ def _part(x: TileLike, is_imaginary: bool) -> Tile:
     if not isinstance(x, Tile):
         return cast(Tile, x.imag if is_imaginary else x.real)
     if not x.dtype.is_complex:
-        return Tile(to_value(0, x.dtype, x.shape)) if is_imaginary else x
+        return absent_with(converted(0, x.dtype, x.shape), x) if is_imaginary else x
     if (known := constant_of(x)) is not None:
         return strict_constant(known.imag if is_imaginary else known.real, real_dtype(x.dtype))
     return Tile(builder().value(ComplexPart(to_value(x), is_imaginary), real_dtype(x.dtype), x.shape))
@@ -74,7 +90,9 @@ def conj(x: TileLike, /) -> Tile:
     ([0.000000] + [-2.000000]j)
     """
     x = numeric(x)
-    return complex(real(x), -imag(x)) if dtype_of(x).is_complex else cast(Tile, x)
+    if not isinstance(x, Tile):
+        return cast(Tile, x.conjugate() if dtype_of(x).is_complex else x)
+    return from_parts(real(x), -imag(x)) if x.dtype.is_complex else x
 
 
 def squared_size(x: Tile) -> Tile:

@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from cutile.base.errors import TileStaticEvalError
 from cutile.ir import Builder, Value
+from cutile.language.lowering.doubles import Doubles
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,7 +27,7 @@ class Trace:
     call: Callable[..., Any]  # `call(function, *args)` inlines a user's function, such as a reduction's
     static_form: str | None = None  # "static_eval", say, while real Python evaluates its argument
     how_to_make_constant: dict[Value, str] = field(default_factory=dict)  # advice, for parameters and loop counters
-    doubles: dict[Value, Value | float | None] = field(default_factory=dict)  # see `lowering.doubles`
+    doubles: Doubles = field(default_factory=Doubles)
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -67,7 +67,7 @@ def arange(size: int, /, *, dtype: DTypeLike = int32, start: Scalar = 0, step: S
     for fn, name, operand, neutral in ((Fn.MUL, "`step`", step, 1), (Fn.ADD, "`start`", start, 0)):
         if constant_of(scalar := checks.scalar(operand, name)) != neutral:
             vector = build.apply(fn, vector, to_value(scalar, target, shape))
-    return Tile(vector)
+    return Tile(strictly(vector))
 
 
 @operation

@@ -16,12 +16,11 @@ from cutile.base.errors import TileTypeError
 from cutile.ir import Fn
 from cutile.language import checks
 from cutile.language.absence import filled
-from cutile.language.casts import astype
-from cutile.language.complex_numbers import complex, conj, imag, real
+from cutile.language.complex_numbers import conj, from_parts, imag, real
 from cutile.language.context import operation
 from cutile.language.elementwise import apply, check_domain, to_float
 from cutile.language.factories import arange
-from cutile.language.operands import dtype_of, numeric, shape_of
+from cutile.language.operands import converted, dtype_of, numeric, shape_of
 from cutile.language.products import matmul
 from cutile.language.shapes import cat, transpose
 from cutile.language.tile import Tile
@@ -61,7 +60,7 @@ def _power_for(norm: object) -> float:
 def _scaled_transform(x: Tile, axis: int, power: float) -> Tile:
     along, dtype = checks.axis(axis, len(shape_of(numeric(x)))), to_float(dtype_of(x))
     check_domain(Fn.DIV, dtype)
-    points = astype(filled(x, [along], False), complex_dtype(dtype))
+    points = converted(filled(x, [along], False), complex_dtype(dtype))
     result = transpose(_transform(transpose(points, along, -1)), along, -1)
     return result * x.shape[along] ** -power if power else result
 
@@ -95,8 +94,8 @@ def _radix_for(length: int) -> int | None:
 
 
 def _roots_of_unity(exponents: Tile, order: int, dtype: DType) -> Tile:
-    half_turns = astype(exponents * -2, real_dtype(dtype)) / order
-    return complex(apply(Fn.COSPI, half_turns), apply(Fn.SINPI, half_turns))
+    half_turns = converted(exponents * -2, real_dtype(dtype)) / order
+    return from_parts(apply(Fn.COSPI, half_turns), apply(Fn.SINPI, half_turns))
 
 
 def _twiddles(radix: int, width: int, dtype: DType) -> list[Tile]:
@@ -125,4 +124,4 @@ def _turned(x: Tile, exponent: int, order: int) -> Tile:
     if exponent % order == 0:
         return x
     root: Any = cmath.exp(-2j * math.pi * (exponent % order) / order)
-    return complex(imag(x), -real(x)) if 4 * exponent == order else x * root
+    return from_parts(imag(x), -real(x)) if 4 * exponent == order else x * root

@@ -14,14 +14,13 @@ from cutile.base.errors import TileTypeError
 from cutile.ir import Fn
 from cutile.language import checks
 from cutile.language.absence import filled
-from cutile.language.casts import astype
 from cutile.language.complex_numbers import conj, real
 from cutile.language.context import operation
 from cutile.language.elementwise import check_domain, to_float
-from cutile.language.factories import arange, zeros
+from cutile.language.factories import arange
 from cutile.language.logic import where
 from cutile.language.mathematics import sqrt
-from cutile.language.operands import broadcast_shapes, dtype_of, numeric, promote, shape_of
+from cutile.language.operands import broadcast_shapes, converted, dtype_of, numeric, promote, shape_of
 from cutile.language.products import mma
 from cutile.language.shapes import broadcast_to, cat
 from cutile.language.tile import Tile, TileLike
@@ -40,10 +39,10 @@ def cholesky(a: Tile, /, *, upper: bool = False) -> Tile:
     """
     _check_square(numeric(a), "cholesky")
     factors, result = _dtypes(a)
-    a = _completed(astype(a, _working(factors)))
+    a = _completed(converted(a, _working(factors)))
     if checks.flag(upper, "upper"):
-        return astype(_factor(a.mT, factors).mT, result)
-    return astype(_factor(a, factors), result)
+        return converted(_factor(a.mT, factors).mT, result)
+    return converted(_factor(a, factors), result)
 
 
 @operation
@@ -61,10 +60,10 @@ def solve_triangular(a: Tile, b: Tile, /, lower: bool = True, *, unit_diagonal: 
     if shape[-2:-1] != (size,):
         raise TileTypeError(f"A matrix of shape {a.shape} needs {size} rows on the right, not the shape {given}")
     factors, result = _dtypes(a, b)
-    a, b = _completed(astype(a, _working(factors))), filled(astype(b, _working(factors)).reshape(shape), [-2], 0)
+    a, b = _completed(converted(a, _working(factors))), filled(converted(b, _working(factors)).reshape(shape), [-2], 0)
     b = broadcast_to(b, (*broadcast_shapes(a.shape[:-2], shape[:-2]), *shape[-2:]))
     x = _solve(a, b, checks.flag(lower, "lower"), checks.flag(unit_diagonal, "unit_diagonal"), factors)
-    return astype(x[..., 0] if holds_vectors else x, result)
+    return converted(x[..., 0] if holds_vectors else x, result)
 
 
 def _check_square(a: TileLike, name: str) -> int:
@@ -97,7 +96,7 @@ def _halves(size: int) -> tuple[slice, slice]:
 
 
 def _minus_product(total: Tile, a: Tile, b: Tile, factors: DType) -> Tile:
-    return mma(astype(-a, factors), astype(b, factors), total)
+    return mma(converted(-a, factors), converted(b, factors), total)
 
 
 def _factor(a: Tile, factors: DType) -> Tile:
@@ -107,7 +106,7 @@ def _factor(a: Tile, factors: DType) -> Tile:
     top = _factor(a[..., first, first], factors)
     below = _solve(conj(top), a[..., second, first].mT, True, False, factors).mT
     rest = _factor(_minus_product(a[..., second, second], below, conj(below).mT, factors), factors)
-    return cat((cat((top, zeros(below.mT.shape, a.dtype)), -1), cat((below, rest), -1)), -2)
+    return cat((cat((top, converted(0, a.dtype, below.mT.shape)), -1), cat((below, rest), -1)), -2)
 
 
 def _factor_by_columns(a: Tile) -> Tile:

@@ -221,6 +221,11 @@ def to_value(x: TileLike, dtype: DType | None = None, shape: Shape | None = None
     return value if shape is None else build.broadcast(value, shape)
 
 
+def converted(x: TileLike, dtype: DType, shape: Shape | None = None) -> Tile:
+    """For an operation's own conversions. Unlike `astype`, it lets a float32 go on standing for a Python double."""
+    return Tile(to_value(x, dtype, shape))
+
+
 def _constant(number: Number, dtype: DType, shape: Shape, is_loose: bool) -> Value:
     build = builder()
     if dtype.is_complex:
@@ -228,7 +233,7 @@ def _constant(number: Number, dtype: DType, shape: Shape, is_loose: bool) -> Val
         return build.value(MakeComplex(real, imag), dtype, shape)
     value = build.constant(convert_constant(number, dtype), dtype, shape)
     if dtype is float32:
-        current_trace().doubles[value] = float(number) if is_loose else None
+        current_trace().doubles.rounded_from[value] = float(number) if is_loose else None
     return value
 
 
@@ -238,7 +243,7 @@ def strictly(value: Value) -> Value:
     if dtypes.real_dtype(value.dtype) is not float32 or isinstance(producer, ops.Access | ops.Mma | Strict):
         return value
     if isinstance(producer, ops.Constant):
-        current_trace().doubles[value] = None
+        current_trace().doubles.rounded_from[value] = None
         return value
     return builder().value(Strict(value), value.dtype, value.shape)
 

@@ -14,12 +14,13 @@ from cutile.base.dtypes import BY_NAME, bool_
 from cutile.base.errors import TileTypeError
 from cutile.base.floats import FORMATS
 from cutile.ir import Fn
+from cutile.language.absence import absent_with
 from cutile.language.casts import bitcast
 from cutile.language.complex_numbers import imag, real
 from cutile.language.context import operation
 from cutile.language.elementwise import apply, check_domain, to_float
 from cutile.language.logic import where
-from cutile.language.operands import broadcast_shapes, dtype_of, numeric, promote, shape_of, to_value
+from cutile.language.operands import broadcast_shapes, converted, dtype_of, numeric, promote, shape_of, to_value
 from cutile.language.tile import Tile, TileLike
 
 
@@ -164,5 +165,5 @@ def _test_size(comparison: Fn, of_parts: Fn, x: TileLike) -> Tile:
     if dtype.is_complex:
         return apply(of_parts, *(_test_size(comparison, of_parts, part) for part in (real(x), imag(x))))
     if isinstance(x, Tile) and (dtype.is_integer or dtype is bool_):
-        return Tile(to_value(comparison is Fn.LT, bool_, x.shape))
+        return absent_with(converted(comparison is Fn.LT, bool_, x.shape), x)
     return apply(comparison, apply(Fn.ABS, x), math.inf)

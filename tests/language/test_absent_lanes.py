@@ -274,3 +274,24 @@ def test_a_sort_carries_no_masks_and_its_absent_rows_stay_absent(run):
     assert "bool_" not in loop
     run(least_ranks, 1, x, out)
     np.testing.assert_array_equal(out, np.arange(64)[::-1])
+
+
+def test_a_result_that_ignores_its_operands_value_is_absent_all_the_same(run):
+    x = normal(5, 11)
+    functions = (
+        lambda t: np.ones_like(t).sum() + np.full_like(t, 2).prod(0).sum() + (t.imag + 1).sum(),
+        lambda t: (t.astype(np.int32) ** 0).sum() + np.isfinite(t.astype(np.int32)).sum(),
+        lambda t: np.triu(t + 1).mean() + np.tril(t).std() + np.diag(t[0]).mean(),
+    )
+    check(run, (x,), [(lambda x, function=function: function(tile(x)), function(x)) for function in functions])
+
+
+def test_both_parts_of_a_complex_tile_are_absent(run):
+    x = normal(5, 11)
+    check(run, (x,), [
+        (lambda x: (tile(x) + 1j).sum().imag, x.size),
+        (lambda x: (2 + 1j * tile(x)).sum().real, 2 * x.size),
+        (lambda x: (1j * tile(x)).mean().imag, x.mean()),
+        (lambda x: ct.complex(3.0, tile(x)).cumsum(1).real[:5, -1], np.full(5, 33)),
+        (lambda x: ((tile(x) + 1j) @ ct.ones((16, 2), f32)).imag[:5], np.full((5, 2), 11)),
+    ])  # fmt: skip

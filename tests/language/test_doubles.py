@@ -9,6 +9,7 @@ import pytest
 
 import cutile as ct
 from cutile.compilation import CallingConvention, KernelSignature, ScalarConstraint, export_kernel
+from tests.language.support import check
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,3 +111,40 @@ def test_numpys_arrays_of_plain_floats_keep_their_doubles(run):
     out = np.zeros((len(tables), 4))
     run(kernel, (1,), out, 0.1)
     np.testing.assert_allclose(out, [table(0.1) for table in tables], rtol=1e-15)
+
+
+def hann(x):
+    return x * (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(len(x)) / (len(x) - 1)))
+
+
+def blurred(x):
+    weights = np.exp(-(np.linspace(-2, 2, len(x)) ** 2))
+    return np.fft.ifft(np.fft.fft(x) * np.fft.fft(weights / weights.sum())).real
+
+
+def transformed(x):
+    n = np.arange(len(x))
+    return np.exp(-2j * np.pi * n[:, None] * n / len(x)) @ x
+
+
+def test_what_numpy_computes_from_integers_and_plain_floats_is_double(run):
+    x = np.random.default_rng(0).standard_normal(6)
+    functions = (
+        hann,
+        blurred,
+        transformed,
+        lambda x: x * np.mean(x > 0.2) * np.cumsum(np.full(6, 0.1)) * np.log10(1j + np.arange(6)),
+        lambda x: np.linalg.cholesky(np.eye(2) @ np.array([[1, 0.3], [0.3, 1]])) @ x[:2],
+        lambda x: x * np.pad(np.zeros_like(np.ones(4)) + 0.1, 1, constant_values=0.7),
+        lambda x: x * (np.arange(6, dtype=np.float32) / 3) * (np.arange(6).astype(np.float32) / 7),
+    )
+    check(run, (x,), [(function, function(x)) for function in functions], rtol=1e-13)
+
+
+def test_an_index_agrees_with_the_fraction_that_is_left(run):
+    def resampled(x):
+        places = np.arange(0, 40.0) * 0.7 * 3 / 7  # some are just below a whole number as doubles, and not as singles
+        return x[places.astype(int)] + places % 1 + (places < 3)
+
+    x = np.arange(12.0) * 10
+    check(run, (x,), [(resampled, resampled(x))], rtol=1e-13)

@@ -10,16 +10,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from cutile.base import floats
-from cutile.ir import Fn, ops, terms
+from cutile.ir import Fn, terms
 from cutile.ir.surrogate import surrogate
 from cutile.ir.terms import Operand, Term, cos, log1p, sin, where
+from cutile.language.lowering.front_ops import is_zero
 
 _INF = math.inf
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """A complex tile. A part that is the constant zero takes no part in a product, as in C, so `1j * x` is cheap."""
+    """A complex tile. A part that is the constant zero takes no part in a product, as in C, so `1j * x` is cheap.
+
+    Both parts are absent in the same lanes, which every formula preserves.
+    """
 
     real: Term
     imag: Term
@@ -30,7 +34,7 @@ class Pair:
 
     @property
     def is_real(self) -> bool:
-        return ops.constant_of(self.imag.value) == 0
+        return is_zero(self.imag.value)
 
     def like(self, x: float) -> Pair:
         return Pair(self.real.like(x), self.real.like(0))
@@ -61,7 +65,7 @@ class Pair:
         for z, factor in ((self, other), (other, self)):
             if factor.is_real:
                 return z.scaled(factor.real)
-            if ops.constant_of(factor.real.value) == 0:
+            if is_zero(factor.real.value):
                 return z.turned_left().scaled(factor.imag)
         (a, b), (c, d) = self.parts, other.parts
         return Pair(a * c - b * d, a * d + b * c)
@@ -172,10 +176,10 @@ def _sqrt(z: Pair) -> Pair:
 
 
 def _pow(z: Pair, w: Pair) -> Pair:
-    is_zero = z.real.equals(0) & z.imag.equals(0)
-    power = choose(is_zero & (w.real > 0), z.like(0), _exp(w * _log(z)))
+    is_origin = z.real.equals(0) & z.imag.equals(0)
+    power = choose(is_origin & (w.real > 0), z.like(0), _exp(w * _log(z)))
     is_one = w.real.equals(0) & w.imag.equals(0)
-    smooth = choose(is_zero, z.scaled(where(w.real.equals(1) & w.imag.equals(0), 1, w.real.like(0))), power)
+    smooth = choose(is_origin, z.scaled(where(w.real.equals(1) & w.imag.equals(0), 1, w.real.like(0))), power)
     return Pair(*map(_sloping_as, choose(is_one, z.like(1), power).parts, smooth.parts))
 
 

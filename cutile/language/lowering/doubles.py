@@ -2,83 +2,147 @@
 
 A float argument, or a literal that is chosen at run time, has the dtype float32 only for want of another. So has
 arithmetic among such values, literals and integer scalars, and so have tiles that are made of them. These are *weak*.
-Where a weak value is converted to float64, it is computed again in float64 from the start:
+In what comes from NumPy's functions, so are integer tiles that become floats, and sums and products of weak tiles.
+Where a weak value is converted to float64, it is computed in float64 from the start:
 
-    %half: float32 = mul %dt, 0.5               %half: float32 = mul %dt, 0.5       (dead, unless float32 uses it)
-    %wide: float64 = cast %half         ->      %wide: float64 = mul %dt.double, 0.5
+    %half: float32 = mul %dt, 0.5               %wide: float64 = mul %dt.double, 0.5
+    %wide: float64 = cast %half         ->      %half: float32 = cast %wide         (dead, unless float32 uses it)
 
-Nothing else changes, so a kernel without float64 computes what it would with float32 arguments.
+In such a kernel, weak values are also compared and made integers as doubles. Else `floor(t)` as an index could be one
+more than the `floor(t)` that is taken from `t`. A kernel without float64 computes what it would with float32 arguments.
 """
 
 from __future__ import annotations
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
-from cutile.base.dtypes import float32, float64
-from cutile.ir import Block, ControlFlow, Kernel, LoopLike, Op, TileType, Value, View, ops
-from cutile.ir.rewriting import Substitution, control_flow_edges, rewrite
-from cutile.language.lowering.front_ops import Strict
+from cutile.base.dtypes import complex64, complex128, float32, float64
+from cutile.ir import Block, Builder, ControlFlow, Kernel, LoopLike, Op, TileType, Value, View, ops
+from cutile.ir.absence_ops import FillAbsent
+from cutile.ir.functions import COMPARISONS
+from cutile.ir.rewriting import Substitution, clone_op, control_flow_edges, rewrite
+from cutile.ir.surrogate import Surrogate
+from cutile.language.lowering.front_ops import ComplexPart, MakeComplex, Strict
 
-Doubles = Mapping[Value, Value | float | None]
-"""What float32 values were rounded from: a float64 parameter, a literal, or None for a constant that is strict.
+_WIDER = {float32: float64, complex64: complex128}
+_MOVING = View | ops.Concat | ops.Extract | ops.Take | MakeComplex | ComplexPart | FillAbsent | Surrogate
 
-A cast of an integer tile is weak only if it is listed, with None.
-"""
+Links = dict[Value, list[Value]]
+
+
+@dataclass
+class Doubles:
+    """What the IR does not say about its float32 values."""
+
+    rounded_from: dict[Value, Value | float | None] = field(default_factory=dict)  # None for a strict constant
+    from_numpy: set[Value] = field(default_factory=set)  # of any dtype
 
 
 def keep_doubles(kernel: Kernel, doubles: Doubles) -> None:
     """Also removes every `Strict` op."""
     everything = list(kernel.body.walk())
-    casts = [op for op in everything if isinstance(op, ops.Cast)]
-    widenings = [op for op in casts if (op.source.dtype, op.result.dtype) == (float32, float64)]
-    replacements: dict[Op, Value] = {}
-    if widenings:
-        sources, weak = _weak_values(everything, doubles)
-        wanted = _closure((op.source for op in widenings if op.source in weak), sources)
-        twins = {value: Value(TileType(float64, value.shape), value.name) for value in wanted}
-        twins |= {value: twin for value in wanted if isinstance(twin := doubles.get(value), Value)}
+    twins = _needed_twins(everything, doubles)
+    if twins:
         _define_twins(kernel.body, twins, doubles)
-        replacements = {op: twins[op.source] for op in widenings if op.source in weak}
-    if replacements or any(isinstance(op, Strict) for op in everything):
+        kernel.unrolled += tuple(tuple(twins[x] for x in history if x in twins) for history in kernel.unrolled)
+    widenings = {op: twins[x] for op in everything if _is_widening(op) for x in op.operands() if x in twins}
+
+    def rule(build: Builder, op: Op) -> Value | None:
+        if isinstance(op, Strict):
+            return op.source
+        return build.cast(widenings[op], op.result.dtype) if op in widenings else None
+
+    if twins or any(isinstance(op, Strict) for op in everything):
         known: Substitution = {}
-        rewrite(kernel.body, lambda _, op: op.source if isinstance(op, Strict) else replacements.get(op), known)
+        rewrite(kernel.body, rule, known)
         kernel.unrolled = tuple(tuple(known.get(value, value) for value in history) for history in kernel.unrolled)
 
 
-def _weak_values(everything: list[Op], doubles: Doubles) -> tuple[dict[Value, list[Value]], set[Value]]:
-    """The float32 values that each one is made from, and those that come from weak values alone."""
-    sources: dict[Value, list[Value]] = defaultdict(list)
-    for op in everything:
-        if isinstance(op, ControlFlow):
-            for source, target in control_flow_edges(op):
-                if target.dtype is float32:
-                    sources[target].append(source)
-        elif op.results and op.results[0].dtype is float32 and _keeps_weakness(op, doubles):
-            sources[op.result] = [operand for operand in op.operands() if operand.dtype is float32]
-    users: dict[Value, list[Value]] = defaultdict(list)
-    for target, its_sources in sources.items():
-        for source in its_sources:
-            users[source].append(target)
-    return sources, sources.keys() - _closure(users.keys() - sources.keys(), users)
+def _is_widening(op: Op) -> bool:
+    return isinstance(op, ops.Cast) and op.source.dtype in _WIDER and op.result.dtype in _WIDER.values()
 
 
-def _keeps_weakness(op: Op, doubles: Doubles) -> bool:
+def _is_decision(op: Op) -> bool:
+    if isinstance(op, ops.Cast):
+        return not (op.result.dtype.is_float or op.result.dtype.is_complex)
+    return isinstance(op, ops.Elementwise) and op.fn in COMPARISONS
+
+
+def _needed_twins(everything: list[Op], doubles: Doubles) -> Substitution:
+    """A double for each weak value that needs one."""
+    if not (widened := [value for op in everything if _is_widening(op) for value in op.operands()]):
+        return {}
+    sources = _weak_values(everything, doubles)
+    if not (roots := [value for value in widened if value in sources]):
+        return {}
+    decisions = (op for op in everything if _is_decision(op) and all(value in sources for value in op.operands()))
+    roots += (value for op in decisions for value in op.operands())
+    return {
+        value: given if isinstance(given := doubles.rounded_from.get(value), Value) else _widened(value)
+        for value in _closure(roots, sources)
+    }
+
+
+def _widened(value: Value) -> Value:
+    return Value(TileType(_WIDER[value.dtype], value.shape), value.name)
+
+
+def _weak_values(everything: list[Op], doubles: Doubles) -> Links:
+    """Each weak value, and those that it is made from."""
+    from_numpy = _closure(doubles.from_numpy, _reversed(_sources(everything)))
+    keeping = [op for op in everything if isinstance(op, ControlFlow) or _keeps_weakness(op, doubles, from_numpy)]
+    sources = {
+        value: [source for source in its_sources if source.dtype in _WIDER]
+        for value, its_sources in _sources(keeping).items()
+        if value.dtype in _WIDER
+    }
+    users = _reversed(sources)
+    strict = _closure(users.keys() - sources.keys(), users)
+    return {value: its_sources for value, its_sources in sources.items() if value not in strict}
+
+
+def _keeps_weakness(op: Op, doubles: Doubles, from_numpy: set[Value]) -> bool:
     match op:
         case ops.Constant():
-            return doubles.get(op.result, op.value) is not None
+            return doubles.rounded_from.get(op.result, op.value) is not None
+        case ops.Cast() if op.source.dtype.is_float or op.source.dtype.is_complex:
+            return op.source.dtype in _WIDER or op.result in doubles.rounded_from
         case ops.Cast():
-            return op.result in doubles or not (op.source.dtype.is_float or op.source.shape)
+            return op.result in from_numpy or not op.source.shape
         case ops.Elementwise():
             return not op.rounding and not op.flush_to_zero
-    return isinstance(op, View | ops.Concat | ops.Extract | ops.Take) and not isinstance(op, Strict)
+        case ops.Combine(sole_function=ops.Elementwise() as function):
+            return op.result in from_numpy and _keeps_weakness(function, doubles, from_numpy)
+        case ops.Mma():
+            return op.result in from_numpy and op.a.dtype in _WIDER
+    return isinstance(op, _MOVING) and not isinstance(op, Strict)
 
 
-def _closure(roots: Iterable[Value], neighbours: Mapping[Value, list[Value]]) -> set[Value]:
+def _sources(some_ops: Iterable[Op]) -> Links:
+    sources: Links = defaultdict(list)
+    for op in some_ops:
+        if isinstance(op, ControlFlow):
+            for source, target in control_flow_edges(op):
+                sources[target].append(source)
+        else:
+            sources.update((result, list(op.operands())) for result in op.results)
+    return sources
+
+
+def _reversed(links: Links) -> Links:
+    backward: Links = defaultdict(list)
+    for start, ends in links.items():
+        for end in ends:
+            backward[end].append(start)
+    return backward
+
+
+def _closure(roots: Iterable[Value], links: Links) -> set[Value]:
     found = set(pending := list(roots))
     while pending:
-        new = set(neighbours.get(pending.pop(), ())) - found
+        new = set(links.get(pending.pop(), ())) - found
         found |= new
         pending += new
     return found
@@ -87,25 +151,43 @@ def _closure(roots: Iterable[Value], neighbours: Mapping[Value, list[Value]]) ->
 def _define_twins(block: Block, twins: Mapping[Value, Value], doubles: Doubles) -> None:
     old_ops, block.ops = block.ops, []
     for op in old_ops:
-        block.ops.append(op)
+        for inner in op.blocks:
+            _define_twins(inner, twins, doubles)
         if isinstance(op, ControlFlow):
             _pass_twins(op, twins)
-            for inner in op.blocks:
-                _define_twins(inner, twins, doubles)
-        elif op.results and op.results[0] in twins and not isinstance(exact := doubles.get(op.result), Value):
-            twin = dataclasses.replace(op)
-            twin.replace_operands(lambda value: twins.get(value, value))
-            if isinstance(twin, ops.Constant) and exact is not None:
-                twin.value = exact
-            twin.define(twins[op.result])
-            block.ops.append(twin)
+        elif _is_decision(op) and all(value in twins for value in op.operands()):
+            op.replace_operands(twins.__getitem__)
+        elif op.results and op.results[0] in twins and not isinstance(doubles.rounded_from.get(op.result), Value):
+            block.ops.append(_twin_of(op, twins, doubles))
+            if isinstance(op, ops.Elementwise | ops.Combine | ops.Mma):  # in float32 it might come out otherwise
+                op = _rounding(twins[op.result], op)
+        block.ops.append(op)
+
+
+def _twin_of(op: Op, twins: Mapping[Value, Value], doubles: Doubles) -> Op:
+    copies = {value: twins[value] for value in op.operands() if value in twins}
+    twin = clone_op(op, copies)
+    for original, copy in copies.items():
+        if original not in twins:  # a value of a reduction's body
+            copy.type = _widened(original).type
+    if isinstance(twin, ops.Constant) and isinstance(exact := doubles.rounded_from.get(op.result), float):
+        twin.value = exact
+    twin.define(twins[op.result])
+    return twin
+
+
+def _rounding(double: Value, replaced: Op) -> Op:
+    cast = ops.Cast(double)
+    cast.location = replaced.location
+    cast.define(replaced.result)
+    return cast
 
 
 def _pass_twins(op: ControlFlow, twins: Mapping[Value, Value]) -> None:
     """Gives a branch or a loop one more result for each twin that goes through it."""
 
     def twin_of(value: Value) -> Value:
-        return twins.get(value) or Value(TileType(float64, value.shape))
+        return twins.get(value) or _widened(value)
 
     for i, result in enumerate(op.results):
         if isinstance(op, LoopLike) and (result in twins or op.carried[i] in twins):

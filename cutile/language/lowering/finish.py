@@ -17,6 +17,6 @@ def lower_to_plain_ir(kernel: Kernel, doubles: Doubles) -> None:
             dtypes.add(op.array.dtype)
     if dtypes & {int4, uint4, float4_e2m1fn_unpacked}:
         widen_nibbles(kernel)
+    keep_doubles(kernel, doubles)
     if any(dtype.is_complex for dtype in dtypes):
         split_complex_tiles(kernel)
-    keep_doubles(kernel, doubles)

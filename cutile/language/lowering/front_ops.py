@@ -1,10 +1,11 @@
-"""The ops that exist only until the front end has finished."""
+"""The ops that exist only until the front end has finished, and one idiom that lasts little longer."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from cutile.ir import Pointwise, Value, View
+from cutile.base.dtypes import bool_
+from cutile.ir import Builder, Fn, Pointwise, Value, View, ops
 
 
 @dataclass(eq=False)
@@ -24,3 +25,18 @@ class Strict(View):
     """`source`, in a dtype that the kernel asked for by name. It no longer stands for a Python double."""
 
     source: Value
+
+
+def sharing_absence(build: Builder, value: Value, like: Value) -> Value:
+    """`value`, absent where `like` is. A select between equals says so, and is dropped once absence is settled."""
+    if not like.shape or ops.constant_of(like) is not None:
+        return value
+    return build.apply(Fn.SELECT, build.broadcast(build.cast(like, bool_), value.shape), value, value)
+
+
+def is_zero(value: Value) -> bool:
+    """Whether it is the constant zero, in whichever lanes are present."""
+    match (source := ops.unviewed(value)).producer:
+        case ops.Elementwise(Fn.SELECT, (_, chosen, other)) if chosen is other:
+            return is_zero(chosen)
+    return ops.constant_of(source) == 0

@@ -15,11 +15,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cutile.base.dtypes import bool_, int64, pointer_to, real_dtype
-from cutile.ir import ArrayRef, Block, Builder, ControlFlow, Fn, Kernel, LoopLike, Op, TileType, Value, View, ops
+from cutile.ir import ArrayRef, Block, Builder, ControlFlow, Fn, Kernel, LoopLike, Op, TileType, Value, ops
 from cutile.ir.rewriting import clone_op
 from cutile.ir.terms import Term
 from cutile.language.lowering.complex_functions import FUNCTIONS, Pair
-from cutile.language.lowering.front_ops import ComplexPart, MakeComplex
+from cutile.language.lowering.front_ops import ComplexPart, MakeComplex, is_zero, sharing_absence
 
 
 def split_complex_tiles(kernel: Kernel) -> None:
@@ -112,8 +112,6 @@ class _Splitter:
 
     def _on_part(self, op: Op, which: int) -> Term:
         build = self._builder
-        if isinstance(op, View) and (zero := ops.constant_of(self.parts(op.source)[which])) == 0:
-            return Term(build, build.constant(zero, real_dtype(op.result.dtype), op.result.shape))  # for `Pair` to see
         substitution = {value: self.parts(value)[which] for value in op.operands() if value.dtype.is_complex}
         twin = clone_op(op, substitution)
         for value in substitution.values():
@@ -127,7 +125,7 @@ class _Splitter:
         target = op.result.dtype
         if not op.source.dtype.is_complex:
             real = Term(self._builder, op.source).cast(real_dtype(target))
-            return Pair(real, real.like(0))
+            return Pair(real, Term(self._builder, sharing_absence(self._builder, real.like(0).value, real.value)))
         real, imag = self._pair(op.source).parts
         if target is bool_:
             return real.differs_from(0) | imag.differs_from(0)
@@ -135,14 +133,14 @@ class _Splitter:
 
     def _product(self, op: ops.Mma) -> Pair:
         def mma(a: Term, b: Term, acc: Term) -> Term:
-            if 0 in (ops.constant_of(a.value), ops.constant_of(b.value)):
+            if is_zero(a.value) or is_zero(b.value):
                 return acc
             return Term(
                 acc.builder, acc.builder.value(ops.Mma(a.value, b.value, acc.value), acc.dtype, acc.value.shape)
             )
 
         (a, b), (c, d), (real, imag) = (self._pair(value).parts for value in (op.a, op.b, op.acc))
-        minus_b = b if ops.constant_of(b.value) == 0 else -b
+        minus_b = b if is_zero(b.value) else -b
         return Pair(mma(minus_b, d, mma(a, c, real)), mma(b, c, mma(a, d, imag)))
 
     def _access(self, op: ops.Access) -> Pair | None:

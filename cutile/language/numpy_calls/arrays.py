@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from cutile.base import dtypes
-from cutile.base.dtypes import DType, float32
+from cutile.base.dtypes import DType, float32, float64
 from cutile.base.errors import TileTypeError
 from cutile.base.floats import FORMATS
 from cutile.ir import Shape, with_extent
 from cutile.language import checks, factories, pieces, shapes
+from cutile.language.absence import absent_with
 from cutile.language.casts import astype
-from cutile.language.context import current_trace
 from cutile.language.logic import where
-from cutile.language.numpy_calls.table import NUMPY, stands_for
+from cutile.language.numpy_calls.table import NUMPY, enter, stands_for
 from cutile.language.operands import (
     broadcast_shapes,
     constant_of,
+    converted,
     dtype_of,
     numeric,
     promote,
@@ -26,9 +27,10 @@ from cutile.language.operands import (
     strictly,
     to_value,
 )
+from cutile.language.rounding import floor
 from cutile.language.tile import Axes, DTypeLike, Scalar, Tile, TileLike
 
-NUMPY.update(astype=astype, broadcast_to=shapes.broadcast_to, flip=pieces.flip, take_along_axis=pieces.take_along_axis)
+enter(NUMPY, astype=astype, broadcast_to=shapes.broadcast_to, flip=pieces.flip, take_along_axis=pieces.take_along_axis)
 
 
 # Making
@@ -59,25 +61,22 @@ def ones(shape: int | Shape, dtype: DTypeLike = None) -> Tile:
 
 def as_floats(counts: Tile, dtype: DTypeLike = None) -> Tile:
     """Integers in `dtype`. With none they stand for doubles, as Python's floats do."""
-    if dtype is not None:
-        return astype(counts, dtype)
-    value = to_value(counts, float32)
-    current_trace().doubles[value] = None
-    return Tile(value)
+    return converted(counts, float32) if dtype is None else astype(counts, dtype)
 
 
 @stands_for()
-def full_like(a: TileLike, fill_value: TileLike, dtype: DTypeLike = None) -> Tile:
-    return full(shape_of(numeric(a)), fill_value, dtype or dtype_of(a))
+def full_like(a: Tile, fill_value: TileLike, dtype: DTypeLike = None) -> Tile:
+    fill = converted(fill_value, a.dtype) if dtype is None else astype(fill_value, dtype)
+    return absent_with(shapes.broadcast_to(fill, a.shape), a)
 
 
 @stands_for("empty_like")
-def zeros_like(a: TileLike, dtype: DTypeLike = None) -> Tile:
+def zeros_like(a: Tile, dtype: DTypeLike = None) -> Tile:
     return full_like(a, 0, dtype)
 
 
 @stands_for()
-def ones_like(a: TileLike, dtype: DTypeLike = None) -> Tile:
+def ones_like(a: Tile, dtype: DTypeLike = None) -> Tile:
     return full_like(a, 1, dtype)
 
 
@@ -98,16 +97,16 @@ def _number(x: object, what: str) -> float:
 
 
 @stands_for()
-def linspace(start: Scalar, stop: Scalar, num: int = 50, endpoint: bool = True, *, dtype: DTypeLike = None) -> Tile:
+def linspace(start: TileLike, stop: TileLike, num: int = 50, endpoint: bool = True, *, dtype: DTypeLike = None) -> Tile:
     index = factories.arange(num)
     steps = max(index.shape[0] - checks.flag(endpoint, "endpoint"), 1)
-    working = promote(numeric(start), numeric(stop), 0.0, *([] if dtype is None else [factories.zeros((), dtype)]))
-    points = where(
-        index == steps,
-        stop,
-        as_floats(index, None if working is float32 else working) * ((stop - start) / steps) + start,
-    )
-    return asarray(points, dtype)
+    is_whole = dtype is not None and checks.dtype(dtype).is_integer
+    least = 0.0 if dtype is None else factories.zeros((), float64 if is_whole else dtype)
+    working = promote(start, stop, least)
+    first, last = (converted(end, working) if isinstance(end, Tile) else end for end in (start, stop))
+    upright = index.reshape((-1, *(1,) * max(len(shape_of(first)), len(shape_of(last)))))
+    points = where(upright == steps, last, converted(upright, working) * ((last - first) / steps) + first)
+    return asarray(floor(points) if is_whole else points, dtype)
 
 
 @stands_for()
@@ -127,12 +126,12 @@ def _above_diagonal(shape: Shape) -> Tile:
 
 @stands_for()
 def tril(m: Tile, k: Scalar = 0) -> Tile:
-    return where(_above_diagonal(m.shape) <= k, m, False)
+    return where(_above_diagonal(m.shape) <= k, m, zeros_like(m))
 
 
 @stands_for()
 def triu(m: Tile, k: Scalar = 0) -> Tile:
-    return where(_above_diagonal(m.shape) >= k, m, False)
+    return where(_above_diagonal(m.shape) >= k, m, zeros_like(m))
 
 
 @stands_for()
@@ -148,7 +147,8 @@ def diag(v: Tile, k: int = 0) -> Tile:
     if v.ndim != 1:
         return diagonal(v, k)
     row = pad(v, (max(k, 0), max(-k, 0)))
-    return where(_above_diagonal(row.shape * 2) == k, row, False)
+    column = pad(v, (max(-k, 0), max(k, 0)))[:, None]
+    return absent_with(where(_above_diagonal(row.shape * 2) == k, row, zeros_like(row)), column)
 
 
 @stands_for()
@@ -220,6 +220,7 @@ def broadcast_arrays(*args: Any) -> tuple[Tile, ...]:
 
 
 def _promoted(arrays: Any, dtype: DTypeLike) -> tuple[Tile, ...]:
+    arrays = unstack(arrays) if isinstance(arrays, Tile) else arrays
     if not isinstance(arrays, tuple) or not arrays:
         raise TileTypeError("Expected a tuple or a list of one or more tiles")
     operands = [asarray(x, dtype) if isinstance(x, tuple) else numeric(x) for x in arrays]
@@ -311,9 +312,10 @@ def pad(array: Tile, pad_width: Any, mode: str = "constant", *, constant_values:
         if min(before, after) < 0:
             raise TileTypeError(f"`pad_width` cannot be negative, as {width} is")
         if mode == "constant":
+            ends = [checks.scalar(value, "Each of `constant_values`") for value in fill]
             first, last = (
-                [full(with_extent(array.shape, axis, count), value, array.dtype)] if count else []
-                for count, value in zip((before, after), fill, strict=True)
+                [converted(value, array.dtype, with_extent(array.shape, axis, count))] if count else []
+                for count, value in zip((before, after), ends, strict=True)
             )
             array = shapes.cat((*first, array, *last), axis)
         elif before or after:
@@ -348,7 +350,7 @@ def _folded(index: Tile, extent: int, mode: str) -> Tile:
 
 @stands_for()
 def shape(a: Any) -> Any:
-    return getattr(a, "shape", ())
+    return getattr(asarray(a) if isinstance(a, tuple) else a, "shape", ())
 
 
 @stands_for()
@@ -357,8 +359,10 @@ def ndim(a: Any) -> int:
 
 
 @stands_for()
-def size(a: Any) -> Any:
-    return getattr(a, "size", 1)
+def size(a: Any, axis: int | None = None) -> Any:
+    if axis is not None:
+        return shape(a)[checks.axis(axis, ndim(a))]
+    return getattr(asarray(a) if isinstance(a, tuple) else a, "size", 1)
 
 
 @stands_for()

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, cast
 
-from cutile.base.dtypes import bool_, float32, float64, int64, uint8, uint64
+from cutile.base.dtypes import bool_, float32, float64, int32, int64, uint8, uint64
 from cutile.base.errors import TileTypeError
 from cutile.base.floats import FORMATS
 from cutile.ir import Fn
@@ -18,8 +18,8 @@ from cutile.language.derivatives import sloping_as
 from cutile.language.elementwise import apply, to_float
 from cutile.language.logic import where
 from cutile.language.numpy_calls.arrays import asarray, unstack
-from cutile.language.numpy_calls.table import NUMPY, SPECIAL, stands_for
-from cutile.language.operands import dtype_of, numeric, promote
+from cutile.language.numpy_calls.table import NUMPY, SPECIAL, enter, stands_for
+from cutile.language.operands import converted, dtype_of, numeric, promote
 from cutile.language.tile import Tile, TileLike
 
 
@@ -29,14 +29,14 @@ def _operations_of(*modules: object) -> dict[str, Callable[..., Any]]:
 
 
 # Where NumPy has a function of our name, it means the same, unless it is entered again below.
-NUMPY.update(_operations_of(arithmetic, complex_numbers, logic, mathematics, rounding), i0=special.i0)
-NUMPY.update(fmin=arithmetic.minimum, fmax=arithmetic.maximum, fabs=arithmetic.abs, rint=rounding.round)
-NUMPY.update({f"arc{name}": NUMPY[f"a{name}"] for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
-NUMPY.update(absolute=arithmetic.abs, conjugate=complex_numbers.conj, power=arithmetic.pow, fix=rounding.trunc)
-NUMPY.update(true_divide=arithmetic.truediv, invert=logic.bitwise_not)
-NUMPY.update(left_shift=logic.bitwise_lshift, right_shift=logic.bitwise_rshift)
-SPECIAL.update(_operations_of(special), gammaln=special.lgamma, psi=special.digamma, expit=mathematics.sigmoid)
-SPECIAL.update({name: NUMPY[name] for name in ("cbrt", "exp2", "expm1", "log1p")})
+enter(NUMPY, **_operations_of(arithmetic, complex_numbers, logic, mathematics, rounding), i0=special.i0)
+enter(NUMPY, fmin=arithmetic.minimum, fmax=arithmetic.maximum, fabs=arithmetic.abs, rint=rounding.round)
+enter(NUMPY, **{f"arc{name}": NUMPY[f"a{name}"] for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
+enter(NUMPY, absolute=arithmetic.abs, conjugate=complex_numbers.conj, power=arithmetic.pow, fix=rounding.trunc)
+enter(NUMPY, true_divide=arithmetic.truediv, invert=logic.bitwise_not)
+enter(NUMPY, left_shift=logic.bitwise_lshift, right_shift=logic.bitwise_rshift)
+enter(SPECIAL, **_operations_of(special), gammaln=special.lgamma, psi=special.digamma, expit=mathematics.sigmoid)
+enter(SPECIAL, **{name: NUMPY[name] for name in ("cbrt", "exp2", "expm1", "log1p")})
 
 
 def _is_exact(x: TileLike) -> bool:
@@ -76,7 +76,7 @@ def round(a: TileLike, decimals: int = 0) -> TileLike:
         return _nearest_multiple(a, 10**-places)
     scale = 10.0 ** abs(places)
     rounded = rounding.round(a * scale) / scale if places > 0 else rounding.round(a / scale) * scale
-    return astype(rounded, a.dtype) if isinstance(a, Tile) else rounded
+    return converted(rounded, a.dtype) if isinstance(a, Tile) else rounded
 
 
 def _nearest_multiple(a: Tile, unit: int) -> Tile:
@@ -119,7 +119,7 @@ def floor_divide(x1: TileLike, x2: TileLike, /) -> Tile:
 
     dtype = promote(x1, x2)
     working = dtype if dtype.bitwidth > 16 else float32
-    return astype(formula(*(astype(astype(x, dtype), working) for x in (x1, x2))), dtype)
+    return converted(formula(*(converted(converted(x, dtype), working) for x in (x1, x2))), dtype)
 
 
 @stands_for()
@@ -184,6 +184,8 @@ def isclose(a: TileLike, b: TileLike, rtol: float = 1e-5, atol: float = 1e-8, eq
 def polyval(p: Any, x: TileLike) -> TileLike:
     if not (isinstance(p, tuple) and p):
         p = unstack(asarray(p))
+    elif _is_exact(x) and dtype_of(x).bitwidth < 32:  # in NumPy the list becomes a wide array
+        x = astype(x, int32)
     return functools.reduce(lambda total, coefficient: total * x + numeric(coefficient), p[1:], x * 0 + numeric(p[0]))
 
 

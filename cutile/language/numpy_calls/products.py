@@ -15,11 +15,11 @@ from cutile.language.complex_numbers import conj, squared_size
 from cutile.language.mathematics import sqrt
 from cutile.language.numpy_calls.arrays import asarray, diagonal, expand_dims, moveaxis, ravel, stack, unstack
 from cutile.language.numpy_calls.reductions import sum
-from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, stands_for
+from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, enter, stands_for
 from cutile.language.operands import broadcast_shapes, promote
 from cutile.language.tile import Axes, Tile, TileLike
 
-LINEAR_ALGEBRA.update(cholesky=linear_algebra.cholesky)
+enter(LINEAR_ALGEBRA, cholesky=linear_algebra.cholesky)
 
 
 @stands_for()

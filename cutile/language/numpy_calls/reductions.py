@@ -15,13 +15,13 @@ from cutile.language.casts import astype
 from cutile.language.logic import where
 from cutile.language.numpy_calls.arrays import asarray, ravel, take
 from cutile.language.numpy_calls.functions import isclose
-from cutile.language.numpy_calls.table import NUMPY, SPECIAL, stands_for
+from cutile.language.numpy_calls.table import NUMPY, SPECIAL, enter, stands_for
 from cutile.language.operands import promote
 from cutile.language.pieces import take_along_axis
 from cutile.language.rounding import isfinite
 from cutile.language.tile import Axes, DTypeLike, Tile, TileLike
 
-NUMPY.update(any=statistics.any, all=statistics.all, count_nonzero=statistics.count_nonzero)
+enter(NUMPY, any=statistics.any, all=statistics.all, count_nonzero=statistics.count_nonzero)
 
 
 def _summands(a: TileLike, dtype: DTypeLike) -> Tile:
@@ -80,8 +80,8 @@ def _extremum(reduce: Callable[..., Tile], propagate_nan: bool) -> Callable[...,
 
 
 for _reduce in (reductions.max, reductions.min, reductions.argmax, reductions.argmin):
-    NUMPY[_reduce.__name__], NUMPY[f"nan{_reduce.__name__}"] = _extremum(_reduce, True), _extremum(_reduce, False)
-NUMPY.update(amax=NUMPY["max"], amin=NUMPY["min"])
+    enter(NUMPY, **{_reduce.__name__: _extremum(_reduce, True), f"nan{_reduce.__name__}": _extremum(_reduce, False)})
+enter(NUMPY, amax=NUMPY["max"], amin=NUMPY["min"])
 
 
 @stands_for()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cutile.language import checks
-from cutile.language.context import NUMPY_FUNCTIONS
+from cutile.language.context import NUMPY_FUNCTIONS, current_trace
 from cutile.language.operands import numeric, to_value
 from cutile.language.tile import Tile, TileLike
 
@@ -21,14 +21,18 @@ TRANSFORMS: Table = {}
 SPECIAL: Table = {}
 
 
+def enter(table: Table, /, **functions: Callable[..., Any]) -> None:
+    table.update({name: _as_numpy_function(function) for name, function in functions.items()})
+
+
 def stands_for(*other_names: str, table: Table = NUMPY) -> Callable[[Function], Function]:
     """Enters a function under its own name, and any others."""
 
-    def enter(function: Function) -> Function:
-        table.update(dict.fromkeys((function.__name__, *other_names), _checking_arguments(function)))
+    def decorate(function: Function) -> Function:
+        enter(table, **dict.fromkeys((function.__name__, *other_names), function))
         return function
 
-    return enter
+    return decorate
 
 
 def _array_like(given: object, what: str) -> TileLike:
@@ -44,20 +48,26 @@ _CHECKS: dict[str, Callable[[object, str], object]] = {
     "TileLike": _array_like,
     "Scalar": checks.scalar,
     "int": checks.integer,
-    "int | None": lambda given, what: given if given is None else checks.integer(given, what),
     "DTypeLike": lambda given, what: given if given is None else checks.dtype(given),
 }
 
 
-def _checking_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Checks what is given for each parameter, by its annotation."""
+def _checked(given: object, name: str, annotation: str) -> object:
+    check = _CHECKS.get(annotation.removesuffix(" | None"))
+    return given if not check or (given is None and annotation.endswith(" | None")) else check(given, f"`{name}`")
+
+
+def _as_numpy_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Checks what is given for each parameter, by its annotation, and notes that the results come from NumPy."""
 
     @functools.wraps(function)
-    def checked(*args: object, **kwargs: object) -> Any:
-        bound = inspect.signature(function).bind(*args, **kwargs)
+    def call(*args: object, **kwargs: object) -> Any:
+        trace, bound = current_trace(), inspect.signature(function).bind(*args, **kwargs)
+        block, start = trace.builder.block, len(trace.builder.block.ops)
         for name, given in bound.arguments.items():
-            if check := _CHECKS.get(function.__annotations__.get(name, "")):
-                bound.arguments[name] = check(given, f"`{name}`")
-        return function(*bound.args, **bound.kwargs)
+            bound.arguments[name] = _checked(given, name, function.__annotations__.get(name, ""))
+        returned = function(*bound.args, **bound.kwargs)
+        trace.doubles.from_numpy.update(result for op in block.ops[start:] for result in op.results)
+        return returned
 
-    return checked
+    return call

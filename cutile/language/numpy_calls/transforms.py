@@ -12,6 +12,7 @@ from cutile.language.complex_numbers import conj
 from cutile.language.logic import where
 from cutile.language.numpy_calls.arrays import as_floats, take
 from cutile.language.numpy_calls.table import TRANSFORMS, stands_for
+from cutile.language.operands import converted
 from cutile.language.tile import Axes, DTypeLike, Scalar, Tile
 
 _in_fft = functools.partial(stands_for, table=TRANSFORMS)
@@ -22,7 +23,7 @@ def _resized(a: Tile, n: int | None, axis: int) -> Tile:
     along = checks.axis(axis, a.ndim)
     missing = 0 if n is None else checks.shape(n)[0] - a.shape[along]
     if missing > 0:
-        return shapes.cat((a, factories.zeros(with_extent(a.shape, along, missing), a.dtype)), along)
+        return shapes.cat((a, converted(0, a.dtype, with_extent(a.shape, along, missing))), along)
     return a[(*(slice(None),) * along, slice(n))]
 
 

@@ -2,7 +2,8 @@
 
 These decorators make an elementwise function that the CUDA back end takes from your own code. The decorated Python
 function is the *fallback*: the other back ends and the host run it, it decides the dtypes of the results, and
-derivatives are taken of it. Operands broadcast, but are not promoted; convert them before the call.
+derivatives are taken of it. Operands broadcast, but are not promoted; convert them before the call. A float
+constant is float32, or float64 beside a float64 operand.
 
 The code must have no effects, since it may be moved, repeated or left out. Nothing checks that it agrees with the
 fallback. If it does not compile, the kernel raises `TileSyntaxError` at the decorator's line.
@@ -15,7 +16,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from cutile.base.dtypes import DType, Kind, float32, int32, uint32
+from cutile.base.dtypes import DType, Kind, float32, float64, int32, uint32
 from cutile.base.errors import TileTypeError
 from cutile.base.location import Location
 from cutile.ir import Value
@@ -23,7 +24,7 @@ from cutile.ir.inline_code import InlineCode, Snippet
 from cutile.ir.surrogate import surrogate
 from cutile.language.context import builder, current_trace, in_kernel
 from cutile.language.function import MADE_OPERATIONS
-from cutile.language.operands import broadcast_shapes, cast_implicitly, dtype_of, numeric, shape_of, to_value
+from cutile.language.operands import broadcast_shapes, cast_implicitly, converted, dtype_of, numeric, shape_of, to_value
 from cutile.language.tile import Tile
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,7 +79,9 @@ def _apply(text: str, is_ptx: bool, fallback: Callable[..., Any], bound: inspect
     build, code = builder(), fallback.__code__
     operands = {name: numeric(x, f"`{name}`") for name, x in bound.arguments.items()}
     shape = broadcast_shapes(*map(shape_of, operands.values()))
-    bound.arguments.update((name, Tile(to_value(x, shape=shape))) for name, x in operands.items())
+    literal = float64 if float64 in map(dtype_of, operands.values()) else float32
+    for name, x in operands.items():
+        bound.arguments[name] = converted(x, literal if isinstance(x, float) else dtype_of(x), shape)
     returned = current_trace().call(fallback, *bound.args, **bound.kwargs)
     items = [numeric(x, "The fallback's result") for x in (returned if isinstance(returned, tuple) else (returned,))]
     if len(items) != 1 and not is_ptx:

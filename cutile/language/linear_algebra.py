@@ -37,12 +37,11 @@ def cholesky(a: Tile, /, *, upper: bool = False) -> Tile:
     >>> ct.cholesky(ct.astile(((4, 2), (2, 10)), dtype=ct.float32))
     [[2.000000, 0.000000], [1.000000, 3.000000]]
     """
-    _check_square(numeric(a), "cholesky")
+    square = prepared(a, "cholesky")
     factors, result = _dtypes(a)
-    a = _completed(converted(a, _working(factors)))
     if checks.flag(upper, "upper"):
-        return converted(_factor(a.mT, factors).mT, result)
-    return converted(_factor(a, factors), result)
+        return converted(_factor(square.mT, factors).mT, result)
+    return converted(_factor(square, factors), result)
 
 
 @operation
@@ -54,7 +53,7 @@ def solve_triangular(a: Tile, b: Tile, /, lower: bool = True, *, unit_diagonal: 
     >>> ct.solve_triangular(ct.astile(((2, 0), (1, 4)), dtype=ct.float32), ct.astile((2, 9), dtype=ct.float32))
     [1.000000, 2.000000]
     """
-    size, given = _check_square(numeric(a), "solve_triangular"), shape_of(numeric(b))
+    size, given = check_square(numeric(a), "solve_triangular"), shape_of(numeric(b))
     holds_vectors = len(given) == 1 or given == a.shape[:-1]
     shape = (*given, 1) if holds_vectors else given
     if shape[-2:-1] != (size,):
@@ -66,7 +65,13 @@ def solve_triangular(a: Tile, b: Tile, /, lower: bool = True, *, unit_diagonal: 
     return converted(x[..., 0] if holds_vectors else x, result)
 
 
-def _check_square(a: TileLike, name: str) -> int:
+def prepared(a: Tile, name: str) -> Tile:
+    """Square matrices in the dtype that they are worked on in, completed by the identity."""
+    check_square(numeric(a), name)
+    return _completed(converted(a, _working(_dtypes(a)[0])))
+
+
+def check_square(a: TileLike, name: str) -> int:
     if len(shape := shape_of(a)) < 2 or shape[-1] != shape[-2]:
         raise TileTypeError(f"{name}() takes square matrices, of shape (..., N, N), not the shape {shape}")
     return shape[-1]

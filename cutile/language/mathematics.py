@@ -7,8 +7,6 @@ function gives NaN or infinity. `APPROX` rounding and `flush_to_zero` are for fl
 
 from __future__ import annotations
 
-import math
-
 from cutile.ir import Fn
 from cutile.language.context import operation
 from cutile.language.derivatives import sloping_as
@@ -99,8 +97,8 @@ def logaddexp(x1: TileLike, x2: TileLike, /) -> Tile:
     def formula(a: Tile, b: Tile) -> Tile:
         gap = where(a == b, 0, abs(a - b))  # infinities may be equal
         high, low = where(a > b, a, b), where(a > b, b, a)
-        smooth = high + log1p(exp(where(abs(high) == math.inf, -gap, low - high)))
-        return sloping_as(apply(Fn.MAX_NAN, a, b) + log1p(exp(-gap)), smooth)
+        drop = sloping_as(-gap, low - high)  # `abs` and the maximum have corners at a tie, which cancel
+        return sloping_as(apply(Fn.MAX_NAN, a, b), high) + log1p(exp(drop))
 
     return widened(formula, Fn.MAX_NAN, x1, x2)
 

@@ -132,7 +132,8 @@ class Tile(KernelObject):
         """The only element, as a scalar."""
         return _call("reshape", self, ())
 
-    def astype(self, dtype: DTypeLike, *, rounding_mode: Rounding = None) -> Tile:
+    def astype(self, dtype: DTypeLike, *, rounding_mode: Rounding = None, copy: bool = True) -> Tile:
+        """`copy` is NumPy's, and makes no difference to a tile."""
         return _call("astype", self, dtype, rounding_mode=rounding_mode)
 
     def reshape(self, shape: int | Shape, *extents: int) -> Tile:
@@ -225,6 +226,15 @@ class Tile(KernelObject):
 
     def repeat(self, repeats: int, axis: int | None = None) -> Tile:
         return _numpy("repeat", self, repeats, axis)
+
+    def take(self, indices: TileLike, axis: int | None = None) -> Tile:
+        return _numpy("take", self, indices, axis)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tile:
+        return _numpy("diagonal", self, offset, axis1, axis2)
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tile:
+        return _numpy("trace", self, offset, axis1, axis2)
 
     def copy(self) -> Tile:
         """The tile itself, since it cannot change."""

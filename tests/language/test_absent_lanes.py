@@ -286,6 +286,15 @@ def test_a_result_that_ignores_its_operands_value_is_absent_all_the_same(run):
     check(run, (x,), [(lambda x, function=function: function(tile(x)), function(x)) for function in functions])
 
 
+def test_statistics_slopes_and_solvers_end_at_the_edge(run):
+    x = normal(5, 11)
+    functions = (
+        lambda t: np.gradient(t, axis=1) + np.quantile(t, 0.3, 0) + np.trapezoid(t[0]),
+        lambda t: np.linalg.det(np.cov(t)) + np.linalg.solve(np.cov(t), t[:, 0]),
+    )
+    check(run, (x,), [(lambda x, function=function: function(tile(x)), function(x)) for function in functions])
+
+
 def test_both_parts_of_a_complex_tile_are_absent(run):
     x = normal(5, 11)
     check(run, (x,), [

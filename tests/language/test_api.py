@@ -23,6 +23,7 @@ ADDITIONS = {
     r"(TiledView\.)?(load|store)": ["offset=None, "],
     "arange": ["=int32"],
     "sum|prod": ["dtype=None, "],
+    "Tile.astype": [", copy=True"],
     "Tile.reshape": [", *extents"],
     "Tile.transpose": [", *axes"],
     "compilation.ScalarConstraint": [", *, is_double=False"],

@@ -42,6 +42,15 @@ def test_operands_broadcast_and_results_take_the_dtypes_of_the_fallback(run):
     check(run, (x, y), cases)
 
 
+def test_a_float_constant_is_a_double_beside_a_double(run):
+    @ct.inline_ptx("mul.rn.f64 %0, %1, %2;")
+    def product(a, b):
+        return a * b
+
+    x = np.array([1.0, 3.0])
+    check(run, (x,), [(lambda x: product(x, 0.1), x * 0.1)])
+
+
 def test_the_host_runs_the_fallback():
     assert butterfly(3, b=1) == (4, 2)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import linalg, special
 
 import cutile as ct
 from cutile.language import numpy_calls
@@ -169,6 +169,82 @@ def test_transforms():
     )
 
 
+def test_transforms_of_several_axes():
+    like_numpy(
+        INTERPRETER,
+        lambda x, y, n: np.fft.irfft2(np.fft.rfft2(y, (3, 5)) + 9, (3, 5)) + 9,
+        lambda x, y, n: np.fft.rfftn(y.reshape(2, 2, 2), axes=(2, 0)) + np.fft.ifftn(y, (1, 2), (1, 0)),
+    )
+
+
+def test_signals(run):
+    like_numpy(
+        run,
+        lambda x, y, n: np.convolve(y[0], [1, 2], "same") + np.convolve(n[:2], y[1], "same") + np.correlate(n, n),
+        lambda x, y, n: np.correlate(n[:2] + 1j, y[1] * 2j, "same") + np.correlate(y[0], n[:3], "full")[1:-1],
+        lambda x, y, n: np.gradient(y, 0.5)[0] + np.gradient(y, [0, 1, 3, 4], axis=1) + np.gradient(n),
+        lambda x, y, n: np.trapezoid(y, n) + np.trapezoid(y.T, dx=0.5, axis=0),
+        lambda x, y, n: np.unwrap(y, period=4) + np.hanning(4) + np.hamming(4) * np.blackman(4) + np.hanning(1),
+    )
+
+
+def test_covariances_and_quantiles():
+    like_numpy(
+        INTERPRETER,
+        lambda x, y, n: np.cov(y) + np.corrcoef(y[0], n) + np.cov(y.T, rowvar=False, bias=True) + np.cov(n, ddof=2),
+        lambda x, y, n: np.quantile(y, [0, 0.3, 1], 1) + np.percentile(n, 80) + np.median(y.reshape(2, 2, 2), (0, 2)),
+        lambda x, y, n: np.nanmedian(x, 0) + np.nanpercentile(x, 40, 1, keepdims=True) + np.nanstd(x, ddof=1),
+        lambda x, y, n: np.quantile(x, 0.1, 1),
+    )
+
+
+def test_solvers(run):
+    a, b = np.random.default_rng(0).standard_normal((2, 2, 3, 3))
+    a[0, 0, 0] = 0  # so that rows must be swapped
+    functions = (
+        lambda a, b: np.linalg.solve(a, b[0]) + np.linalg.inv(a + 1j * b) + np.linalg.solve(a[0], b[1, 0]),
+        lambda a, b: np.linalg.det(a) + np.multiply(*np.linalg.slogdet(b)) + np.linalg.det(a * np.arange(3)),
+        lambda a, b: linalg.cho_solve(linalg.cho_factor(a[0] @ a[0].T), b[0, 0]) + linalg.cholesky(b[0] @ b[0].T),
+        lambda a, b: linalg.solve_triangular(b[0], a[1]) + linalg.solve_triangular(b[1] * 1j, a[0], "C", True),
+    )
+    check(run, (a, b), [(function, function(a, b)) for function in functions], rtol=1e-12)
+
+
+def test_more_shapes_and_special_functions():
+    like_numpy(
+        INTERPRETER,
+        lambda x, y, n: np.rot90(y) + np.rot90(y, -1) + np.column_stack([n, y[0]]) + np.stack(np.fliplr(y), 1),
+        lambda x, y, n: np.dstack([y, np.indices(y.shape)[1]]).reshape(np.prod(y.shape), -1) + np.append(n[:1], 0.5),
+        lambda x, y, n: np.linspace(y[0], n, 3) + np.logspace(0, 1, 4) + np.divmod(y[0], 0.75)[0] + y.trace(),
+        lambda x, y, n: special.entr(x) + special.log_expit(-y * 50) + special.xlog1py(n, abs(y)),
+        lambda x, y, n: np.where(n > 0, [1, 2, 3, 4], np.exp([0, 1, 2, 3])) + np.any([x > 1, y < 0], axis=0),
+        lambda x, y, n: n.astype("float32", copy=False) + np.ndim([1, 2]) + np.size([[1, 2]]) + np.size(y, 1),
+    )
+
+
+def test_axes_count_in_each_operand_of_vecdot():
+    like_numpy(INTERPRETER, lambda x, y, n: np.vecdot(y.reshape(2, 2, 2), y[:, 1:3], axis=0))
+
+
+def test_tables_and_bounds_of_narrow_integers_do_not_wrap():
+    pixels = np.uint8([10, 200, 250, 30])
+    functions = (
+        lambda u: np.interp(np.arange(3) * 100.0, u[:3], u[1:]),
+        lambda u: np.linspace(u[1], u[0], 5),
+        lambda u: np.polyval([1, -2, 3], u),
+        lambda u: np.linspace(-5, 5, 4, dtype=np.int32),
+    )
+    check(INTERPRETER, (pixels,), [(function, narrowed(function(pixels))) for function in functions], rtol=2e-6)
+
+
+def test_interp_beside_values_that_are_not_finite():
+    like_numpy(
+        INTERPRETER,
+        lambda x, y, n: np.interp(np.arange(7) / 2, [0, 1, 2, 3], [1, np.nan, 3, 4]),
+        lambda x, y, n: np.interp(np.arange(7) / 2, [0, 1, 2, 3], [np.inf, np.inf, 3, -np.inf]),
+    )
+
+
 def test_tiles_and_ranges_are_sequences():
     def horner(rows):
         total = 0.0
@@ -221,6 +297,11 @@ def test_the_function_of_a_scan_may_branch(run):
         (lambda x: np.pad(ct.arange(2), 1, "mean"), "has the modes"),
         (lambda x: tuple(ct.arange(512)), "At most 256 rows"),
         (lambda x: np.zeros(2, ct.arange(2)), "Expected a dtype"),
+        (lambda x: np.percentile(ct.arange(2), 150), "this one is 150%"),
+        (lambda x: np.linalg.solve(np.eye(2), np.ones(3)), "needs 2 rows"),
+        (lambda x: np.convolve(np.eye(2), [1]), "takes two vectors"),
+        (lambda x: np.gradient(np.ones(3), [1, 2]), "do not fit axis 0"),
+        (lambda x: np.zeros(2, "single float"), "Expected a dtype"),
         (lambda x: np.vecdot(1, 2), "out of range for rank 0"),
     ],
 )

@@ -10,10 +10,22 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cutile.language.numpy_calls import arrays, functions, products, reductions, transforms
-from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, SPECIAL, TRANSFORMS
+# Importing these modules fills the tables.
+from cutile.language.numpy_calls import (  # noqa: F401
+    arrays,
+    functions,
+    products,
+    questions,
+    reductions,
+    scipy_special,
+    signals,
+    solvers,
+    summaries,
+    transforms,
+)
+from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, SCIPY_LINEAR_ALGEBRA, SPECIAL, TRANSFORMS
 
-__all__ = ["arrays", "find", "functions", "products", "reductions", "transforms"]
+__all__ = ["find"]
 
 _NUMPY_LIKE = ("numpy", "cupy", "jax.numpy")
 _SCIPY_LIKE = ("scipy", "cupyx.scipy", "jax.scipy")
@@ -21,6 +33,7 @@ _SCIPY_LIKE = ("scipy", "cupyx.scipy", "jax.scipy")
 _BY_MODULE: dict[str, Mapping[str, Callable[..., Any]]] = {
     **dict.fromkeys(_NUMPY_LIKE, NUMPY),
     **{f"{package}.linalg": LINEAR_ALGEBRA for package in _NUMPY_LIKE},
+    **{f"{package}.linalg": SCIPY_LINEAR_ALGEBRA for package in _SCIPY_LIKE},
     **{f"{package}.fft": TRANSFORMS for package in _NUMPY_LIKE + _SCIPY_LIKE},
     **{f"{package}.special": SPECIAL for package in _SCIPY_LIKE},
 }

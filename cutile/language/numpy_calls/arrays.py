@@ -1,15 +1,12 @@
-"""NumPy's functions that make arrays, change their shapes, or ask about them."""
+"""NumPy's functions that make arrays or change their shapes."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
-from cutile.base import dtypes
-from cutile.base.dtypes import DType, float32, float64
+from cutile.base.dtypes import float32, float64
 from cutile.base.errors import TileTypeError
-from cutile.base.floats import FORMATS
 from cutile.ir import Shape, with_extent
 from cutile.language import checks, factories, pieces, shapes
 from cutile.language.absence import absent_with
@@ -20,7 +17,6 @@ from cutile.language.operands import (
     broadcast_shapes,
     constant_of,
     converted,
-    dtype_of,
     numeric,
     promote,
     shape_of,
@@ -110,6 +106,19 @@ def linspace(start: TileLike, stop: TileLike, num: int = 50, endpoint: bool = Tr
 
 
 @stands_for()
+def logspace(
+    start: TileLike, stop: TileLike, num: int = 50, endpoint: bool = True, base: Scalar = 10.0, dtype: DTypeLike = None
+) -> Tile:
+    working = float64 if dtype is not None and checks.dtype(dtype).is_integer else dtype
+    return asarray(base ** linspace(start, stop, num, endpoint, dtype=working), dtype)
+
+
+@stands_for()
+def indices(dimensions: Shape, dtype: DTypeLike = None) -> Tile:
+    return stack(meshgrid(*map(factories.arange, checks.shape(dimensions)), indexing="ij"), dtype=dtype)
+
+
+@stands_for()
 def eye(N: int, M: int | None = None, k: Scalar = 0, dtype: DTypeLike = None) -> Tile:
     return as_floats(_above_diagonal((N, N if M is None else M)) == k, dtype)
 
@@ -153,9 +162,11 @@ def diag(v: Tile, k: int = 0) -> Tile:
 
 @stands_for()
 def meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Tile, ...]:
+    if checks.string(indexing, "`indexing`") not in ("xy", "ij"):
+        raise TileTypeError(f"`indexing` must be 'xy' or 'ij', not {indexing!r}")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     return broadcast_arrays(
-        *(shapes.reshape(x, with_extent((1,) * len(xi), axis, -1)) for x, axis in zip(xi, axes, strict=True))
+        *(shapes.reshape(asarray(x), with_extent((1,) * len(xi), axis, -1)) for x, axis in zip(xi, axes, strict=True))
     )
 
 
@@ -187,6 +198,34 @@ def expand_dims(a: TileLike, axis: int | tuple[int, ...]) -> Tile:
     rank = len(shape_of(a)) + len(checks.integers(axis, "`axis`"))
     added = checks.distinct_axes(axis, rank)
     return shapes.reshape(a, tuple(1 if i in added else next(extents) for i in range(rank)))
+
+
+@stands_for()
+def atleast_1d(a: Tile, /) -> Tile:
+    return a if a.ndim else a[None]
+
+
+@stands_for()
+def atleast_2d(a: Tile, /) -> Tile:
+    return a if a.ndim > 1 else a.reshape(1, -1)
+
+
+@stands_for()
+def flipud(m: Tile) -> Tile:
+    return pieces.flip(m, 0)
+
+
+@stands_for()
+def fliplr(m: Tile) -> Tile:
+    return pieces.flip(m, 1)
+
+
+@stands_for()
+def rot90(m: Tile, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Tile:
+    if len(plane := checks.distinct_axes(axes, m.ndim)) != 2:
+        raise TileTypeError(f"rot90() turns in the plane of two axes, not of {axes}")
+    flipped = pieces.flip(m, ((), plane[1:], plane, plane[:1])[k % 4])
+    return swapaxes(flipped, *plane) if k % 2 else flipped
 
 
 @stands_for("permute_dims")
@@ -229,7 +268,7 @@ def _promoted(arrays: Any, dtype: DTypeLike) -> tuple[Tile, ...]:
 
 
 @stands_for("concat")
-def concatenate(arrays: tuple[Tile, ...], /, axis: int | None = 0, *, dtype: DTypeLike = None) -> Tile:
+def concatenate(arrays: tuple[TileLike, ...], /, axis: int | None = 0, *, dtype: DTypeLike = None) -> Tile:
     tiles = _promoted(arrays, dtype)
     return shapes.cat(tuple(map(ravel, tiles)), 0) if axis is None else shapes.cat(tiles, axis)
 
@@ -241,13 +280,28 @@ def stack(arrays: tuple[Any, ...], axis: int = 0, *, dtype: DTypeLike = None) ->
 
 @stands_for()
 def hstack(tup: tuple[Tile, ...]) -> Tile:
-    tiles = tuple(x if x.ndim else x[None] for x in _promoted(tup, None))
+    tiles = tuple(map(atleast_1d, _promoted(tup, None)))
     return shapes.cat(tiles, min(tiles[0].ndim - 1, 1))
 
 
 @stands_for()
 def vstack(tup: tuple[Tile, ...]) -> Tile:
-    return shapes.cat(tuple(x if x.ndim > 1 else shapes.reshape(x, (1, -1)) for x in _promoted(tup, None)), 0)
+    return shapes.cat(tuple(map(atleast_2d, _promoted(tup, None))), 0)
+
+
+@stands_for()
+def column_stack(tup: tuple[Tile, ...]) -> Tile:
+    return shapes.cat(tuple(x if x.ndim > 1 else x.reshape(-1, 1) for x in _promoted(tup, None)), 1)
+
+
+@stands_for()
+def dstack(tup: tuple[Tile, ...]) -> Tile:
+    return shapes.cat(tuple(x if x.ndim > 2 else atleast_2d(x)[..., None] for x in _promoted(tup, None)), 2)
+
+
+@stands_for()
+def append(arr: TileLike, values: TileLike, axis: int | None = None) -> Tile:
+    return concatenate((arr, values), axis)
 
 
 @stands_for()
@@ -343,62 +397,3 @@ def _folded(index: Tile, extent: int, mode: str) -> Tile:
     period = 2 * extent if mode == "symmetric" else max(2 * extent - 2, 1)
     phase = index % period
     return where(phase < extent, phase, period - (mode == "symmetric") - phase)
-
-
-# Questions
-
-
-@stands_for()
-def shape(a: Any) -> Any:
-    return getattr(asarray(a) if isinstance(a, tuple) else a, "shape", ())
-
-
-@stands_for()
-def ndim(a: Any) -> int:
-    return len(shape(a))
-
-
-@stands_for()
-def size(a: Any, axis: int | None = None) -> Any:
-    if axis is not None:
-        return shape(a)[checks.axis(axis, ndim(a))]
-    return getattr(asarray(a) if isinstance(a, tuple) else a, "size", 1)
-
-
-@stands_for()
-def iscomplexobj(x: TileLike) -> bool:
-    return dtype_of(numeric(x)).is_complex
-
-
-@stands_for()
-def result_type(*arrays_and_dtypes: Any) -> DType:
-    is_operand = (Tile, int, float, complex)
-    return promote(*(x if isinstance(x, is_operand) else factories.zeros((), x) for x in arrays_and_dtypes))  # type: ignore[arg-type]
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What `finfo` and `iinfo` give, as plain numbers."""
-
-    bits: int
-    min: float
-    max: float
-    eps: float | None = None
-    tiny: float | None = None
-    smallest_normal: float | None = None
-
-
-@stands_for()
-def finfo(dtype: DTypeLike) -> Limits:
-    if (part := dtypes.real_dtype(checks.dtype(dtype))) not in FORMATS:
-        raise TileTypeError(f"finfo() takes a float or complex dtype, not {part}")
-    form = FORMATS[part]
-    tiny = 2.0**form.min_exponent
-    return Limits(part.bitwidth, -form.largest, form.largest, 2.0**-form.fraction_bits, tiny, tiny)
-
-
-@stands_for()
-def iinfo(dtype: DTypeLike) -> Limits:
-    if not (integer := checks.dtype(dtype)).is_integer:
-        raise TileTypeError(f"iinfo() takes an integer dtype, not {integer}")
-    return Limits(integer.bitwidth, dtypes.integer_range(integer)[0], dtypes.integer_range(integer)[-1])

@@ -1,10 +1,9 @@
-"""NumPy's and SciPy's elementwise functions."""
+"""NumPy's elementwise functions."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, cast
 
 from cutile.base.dtypes import bool_, float32, float64, int32, int64, uint8, uint64
@@ -13,30 +12,21 @@ from cutile.base.floats import FORMATS
 from cutile.ir import Fn
 from cutile.language import arithmetic, checks, complex_numbers, logic, mathematics, rounding, special
 from cutile.language.casts import astype
-from cutile.language.context import OPERATIONS
 from cutile.language.derivatives import sloping_as
 from cutile.language.elementwise import apply, to_float
 from cutile.language.logic import where
 from cutile.language.numpy_calls.arrays import asarray, unstack
-from cutile.language.numpy_calls.table import NUMPY, SPECIAL, enter, stands_for
+from cutile.language.numpy_calls.table import NUMPY, enter, operations_of, stands_for
 from cutile.language.operands import converted, dtype_of, numeric, promote
 from cutile.language.tile import Tile, TileLike
 
-
-def _operations_of(*modules: object) -> dict[str, Callable[..., Any]]:
-    members = {name: member for module in modules for name, member in vars(module).items()}
-    return {name: member for name, member in members.items() if callable(member) and member in OPERATIONS}
-
-
 # Where NumPy has a function of our name, it means the same, unless it is entered again below.
-enter(NUMPY, **_operations_of(arithmetic, complex_numbers, logic, mathematics, rounding), i0=special.i0)
+enter(NUMPY, **operations_of(arithmetic, complex_numbers, logic, mathematics, rounding), i0=special.i0)
 enter(NUMPY, fmin=arithmetic.minimum, fmax=arithmetic.maximum, fabs=arithmetic.abs, rint=rounding.round)
 enter(NUMPY, **{f"arc{name}": NUMPY[f"a{name}"] for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
 enter(NUMPY, absolute=arithmetic.abs, conjugate=complex_numbers.conj, power=arithmetic.pow, fix=rounding.trunc)
 enter(NUMPY, true_divide=arithmetic.truediv, invert=logic.bitwise_not)
 enter(NUMPY, left_shift=logic.bitwise_lshift, right_shift=logic.bitwise_rshift)
-enter(SPECIAL, **_operations_of(special), gammaln=special.lgamma, psi=special.digamma, expit=mathematics.sigmoid)
-enter(SPECIAL, **{name: NUMPY[name] for name in ("cbrt", "exp2", "expm1", "log1p")})
 
 
 def _is_exact(x: TileLike) -> bool:
@@ -123,6 +113,11 @@ def floor_divide(x1: TileLike, x2: TileLike, /) -> Tile:
 
 
 @stands_for()
+def divmod(x1: TileLike, x2: TileLike, /) -> tuple[Tile, Tile]:
+    return floor_divide(x1, x2), arithmetic.mod(x1, x2)
+
+
+@stands_for()
 def heaviside(x1: TileLike, x2: TileLike, /) -> Tile:
     return where(logic.equal(x1, 0), x2, maximum(rounding.sign(x1), 0.0))
 
@@ -196,25 +191,3 @@ def select(condlist: Any, choicelist: Any, default: TileLike = 0) -> TileLike:
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
         default = where(condition, choice, default)
     return default
-
-
-@stands_for(table=SPECIAL)
-def logit(x: TileLike, /) -> Tile:
-    """Near a half the quotient is near 1, and its logarithm would lose digits."""
-    return where(arithmetic.abs(x - 0.5) < 0.25, 2 * mathematics.atanh(2 * x - 1), mathematics.log(x / (1 - x)))
-
-
-@stands_for(table=SPECIAL)
-def ndtr(x: TileLike, /) -> Tile:
-    return 0.5 * special.erfc(x * -math.sqrt(0.5))
-
-
-@stands_for(table=SPECIAL)
-def xlogy(x: TileLike, y: TileLike, /) -> Tile:
-    return _times_logarithm(x, mathematics.log(y), y)
-
-
-def _times_logarithm(x: TileLike, logarithm: Tile, y: TileLike) -> Tile:
-    """Zero where `x` is, unless `y` is NaN."""
-    product = where(logic.equal(x, 0) & logic.equal(y, y), 0, plain := x * logarithm)
-    return sloping_as(product, where(rounding.isfinite(logarithm), plain, product))

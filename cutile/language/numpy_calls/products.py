@@ -1,4 +1,4 @@
-"""NumPy's products, norms and factorisations."""
+"""NumPy's products and norms."""
 
 from __future__ import annotations
 
@@ -8,18 +8,16 @@ import string
 from typing import Any
 
 from cutile.base.errors import TileTypeError
-from cutile.language import checks, linear_algebra, products, reductions, shapes
+from cutile.language import checks, products, reductions, shapes
 from cutile.language.arithmetic import abs as absolute
 from cutile.language.casts import astype
 from cutile.language.complex_numbers import conj, squared_size
 from cutile.language.mathematics import sqrt
 from cutile.language.numpy_calls.arrays import asarray, diagonal, expand_dims, moveaxis, ravel, stack, unstack
 from cutile.language.numpy_calls.reductions import sum
-from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, enter, stands_for
+from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, stands_for
 from cutile.language.operands import broadcast_shapes, promote
 from cutile.language.tile import Axes, Tile, TileLike
-
-enter(LINEAR_ALGEBRA, cholesky=linear_algebra.cholesky)
 
 
 @stands_for()
@@ -45,7 +43,7 @@ def dot(a: TileLike, b: TileLike) -> Tile:
 def vecdot(x1: Tile, x2: Tile, /, *, axis: int = -1) -> Tile:
     if x1.shape[checks.axis(axis, x1.ndim)] != x2.shape[checks.axis(axis, x2.ndim)]:
         raise TileTypeError(f"The vectors of the shapes {x1.shape} and {x2.shape} differ in length")
-    return reductions.sum(conj(x1) * x2, axis)
+    return reductions.sum(conj(moveaxis(x1, axis, -1)) * moveaxis(x2, axis, -1), -1)
 
 
 @stands_for()

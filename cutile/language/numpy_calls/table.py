@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cutile.language import checks
-from cutile.language.context import NUMPY_FUNCTIONS, current_trace
+from cutile.language.context import NUMPY_FUNCTIONS, OPERATIONS, current_trace
 from cutile.language.operands import numeric, to_value
 from cutile.language.tile import Tile, TileLike
 
@@ -18,11 +18,17 @@ Table = dict[str, Callable[..., Any]]
 NUMPY: Table = NUMPY_FUNCTIONS
 LINEAR_ALGEBRA: Table = {}
 TRANSFORMS: Table = {}
+SCIPY_LINEAR_ALGEBRA: Table = {}
 SPECIAL: Table = {}
 
 
 def enter(table: Table, /, **functions: Callable[..., Any]) -> None:
     table.update({name: _as_numpy_function(function) for name, function in functions.items()})
+
+
+def operations_of(*modules: object) -> dict[str, Callable[..., Any]]:
+    members = {name: member for module in modules for name, member in vars(module).items()}
+    return {name: member for name, member in members.items() if callable(member) and member in OPERATIONS}
 
 
 def stands_for(*other_names: str, table: Table = NUMPY) -> Callable[[Function], Function]:

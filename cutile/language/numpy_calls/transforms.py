@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from cutile.base.errors import TileTypeError
-from cutile.ir import with_extent
+from cutile.ir import Shape, with_extent
 from cutile.language import checks, factories, fourier, pieces, shapes
 from cutile.language.complex_numbers import conj
 from cutile.language.logic import where
@@ -14,6 +14,8 @@ from cutile.language.numpy_calls.arrays import as_floats, take
 from cutile.language.numpy_calls.table import TRANSFORMS, stands_for
 from cutile.language.operands import converted
 from cutile.language.tile import Axes, DTypeLike, Scalar, Tile
+
+Transform = Callable[[Tile, int | None, int, str | None], Tile]
 
 _in_fft = functools.partial(stands_for, table=TRANSFORMS)
 
@@ -59,17 +61,26 @@ def _axes(axes: Axes, a: Tile) -> tuple[int, ...]:
     return tuple(range(a.ndim)) if axes is None else checks.distinct_axes(axes, a.ndim)
 
 
-def _enter_for_axes(name: str, transform: Callable[..., Tile], default: Axes) -> None:
-    def along_each(a: Tile, *, axes: Axes = default, norm: str | None = None) -> Tile:
-        return functools.reduce(lambda x, axis: transform(x, None, axis, norm), _axes(axes, a), a)
+def _enter_for_axes(name: str, last: Transform, others: Transform, default: Axes) -> None:
+    """`last` is for the last axis. It runs first, unless its result is real."""
+
+    def along_each(a: Tile, s: Shape | None = None, axes: Axes = default, norm: str | None = None) -> Tile:
+        extents = None if s is None else checks.shape(s)
+        chosen = _axes(tuple(range(-len(extents), 0)) if extents and axes is None else axes, a)
+        if extents and len(extents) != len(chosen):
+            raise TileTypeError(f"`s` must have an extent for each of the axes {chosen}, not {extents}")
+        steps = list(zip(chosen, extents or (None,) * len(chosen), strict=True))
+        for axis, n in steps if last is irfft else steps[::-1]:
+            a = (last if axis == chosen[-1] else others)(a, n, axis, norm)
+        return a
 
     along_each.__name__ = name
     _in_fft()(along_each)
 
 
-for _transform in (fft, ifft):
-    _enter_for_axes(f"{_transform.__name__}2", _transform, (-2, -1))
-    _enter_for_axes(f"{_transform.__name__}n", _transform, None)
+for _last, _others in ((fft, fft), (ifft, ifft), (rfft, fft), (irfft, ifft)):
+    _enter_for_axes(f"{_last.__name__}2", _last, _others, (-2, -1))
+    _enter_for_axes(f"{_last.__name__}n", _last, _others, None)
 
 
 @_in_fft()

@@ -196,6 +196,12 @@ def _half_function(op: ops.Elementwise, operands: Sequence[str]) -> str:
     return _narrowed(dtype, op.rounding, _float_function(op, dtypes.float32, widened))
 
 
+_WIDENED_IN_PAIRS = {
+    (dtypes.float8_e4m3fn, dtypes.float16),
+    *((dtypes.float4_e2m1fn, half) for half in HALVES),
+}
+
+
 def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: str) -> str:
     """`operand` converted with a single rounding, which is to nearest even if `rounding` is None."""
     if source in _FP8 and target is dtypes.float16:
@@ -216,10 +222,14 @@ def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: s
     return f"static_cast<{c_type(target)}>({value})"  # C++ would read `(u64(u32(x))) * y` as a cast to a function type
 
 
-def cast_pair(source: DType, target: DType, rounding: RoundingMode | None, low: str, high: str) -> str | None:
-    """Two elements converted by one instruction, as one word, if there is such an instruction."""
+def cast_pair(
+    source: DType, target: DType, rounding: RoundingMode | None, low: str, high: str, capability: tuple[int, int]
+) -> str | None:
+    """Two elements converted together, as one word, if that is quicker."""
     if source.is_integer and target is dtypes.uint16:
         return _call("low_halves", (low, high))
+    if (source, target) in _WIDENED_IN_PAIRS and (target is dtypes.float16 or capability >= (8, 0)):
+        return _call(f"{_FORMATS[source]}_to_{_FORMATS[target]}_pair", (low, high))
     if rounding or target not in (*HALVES, *_FP8) or (source in _FP8 and target is dtypes.float16):
         return None
     singles = [_float32_to_round_again(source, target, _widened(source, operand)) for operand in (low, high)]

@@ -48,7 +48,7 @@ def _unpacked(w: Writer, dtype: DType, shape: Shape) -> str:
 
 
 def _computed(w: Writer, dtype: DType, shape: Shape) -> str:
-    stored = DTYPES[w.random.choice(w.target.having(("int8", "float16", "float32", dtype.name)))]
+    stored = DTYPES[w.random.choice(w.target.having(("int8", "float8_e4m3fn", "float16", "float32", dtype.name)))]
     wide = w.let(f"{_loaded(w, stored, shape)}.astype(ct.float32)", offered=False)
     if w.chance(0.4):  # it has a second user
         w.let(f"ct.sum(abs({wide}), 1, keepdims=True)")

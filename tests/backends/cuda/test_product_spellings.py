@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cutile as ct
-from tests.backends.cuda.support import exact_product, guarded, paths, planned, small_integers
+from tests.backends.cuda.support import exact_product, guarded, machine_code, paths, planned, small_integers
 
 Int, ZERO, f32 = ct.Constant[int], ct.PaddingMode.ZERO, ct.float32
 OVERLAPPED = "loop: products overlap the next iteration"
@@ -142,6 +142,28 @@ def test_scales_run_ahead_too(run_cuda):
     assert_array_equal(c, exact_product(a.astype(float) * (a_scales * b_scales).repeat(128, 1), b.T))
     loads = {path for path in paths(block_scaled, (a, b, a_scales, b_scales, c)) if path.startswith("load")}
     assert loads == {"load: pipelined, TMA", "load: pipelined, cp.async"}
+
+
+@ct.kernel
+def microscaled(a, a_scales, b, b_scales, c, rows: ct.Constant[int]):
+    acc = ct.zeros((rows, 64), f32)
+    for k in range(ct.cdiv(a.shape[1], 64)):
+        x, x_scales = ct.load(a, (0, k), (rows, 64)), ct.load(a_scales, (0, k), (rows, 2))
+        y, y_scales = ct.load(b, (0, k), (64, 64)), ct.load(b_scales, (0, k), (64, 2))
+        acc = ct.mma_scaled(x, x_scales, y.T, y_scales.T, acc)
+    ct.store(c, (0, 0), acc)
+
+
+@pytest.mark.parametrize("rows", [16, 64])
+def test_scaled_operands_reach_wgmma_in_wide_stores(run_cuda, rows):
+    a, b = (small_integers((count, 256), ml_dtypes.float8_e4m3fn, 1) for count in (rows, 64))
+    scales = [(2.0 ** small_integers((count, 8), float)).astype(ml_dtypes.float8_e8m0fnu) for count in (rows, 64)]
+    args = a, scales[0], b, scales[1], np.zeros((rows, 64), np.float32), rows
+    run_cuda(microscaled, (1,), *args)
+    x, y = (each.astype(float) * by.astype(float).repeat(32, 1) for each, by in zip((a, b), scales, strict=True))
+    assert_array_equal(args[4], x @ y.T)
+    assert "product: wgmma" in paths(microscaled, args)
+    assert not any("STS.U16" in line for line in machine_code(microscaled, args))
 
 
 @ct.kernel

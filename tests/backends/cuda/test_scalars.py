@@ -3,9 +3,11 @@
 import math
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+import cutile as ct
 from cutile.backends.cuda import nvrtc, prelude, scalars
 from cutile.backends.interpreter import casts
 from cutile.backends.interpreter.elementwise import function_for
@@ -202,15 +204,35 @@ def test_inline_ptx_compiles_without_warnings(gpu_name):
 
 @pytest.mark.also_emulate("sm75")
 def test_paired_casts_keep_their_order(run_cuda):
-    targets = [dtype for dtype in DTYPES if scalars.cast_pair(dtypes.float32, dtype, None, "a", "b")]
+    targets = [dtype for dtype in DTYPES if scalars.cast_pair(dtypes.float32, dtype, None, "a", "b", (7, 5))]
     statements = [
-        f"put(out, {i}, {scalars.cast_pair(dtypes.float32, dtype, None, '1.5f', '-3.0f')});"
+        f"put(out, {i}, {scalars.cast_pair(dtypes.float32, dtype, None, '1.5f', '-3.0f', (7, 5))});"
         for i, dtype in enumerate(targets)
     ]
     outputs = np.zeros((len(targets), THREADS), np.uint64)
     run_cuda(RawKernel(kernel_of(statements)), (1,), outputs, outputs)
     assert len(targets) == 4
     assert outputs[:, 0].tolist() == [floats.to_bits(1.5, x) | floats.to_bits(-3.0, x) << x.bitwidth for x in targets]
+
+
+@ct.kernel
+def widen(every_byte, outputs, dtype: ct.Constant[ct.DType]):
+    narrow = ct.unpack_from_bytes(ct.load(every_byte, 0, 1024), dtype)
+    for out in ct.static_iter(outputs):
+        ct.store(out, 0, narrow.astype(out.dtype))
+
+
+@pytest.mark.also_emulate("sm75", "sm80")
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float4_e2m1fn", "int8", "uint8"])
+def test_every_narrow_number_is_widened_beside_its_neighbour(run_cuda, name):
+    data = np.random.default_rng(0).permutation(np.arange(1024).astype(np.uint8))
+    elements = np.stack([data & 15, data >> 4], 1).ravel() if name.startswith("float4") else data
+    expected = elements.view(getattr(ml_dtypes, name, name)).astype(np.float32)
+    outputs = tuple(np.zeros(len(expected), dtype) for dtype in (np.float16, ml_dtypes.bfloat16, np.float32))
+    run_cuda(widen, (1,), data, outputs, getattr(ct, name))
+    for out in outputs:
+        np.testing.assert_array_equal(out.astype(np.float32), expected)
+        assert (np.signbit(out) == np.signbit(expected))[expected == 0].all()
 
 
 def test_literals_have_their_type_and_bits(run_cuda):

@@ -23,7 +23,7 @@ from cutile.backends.cuda.lookahead import Lookahead, Read
 from cutile.backends.cuda.pipelining.rings import RingBuilder, plain_layout
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.product_forms import Matrix, ProductForm, Unit
-from cutile.backends.cuda.products.origins import Origin, origin_of
+from cutile.backends.cuda.products.origins import Origin, loaded_like, origin_of
 from cutile.backends.cuda.products.selection import first_operands_in_registers
 from cutile.backends.cuda.structure import Structure, inputs_of, within
 from cutile.base.dtypes import int32, uint32
@@ -134,12 +134,17 @@ class _Feeder:
         """Keeps the axis that is contiguous in global memory so, if the instruction can read that."""
         matrix, size = Matrix.of(operand.type), operand.dtype.size_bytes
         k, outer = (matrix.columns, matrix.rows) if k_is_last else (matrix.rows, matrix.columns)
-        contiguous = self._rings.footprint(origin.load).contiguous if origin.load else ()
-        outer_is_contiguous = bool(outer) and origin.bits[outer[0]] == (contiguous or (1,))[0]
+        outer_is_contiguous = bool(outer) and self._is_contiguous(origin.tile, origin.bits[outer[0]])
         transposes = size == 2 or form.unit is Unit.FMA or (form.unit is Unit.MMA_SYNC and size > 2)
         wide_enough = form.unit is not Unit.WGMMA or size << len(outer) >= 32
         columns, rows = (outer, k) if outer_is_contiguous and transposes and wide_enough else (k, outer)
         return SharedLayout.in_panels(columns, rows, tuple(bit for bit in matrix.batch if origin.bits[bit]), size)
+
+    def _is_contiguous(self, tile: Value, bit: int) -> bool:
+        """A computed tile lies in registers as the load that it is made of lies in memory."""
+        load, loaded_bit = loaded_like(tile, bit) or (None, bit)
+        contiguous = self._rings.footprint(load).contiguous if load else ()
+        return loaded_bit == contiguous[0] if contiguous else bit == 1
 
     def _offset(self, op: ops.Mma, origin: Origin, whole: SharedLayout) -> Value:
         assert origin.piece

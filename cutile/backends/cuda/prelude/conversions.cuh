@@ -129,17 +129,22 @@ DEVICE u16 f32_to_e4m3_pair(float a, float b) {
 //: f32_to_e4m3
 DEVICE u8 f32_to_e4m3(float a) { return u8(f32_to_e4m3_pair(a, 0.0f)); }
 
-//: e4m3_to_f16
-DEVICE u16 e4m3_to_f16(u8 a) {
-#if __CUDA_ARCH__ >= 890
+//: e4m3_to_f16_pair
+DEVICE u32 e4m3_to_f16_pair(u8 low, u8 high) {
   u32 pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(a)));
-  return u16(pair);
+#if __CUDA_ARCH__ >= 890
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(low | high << 8)));
 #else
-  return (a & 0x7f) == 0x7f ? 0x7fff : (a >> 7 << 15) | f32_to_f16(small_float_value<3, 7>(a & 0x7f));
+  // In float16's fields, the bits are 2^-8 times their value. The magnitude 0x7f, a NaN, is the one that carries.
+  const u32 bytes = low | u32(high) << 16, magnitudes = bytes & 0x007f007f;
+  const u32 nans = ((magnitudes + 0x00010001) & 0x00800080) << 7;
+  pair = mul_f16x2(magnitudes << 7 | (bytes & 0x00800080) << 8 | nans, 0x5c005c00);
 #endif
+  return pair;
 }
 
+//: e4m3_to_f16
+DEVICE u16 e4m3_to_f16(u8 a) { return u16(e4m3_to_f16_pair(a, 0)); }
 //: e4m3_to_f32
 DEVICE float e4m3_to_f32(u8 a) { return f16_to_f32(e4m3_to_f16(a)); }
 
@@ -172,7 +177,19 @@ DEVICE u8 f32_to_e2m1(float a) {
 }
 
 //: e2m1_to_f32
-DEVICE float e2m1_to_f32(u8 a) { return (a & 8 ? -1.0f : 1.0f) * small_float_value<1, 1>(a & 7); }
+// One multiplication copies the nibble to where float32 has its sign, and to the end of its exponent.
+DEVICE float e2m1_to_f32(u8 a) { return bit_cast<float>(a * 0x10400000u & 0x81c00000) * 0x1p126f; }
+
+//: e2m1_to_f16_pair
+DEVICE u32 e2m1_to_f16_pair(u8 low, u8 high) {
+  const u32 nibbles = low_halves(low, high);
+  return mul_f16x2(and_or(nibbles << 9, 0x0e000e00, nibbles << 12 & 0x80008000), 0x74007400);
+}
+
+//: e2m1_to_bf16_pair
+DEVICE u32 e2m1_to_bf16_pair(u8 low, u8 high) {
+  return fma_bf16x2(low_halves(low, high) * 0x1040 & 0x81c081c0, 0x7e807e80, 0x80008000);
+}
 
 //: e8m0_bits
 // e8m0 is a bare exponent: 0 is 2^-127, and 255 is NaN.
@@ -188,4 +205,5 @@ DEVICE u8 f32_to_e8m0_rz(float a) { return e8m0_bits(a, 0); }
 //: f32_to_e8m0_rp
 DEVICE u8 f32_to_e8m0_rp(float a) { return e8m0_bits(a, 0x7fffff); }
 //: e8m0_to_f32
-DEVICE float e8m0_to_f32(u8 a) { return a == 0xff ? F32_NAN : a == 0 ? 0x1p-127f : bit_cast<float>(u32(a) << 23); }
+// The top bit of the fraction makes 2^-127 of a zero, and NaN of an infinity.
+DEVICE float e8m0_to_f32(u8 a) { return bit_cast<float>(u32(a) << 23 | u32(u8(a + 1) < 2) << 22); }

@@ -9,7 +9,7 @@ from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.printer.division import bits_that_share_divisor, divide_by_shared
 from cutile.backends.cuda.printer.elements import Expression, Pairs, Registers, viewed
-from cutile.backends.cuda.printer.pairs import cast_in_pairs, elementwise_in_pairs
+from cutile.backends.cuda.printer.pairs import cast_in_pairs, elementwise_in_pairs, source_of
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.base.dtypes import DType, uint32
 from cutile.ir import Value, ops
@@ -62,9 +62,9 @@ def _elementwise(op: ops.Elementwise, p: Printer) -> None:
 
 @lower.register
 def _cast(op: ops.Cast, p: Printer) -> None:
-    source, result, high = p[op.source], op.result, p.role.pair_bits.get(op.result)
-    if not (high and cast_in_pairs(op, p, high)):
-        compute(p, result, lambda index: scalars.cast(op.source.dtype, result.dtype, op.rounding, source.at(index)))
+    source, dtype = source_of(op, p)
+    if not cast_in_pairs(op, p, source, dtype):
+        compute(p, op.result, lambda index: scalars.cast(dtype, op.result.dtype, op.rounding, source.at(index)))
 
 
 @lower.register

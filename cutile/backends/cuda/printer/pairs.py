@@ -11,14 +11,14 @@ from collections.abc import Callable
 from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.printer.code import bare
-from cutile.backends.cuda.printer.elements import Expression, Pairs, word_of
+from cutile.backends.cuda.printer.elements import Elements, Expression, Pairs, word_of
 from cutile.backends.cuda.printer.printer import Printer
-from cutile.base.dtypes import float32, unsigned_of_width
+from cutile.base.dtypes import DType, float8_e4m3fn, float16, float32, uint32, unsigned_of_width
 from cutile.ir import Fn, Value, ops
 
 
 def elementwise_in_pairs(op: ops.Elementwise, p: Printer, high: int) -> None:
-    inputs = [p[value] for value in op.inputs]
+    inputs, dtype, capability = [p[value] for value in op.inputs], op.result.dtype, p.target.capability
     if fields := _masked_fields(op, p, high):
         _bind(p, op.result, high, fields)
         return
@@ -27,28 +27,40 @@ def elementwise_in_pairs(op: ops.Elementwise, p: Printer, high: int) -> None:
         if op.fn is Fn.SELECT:
             choices = ", ".join(word_of(each, low, high) for each in inputs[1:])
             return f"select_pair({bare(inputs[0].at(low))}, {bare(inputs[0].at(low ^ high))}, {choices})"
-        if native := scalars.elementwise_pair(op, [word_of(each, low, high) for each in inputs], p.target.capability):
+        if native := scalars.elementwise_pair(op, [word_of(each, low, high) for each in inputs], capability):
             return native
         sides = [[each.at(index) for each in inputs] for index in (low, low ^ high)]
         first, second = (scalars.in_float32(op, operands) for operands in sides)
-        if first and second and (rounded := scalars.cast_pair(float32, op.result.dtype, None, first, second)):
+        if first and second and (rounded := scalars.cast_pair(float32, dtype, None, first, second, capability)):
             return rounded
         return "pair_of({}, {})".format(*(scalars.elementwise(op, operands) for operands in sides))
 
     _bind(p, op.result, high, word)
 
 
-def cast_in_pairs(op: ops.Cast, p: Printer, high: int) -> bool:
-    """Gives whether an instruction does that."""
-    source = p[op.source]
+def cast_in_pairs(op: ops.Cast, p: Printer, source: Elements, dtype: DType) -> bool:
+    """Converts the `source`, whose elements have this `dtype`. Gives whether that can be done in pairs."""
+    high = p.role.pair_bits.get(op.result, 0)
 
     def word(low: Index) -> str:
         elements = source.at(low), source.at(low ^ high)
-        return scalars.cast_pair(op.source.dtype, op.result.dtype, op.rounding, *elements) or ""
+        return scalars.cast_pair(dtype, op.result.dtype, op.rounding, *elements, p.target.capability) or ""
 
-    if exists := bool(word(Index())):
+    if exists := bool(high and word(Index())):
         _bind(p, op.result, high, word)
     return exists
+
+
+def source_of(op: ops.Cast, p: Printer) -> tuple[Elements, DType]:
+    """What a cast converts. e4m3 reaches any other dtype through float16, and one instruction widens two elements."""
+    source, result = p[op.source], op.result
+    if op.source.dtype is not float8_e4m3fn or result.dtype is float16 or not p.layouts.needs_layout(result):
+        return source, op.source.dtype
+    if not (registers := p.layouts[result].registers):
+        return source, op.source.dtype
+    high = p.role.pair_bits.get(result, registers[0])
+    words = Expression(lambda low: f"e4m3_to_f16_pair({bare(source.at(low))}, {bare(source.at(low ^ high))})")
+    return Pairs(p.copy("halves", uint32, words, p.layouts[result].without([high])), high, float16), float16
 
 
 def _masked_fields(op: ops.Elementwise, p: Printer, high: int) -> Callable[[Index], str] | None:

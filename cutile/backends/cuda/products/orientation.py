@@ -48,6 +48,8 @@ def _reason_to_swap(op: ops.Mma, structure: Structure, target: Target) -> str:
     ]
     if is_computed == [False, True] and structure.loops_around(op) and (columns >= 64 or rows < 64):
         return "the one that passes through registers can then stay there"
+    if all(is_computed) and structure.loops_around(op) and rows < 64 <= columns:
+        return "the larger of two that pass through registers can then stay there"
     if not any(is_computed) and target.is_hopper and rows < 64 <= columns and op.a.dtype.size_bytes == 2:
         return "wgmma needs 64 rows"
     return ""

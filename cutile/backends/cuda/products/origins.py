@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from cutile.analysis.flat_bits import bits_of, source_bits
 from cutile.backends.cuda.layouts.bits import compose
 from cutile.backends.cuda.product_forms import Matrix
-from cutile.ir import Op, Value, View, ops
+from cutile.ir import Op, Pointwise, Value, View, ops
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,21 @@ def origin_of(operand: Value, max_whole_bytes: int = 0) -> Origin:
         tile, bits = op.operands()[0], deeper
     source = tile.producer.source if isinstance(tile.producer, ops.Cast) and not tile.producer.rounding else tile
     return Origin(tile, bits, source.producer if isinstance(source.producer, ops.Load | ops.Gather) else None, piece)
+
+
+def loaded_like(tile: Value, bit: int) -> tuple[ops.Load | ops.Gather, int] | None:
+    """The load that a tile is an elementwise function of, and a bit of the tile as one of the load's."""
+    for value, own_bit in (queue := [(tile, bit)]):
+        match op := value.producer:
+            case ops.Load() | ops.Gather():
+                return op, own_bit
+            case ops.Mma():
+                break
+            case ops.Reshape(source) | ops.Permute(source):
+                queue.append((source, source_bits(op)[own_bit]))
+            case Pointwise():
+                queue += [(operand, own_bit) for operand in op.operands() if (operand, own_bit) not in queue]
+    return None
 
 
 def _only_reinterprets(op: Op) -> bool:

@@ -196,10 +196,8 @@ def _half_function(op: ops.Elementwise, operands: Sequence[str]) -> str:
     return _narrowed(dtype, op.rounding, _float_function(op, dtypes.float32, widened))
 
 
-_WIDENED_IN_PAIRS = {
-    (dtypes.float8_e4m3fn, dtypes.float16),
-    *((dtypes.float4_e2m1fn, half) for half in HALVES),
-}
+BY_WAY_OF_FLOAT16 = {dtypes.float8_e4m3fn: "e4m3", dtypes.int8: "i8", dtypes.uint8: "u8"}
+"""These reach any float quickest as float16, which holds them exactly, and two at a time."""
 
 
 def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: str) -> str:
@@ -228,8 +226,10 @@ def cast_pair(
     """Two elements converted together, as one word, if that is quicker."""
     if source.is_integer and target is dtypes.uint16:
         return _call("low_halves", (low, high))
-    if (source, target) in _WIDENED_IN_PAIRS and (target is dtypes.float16 or capability >= (8, 0)):
-        return _call(f"{_FORMATS[source]}_to_{_FORMATS[target]}_pair", (low, high))
+    if source in BY_WAY_OF_FLOAT16 and target is dtypes.float16:
+        return _call(f"{BY_WAY_OF_FLOAT16[source]}_to_f16_pair", (low, high))
+    if source is dtypes.float4_e2m1fn and target in HALVES and capability >= (8, 0):
+        return _call(f"e2m1_to_{_FORMATS[target]}_pair", (low, high))
     if rounding or target not in (*HALVES, *_FP8) or (source in _FP8 and target is dtypes.float16):
         return None
     singles = [_float32_to_round_again(source, target, _widened(source, operand)) for operand in (low, high)]

@@ -4,7 +4,8 @@ The conversion instruction is several times slower. In float16, the bits 0x6400 
 
     (nibbles.astype(float16) - 8)    =>    bitcast(0x6400 + nibbles) - 1032
 
-It applies where the integer's range, and that of the result, fit in the fraction. Then every step is exact.
+It applies where the integer's range, and that of the result, fit in the fraction. Then every step is exact. Whole
+bytes are left to the printer, which takes two from their word at once.
 """
 
 from __future__ import annotations
@@ -37,7 +38,8 @@ def speed_up_small_casts(kernel: Kernel) -> None:
     def rule(builder: Builder, op: Op) -> Value | None:
         if isinstance(op, ops.Cast) and _is_candidate(op):
             known, unit = ranges[op.source], 1 << _FRACTION_BITS[op.result.dtype]
-            if known.high - known.low < unit and -unit <= known.low <= unit:
+            is_whole_byte = op.source.dtype.bitwidth == 8 and known.high - known.low == 255
+            if known.high - known.low < unit and -unit <= known.low <= unit and not is_whole_byte:
                 bits = _biased(builder, op.source, floats.to_bits(unit, op.result.dtype) - known.low, known.low)
                 return subtract(builder, builder.bitcast(bits, op.result.dtype), unit - known.low)
         if isinstance(op, ops.Elementwise) and op.fn in (Fn.ADD, Fn.SUB) and op.inputs[0] in biased and not op.rounding:

@@ -23,6 +23,20 @@ DEVICE u32 and_or(u32 a, u32 mask, u32 bits) {
   return a;
 }
 
+//: bytes_to_f16_pair
+// The bits 0x6400 + n are the number 1024 + n, and flipping the top bit of a signed byte adds 128. The conversion
+// instruction could barely keep up with memory.
+DEVICE u32 bytes_to_f16_pair(u8 low, u8 high, u32 zeros) {
+  u32 halves = low | high << 8;
+  asm("prmt.b32 %0, %0, 0, 0x4140;" : "+r"(halves));
+  return sub_f16x2(halves ^ zeros, zeros);
+}
+
+//: u8_to_f16_pair
+DEVICE u32 u8_to_f16_pair(u8 low, u8 high) { return bytes_to_f16_pair(low, high, 0x64006400); }
+//: i8_to_f16_pair
+DEVICE u32 i8_to_f16_pair(i8 low, i8 high) { return bytes_to_f16_pair(low, high, 0x64806480); }
+
 //: select_pair
 // Selects whole words. Given a select of one half, ptxas 13.0 makes it a float32 maximum, whose NaN fills both.
 DEVICE u32 select_pair(bool low, bool high, u32 a, u32 b) {

@@ -13,7 +13,7 @@ from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.elements import Elements, Expression, Pairs, word_of
 from cutile.backends.cuda.printer.printer import Printer
-from cutile.base.dtypes import DType, float8_e4m3fn, float16, float32, uint32, unsigned_of_width
+from cutile.base.dtypes import DType, float16, float32, uint32, unsigned_of_width
 from cutile.ir import Fn, Value, ops
 
 
@@ -52,15 +52,17 @@ def cast_in_pairs(op: ops.Cast, p: Printer, source: Elements, dtype: DType) -> b
 
 
 def source_of(op: ops.Cast, p: Printer) -> tuple[Elements, DType]:
-    """What a cast converts. e4m3 reaches any other dtype through float16, and one instruction widens two elements."""
-    source, result = p[op.source], op.result
-    if op.source.dtype is not float8_e4m3fn or result.dtype is float16 or not p.layouts.needs_layout(result):
-        return source, op.source.dtype
-    if not (registers := p.layouts[result].registers):
-        return source, op.source.dtype
+    """What a cast converts, and its dtype: the operand, or the float16 that a narrower one is widened to first."""
+    source, dtype, result = p[op.source], op.source.dtype, op.result
+    widens = dtype in scalars.BY_WAY_OF_FLOAT16 and result.dtype.is_float and result.dtype is not float16
+    if not (widens and p.layouts.needs_layout(result) and (registers := p.layouts[result].registers)):
+        return source, dtype
     high = p.role.pair_bits.get(result, registers[0])
-    words = Expression(lambda low: f"e4m3_to_f16_pair({bare(source.at(low))}, {bare(source.at(low ^ high))})")
-    return Pairs(p.copy("halves", uint32, words, p.layouts[result].without([high])), high, float16), float16
+
+    def word(low: Index) -> str:
+        return scalars.cast_pair(dtype, float16, None, source.at(low), source.at(low ^ high), p.target.capability) or ""
+
+    return Pairs(p.copy("halves", uint32, Expression(word), p.layouts[result].without([high])), high, float16), float16
 
 
 def _masked_fields(op: ops.Elementwise, p: Printer, high: int) -> Callable[[Index], str] | None:

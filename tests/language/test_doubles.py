@@ -134,6 +134,7 @@ def test_what_numpy_computes_from_integers_and_plain_floats_is_double(run):
         blurred,
         transformed,
         lambda x: x * np.mean(x > 0.2) * np.cumsum(np.full(6, 0.1)) * np.log10(1j + np.arange(6)),
+        lambda x: x * ((x > 0.2) * np.linspace(0, 1, 6)) + np.exp((x * 9).astype(int) / 7),
         lambda x: np.linalg.cholesky(np.eye(2) @ np.array([[1, 0.3], [0.3, 1]])) @ x[:2],
         lambda x: x * np.pad(np.zeros_like(np.ones(4)) + 0.1, 1, constant_values=0.7),
         lambda x: x * (np.arange(6, dtype=np.float32) / 3) * (np.arange(6).astype(np.float32) / 7),

@@ -2,7 +2,7 @@
 
 A float argument, or a literal that is chosen at run time, has the dtype float32 only for want of another. So has
 arithmetic among such values, literals and integer scalars, and so have tiles that are made of them. These are *weak*.
-In what comes from NumPy's functions, so are integer tiles that become floats, and sums and products of weak tiles.
+In a formula that has a NumPy function, so are integer tiles that become floats, and sums and products of weak tiles.
 Where a weak value is converted to float64, it is computed in float64 from the start:
 
     %half: float32 = mul %dt, 0.5               %wide: float64 = mul %dt.double, 0.5
@@ -91,8 +91,9 @@ def _widened(value: Value) -> Value:
 
 def _weak_values(everything: list[Op], doubles: Doubles) -> Links:
     """Each weak value, and those that it is made from."""
-    from_numpy = _closure(doubles.from_numpy, _reversed(_sources(everything)))
-    keeping = [op for op in everything if isinstance(op, ControlFlow) or _keeps_weakness(op, doubles, from_numpy)]
+    made_from = _sources(everything)
+    with_numpy = _closure(_closure(doubles.from_numpy, _reversed(made_from)), made_from)
+    keeping = [op for op in everything if isinstance(op, ControlFlow) or _keeps_weakness(op, doubles, with_numpy)]
     sources = {
         value: [source for source in its_sources if source.dtype in _WIDER]
         for value, its_sources in _sources(keeping).items()
@@ -103,20 +104,20 @@ def _weak_values(everything: list[Op], doubles: Doubles) -> Links:
     return {value: its_sources for value, its_sources in sources.items() if value not in strict}
 
 
-def _keeps_weakness(op: Op, doubles: Doubles, from_numpy: set[Value]) -> bool:
+def _keeps_weakness(op: Op, doubles: Doubles, with_numpy: set[Value]) -> bool:
     match op:
         case ops.Constant():
             return doubles.rounded_from.get(op.result, op.value) is not None
         case ops.Cast() if op.source.dtype.is_float or op.source.dtype.is_complex:
             return op.source.dtype in _WIDER or op.result in doubles.rounded_from
         case ops.Cast():
-            return op.result in from_numpy or not op.source.shape
+            return op.result in with_numpy or not op.source.shape
         case ops.Elementwise():
             return not op.rounding and not op.flush_to_zero
         case ops.Combine(sole_function=ops.Elementwise() as function):
-            return op.result in from_numpy and _keeps_weakness(function, doubles, from_numpy)
+            return op.result in with_numpy and _keeps_weakness(function, doubles, with_numpy)
         case ops.Mma():
-            return op.result in from_numpy and op.a.dtype in _WIDER
+            return op.result in with_numpy and op.a.dtype in _WIDER
     return isinstance(op, _MOVING) and not isinstance(op, Strict)
 
 

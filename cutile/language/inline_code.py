@@ -24,6 +24,7 @@ from cutile.ir.inline_code import InlineCode, Snippet
 from cutile.ir.surrogate import surrogate
 from cutile.language.context import builder, current_trace, in_kernel
 from cutile.language.function import MADE_OPERATIONS
+from cutile.language.lowering.front_ops import sharing_absence
 from cutile.language.operands import broadcast_shapes, cast_implicitly, converted, dtype_of, numeric, shape_of, to_value
 from cutile.language.tile import Tile
 
@@ -87,6 +88,9 @@ def _apply(text: str, is_ptx: bool, fallback: Callable[..., Any], bound: inspect
     if len(items) != 1 and not is_ptx:
         raise TileTypeError("A CUDA expression has one value, so its fallback cannot return a tuple")
     results = [cast_implicitly(x, dtype_of(x), shape, "The fallback's result") for x in items]
+
+    for operand in bound.arguments.values():  # the code's results have the absent lanes of every operand
+        results = [sharing_absence(build, result, to_value(operand)) for result in results]
 
     def in_register(value: Value) -> Value:
         """Derivatives come from the fallback alone."""

@@ -51,6 +51,19 @@ def test_a_float_constant_is_a_double_beside_a_double(run):
     check(run, (x,), [(lambda x: product(x, 0.1), x * 0.1)])
 
 
+def test_results_are_absent_where_any_operand_is(run):
+    @ct.inline_cuda("b")
+    def second(a, b):
+        return b
+
+    @ct.kernel
+    def kernel(x, out):
+        out[0] = second(ct.load(x, 0, 8), 2.0).sum()
+
+    run(kernel, 1, np.ones(5, np.float32), out := np.zeros(1, np.float32))
+    assert out[0] == 10
+
+
 def test_the_host_runs_the_fallback():
     assert butterfly(3, b=1) == (4, 2)
 

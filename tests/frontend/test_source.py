@@ -140,6 +140,11 @@ def test_a_function_without_source():
         ("if n:\n    n = 1\n    n += 1\nreturn n", "if n:\n    n = 1\nn += 1\nreturn n"),
         ("return (lambda a, b: a)(n, 1)", "return (lambda b, a: a)(n, 1)"),
         ("return ct.sum(n, a=0)", "return ct.sum(n, b=0)"),
+        ("if True:\n    n = 1\nreturn n", "if False:\n    n = 1\nreturn n"),
+        ("if n:\n    n = 1\nelse:\n    n = 2\nreturn n", "if n:\n    n = 1\n# else:\n    n = 2\nreturn n"),
+        ("while n: n -= 1\nreturn n", "if    n: n -= 1\nreturn n"),
+        ("for i in range(3):\n    n += 1\n\nreturn n", "for i in range(3):\n    n += 1\n    break\nreturn n"),
+        ("for i in range(3):\n    if n: continue\nreturn i", "for i in range(3):\n    if n: break\nreturn i"),
     ],
 )
 def test_text_that_was_edited_after_import_is_refused(tmp_path, imported, edited):

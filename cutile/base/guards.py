@@ -54,8 +54,7 @@ class Guard:
 
     def holds(self) -> bool:
         """An equal constant will do, and is expected from then on, since comparing identities is quicker."""
-        owner = self.owner() if type(self.owner) is Weak else self.owner
-        if owner is None:
+        if (owner := self.present_owner) is None:
             return True  # whatever led to it has a guard of its own
         value = _fetch(self.place, owner, self.key)
         if type(self.expected) is Weak:
@@ -69,6 +68,10 @@ class Guard:
         """For two guards of one place: whether they were made while it had the same owner and value."""
         pairs = (self.owner, other.owner), (self.expected, other.expected)
         return all(a() is b() if type(a) is type(b) is Weak else is_same(a, b) for a, b in pairs)
+
+    @property
+    def present_owner(self) -> Any:
+        return self.owner() if type(self.owner) is Weak else self.owner
 
     @property
     def expects_constant(self) -> bool:

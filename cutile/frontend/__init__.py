@@ -6,6 +6,7 @@ Calls are inlined, and so are loops over tuples and `static_iter`.
     source, bytecode            a function's text: finding it, and proving that it is what Python compiled
     syntax, subset              reading that text, and checking it
     access_paths, reachable     guards for what compile-time evaluation can read
+    snapshots                   what those guards compare of a mutable object
     values, scopes, records     what variables hold, and where names are found
     frame, stack, sizes         the state of one inlined call, and the limits on all of them
     paths, joins, choices       single-exit IR from branches, `break`, `continue` and `return`

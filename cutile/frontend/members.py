@@ -64,7 +64,18 @@ def _instance_attribute(frame: Frame, owner: Any, name: str) -> Any:
         return frame.call(member.func, owner)
     if isinstance(member, types.FunctionType):
         return BoundMethod(member, owner)
+    if is_record(owner) and _may_set(getattr(type(owner), "__post_init__", None), name):
+        raise TileTypeError(
+            f"A kernel sees only the fields of a {type(owner).__name__}, and not the '{name}' that its __post_init__ "
+            "sets; make that a field or a property"
+        )
     return _host_attribute(owner, name)
+
+
+def _may_set(post_init: object, name: str) -> bool:
+    """On a frozen instance, that takes `object.__setattr__(self, "name", ...)`."""
+    code = getattr(post_init, "__code__", None)
+    return code is not None and "__setattr__" in code.co_names and name in code.co_consts
 
 
 def _no_such_attribute(name: str, owner: str, advice: str) -> TileTypeError:

@@ -5,8 +5,10 @@ import contextvars
 import dataclasses
 import functools
 import gc
+import importlib
 import logging
 import os
+import threading
 import types
 import weakref
 from os import getenv
@@ -112,6 +114,19 @@ def test_the_class_of_a_dataclass_argument(name):
     assert stored(kernel, Record()) == 5
 
 
+def test_a_class_attribute_does_not_pass_for_one_that_post_init_sets():
+    @dataclasses.dataclass(frozen=True)
+    class Shape:
+        width: int
+        area = 0
+
+        def __post_init__(self):
+            object.__setattr__(self, "area", self.width**2)
+
+    with pytest.raises(ct.TileTypeError, match="make that a field or a property"):
+        stored(ct.kernel(lambda out, shape: ct.store(out, 0, shape.area)), Shape(3))
+
+
 def test_equal_constants_compile_once_and_others_do_not(compilations):
     @dataclasses.dataclass(frozen=True)
     class Config:
@@ -165,6 +180,16 @@ class Lazy:
         return types.SimpleNamespace(depth=self.depth)
 
 
+class Scaled(dict):
+    def __getitem__(self, key):
+        return SCALE * super().__getitem__(key)
+
+
+def cached_settings(cache, *names):
+    get = cache((lambda name: Lazy()) if names else (lambda: Lazy()))
+    return lambda: get(*names)
+
+
 class Model(Layer):
     __slots__ = ("slot",)
     shared = 1
@@ -173,7 +198,21 @@ class Model(Layer):
         self.width, self.slot, self.step = 1, 1, 0
         self.options, self.sizes, self.table = {"tile": 1, "step": 0}, [1, [1]], np.ones(2)
         self.chained, self.inner = collections.ChainMap({"a": 1}), types.SimpleNamespace(depth=1)
-        self.lazy = Lazy()
+        self.lazy, self.memo, self.made = Lazy(), {}, None
+        self.large, self.scaled, self.local = np.ones(100_000), Scaled(a=1), threading.local()
+        self.polynomial, self.event, self.local.depth = np.poly1d([1.0, 1.0]), threading.Event(), 1
+
+    @property
+    def settings(self):
+        return self.inner
+
+    @functools.cached_property
+    def cached(self):
+        return 1
+
+    def made_once(self):
+        self.made = self.made or types.SimpleNamespace(depth=1)
+        return self.made
 
     @property
     def double(self):
@@ -210,6 +249,17 @@ class Model(Layer):
         (lambda m: lambda: sum(each.width for each in (m, m)), "m.width = 2"),
         (lambda m: functools.partial(lambda a: a.width, m), "m.width = 2"),
         (lambda m: lambda: m.lazy.anything.depth, "m.lazy.depth = 2"),
+        (lambda m: lambda: m.settings.depth, "m.inner.depth = 2"),
+        (lambda m: lambda: m.cached, "m.cached = 2"),
+        (lambda m: lambda: m.made_once().depth, "m.made.depth = 2"),
+        (lambda m: lambda: m.memo.setdefault(m.width, 1), "m.memo[1] = 2"),
+        (lambda m: lambda: float(m.large.sum()), "m.large[77] = 2"),
+        (lambda m: lambda: m.scaled["a"], "patch.setitem(scope, 'SCALE', 5)"),
+        (lambda m: lambda: sum(each.depth for each in [m.local]), "m.local.depth = 2"),
+        (lambda m: lambda: float(m.polynomial(2)), "m.polynomial[0] = 2"),
+        (lambda m: lambda: m.event.is_set(), "m.event.set()"),
+        (lambda m: functools.partial(lambda values: sum(values), m.options.values()), "m.options['tile'] = 2"),
+        (lambda m: functools.partial(lambda reference: reference().width, weakref.ref(m)), "m.width = 2"),
         (lambda m: lambda: VARIABLE.get(), "scope['VARIABLE'].set(2)"),
         (lambda m: lambda: globals()["SCALE"], "patch.setitem(scope, 'SCALE', 5)"),
         (lambda m: lambda: int(getenv("A_TILE", "1")), "patch.setenv('A_TILE', '2')"),
@@ -226,6 +276,50 @@ def test_what_static_eval_reads(read, change, compilations, monkeypatch):
     assert (stored(kernel), compilations.call_count) == (before, 1)
     exec(change, {"m": model, "patch": monkeypatch, "scope": globals()})
     assert stored(kernel) == function() != before
+
+
+def test_getattr_finds_slots_and_the_attributes_of_classes(monkeypatch):
+    model, names = Model(), ["slot", "shared"]
+    kernel = evaluating(lambda: sum(getattr(model, name) for name in names))
+    assert stored(kernel) == 2
+    model.slot = 2
+    assert stored(kernel) == 3
+    monkeypatch.setattr(Model, "shared", 2)
+    assert stored(kernel) == 4
+
+
+@pytest.mark.parametrize("names", [(), ("small",)])
+@pytest.mark.parametrize("cache", [functools.cache, functools.lru_cache(4)])
+def test_settings_that_a_cached_function_made(cache, names):
+    settings = cached_settings(cache, *names)
+    kernel = evaluating(lambda: settings().depth)
+    stored(kernel)
+    settings().depth = 2
+    assert stored(kernel) == 2
+
+
+def test_a_module_that_static_eval_is_the_first_to_import(tmp_path, monkeypatch):
+    (tmp_path / "late").mkdir()
+    (tmp_path / "late" / "__init__.py").write_text("def width():\n    from .sizes import WIDTH\n    return WIDTH\n")
+    (tmp_path / "late" / "sizes.py").write_text("WIDTH = 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    kernel = evaluating((package := importlib.import_module("late")).width)
+    stored(kernel)
+    package.sizes.WIDTH = 2
+    assert stored(kernel) == 2
+
+
+def test_an_array_that_is_only_measured_may_change_freely(compilations):
+    class Owner:
+        table = np.ones((3, 2))
+
+        def size(self):
+            return len(self.table) * self.table.shape[1]
+
+    kernel = evaluating(Owner().size)
+    for Owner.table[0] in range(3):
+        assert stored(kernel) == 6
+    assert compilations.call_count == 1
 
 
 def test_another_item_of_a_dict_may_change_freely(compilations):
@@ -287,6 +381,23 @@ def test_a_module_of_pytorch(compilations):
     assert stored(kernel := evaluating(lambda: scale.item())) == 1
     scale += 1
     assert stored(kernel) == 2
+    scale.data.add_(1)
+    assert stored(kernel) == 3
+    assert stored(kernel := evaluating(lambda: len(model) + model[0].in_features)) == 3
+    model[0].in_features = 3
+    assert stored(kernel) == 4
+    model.append(torch.nn.ReLU())
+    assert stored(kernel) == 5
+
+
+def test_a_setting_of_pytorch():
+    torch = pytest.importorskip("torch")
+    assert stored(kernel := evaluating(lambda: torch.get_default_dtype().itemsize)) == 4
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert stored(kernel) == 8
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def test_a_kernel_that_closes_over_its_owner_is_freed():

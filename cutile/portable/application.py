@@ -10,7 +10,7 @@ import contextvars
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cutile.portable import containers
+from cutile.portable import constants, containers, frameworks
 from cutile.portable.containers import MISSING, Tree
 from cutile.portable.op import Rule, op
 
@@ -33,6 +33,8 @@ class Application:
     def __init__(self, of: op, keywords: Sequence[str], trees: Sequence[Tree], array_types: Any) -> None:
         self.op, self._keywords, self._trees, self._array_types = of, keywords, trees, array_types
         self._result = containers.ARRAY  # known once `forward` has run
+        self._constants: dict[int, Any] = {}
+        self._overwritten = ""  # an argument whose copy the op has put an array into
         backward, forward = of.backward_rule, of.forward_rule
         self.needs_results = (backward is not None and backward.needs_result) or (
             forward is not None and forward.needs_result
@@ -50,7 +52,32 @@ class Application:
         args, kwargs = self._arguments_with(arrays)
         result = self.op.function(*args, **kwargs)
         self._result, results = containers.flatten(result, self._array_types)
+        for position, value in enumerate(() if frameworks.dynamo_is_tracing() else (*args, *kwargs.values())):
+            if containers.has_new_array(self._trees[position], value, arrays, self._array_types):
+                self._overwritten = self._name(position)
         return results
+
+    def prepare_for_rules(self) -> None:
+        """After `forward`, if a rule may run later."""
+        if self._overwritten:
+            raise TypeError(
+                f"Op '{self.op.__name__}' puts an array into '{self._overwritten}', but it has a rule and so gets a "
+                "copy of that container. Return the array, or update the old one by ct.InputOutput"
+            )
+        if self._result.kind is not None:
+            self._refuse_hidden_results()
+        if not (self._constants or frameworks.dynamo_is_tracing()):  # Dynamo reads a rule at once
+            self._constants = constants.copies_of(self._trees)
+
+    def _refuse_hidden_results(self) -> None:
+        given = list(constants.mutable_parts(self._trees))
+        for value in constants.mutable_parts([self._result]):
+            is_new = not any(value is each for each in given)
+            if is_new and containers.flatten(dict(getattr(value, "__dict__", {})), self._array_types)[1]:
+                raise TypeError(
+                    f"Op '{self.op.__name__}' returns arrays in a {type(value).__name__}, where its rule cannot reach "
+                    "them; return them in a tuple, a dict or a dataclass"
+                )
 
     def result(self, results: Sequence[Any]) -> Any:
         """What the op returns, made of these arrays."""
@@ -94,7 +121,8 @@ class Application:
         return rule.function(derivative, *args, **kwargs)
 
     def _arguments_with(self, arrays: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        values, count = containers.rebuild_each(self._trees, arrays), len(self._keywords)
+        trees = [constants.restored(tree, self._constants) for tree in self._trees] if self._constants else self._trees
+        values, count = containers.rebuild_each(trees, arrays), len(self._keywords)
         return (values[:-count], dict(zip(self._keywords, values[-count:], strict=True))) if count else (values, {})
 
     def _name(self, position: int) -> str:

@@ -142,8 +142,10 @@ def extents_of(output: Output) -> tuple[Any, ...]:
 
 def dtype_of(output: Output) -> DType:
     dtype = _array_dtype(output.dtype)
-    if isinstance(output.fill, int | np.integer) and dtype.is_integer and int(output.fill) not in integer_range(dtype):
-        raise OverflowError(f"An output's fill, {output.fill}, does not fit in {dtype}")
+    if dtype.is_integer and isinstance(fill := output.fill, int | float | np.number | np.ndarray):
+        for number in np.ravel(fill).tolist() if isinstance(fill, np.generic | np.ndarray) else [fill]:
+            if number % 1 or int(number) not in integer_range(dtype):  # the remainder of an infinity is NaN
+                raise OverflowError(f"An output's fill, {number}, does not fit in {dtype}")
     return dtype
 
 

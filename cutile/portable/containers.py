@@ -35,7 +35,7 @@ class _Parameters(dict[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
-            raise AttributeError(name)
+            raise AttributeError(f"No item '{name}': an op gets a mapping of arrays as a dict, without its own methods")
         return self[name]
 
 
@@ -100,17 +100,19 @@ def _flatten(value: Any, array_types: Any, arrays: list[Any]) -> Tree:
         kind, items = opened
         children = tuple([_flatten(item, array_types, arrays) for item in items.values()])
         if len(arrays) > before:
-            return Tree(kind, tuple(items), children, _state_of(kind, value))
+            return Tree(kind, tuple(items), children, _state_of(kind, value, items))
     return Tree(object, extra=value)
 
 
-def _state_of(kind: type, value: Any) -> Any:
-    """What a subclass of dict or list has besides its items. True means that its items are its attributes."""
+def _state_of(kind: type, value: Any, items: dict[Any, Any]) -> Any:
+    """What a container has besides its items. True means that its items are its attributes."""
     if kind is collections.defaultdict:
         return {"default_factory": value.default_factory}
-    if kind in (dict, list, collections.OrderedDict, _Parameters) or not issubclass(kind, (dict, list)):
+    if kind in (dict, list, collections.OrderedDict, _Parameters) or issubclass(kind, tuple):
         return None
     attributes = getattr(value, "__dict__", {})
+    if not issubclass(kind, (dict, list)):  # a dataclass, to which `__post_init__` may have added
+        return {name: attribute for name, attribute in attributes.items() if name not in items}
     return True if attributes is value else dict(attributes)
 
 
@@ -135,7 +137,7 @@ def _rebuild(tree: Tree, arrays: Iterator[Any], keep_others: bool) -> Any:
         return kind(*items) if type(tree.keys[0]) is str else kind(items)
     named = dict(zip(tree.keys, items, strict=True))
     if not issubclass(kind, (dict, list)):
-        return instantiate(kind, named)
+        return instantiate(kind, {**tree.extra, **named})
     if tree.extra is None:
         return kind(items if kind is list else named)
     container = kind.__new__(kind)  # a subclass's constructor may take anything
@@ -147,6 +149,19 @@ def _rebuild(tree: Tree, arrays: Iterator[Any], keep_others: bool) -> Any:
         for key, item in named.items():
             container[key] = item
     return container
+
+
+def has_new_array(tree: Tree, rebuilt: Any, arrays: Sequence[Any], array_types: Any) -> bool:
+    """Whether any but these has since been put into a container that `rebuild` made."""
+    if not tree.children or (opened := items_of(rebuilt)) is None:
+        return False
+    items, children = opened[1], dict(zip(tree.keys, tree.children, strict=True))
+    return any(
+        all(item is not array for array in arrays)
+        if isinstance(item, array_types)
+        else has_new_array(children.get(key, ARRAY), item, arrays, array_types)
+        for key, item in items.items()
+    )
 
 
 class MismatchError(ValueError):

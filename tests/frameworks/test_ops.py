@@ -1,4 +1,6 @@
+import dataclasses
 import runpy
+import types
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +124,69 @@ def test_several_results_and_nested_arguments(gradients):
 
     op = with_rules(lambda pair: (product(*pair), pair[0] > 0, scaled(pair[0], 1.0)), backward)
     np.testing.assert_array_equal(gradients(lambda x, y: op((x, y))[0].sum(), X, X + 1), [X + 1, 0 * X])
+
+
+def test_a_rule_holds_for_numpy_arrays_and_numbers_that_jax_differentiates():
+    layer = ct.op(lambda x: x * 2)
+    layer.backward(lambda gradient, x: 7 * gradient)
+    assert jax.grad(layer)(1.0) == jax.grad(lambda x: layer(x).sum())(X)[0] == jax.jvp(layer, (X,), (X,))[1][0] == 7
+
+
+def test_a_dataclass_keeps_what_its_post_init_added(gradients):
+    @dataclasses.dataclass
+    class Weights:
+        w: object
+        factor = 1.0
+
+        def __post_init__(self):
+            self.factor = 5.0
+
+    layer = ct.op(lambda p: scaled(p.w, p.factor))
+    layer.backward(lambda gradient, p: {"w": scaled(gradient, p.factor)})
+    assert (gradients(lambda w: layer(Weights(w)).sum(), X)[0] == 5).all()
+
+
+@pytest.mark.parametrize("make", [dict, lambda **items: types.SimpleNamespace(**items)], ids=["dict", "namespace"])
+@pytest.mark.parametrize("differentiate", [gradients_in_torch, gradients_in_jax])
+def test_a_rule_gets_its_settings_as_they_were(differentiate, make):
+    def items(settings):
+        return getattr(settings, "__dict__", settings)
+
+    def backward(gradient, x, settings, log):
+        log.append(None)
+        return scaled(gradient, items(settings)["factors"][0] * float(items(settings)["table"][0]))
+
+    layer, log = ct.op(lambda x, settings, log: scaled(x, items(settings)["factors"][0])), []
+    layer.backward(backward)
+
+    def loss(x):
+        settings = make(factors=(factors := [2.0]), table=(table := np.ones(1)))
+        first = layer(x, settings, log)
+        factors[0], table[0] = 3.0, 10.0
+        return (first + layer(x, settings, log)).sum()
+
+    assert (differentiate(loss, X)[0] == 32).all() and len(log) == 2
+
+
+def test_arrays_that_would_escape_a_rule_are_refused():
+    def cached(x, cache):
+        cache["last"] = x * 2
+        return x
+
+    boxed, caching = ct.op(lambda x: types.SimpleNamespace(y=scaled(x, 2.0))), ct.op(cached)
+    boxed.backward(lambda gradient, x: 2 * gradient.y)
+    caching.backward(lambda gradient, x, cache: (gradient, None))
+    for differentiate in gradients_in_torch, gradients_in_jax:
+        with pytest.raises(TypeError, match="returns arrays in a SimpleNamespace"):
+            differentiate(lambda x: (boxed(x).y + x).sum(), X)
+        with pytest.raises(TypeError, match="puts an array into 'cache'"):
+            differentiate(lambda x: caching(x, {"last": x}).sum(), X)
+
+
+@pytest.mark.parametrize("fill", [2.0**33, 2.5, -np.inf, np.array(2**33)])
+def test_a_fill_that_an_integer_cannot_hold(fill):
+    with pytest.raises(OverflowError, match="does not fit in int32"):
+        ct.call(1, scale, (jax.numpy.ones(8, "int32"), ct.Output(16, np.int32, fill), 1))
 
 
 def test_no_derivative_is_needed_until_a_gradient_is():

@@ -1,7 +1,9 @@
 """Kernels under PyTorch's autograd, modes and tracers: the right answer or a refusal, and never a silent one."""
 
 import functools
+import gc
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -480,3 +482,23 @@ def test_a_compiled_backward_of_an_autotuned_update():
     function = compiled(lambda x, y: ct.call(1, update, (ct.InputOutput(x + 1), x, y, 2.0)).sum())
     x, y = ramp(True), ramp(True)
     equal(torch.autograd.grad(function(x, y), (x, y)), (4 * x + 2, 0 * y))
+
+
+def test_a_compiled_op_notices_a_new_forward_rule():
+    layer = ct.op(lambda x: times(x, x))
+    function = compiled(lambda x: layer(x).sum())
+    for factor in 5, 7:
+        layer.jvp(lambda tangents, x, factor=factor: tangents[0] * factor)
+        function(x := ramp(True)).backward()
+        assert x.grad[0] == factor
+
+
+def test_an_eager_call_under_vmap_leaves_nothing_behind():
+    def use():
+        kernel = ct.kernel(scale.__wrapped__)
+        torch.vmap(lambda x: ct.call(1, kernel, (x, ct.Output.like(x), 2.0)))(ramp()[None])
+        return weakref.ref(kernel)
+
+    reference = use()
+    gc.collect()
+    assert reference() is None

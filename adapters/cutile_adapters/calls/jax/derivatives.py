@@ -66,6 +66,7 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
         return application.forward(arrays)
 
     def differentiate(arrays: Arrays, tangents: Arrays) -> tuple[list[Any], list[Any]]:
+        arrays = _as_jax_arrays(arrays)
         if is_deferred:
             refuse_closure(arrays)
         results: Any = function(*arrays)  # not the plain forward, so that a second derivative finds the rules too
@@ -75,7 +76,9 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
         return results, [SymbolicZero(each.aval) if isinstance(each, ad.Zero) else each for each in found]
 
     def forward(*arrays: Any) -> list[Any]:
-        return application.forward(arrays)
+        results = application.forward(_as_jax_arrays(arrays))
+        application.prepare_for_rules()
+        return results
 
     def refuse_closure(arrays: Arrays, only_differentiated: bool = False) -> None:
         closed_over = [each for each in jax.make_jaxpr(forward)(*arrays).consts if _belongs_to(trace, each)]
@@ -96,6 +99,11 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
         raise _closure_error(application) from error
     is_deferred = True  # under `jit`, `scan` or `checkpoint`, JAX differentiates once their trace has ended
     return results
+
+
+def _as_jax_arrays(primals: Arrays) -> Arrays:
+    """Outside `jit`, JAX hands a NumPy array or a number on as it is. What came of that would count as a constant."""
+    return list(map(operands.as_array, primals))
 
 
 def _belongs_to(trace: object, array: Any) -> bool:

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from cutile.base import guards
 from cutile.base.dtypes import BY_NAME, DType
 from cutile.frontend import reachable
 from cutile.language import arithmetic
@@ -234,10 +235,10 @@ def _run_unread(op: op, revision: str, args: Sequence[Any], kwargs: dict[str, An
     if not modes.is_tracing():
         return op(*args, **kwargs)
     others = tuple(each for each in containers.leaves((args, kwargs)) if not isinstance(each, _IN_GRAPH))
-    roots = {"roots": (op.function, op.backward_rule, op.forward_rule, others)}
-    reads = getattr(_unread, _name_of_reads(id(op)))
-    with reads.revisions.recording(int(revision)), reachable.guarding(compile("roots", "<op>", "eval"), roots):
-        return op(*args, **kwargs)
+    with getattr(_unread, _name_of_reads(id(op))).revisions.recording(int(revision)):
+        rules = [guards.read_attribute(op, name) for name in ("backward_rule", "forward_rule")]
+        with reachable.guarding(compile("roots", "<op>", "eval"), {"roots": (op.function, *rules, others)}):
+            return op(*args, **kwargs)
 
 
 @_never_compiled
@@ -277,6 +278,7 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
     olds, twins = [each.clone() for each in tensors], [each.detach() for each in tensors]
     marks = [writes.version_mark(each) for each in twins]
     computed = [_refreshed(each) for each in _separated(application.forward(twins))]
+    application.prepare_for_rules()
     rules = OpRules(application, tensors[0].device)
     attached: Tensors = Compilable.apply(rules, len(computed), *computed, *olds)  # type: ignore[no-untyped-call]
     for tensor, twin, mark in zip(tensors, twins, marks, strict=True):

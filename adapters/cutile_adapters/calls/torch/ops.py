@@ -66,6 +66,7 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
     watch = writes.Watch(tensors)
     with watch:
         computed = aliases.separated(application.forward(watch.twins))
+    application.prepare_for_rules()
     rules: Rules = OpRules(application, tensors[0].device)
     if overwritten := watch.unsaved():
         reason = f"Op '{application.op.__name__}' overwrote an argument of its backward; do that by ct.InputOutput"

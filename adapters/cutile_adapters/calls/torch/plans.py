@@ -6,9 +6,10 @@ import functools
 import hashlib
 import itertools
 import json
+import weakref
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ from cutile.runtime import leaves
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.native import warm
 from cutile.tune.autotuned import candidates_of, grids_of
+from cutile_adapters.calls.torch import modes
 
 _WRITTEN, _READ, _INTEGERS, _REALS = range(4)
 _VERSION = 1
@@ -75,6 +77,20 @@ class Names:
 
 
 _plans = Names()
+"""Those of graphs, which may run at any later time."""
+
+_passing_plans: weakref.WeakValueDictionary[str, _Plan] = weakref.WeakValueDictionary()
+
+
+class _PassingName(str):
+    """Names a plan for as long as one eager call holds it. Each new seed under `vmap` would otherwise stay for good."""
+
+    plan: _Plan
+
+    def __new__(cls, plan: _Plan) -> Self:
+        name = super().__new__(cls, f"{plan.kernel.__name__}-{id(plan)}")
+        name.plan = _passing_plans[str(name)] = plan
+        return name
 
 
 def pack(call: Call, written: Collection[int], is_dependent: bool = False) -> Operands:
@@ -105,7 +121,7 @@ def pack(call: Call, written: Collection[int], is_dependent: bool = False) -> Op
         slot(call.values[position], _WRITTEN)
     grids = tuple(tuple(map(packed, grid)) for grid in three_axes(call))
     plan = _Plan(call.kernel, grids, call.skeleton, tuple(map(packed, call.values)), call.updated, is_dependent)
-    name = _plans.of(plan.kernel.__name__, plan) if text is None else _as_text(plan, text)
+    name = _name_of(plan) if text is None else _as_text(plan, text)
     return Operands(lists[_WRITTEN], lists[_READ], lists[_INTEGERS], lists[_REALS], name)
 
 
@@ -145,7 +161,14 @@ def _real(value: Any) -> Any:
     return value.item() if isinstance(value, torch.Tensor) else value
 
 
+def _name_of(plan: _Plan) -> str:
+    is_recorded = modes.is_tracing() or modes.is_compiling()
+    return _plans.of(plan.kernel.__name__, plan) if is_recorded else _PassingName(plan)
+
+
 def _plan_named(name: str) -> _Plan:
+    if passing := _passing_plans.get(name):
+        return passing
     if name.startswith("{"):
         return _from_text(name)
     if name not in _plans.objects:

@@ -54,14 +54,26 @@ def agree(first: Elements, second: Elements, tolerance: float) -> bool:
         return all(_are_close(_widened(a), _widened(b), tolerance, slack) for a, b in differing)
 
 
+def count_changes(first: Elements, second: Elements, tolerance: float) -> tuple[int, int]:
+    """How many elements differ at all, and how many by more than `agree` allows."""
+    differs = (_bytes_of(first) != _bytes_of(second)).any(axis=-1)
+    a, b = _widened(first[differs]), _widened(second[differs])
+    if not (a.size and is_inexact(first)):
+        return a.size, a.size
+    with np.errstate(all="ignore"):
+        are_close = np.isclose(b, a, tolerance, tolerance * _typical_magnitude(first), equal_nan=True)
+    return a.size, int(np.count_nonzero(~are_close))
+
+
 def _are_close(a: Elements, b: Elements, tolerance: float, slack: float) -> bool:
     """As `np.allclose`, which is slow enough to leave it only the doubtful elements: infinities, NaN and zeros."""
     doubtful = ~(np.abs(b - a) < tolerance * np.abs(a) + slack)
     return np.allclose(b[doubtful], a[doubtful], tolerance, slack, equal_nan=True)
 
 
-def has_unwritten_floats(elements: Elements) -> bool:
-    return is_inexact(elements) and bool((_bytes_of(elements) == UNWRITTEN_BYTE).all(axis=-1).any())
+def has_gaps(elements: Elements, from_zeros: Elements) -> bool:
+    """For the results of two runs, whose output started as `UNWRITTEN_BYTE` and as zeros."""
+    return bool(((_bytes_of(elements) == UNWRITTEN_BYTE) & (_bytes_of(from_zeros) == 0)).all(axis=-1).any())
 
 
 def is_revealing(elements: Elements) -> bool:

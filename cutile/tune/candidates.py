@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Callable, Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from cutile.compiler.definition import REQUIRED
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.leaves import Leaf, flatten_arguments, of_launch
 
+_INTEGERS, _INEXACT = (int, np.integer, np.bool_), (float, complex, np.inexact)
+
 
 class Candidate:
     """A kernel in one configuration."""
@@ -24,6 +27,8 @@ class Candidate:
         self.kernel = base.replace_hints(**hints) if hints else base
         self._tuned = [(i, config[name]) for i, name in enumerate(base.parameter_names) if name in config]
         self._untuned = [parameter for parameter in base.definition.parameters if parameter.name not in config]
+        values = flatten_arguments([value for _, value in self._tuned])[0]
+        self.sizes = [value for value in values if type(value) is int and value > 1]
 
     def grid(self, given: Any) -> Any:
         return given(self.config) if callable(given) else given
@@ -66,10 +71,10 @@ class SearchSpace:
     ) -> None:
         self.kernel, self.key, self.tolerance, self.ignore = kernel, key, tolerance, ignore
         self.candidates = [Candidate(kernel, config) for config in _completed(kernel, configs)]
-        values = (value for config in configs for name, value in config.items() if name in kernel.parameter_names)
-        self._tile_sizes = sorted(
-            {size for size in flatten_arguments(list(values))[0] if type(size) is int and size > 1}
-        )
+        each_ones = [candidate.sizes for candidate in self.candidates]
+        self.tile_sizes = sorted({size for sizes in each_ones for size in sizes})
+        # A loop's step may be a product, such as that of a tile and a count to unroll.
+        self._steps = sorted({*self.tile_sizes, *(math.prod(sizes) for sizes in each_ones if sizes)})
 
     def parts(self, args: Sequence[Any]) -> list[Leaf]:
         """The leaves of a launch's arguments."""
@@ -83,16 +88,18 @@ class SearchSpace:
     def scalar_classes(self, args: Sequence[Any]) -> tuple[Hashable, ...]:
         """What a check can tell of a launch's numbers, short of their values.
 
-        A check with a factor of zero says nothing about other factors, and one with a count that every tile size
-        divides says nothing about other counts. To check each value would make a kernel that takes a position crawl.
+        A check with a tiny factor or a huge offset says nothing about ordinary ones, and one with a count that every
+        tile size divides says nothing about other counts. To check each value would make a kernel that takes a
+        position crawl.
         """
         classes: list[Hashable] = []
         for value in flatten_arguments(args)[0]:
-            if isinstance(value, int | np.integer):
-                divisors = [size for size in self._tile_sizes if int(value) % size == 0]
-                classes.append((bool(value), bisect.bisect_left(self._tile_sizes, int(value)), *divisors))
-            elif isinstance(value, float | np.floating):
-                classes.append(bool(value))
+            if isinstance(value, _INTEGERS):
+                divisors = [step for step in self._steps if int(value) % step == 0]
+                classes.append((bool(value), bisect.bisect_left(self._steps, int(value)), *divisors))
+            elif isinstance(value, _INEXACT):
+                size = abs(complex(value))
+                classes.append(bool(size) if not size or 1e-3 <= size <= 1e3 else "small" if size < 1 else "large")
         return tuple(classes)
 
 

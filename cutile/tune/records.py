@@ -40,7 +40,7 @@ class Record:
     winner: str = ""
     """The fastest that passed the first check. It is empty until they have been timed."""
     winner_program: str = ""
-    """Its digest, unless that is another release's."""
+    """Its digest, and those of the others in `checked`, unless they are another release's."""
     mean_us: dict[str, float] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
     checked: dict[str, str] = field(default_factory=dict)

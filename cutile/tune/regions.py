@@ -41,6 +41,12 @@ class Placed:
         bits = self.dtype.bitwidth
         return self.address + lowest * bits // 8, self.address + ((highest + 1) * bits + 7) // 8
 
+    @property
+    def last_address(self) -> int:
+        """Of the element whose indices are all the highest."""
+        steps = sum((extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True))
+        return self.address + steps * self.dtype.size_bytes
+
     def moved(self, distance_bytes: int, device: int | str) -> ArrayView:
         strides_bytes = [stride * self.dtype.size_bytes for stride in self.strides]
         view = ArrayView(self.address + distance_bytes, self.shape, strides_bytes, self.dtype, device, self.read_only)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cutile.runtime import leaves
-from cutile.tune.answers import UNWRITTEN_BYTE, Answer, Elements, elements_of
+from cutile.tune.answers import Answer, Elements, elements_of
 from cutile.tune.benches import Bench
 from cutile.tune.regions import Region, regions_of
 
@@ -41,6 +41,13 @@ class Sandbox:
         moved = {region: at for region, at in (self._sources | self._copies).items() if at != region.start}
         self._views = {key: view for each, at in moved.items() for key, view in each.views_at(at, self._bench).items()}
 
+    def set_last_elements(self, values: Mapping[int, Elements]) -> None:
+        """Of those among these arrays that hold a pattern."""
+        for region, source in self._sources.items():
+            for array in region.arrays:
+                if source != region.start and array.identity in values:
+                    self._bench.write(source + array.last_address - region.start, values[array.identity].view(np.uint8))
+
     def _spare_for(self, region: Region) -> int | None:
         """None if the device has no room: a model's weights or its cache may take most of that."""
         if region not in self._spares:
@@ -55,10 +62,10 @@ class Sandbox:
                 self._bench.copy(copy, self._sources[region], region.size_bytes)
         return leaves.replace(args, self._views)
 
-    def clear(self) -> None:
+    def clear(self, byte: int) -> None:
         """An element that a run then fails to write cannot hold the right value by chance."""
         for region, copy in self._copies.items():
-            self._bench.fill(copy, UNWRITTEN_BYTE, region.size_bytes)
+            self._bench.fill(copy, byte, region.size_bytes)
 
     def answer(self) -> Answer:
         return self._contents(self._copies, self._written)

@@ -161,17 +161,22 @@ class Selector:
         winner = passed[0] if check.blindness else next(each for each in record.ranking() + passed if each in passed)
         if record.checked.get(launch) != winner:
             record.checked[launch] = winner
-            record.winner_program = _program_digest(self._candidates[record.winner], args)
+            record.winner_program = self._digest_of_chosen(record, args)
             records.store(record)
         return winner
 
     def _record(self, ordinal: int | None, args: Sequence[Any]) -> Record:
         question = self._question(ordinal, args)
         record = self._records.get(text := json.dumps(question)) or records.load(question)
-        if record.winner_program and record.winner_program != _program_digest(self._candidates[record.winner], args):
+        if record.winner_program and record.winner_program != self._digest_of_chosen(record, args):
             record = Record(question)
         self._records[text] = record
         return record
+
+    def _digest_of_chosen(self, record: Record, args: Sequence[Any]) -> str:
+        """Of the winner, and of those that take its place for some launches."""
+        chosen = sorted({record.winner, *record.checked.values()})
+        return " ".join(_program_digest(self._candidates[config], args) for config in chosen)
 
     def _question(self, ordinal: int | None, args: Sequence[Any]) -> dict[str, Any]:
         """All that the times depend on, the same in every process."""

@@ -16,6 +16,8 @@ from cutile.ir.dependencies import Dependencies, Node
 from cutile.ir.functions import COMPARISONS
 from cutile.tune.answers import numpy_dtype
 
+_COMBINING = ops.Combine | ops.Atomic | ops.Mma | ops.ScaledMma
+
 
 @dataclass
 class Usage:
@@ -35,6 +37,8 @@ class Usage:
     """The longest axis whose index depends on the array."""
     epsilons: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """Of the coarsest rounding that may differ between configurations, on the way to each written array."""
+    combines_terms: bool = False
+    """Whether a result can depend on many elements, among which a few that are missing may not show."""
 
     def add(self, program: Kernel, words: Sequence[int]) -> None:
         """`words` are the values of its binary parameters."""
@@ -46,6 +50,7 @@ class Usage:
             self.epsilons[name] = max(self.epsilons[name], _epsilon(writes[0].array.dtype), *flow.roundings(writes))
 
         every_op = list(program.body.walk())
+        self.combines_terms |= any(isinstance(op, _COMBINING | LoopLike) for op in every_op)
         self.ranges |= flow.sources(value for op in every_op for value in _range_bounds(op))
         self.unguarded |= flow.sources(value for op in every_op for value in _unguarded(op))
         self.constrained |= flow.sources(value for op in every_op for value in _constrained(op))
@@ -61,6 +66,11 @@ class Usage:
             for name in flow.sources(indices):
                 self.steering.add(name)
                 self.indexed_extents[name] = max(self.indexed_extents.get(name, 0), length)
+
+    @property
+    def only_compared(self) -> set[str]:
+        """Those that steer, but decide no address: masks and labels."""
+        return self.steering - self.ranges - self.unguarded - self.constrained - self.indexed_extents.keys()
 
     def tolerance(self, name: str) -> float:
         """About half the digits: tile sizes change the order of sums, and where they round."""
@@ -107,9 +117,7 @@ class _DataFlow:
 
 def _combines_terms(nodes: set[Node]) -> bool:
     carried = (value for op in nodes if isinstance(op, LoopLike) for value in op.carried if value in nodes)
-    return any(_epsilon(value.dtype) for value in carried) or any(
-        isinstance(op, ops.Combine | ops.Atomic | ops.Mma | ops.ScaledMma) for op in nodes
-    )
+    return any(_epsilon(value.dtype) for value in carried) or any(isinstance(op, _COMBINING) for op in nodes)
 
 
 def _epsilon(dtype: DType) -> float:

@@ -183,14 +183,112 @@ def test_a_changed_closure_is_checked_again():
     assert result(prefix, ones(2048)) == 1536
 
 
-def test_many_grids_that_stop_short_alike_are_no_majority():
+@pytest.mark.parametrize("first", [1e-30, np.nan, 0j])
+def test_a_float_that_drowns_the_fault(first):
+    @ct.kernel
+    def blended(x, out, weight, tile: Int):
+        sums = ct.zeros(tile, out.dtype)
+        for k in range(x.shape[0] // tile):
+            sums += ct.load(x, k, tile)
+        ct.store(out, 0, ct.sum(sums) * abs(weight) + 1)
+
+    tuned = ct.autotune(TILES)(blended)
+    result(tuned, ones(1536), scalars=(first,))
+    assert result(tuned, ones(1536), scalars=(type(first)(1),)) == 1537
+
+
+@pytest.mark.parametrize(("combine", "reduce", "sign"), [(ct.maximum, ct.max, 1), (ct.minimum, ct.min, -1)])
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_an_extreme_hides_no_missing_edge(combine, reduce, sign, dtype):
+    @ct.kernel
+    def extreme(x, out, tile: Int):
+        best = ct.zeros(tile, out.dtype)
+        for k in range(x.shape[0] // tile):
+            best = combine(best, ct.load(x, k, tile))
+        ct.store(out, 0, reduce(best))
+
+    tuned = ct.autotune(TILES)(extreme)
+    result(tuned, np.zeros(8224, dtype), dtype=dtype)
+    assert result(tuned, sign * np.arange(8224, dtype=dtype), dtype=dtype) == sign * 8223
+
+
+def test_a_long_sum_of_squares_hides_no_missing_edge():
+    @ct.kernel
+    def squares(x, out, tile: Int):
+        sums = ct.zeros(tile, out.dtype)
+        for k in range(x.shape[0] // tile):
+            sums += ct.load(x, k, tile) ** 2
+        ct.store(out, 0, ct.sum(sums))
+
+    assert result(ct.autotune(TILES)(squares), ones(2**18 + 32)) == 2**18 + 32
+
+
+def test_a_warm_up_whose_mask_hides_the_edge():
+    @ct.kernel
+    def masked(x, mask, out, tile: Int):
+        sums = ct.zeros(tile, out.dtype)
+        for k in range(x.shape[0] // tile):
+            sums += ct.where(ct.load(mask, k, tile) != 0, ct.load(x, k, tile), 0)
+        ct.store(out, 0, ct.sum(sums))
+
+    tuned = ct.autotune(TILES)(masked)
+    result(tuned, ones(1056), np.int32(np.arange(1056) < 500))
+    assert result(tuned, ones(1056), ones(1056, np.int32)) == 1056
+
+
+def test_a_made_up_length_is_not_only_a_round_one():
+    body = scaled_prefix.__wrapped__
+
+    @ct.autotune(TILES)
+    @ct.kernel
+    def tuned(x, count, out, tile: Int):
+        body(x, out, ct.load(count, 0, ()), 1.0, tile)
+
+    result(tuned, ones(2048), np.int32([0]))
+    assert result(tuned, ones(2048), np.int32([1056])) == 1056
+
+
+def test_a_stored_check_does_not_vouch_for_an_edited_runner_up():
+    def tuned(least_faulty):
+        @ct.autotune({"tile": [8, 16, 32, 512, 1024]}, key=lambda x, out: 0)
+        @ct.kernel
+        def summed(x, out, tile: Int):
+            sums = ct.zeros(tile, out.dtype)
+            for k in range(x.shape[0] // tile if tile >= least_faulty else ct.cdiv(x.shape[0], tile)):
+                sums += ct.load(x, k, tile)
+            ct.store(out, 0, ct.sum(sums))
+
+        return summed
+
+    assert [result(tuned(1024), ones(size)) for size in (2048, 1056)] == [2048, 1056]
+    assert result(tuned(512), ones(1056)) == 1056
+
+
+def test_many_loops_that_stop_short_alike_are_no_majority():
+    with pytest.raises(ValueError, match=r"with \(tile=256\) and with \(tile=8\)"):
+        result(ct.autotune({"tile": [8, 256, 512, 1024]})(total), ones(1056))
+
+
+def test_one_that_reads_too_far_is_outvoted():
+    @ct.kernel
+    def prefix(x, out, count, tile: Int):
+        sums = ct.zeros(tile, out.dtype)
+        for k in range(ct.cdiv(count, tile)):
+            sums += ct.load(x, k, tile)
+        ct.store(out, 0, ct.sum(sums))
+
+    assert result(ct.autotune(TILES)(prefix), ones(2048), scalars=(1536,)) == 1536
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_many_grids_that_stop_short_alike_are_no_majority(dtype):
     @ct.kernel
     def copy(x, out, tile: Int):
         ct.store(out, ct.bid(0), ct.load(x, ct.bid(0), tile))
 
     with pytest.raises(ValueError, match=r"with \(tile=32\) and with \(tile=4\)"):
         tuned = ct.autotune({"tile": [32, 64, 4]})(copy)
-        ct.launch(None, lambda config: 68 // config.tile, tuned, (ones(68), ones(68)))
+        ct.launch(None, lambda config: 68 // config.tile, tuned, (ones(68, dtype), ones(68, dtype)))
 
 
 @pytest.mark.parametrize("outliers", [[1e30], [-1e9] * 20])

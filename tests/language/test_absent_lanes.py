@@ -150,12 +150,31 @@ def last_running_sum(x):
     return sums[15]
 
 
+def unrolled_by_hand(x):
+    total = ct.zeros(16, f32)
+    for _ in range(2):
+        total += ct.exp(ct.load(x, 0, 16))
+        total += ct.exp(ct.load(x, 2, 16))
+    for _ in range(2):
+        total += ct.exp(ct.load(x, 1, 16))
+    return total
+
+
+def last_tile_first(x):
+    least = ct.abs(ct.load(x, 2, 16))
+    for i in range(2):
+        least = ct.minimum(least, ct.abs(ct.load(x, i, 16)))
+    return least
+
+
 def test_loops_that_are_pipelined_by_hand(run):
     x = normal(37)
     check(run, (x,), [
         (lambda x: ct.sum(peeled_squares(x)), ((x - 1) ** 2).sum()),
         (lambda x: ct.sum(loaded_under_a_branch(x)), np.exp(x).sum()),
         (lambda x: last_running_sum(x), x.sum()),
+        (lambda x: ct.sum(unrolled_by_hand(x)), 2 * np.exp(x).sum()),
+        (lambda x: ct.sum(last_tile_first(x)), np.pad(abs(x), (0, 11), constant_values=9).reshape(3, 16).min(0).sum()),
         (lambda x: ct.sum(sum(ct.exp(ct.load(x, i, 16)) for i in range(3))), np.exp(x).sum()),
         (lambda x: ct.min(sum(ct.load(x, 0, 64) ** 2 + i for i in range(2))), (2 * x**2 + 1).min()),
     ])  # fmt: skip
@@ -191,12 +210,21 @@ def product(x):
     return total
 
 
+def placed_inside_the_loop(x):
+    """The edge is the same in every iteration, though a load and a branch in the loop say where it is."""
+    total = ct.zeros((1, 16), f32)
+    for i in range(x.shape[0]):
+        total += ct.load(x, (i, 0 if x[0, 0] < 0 else 1), (1, 16))
+    return total
+
+
 def test_edges_pass_through_loops(run):
     x = -np.abs(normal(5, 11)) - 2
     check(run, (x,), [
         (lambda x: ct.max(ct.sum(column_sums(x), 0)), (x - 1).sum(0).max()),
         (lambda x: ct.max(window_sums(x), 1), [(x - 1)[max(i - 1, 0) : i + 2].sum(0).max() for i in range(5)]),
         (lambda x: read_ahead(x), (x + 1).sum()),
+        (lambda x: ct.max(placed_inside_the_loop(x)), x.sum(0).max()),
         (lambda x: ct.min(product(x), 1), ((x + 1) @ (x + 1).T).min(1)),
     ])  # fmt: skip
 

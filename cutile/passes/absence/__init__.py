@@ -13,11 +13,13 @@ are combined, and that a kernel which needs no mask stays as it is. Never declin
 
     edges            what an edge is, and how masks are made of it
     tracker          visits a kernel, and knows each tile's edges
-    accumulations    which ops accumulate across a loop's iterations, by the graphs of `flow`
+    accumulations    which ops accumulate across a loop's iterations, by `flow` and `spelling`
     sources, elementwise, movement, combining, control_flow    the rules for ops
 """
 
 from __future__ import annotations
+
+import dataclasses
 
 from cutile.base.enums import PaddingMode
 from cutile.ir import Kernel, Op, ops
@@ -43,7 +45,8 @@ def mask_absent_lanes(kernel: Kernel, *, explicit: bool = False) -> None:
         copies: Substitution = {}
         body = clone_block(kernel.body, copies)
         unrolled = [[copies[x] for x in history if x in copies] for history in kernel.unrolled]
-        tracker, known = Tracker(kernel, Accumulations(body, unrolled), findings, explicit=explicit), len(findings)
+        copy, known = dataclasses.replace(kernel, body=body), len(findings)
+        tracker = Tracker(copy, Accumulations(body, unrolled), findings, explicit=explicit)
         tracker.visit_kernel(body)
         if (is_settled := len(findings) == known) and tracker.has_changed:
             kernel.body.ops = body.ops

@@ -6,17 +6,21 @@ product is a step for its `acc`. The chain may pass through branches, inner loop
 
 Any other elementwise way from a variable's last value to its next, such as `logaddexp(total, x)`, is an *update*. It
 skips absent lanes too, but only by a select at its end.
+
+Steps of one accumulator whose terms are spelled alike are *repeats*, wherever they stand. They count as the iterations
+of an unrolled loop do: an edge that they do not all have is one that moves.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from cutile.ir import Block, Fn, LoopLike, Op, Pointwise, Value, View, ops
+from cutile.ir import Block, Fn, LoopLike, Op, Pointwise, Value, ops
 from cutile.passes.absence.flow import Flow
+from cutile.passes.absence.spelling import spellings
 
 _COMMUTING_STEPS = (Fn.ADD, Fn.MUL, Fn.MIN, Fn.MAX, Fn.MIN_NAN, Fn.MAX_NAN)
 
@@ -41,10 +45,12 @@ class Accumulations:
         """`unrolled` is as in `Kernel`."""
         self.steps: dict[Op, Step] = {}
         self.unrolled_steps: dict[Op, Value] = {}  # the accumulating operand of each
-        self.peeled_steps: dict[Op, Value] = {}  # likewise, of last iterations that are written out after their loops
         self.unrolled_chains: list[tuple[Value, list[list[Op]]]] = []  # the first value, and each iteration's ops
+        self.repeats: list[list[Op]] = []
+        self.continuing: set[Op] = set()  # steps whose accumulator starts as their term, at another position
         self.updates: dict[Op | None, list[Update]] = defaultdict(list)  # by the op that gives the new value
         self._accumulating, self._lanewise = Flow(body, _accumulates_from), Flow(body, _lanewise_operands)
+        self._spellings = spellings(body)
         for loop, depth in _loops(body):
             self._add_loop(loop, depth)
         for history in filter(None, unrolled):
@@ -53,21 +59,22 @@ class Accumulations:
     def _add_loop(self, loop: LoopLike, depth: int) -> None:
         kinds = set(map(type, loop.body.walk()))
         streams = kinds.isdisjoint((ops.Mma, ops.ScaledMma)) and not kinds.isdisjoint((ops.Load, ops.Gather))
-        for carried, following, result in zip(loop.carried, loop.next_values, loop.results, strict=True):
+        for slot, (carried, following) in enumerate(zip(loop.carried, loop.next_values, strict=True)):
             chain = self._chain(carried, following)
             for op, accumulator in chain.items():
                 self.steps.setdefault(op, Step(accumulator, depth, streams))
             self._add_update(carried, following, chain, depth)
-            self._add_peeled(result, chain)
+            self._add_repeats(loop.initial[slot], chain, loop.results[slot])
 
     def _add_unrolled(self, history: Sequence[Value]) -> None:
-        iterations, chain = [], dict[Op, Value]()
+        iterations, steps = [], dict[Op, Value]()
         for old, new in itertools.pairwise(history):
             chain = self._chain(old, new)
-            self.unrolled_steps |= chain
+            steps |= chain
             iterations.append([*chain, *self._add_update(old, new, chain, None)])
         self.unrolled_chains.append((history[0], list(filter(None, iterations))))
-        self._add_peeled(history[-1], chain)
+        self.unrolled_steps |= steps
+        self._add_repeats(history[0], steps, history[-1])
 
     def _chain(self, old: Value, new: Value) -> dict[Op, Value]:
         """The steps from one value of a variable to its next, each with its accumulating operand."""
@@ -99,16 +106,27 @@ class Accumulations:
         self.updates[new.producer].append(Update(old, new, terms, depth))
         return [new.producer]
 
-    def _add_peeled(self, total: Value, chain: dict[Op, Value]) -> None:
-        """Follows a loop's result through the steps that are spelled as one of the loop's own."""
-        for value in (queue := [total] * bool(chain)):
+    def _add_repeats(self, first: Value, steps: dict[Op, Value], last: Value) -> None:
+        """Among the steps of a loop, and those that follow from its result."""
+        alike: dict[Hashable, list[Op]] = defaultdict(list)
+        for op, accumulator in steps.items():
+            if isinstance(op, ops.Elementwise) and (term := self._spellings.get(_term_of(op, accumulator))):
+                alike[op.fn, term].append(op)
+                if self._spellings.get(first) in (term, term | {op.fn}):
+                    self.continuing.add(op)
+        for value in (queue := [last] * bool(alike)):
             for user in self._accumulating.users[value]:
-                if (op := user.producer) and _is_step(op):
-                    if not any(_is_same_step(op, value, *step) for step in chain.items()):
+                if user in queue or not self._accumulating.is_after(user, value):
+                    continue
+                if (later := user.producer) and _is_step(later):
+                    if not isinstance(later, ops.Elementwise):
                         continue
-                    self.peeled_steps[op] = value
-                if self._accumulating.is_after(user, value) and user not in queue:
-                    queue.append(user)
+                    if not (repeats := alike.get((later.fn, self._spellings.get(_term_of(later, value))))):
+                        continue
+                    repeats.append(later)
+                    self.unrolled_steps.setdefault(later, value)
+                queue.append(user)
+        self.repeats += (repeats for repeats in alike.values() if len(repeats) > 1)
 
 
 def chooses_whole_tiles(op: Op | None) -> bool:
@@ -125,28 +143,8 @@ def _loops(block: Block, depth: int = 1) -> Iterator[tuple[LoopLike, int]]:
             yield from _loops(inner, depth + isinstance(op, LoopLike))
 
 
-def _is_same_step(op: Op, accumulator: Value, other: Op, other_accumulator: Value) -> bool:
-    if not (isinstance(op, ops.Elementwise) and isinstance(other, ops.Elementwise) and op.fn is other.fn):
-        return False
-    arrays, functions = _ingredients(_term_of(op, accumulator))
-    return bool(arrays) and (arrays, functions) == _ingredients(_term_of(other, other_accumulator))
-
-
 def _term_of(step: ops.Elementwise, accumulator: Value) -> Value:
     return step.inputs[step.inputs[0] is accumulator]
-
-
-def _ingredients(term: Value) -> tuple[set[Value], set[Fn]]:
-    """The arrays that a tile is loaded from, and the functions that make it of them."""
-    arrays, functions, pending, seen = set[Value](), set[Fn](), [term], {term}
-    while pending:
-        if isinstance(op := pending.pop().producer, ops.Access):
-            arrays.add(op.array.pointer)
-        elif isinstance(op, Pointwise | View | ops.Combine) and op.results[0].shape:
-            functions |= {op.fn} if isinstance(op, ops.Elementwise) else set()
-            pending += set(op.operands()) - seen
-            seen.update(op.operands())
-    return arrays, functions
 
 
 def _lanewise_operands(op: Op) -> Sequence[Value]:

@@ -21,8 +21,7 @@ def _cast(op: ops.Cast, t: Tracker) -> None:
 @track.register
 def _elementwise(op: ops.Elementwise, t: Tracker) -> None:
     step = t.accumulations.steps.get(op)
-    written_out = t.accumulations.unrolled_steps.get(op) or t.accumulations.peeled_steps.get(op)
-    if accumulator := step.accumulator if step else written_out:
+    if accumulator := step.accumulator if step else t.accumulations.unrolled_steps.get(op):
         _accumulate(op, t.current(accumulator), t)
         return
     t.keep(op)
@@ -68,10 +67,12 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
     """Beyond the term's edges the accumulator keeps its value. Those that stay put become its own edges too."""
     position = int(op.inputs[0] is accumulator)
     term, step = op.inputs[position], t.accumulations.steps.get(op)
-    moving = t.moving_edges(op, t[term])
+    moving, identity = t.moving_edges(op, t[term]), _identity(op.fn, term.dtype)
+    if op in t.accumulations.continuing:
+        accumulator = _filled(accumulator, {edge.across for edge in moving}, identity, t)
+        op.inputs = (accumulator, term) if position else (term, accumulator)
     edges: Edges = dict.fromkeys([*t[accumulator], *(edge for edge in t[term] if edge not in moving)])
     # Lanes that are absent in every iteration mostly lie outside the output too, so loops that compute do not pay.
-    identity = _identity(op.fn, term.dtype)
     skipped: Sequence[Edge] = t.needed(term, t[term] if step and step.loop_streams else moving, identity)
     if skipped and _may_fuse(op, term):
         t.keep(op)
@@ -82,6 +83,16 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
         op.inputs = (*op.inputs[:position], t.masked(term, skipped, identity), *op.inputs[position + 1 :])
         t.keep(op)
         t[op.result] = edges
+
+
+def _filled(accumulator: Value, axes: set[frozenset[int]], identity: int | float, t: Tracker) -> Value:
+    """An accumulator that starts as a ragged term has lanes that the other terms fill."""
+    if not (edges := [edge for edge in t[accumulator] if edge.across in axes]):
+        return accumulator
+    t.has_changed = True
+    filled = t.build.apply(Fn.SELECT, t.present(accumulator, edges), accumulator, identity)
+    t[filled] = {edge: None for edge in t[accumulator] if edge not in edges}
+    return filled
 
 
 def _may_fuse(op: ops.Elementwise, term: Value) -> bool:

@@ -39,6 +39,7 @@ def _edge_of_load(op: ops.Load, axis: int, t: Tracker) -> Edge:
             is_reached = build.apply(Fn.GE, lanes, _as_lane(build, build.apply(Fn.NEG, start), lanes))
             present = build.apply(Fn.AND, present, is_reached)
         t.in_scope[key] = present
+        t.note_twin(key, present)
     depth = max(t.depth_of(index), t.depth_of(extent))
     if size == 1:  # the whole tile is outside, or none of it
         return Edge(t.in_scope[key], (), long_axes(op.result), depth)

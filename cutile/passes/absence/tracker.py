@@ -10,6 +10,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from cutile.ir import Block, Builder, Fn, Kernel, LoopLike, Op, Value, ops
+from cutile.ir.aliasing import Aliasing
 from cutile.ir.rewriting import Substitution
 from cutile.passes.absence.accumulations import Accumulations, Update
 from cutile.passes.absence.edges import Edge, Edges, mask_of, zero_bits
@@ -42,7 +43,7 @@ class Tracker:
         self.loop_depth = 0
         self.has_changed = False
         self.in_scope: ChainMap[Hashable, Value] = ChainMap()  # values that were built once and can serve again
-        self._explicit = explicit
+        self._explicit, self._aliasing = explicit, Aliasing(kernel)
         self._edges: dict[Value, Edges] = {}
         self._renamed: Substitution = {}
         self._sites: dict[Value, Block] = {}  # ops that are added there run right after the value is defined
@@ -58,11 +59,20 @@ class Tracker:
         self.numbers = {op: number for number, op in enumerate(body.walk())}
         self.visit(body)
         for first, iterations in self.accumulations.unrolled_chains:
-            edges = [{edge for op in steps for edge in self._term_edges[op]} for steps in iterations]
-            edges += [set()] * (len(iterations) == 1 and ops.constant_of(first) is None)  # a loop that was peeled
-            staying = functools.reduce(set.intersection, edges) if edges else set()
-            for op in itertools.chain(*iterations):
-                self.findings.moving |= {(self.numbers[op], edge.across) for edge in self._term_edges[op] - staying}
+            self._find_moving(iterations, is_peeled=len(iterations) == 1 and ops.constant_of(first) is None)
+        for repeats in self.accumulations.repeats:
+            self._find_moving([[op] for op in repeats], is_peeled=False)
+
+    def _find_moving(self, iterations: list[list[Op]], *, is_peeled: bool) -> None:
+        """Notes the edges that not every iteration has."""
+
+        def edges_of(op: Op) -> set[Edge]:
+            return {dataclasses.replace(edge, present=self.twin_of(edge.present)) for edge in self._term_edges[op]}
+
+        edges = [set[Edge]().union(*map(edges_of, steps)) for steps in iterations]
+        staying = set.intersection(*edges) if edges and not is_peeled else set()
+        for op in itertools.chain(*iterations):
+            self.findings.moving |= {(self.numbers[op], edge.across) for edge in edges_of(op) - staying}
 
     def visit(self, block: Block, *, of: Op | None = None) -> None:
         """Applies the rules to the ops of a block, which belongs to the op `of`."""
@@ -74,8 +84,7 @@ class Tracker:
             op.replace_operands(self.current)
             sites.append(Block())
             self.build = Builder(sites[-1], op.location)
-            depth = self.loop_depth if op.effect or op.blocks else max(map(self.depth_of, op.operands()), default=0)
-            self._define(op.results, sites[-1], depth)
+            self._define(op.results, sites[-1], self._depth_of_op(op))
             self._find_twin(op)
             track(op, self)
             for update in self.accumulations.updates.get(op, ()):
@@ -117,12 +126,23 @@ class Tracker:
         for value in values:
             self._sites[value], self._depths[value] = site, depth
 
+    def _depth_of_op(self, op: Op) -> int:
+        inner_ops = [op, *(inner for block in op.blocks for inner in block.walk())]
+        if any(isinstance(inner, ops.Access) and not self._aliasing.is_read_only(inner) for inner in inner_ops):
+            return self.loop_depth
+        yields = (value for inner in inner_ops for block in inner.blocks for value in block.yields)
+        inputs = itertools.chain(yields, *(inner.operands() for inner in inner_ops))
+        return max((self.depth_of(self.current(value)) for value in inputs), default=0)
+
     def _find_twin(self, op: Op) -> None:
         if len(op.results) == 1 and op.result.dtype.is_integer and not (op.result.shape or op.effect or op.blocks):
             like = dataclasses.replace(op)
             like.replace_operands(self.twin_of)
             key = type(op), op.result.type, *like.fields().values()
-            self._twins[op.result] = self._first_twins.setdefault(key, op.result)
+            self.note_twin(key, op.result)
+
+    def note_twin(self, how_computed: Hashable, value: Value) -> None:
+        self._twins[value] = self._first_twins.setdefault(how_computed, value)
 
     # What is known of a value
 
@@ -141,16 +161,14 @@ class Tracker:
         """Of the innermost loop in which the value may change."""
         return self._depths.get(value, 0)
 
-    def twin_of(self, scalar: Value) -> Value:
-        """The first integer that was computed in the same way. It may be out of scope."""
-        return self._twins.get(scalar, scalar)
+    def twin_of(self, value: Value) -> Value:
+        """The first integer, or mask of a load, that was computed in the same way. It may be out of scope."""
+        return self._twins.get(value, value)
 
     def moving_edges(self, op: Op, edges: Collection[Edge]) -> list[Edge]:
         """If the op accumulates, those edges of its term that move from one iteration to the next."""
         step, number = self.accumulations.steps.get(op), self.numbers[op]
         self._term_edges[op].update(edges)
-        if op in self.accumulations.peeled_steps:
-            return list(edges)  # the loop has given the accumulator those that stay put
         return [e for e in edges if (step and e.depth >= step.loop_depth) or (number, e.across) in self.findings.moving]
 
     # Masking

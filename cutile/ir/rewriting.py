@@ -39,6 +39,13 @@ def rewrite(block: Block, rule: Rule, substitution: Substitution | None = None) 
     block.yields = tuple(known.get(value, value) for value in block.yields)
 
 
+def rewrite_kernel(kernel: Kernel, rule: Rule, substitution: Substitution | None = None) -> None:
+    """Also follows the values of unrolled loops, as a pass must that runs before absent lanes are masked."""
+    known = {} if substitution is None else substitution
+    rewrite(kernel.body, rule, known)
+    kernel.unrolled = tuple(tuple(known.get(value, value) for value in history) for history in kernel.unrolled)
+
+
 def substitute(block: Block, substitution: Substitution) -> None:
     """Replaces uses of values, at any depth."""
     rewrite(block, lambda builder, op: None, substitution)

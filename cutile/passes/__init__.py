@@ -60,7 +60,8 @@ def optimize(
             verify_if_asked(kernel, run_pass.__name__)
 
     verify_if_asked(kernel, "the front end")
-    run(remove_surrogates, drop_fallbacks if keep_inline_code else use_fallbacks)
+    remove_surrogates(kernel)
+    (drop_fallbacks if keep_inline_code else use_fallbacks)(kernel)
     mask_absent_lanes(kernel, explicit=for_checking)
     verify_if_asked(kernel, mask_absent_lanes.__name__)
     run(remove_dead_code)  # a dead use must not keep a product from being fused

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from cutile.base.dtypes import int32, int64
 from cutile.ir import ArrayRef, Builder, Fn, Kernel, Op, Value, ops
-from cutile.ir.rewriting import rewrite
+from cutile.ir.rewriting import rewrite_kernel
 
 
 class BatchAxis(NamedTuple):
@@ -50,9 +50,7 @@ def add_batch(
             return _with_leading_axis(builder, op, base, example, axes[base])
         return None
 
-    replaced = {base: own for own, base in bases.items()}
-    rewrite(kernel.body, rule, replaced)
-    kernel.unrolled = tuple(tuple(replaced.get(value, value) for value in history) for history in kernel.unrolled)
+    rewrite_kernel(kernel, rule, {base: own for own, base in bases.items()})
     kernel.body.ops[:0] = prologue.block.ops
 
 

@@ -111,6 +111,11 @@ def test_accumulators_skip_absent_lanes(run, unrolled):
     ])  # fmt: skip
 
 
+@ct.inline_ptx("max.f32 %0, %1, %2;")
+def greatest_by_ptx(best, values):
+    return ct.maximum(best, values)
+
+
 def greatest_by_where(best, values):
     return ct.where(values > best, values, best)
 
@@ -121,6 +126,8 @@ def test_any_elementwise_update_skips_them(run, unrolled):
     rows = np.pad(x, (0, 11), constant_values=-np.inf).reshape(3, 16)
     check(run, (x,), [
         (lambda x: folded(x, greatest_by_where, -math.inf, unrolled), rows.max(0)),
+        (lambda x: folded(x, lambda s, t: ct.stop_gradient(ct.maximum(s, t)), -math.inf, unrolled), rows.max(0)),
+        (lambda x: folded(x, greatest_by_ptx, -math.inf, unrolled), rows.max(0)),
         (lambda x: folded(x, ct.logaddexp, -math.inf, unrolled), np.logaddexp.reduce(rows)),
         (lambda x: ct.sum(folded(x, lambda s, t: ct.fma(t - 1, t, s), 0, unrolled)), ((x - 1) * x).sum()),
     ])  # fmt: skip

@@ -66,7 +66,7 @@ class Primal:
 
 def build_primal(kernel: Kernel, variant: Variant) -> Primal:
     source = kernel.build_ir(variant.constraints)
-    use_fallbacks(source.body)
+    use_fallbacks(source)
     mask_absent_lanes(source)
     body, parameters = source.body, _Parameters(source, variant)
     for name, constraint in signatures.leaves(kernel.parameter_names, variant.constraints):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from cutile.analysis.flat_bits import BitMap, axis_bits, source_bits
@@ -39,16 +40,19 @@ class Slicer:
         return next((new for new in range(len(new_shape)) if axis_bits(new_shape, new)[-depth:] == bits), None)
 
     def narrow(self, access: ops.TileAccess, shape: Shape, axis: int, builder: Builder) -> None:
-        """Makes an access, whose tiles of `shape` partition its array, reach only the piece."""
-        whole = access.index[axis]
-        # An index far outside the array must not wrap back into it.
-        limit = integer_range(whole.dtype)[-1] // self._count - 1
-        bounded = builder.apply(Fn.MAX, builder.apply(Fn.MIN, whole, limit), -2)
+        """Makes an access to tiles of `shape` reach only the piece."""
+        index, length = access.index[axis], shape[axis] // self._count
+        step = math.gcd(access.steps[axis], length)
+        if (factor := access.steps[axis] // step) > 1:
+            # An index far outside the array must not wrap back into it.
+            reach = shape[axis] // step
+            lowest, highest = -reach // factor - 1, (integer_range(index.dtype)[-1] - reach) // factor
+            index = builder.apply(Fn.MUL, builder.apply(Fn.MAX, builder.apply(Fn.MIN, index, highest), lowest), factor)
         index = builder.apply(
-            Fn.ADD, builder.apply(Fn.MUL, bounded, self._count), builder.cast(self._index, whole.dtype)
+            Fn.ADD, index, builder.apply(Fn.MUL, builder.cast(self._index, index.dtype), length // step)
         )
         access.index = (*access.index[:axis], index, *access.index[axis + 1 :])
-        access.steps = with_extent(access.steps, axis, shape[axis] // self._count)
+        access.steps = with_extent(access.steps, axis, step)
 
     def _sliced(self, op: Op, axis: int, shape: Shape) -> Value | None:
         tile, names = op.result, {}
@@ -61,7 +65,7 @@ class Slicer:
             names = {source: self.piece(source, source_axis)}
         elif isinstance(op, Pointwise | ops.Gather):
             names = {operand: self.piece(operand, axis) for operand in op.operands() if operand.shape}
-        elif not (isinstance(op, ops.Constant | ops.Iota) or (isinstance(op, ops.Load) and partitions(op, tile, axis))):
+        elif not (isinstance(op, ops.Constant | ops.Iota) or (isinstance(op, ops.Load) and _can_narrow(op, axis))):
             return None
         builder, twin = self._builder_for(tile), clone_op(op, names)
         builder.location = op.location
@@ -77,6 +81,11 @@ class Slicer:
         builder = self._builder_for(tile)
         index = tuple(self._index if each == axis else builder.constant(0, int32) for each in range(len(shape)))
         return builder.value(ops.Extract(tile, index), tile.dtype, shape)
+
+
+def _can_narrow(load: ops.Load, axis: int) -> bool:
+    """With an odd step the new index would count elements, and leave no room to clamp it beyond the largest array."""
+    return load.steps[axis] == 1 or load.steps[axis] % 2 == 0
 
 
 def partitions(access: ops.TileAccess, tile: Value, axis: int) -> bool:

@@ -22,7 +22,7 @@ from cutile.base.dtypes import complex64, complex128, float32, float64
 from cutile.ir import Block, Builder, ControlFlow, Kernel, LoopLike, Op, TileType, Value, View, ops
 from cutile.ir.absence_ops import FillAbsent
 from cutile.ir.functions import COMPARISONS
-from cutile.ir.rewriting import Substitution, clone_op, control_flow_edges, rewrite
+from cutile.ir.rewriting import Substitution, clone_op, control_flow_edges, rewrite_kernel
 from cutile.ir.surrogate import Surrogate
 from cutile.language.lowering.front_ops import ComplexPart, MakeComplex, Strict
 
@@ -55,9 +55,7 @@ def keep_doubles(kernel: Kernel, doubles: Doubles) -> None:
         return build.cast(widenings[op], op.result.dtype) if op in widenings else None
 
     if twins or any(isinstance(op, Strict) for op in everything):
-        known: Substitution = {}
-        rewrite(kernel.body, rule, known)
-        kernel.unrolled = tuple(tuple(known.get(value, value) for value in history) for history in kernel.unrolled)
+        rewrite_kernel(kernel, rule)
 
 
 def _is_widening(op: Op) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 
 from cutile.base.dtypes import DType, float4_e2m1fn, int4, int8, pointer_to, uint4, uint8
 from cutile.ir import ArrayRef, Builder, Fn, Kernel, Op, TileType, Value, ops, with_extent
-from cutile.ir.rewriting import rewrite
+from cutile.ir.rewriting import rewrite_kernel
 from cutile.ir.terms import Term
 
 _WIDER = {int4: int8, uint4: uint8}
@@ -26,7 +26,7 @@ def widen_nibbles(kernel: Kernel) -> None:
 
 class _Widener:
     def __init__(self, kernel: Kernel) -> None:
-        self._body = kernel.body
+        self._kernel, self._body = kernel, kernel.body
         self._even_parameters = {p.value for p in kernel.parameters if p.divisible_by % 2 == 0}
         self._narrow: dict[Op, DType] = {}  # what each cast or bitcast to or from a 4-bit integer gave
 
@@ -37,7 +37,7 @@ class _Widener:
         for op in self._body.walk():
             for value in (*op.results, *(argument for block in op.blocks for argument in block.arguments)):
                 value.type = TileType(_WIDER.get(value.dtype, value.dtype), value.shape)
-        rewrite(self._body, self._rule)
+        rewrite_kernel(self._kernel, self._rule)
 
     def _rule(self, build: Builder, op: Op) -> Any:
         if isinstance(op, ops.Access) and (op.array.dtype.element or op.array.dtype).bitwidth == 4:

@@ -314,6 +314,23 @@ def test_operands_beyond_shared_memory_are_pipelined_in_chunks(run_cuda):
 
 
 @ct.kernel
+def deep(a, b, c, depth: Int, shift: Int):
+    acc = ct.zeros((128, 128), f32)
+    for k in range(ct.cdiv(a.shape[1], depth)):
+        x = ct.load(a, (0, k), (128, depth), offset=(0, shift)) if shift else ct.load(a, (0, k), (128, depth))
+        acc = ct.mma(x, ct.load(b, (k, 0), (depth, 128)), acc)
+    ct.store(c, (0, 0), acc)
+
+
+@pytest.mark.parametrize(("depth", "shift"), [(576, 0), (512, -24)])
+def test_chunks_of_odd_or_shifted_tiles_are_pipelined_too(run_cuda, depth, shift):
+    (a, b), c = matrices(128, 128, depth + 80), np.zeros((128, 128), np.float32)
+    run_cuda(deep, (1,), a, b, c, depth, shift)
+    assert_array_equal(c, exact_product(np.pad(a, ((0, 0), (-shift, 0)))[:, : len(b)], b))
+    assert {path for path in paths(deep, (a, b, c, depth, shift)) if "load" in path} == {"load: pipelined, TMA"}
+
+
+@ct.kernel
 def consume(a, b, c, slots_freed):
     acc = ct.zeros((64, 64), f32)
     for k in range(ct.cdiv(a.shape[1], 64)):

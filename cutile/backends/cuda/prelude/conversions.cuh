@@ -100,8 +100,10 @@ DEVICE float f32_to_tf32_ra(float a) { return bit_cast<float>(incremented_bits(a
 // Floats of 8 bits and fewer. Conversions to them saturate.
 // The exponent and fraction fields of the value nearest to `magnitude`, which must be in range.
 template <int FRACTION_BITS, int BIAS> DEVICE u32 small_float_bits(float magnitude) {
-  if (magnitude < 1.0f / (1 << BIAS) * 2) return u32(rintf(magnitude * (1 << (BIAS - 1 + FRACTION_BITS))));
-  return nearest_even_bits<23 - FRACTION_BITS>(magnitude) - ((127 - BIAS) << FRACTION_BITS);
+  // Adding a number whose last place is the result's rounds without a branch, subnormal results too.
+  const u32 exponent = bit_cast<u32>(magnitude) & 0x7f800000, least = 128 - BIAS << 23;
+  const float large = bit_cast<float>((exponent > least ? exponent : least) + (23 - FRACTION_BITS << 23));
+  return bit_cast<u32>((magnitude + large - large) * bit_cast<float>(u32(BIAS) << 23)) >> 23 - FRACTION_BITS;
 }
 
 //: small_float_value
@@ -173,7 +175,7 @@ DEVICE float e5m3_to_f32(u8 a) { return a == 0xff ? F32_NAN : small_float_value<
 //: f32_to_e2m1
 // This format has no NaN, which becomes the largest value.
 DEVICE u8 f32_to_e2m1(float a) {
-  return a != a ? 7 : (bit_cast<u32>(a) >> 31 << 3) | small_float_bits<1, 1>(fminf(fabsf(a), 6.0f));
+  return (a == a ? bit_cast<u32>(a) >> 31 << 3 : 0) | small_float_bits<1, 1>(fminf(fabsf(a), 6.0f));
 }
 
 //: e2m1_to_f32

@@ -130,14 +130,14 @@ class _Search:
     def _walk(self, value: Any, steps: Steps) -> Any:
         """The value at the end of a path, or at the last step that can be taken without running the user's code."""
         for step, following in zip(steps, (*steps[1:], None), strict=False):
-            is_data = isinstance(value, Mapping | list | tuple | np.ndarray) and not _has_own_lookup(value)
+            is_data = _is_indexable(value) and not _has_own_lookup(value)
             if value is ABSENT or not (isinstance(step, str) or is_data):
                 break
             if isinstance(step, Length):
                 value = guards.read(Place.COMPUTED, value, len, f"the length of a {type(value).__name__}")
             elif isinstance(step, Item):
                 value = _read_item(value, step.key)
-            elif not (step == "get" and is_data and isinstance(following, Item)):
+            elif not (step == "get" and is_data and isinstance(value, Mapping) and isinstance(following, Item)):
                 owner, value = value, self._attribute(value, step)
                 if value is owner:
                     break
@@ -309,6 +309,12 @@ def _is_installed(value: object) -> bool:
     thing = value if isinstance(value, types.ModuleType | type | types.FunctionType) else type(value)
     file = getattr(sys.modules.get(_library_of(thing)), "__file__", None)
     return _is_the_users(thing) and "-packages" in str(file)
+
+
+def _is_indexable(value: object) -> bool:
+    """Whether its items are objects that it keeps, as those of PyTorch's `ModuleList` are."""
+    is_module_list = hasattr(type(value), "named_children") and hasattr(type(value), "__getitem__")
+    return is_module_list or isinstance(value, Mapping | list | tuple | np.ndarray)
 
 
 def _has_own_lookup(container: object) -> bool:

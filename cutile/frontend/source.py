@@ -55,7 +55,8 @@ def _find(function: FunctionType) -> FunctionNode:
         )
     raise TileSyntaxError(
         f"Cannot find the source of '{code.co_name}' at line {code.co_firstlineno} of {code.co_filename}. "
-        "If the file has changed since it was imported, reload the module or restart Python"
+        "If the file has changed since it was imported, reload the module and those that import from it, "
+        "or restart Python"
     )
 
 

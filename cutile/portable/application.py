@@ -32,9 +32,8 @@ class Application:
 
     def __init__(self, of: op, keywords: Sequence[str], trees: Sequence[Tree], array_types: Any) -> None:
         self.op, self._keywords, self._trees, self._array_types = of, keywords, trees, array_types
-        self._result = containers.ARRAY  # known once `forward` has run
+        self._result = containers.ARRAY  # known once the op has run
         self._constants: dict[int, Any] = {}
-        self._overwritten = ""  # an argument whose copy the op has put an array into
         backward, forward = of.backward_rule, of.forward_rule
         self.needs_results = (backward is not None and backward.needs_result) or (
             forward is not None and forward.needs_result
@@ -48,26 +47,32 @@ class Application:
         trees, arrays = containers.flatten_each((*args, *kwargs.values()), array_types)
         return Application(op, tuple(kwargs), trees, array_types), arrays
 
-    def forward(self, arrays: Sequence[Any]) -> list[Any]:
-        args, kwargs = self._arguments_with(arrays)
-        result = self.op.function(*args, **kwargs)
-        self._result, results = containers.flatten(result, self._array_types)
-        for position, value in enumerate(() if frameworks.dynamo_is_tracing() else (*args, *kwargs.values())):
-            if containers.has_new_array(self._trees[position], value, arrays, self._array_types):
-                self._overwritten = self._name(position)
-        return results
+    def evaluate(self, arrays: Sequence[Any]) -> list[Any]:
+        """The results, where no rule will run."""
+        return self._results_of(*self._arguments_with(arrays))
 
-    def prepare_for_rules(self) -> None:
-        """After `forward`, if a rule may run later."""
-        if self._overwritten:
-            raise TypeError(
-                f"Op '{self.op.__name__}' puts an array into '{self._overwritten}', but it has a rule and so gets a "
-                "copy of that container. Return the array, or update the old one by ct.InputOutput"
-            )
+    def forward(self, arrays: Sequence[Any]) -> list[Any]:
+        """The results, where a rule may run later."""
+        args, kwargs = self._arguments_with(arrays)
+        results = self._results_of(args, kwargs)
         if self._result.kind is not None:
             self._refuse_hidden_results()
-        if not (self._constants or frameworks.dynamo_is_tracing()):  # Dynamo reads a rule at once
-            self._constants = constants.copies_of(self._trees)
+        if not frameworks.dynamo_is_tracing():  # which reads a rule at once
+            self._refuse_new_arrays((*args, *kwargs.values()), arrays)
+            self._constants = self._constants or constants.copies_of(self._trees)
+        return results
+
+    def _results_of(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        self._result, results = containers.flatten(self.op.function(*args, **kwargs), self._array_types)
+        return results
+
+    def _refuse_new_arrays(self, values: Sequence[Any], arrays: Sequence[Any]) -> None:
+        for position, tree in enumerate(self._trees):
+            if tree.children and containers.has_new_array(tree, values[position], arrays, self._array_types):
+                raise TypeError(
+                    f"Op '{self.op.__name__}' puts an array into '{self._name(position)}', but it has a rule and so "
+                    "gets a copy of that container. Return the array, or update the old one by ct.InputOutput"
+                )
 
     def _refuse_hidden_results(self) -> None:
         given = list(constants.mutable_parts(self._trees))

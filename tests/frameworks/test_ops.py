@@ -35,6 +35,10 @@ def gradients_in_jax(loss, *arrays):
     return jax.grad(loss, range(len(arrays)))(*arrays)
 
 
+def gradients_in_numpy(loss, *arrays):
+    return ct.grad(loss, tuple(range(len(arrays))))(*arrays)
+
+
 @pytest.fixture(params=[gradients_in_torch, gradients_in_compiled_torch, gradients_in_jax])
 def gradients(request):
     return request.param
@@ -168,6 +172,15 @@ def test_a_rule_gets_its_settings_as_they_were(differentiate, make):
     assert (differentiate(loss, X)[0] == 32).all() and len(log) == 2
 
 
+def test_a_rule_gets_its_settings_as_they_were_in_numpy():
+    layer = ct.op(lambda x, factors: scaled(x, factors[0]))
+    layer.backward(lambda gradient, x, factors: scaled(gradient, factors[0]))
+    factors = [2.0]
+    _, pull_back = ct.vjp(lambda x: layer(x, factors), X)
+    factors[0] = 3.0
+    assert (pull_back(np.ones_like(X))[0] == 2).all()
+
+
 def test_arrays_that_would_escape_a_rule_are_refused():
     def cached(x, cache):
         cache["last"] = x * 2
@@ -176,7 +189,7 @@ def test_arrays_that_would_escape_a_rule_are_refused():
     boxed, caching = ct.op(lambda x: types.SimpleNamespace(y=scaled(x, 2.0))), ct.op(cached)
     boxed.backward(lambda gradient, x: 2 * gradient.y)
     caching.backward(lambda gradient, x, cache: (gradient, None))
-    for differentiate in gradients_in_torch, gradients_in_jax:
+    for differentiate in gradients_in_torch, gradients_in_jax, gradients_in_numpy:
         with pytest.raises(TypeError, match="returns arrays in a SimpleNamespace"):
             differentiate(lambda x: (boxed(x).y + x).sum(), X)
         with pytest.raises(TypeError, match="puts an array into 'cache'"):

@@ -63,7 +63,7 @@ ad.primitive_jvps[primitive.call_p] = _differentiate_call
 def with_rules(application: Application, arrays: Arrays) -> list[Any]:
     """The op's results, which JAX differentiates by the op's own rules if it has any."""
     if not (application.has_rules and any(isinstance(array, jax.core.Tracer) for array in arrays)):
-        return application.forward(arrays)
+        return application.evaluate(arrays)
 
     def differentiate(arrays: Arrays, tangents: Arrays) -> tuple[list[Any], list[Any]]:
         arrays = _as_jax_arrays(arrays)
@@ -76,9 +76,7 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
         return results, [SymbolicZero(each.aval) if isinstance(each, ad.Zero) else each for each in found]
 
     def forward(*arrays: Any) -> list[Any]:
-        results = application.forward(_as_jax_arrays(arrays))
-        application.prepare_for_rules()
-        return results
+        return application.forward(_as_jax_arrays(arrays))
 
     def refuse_closure(arrays: Arrays, only_differentiated: bool = False) -> None:
         closed_over = [each for each in jax.make_jaxpr(forward)(*arrays).consts if _belongs_to(trace, each)]

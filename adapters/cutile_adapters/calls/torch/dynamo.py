@@ -274,11 +274,10 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
     """Dynamo cannot tell what is written, so every argument is copied. Inductor drops the copies that are needless."""
     tensors = [_refreshed(each) for each in tensors]
     if not modes.needs_gradient(tensors):
-        return _separated(application.forward(tensors))
+        return _separated(application.evaluate(tensors))
     olds, twins = [each.clone() for each in tensors], [each.detach() for each in tensors]
     marks = [writes.version_mark(each) for each in twins]
     computed = [_refreshed(each) for each in _separated(application.forward(twins))]
-    application.prepare_for_rules()
     rules = OpRules(application, tensors[0].device)
     attached: Tensors = Compilable.apply(rules, len(computed), *computed, *olds)  # type: ignore[no-untyped-call]
     for tensor, twin, mark in zip(tensors, twins, marks, strict=True):

@@ -40,7 +40,7 @@ def apply_by(
     application, tensors = Application.of(op, args, kwargs, torch.Tensor)
     if not tensors:
         return op.function(*args, **kwargs)
-    run = functools.partial(with_rules, application) if application.has_rules else application.forward
+    run = functools.partial(with_rules, application) if application.has_rules else application.evaluate
     if op.autocast:
         run = functools.partial(_with_autocast, op.autocast, run)
     if not sharding.has_shards(tensors):
@@ -62,11 +62,10 @@ def _with_autocast(policy: bool | str, function: Callable[[Tensors], Tensors], t
 
 def _with_rules(application: Application, tensors: Tensors) -> Tensors:
     if not (modes.is_tracked(tensors) or modes.may_be_replayed()):
-        return aliases.separated(application.forward(tensors))
+        return aliases.separated(application.evaluate(tensors))
     watch = writes.Watch(tensors)
     with watch:
         computed = aliases.separated(application.forward(watch.twins))
-    application.prepare_for_rules()
     rules: Rules = OpRules(application, tensors[0].device)
     if overwritten := watch.unsaved():
         reason = f"Op '{application.op.__name__}' overwrote an argument of its backward; do that by ct.InputOutput"

@@ -9,11 +9,13 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 from cutile.base.dtypes import DType
 from cutile.language.structure import instantiate
+from cutile.portable import frameworks
 
 _SIMPLE = int, float, str, type(None), type, DType
 
@@ -112,8 +114,20 @@ def _state_of(kind: type, value: Any, items: dict[Any, Any]) -> Any:
         return None
     attributes = getattr(value, "__dict__", {})
     if not issubclass(kind, (dict, list)):  # a dataclass, to which `__post_init__` may have added
-        return {name: attribute for name, attribute in attributes.items() if name not in items}
+        names = _likely_attributes(kind) if frameworks.dynamo_is_tracing() else attributes
+        return {name: getattr(value, name) for name in names if name not in items and name in attributes}
     return True if attributes is value else dict(attributes)
+
+
+def _likely_attributes(cls: type) -> tuple[str, ...]:
+    """Before PyTorch 2.13, Dynamo can ask an object for an attribute, but cannot list them."""
+    members = {name: member for base in cls.__mro__[:-1] for name, member in vars(base).items()}
+    codes = [member.__code__ for member in members.values() if isinstance(member, types.FunctionType)]
+    mentioned = (*members, *(each for code in codes for each in (*code.co_names, *code.co_consts)))
+    return tuple({name: None for name in mentioned if type(name) is str and not name.startswith("__")})
+
+
+_likely_attributes._dynamo_marked_constant = True  # type: ignore[attr-defined]  # as in `frameworks`
 
 
 def rebuild(tree: Tree, arrays: Sequence[Any], keep_others: bool = True) -> Any:

@@ -145,9 +145,9 @@ def test_a_dataclass_keeps_what_its_post_init_added(gradients):
         def __post_init__(self):
             self.factor = 5.0
 
-    layer = ct.op(lambda p: scaled(p.w, p.factor))
-    layer.backward(lambda gradient, p: {"w": scaled(gradient, p.factor)})
-    assert (gradients(lambda w: layer(Weights(w)).sum(), X)[0] == 5).all()
+    layer = ct.op(lambda p: (scaled(p.w, p.factor), (1, "two")))
+    layer.backward(lambda gradient, p: {"w": scaled(gradient[0], p.factor)})
+    assert (gradients(lambda w: layer(Weights(w))[0].sum(), X)[0] == 5).all()
 
 
 @pytest.mark.parametrize("make", [dict, lambda **items: types.SimpleNamespace(**items)], ids=["dict", "namespace"])

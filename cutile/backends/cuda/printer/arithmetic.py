@@ -7,9 +7,12 @@ from collections.abc import Callable
 from cutile.analysis.flat_bits import bits_of, inverse, numbering, source_bits
 from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
+from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.printer.casts import converted
+from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.division import bits_that_share_divisor, divide_by_shared
 from cutile.backends.cuda.printer.elements import Expression, Pairs, Registers, viewed
-from cutile.backends.cuda.printer.pairs import cast_in_pairs, elementwise_in_pairs, source_of
+from cutile.backends.cuda.printer.pairs import elementwise_in_pairs
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.base.dtypes import DType, uint32
 from cutile.ir import Value, ops
@@ -62,9 +65,13 @@ def _elementwise(op: ops.Elementwise, p: Printer) -> None:
 
 @lower.register
 def _cast(op: ops.Cast, p: Printer) -> None:
-    source, dtype = source_of(op, p)
-    if not cast_in_pairs(op, p, source, dtype):
-        compute(p, op.result, lambda index: scalars.cast(dtype, op.result.dtype, op.rounding, source.at(index)))
+    result, layout = op.result, p.layouts[op.result] if p.layouts.needs_layout(op.result) else Layout(0, ())
+    high = p.role.pair_bits.get(result, layout.registers[0] if layout.registers and result.dtype.is_float else 0)
+    elements = converted(p, p[op.source], op.source.dtype, result.dtype, layout, high, op.rounding, result.name)
+    if isinstance(elements, Pairs):
+        p[result] = elements
+    else:
+        compute(p, result, lambda index: bare(elements.at(index)))
 
 
 @lower.register

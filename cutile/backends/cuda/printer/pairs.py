@@ -11,9 +11,9 @@ from collections.abc import Callable
 from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.printer.code import bare
-from cutile.backends.cuda.printer.elements import Elements, Expression, Pairs, word_of
+from cutile.backends.cuda.printer.elements import Expression, Pairs, word_of
 from cutile.backends.cuda.printer.printer import Printer
-from cutile.base.dtypes import DType, float16, float32, uint32, unsigned_of_width
+from cutile.base.dtypes import float32, unsigned_of_width
 from cutile.ir import Fn, Value, ops
 
 
@@ -36,33 +36,6 @@ def elementwise_in_pairs(op: ops.Elementwise, p: Printer, high: int) -> None:
         return "pair_of({}, {})".format(*(scalars.elementwise(op, operands) for operands in sides))
 
     _bind(p, op.result, high, word)
-
-
-def cast_in_pairs(op: ops.Cast, p: Printer, source: Elements, dtype: DType) -> bool:
-    """Converts the `source`, whose elements have this `dtype`. Gives whether that can be done in pairs."""
-    high = p.role.pair_bits.get(op.result, 0)
-
-    def word(low: Index) -> str:
-        elements = source.at(low), source.at(low ^ high)
-        return scalars.cast_pair(dtype, op.result.dtype, op.rounding, *elements, p.target.capability) or ""
-
-    if exists := bool(high and word(Index())):
-        _bind(p, op.result, high, word)
-    return exists
-
-
-def source_of(op: ops.Cast, p: Printer) -> tuple[Elements, DType]:
-    """What a cast converts, and its dtype: the operand, or the float16 that a narrower one is widened to first."""
-    source, dtype, result = p[op.source], op.source.dtype, op.result
-    widens = dtype in scalars.BY_WAY_OF_FLOAT16 and result.dtype.is_float and result.dtype is not float16
-    if not (widens and p.layouts.needs_layout(result) and (registers := p.layouts[result].registers)):
-        return source, dtype
-    high = p.role.pair_bits.get(result, registers[0])
-
-    def word(low: Index) -> str:
-        return scalars.cast_pair(dtype, float16, None, source.at(low), source.at(low ^ high), p.target.capability) or ""
-
-    return Pairs(p.copy("halves", uint32, Expression(word), p.layouts[result].without([high])), high, float16), float16
 
 
 def _masked_fields(op: ops.Elementwise, p: Printer, high: int) -> Callable[[Index], str] | None:

@@ -8,9 +8,9 @@ from cutile.backends.cuda.layouts.bits import Index, padded
 from cutile.backends.cuda.layouts.registers import WARP, Layout
 from cutile.backends.cuda.layouts.shared import SharedLayout
 from cutile.backends.cuda.printer import matrix_ptx
+from cutile.backends.cuda.printer.casts import converted
 from cutile.backends.cuda.printer.elements import Elements, Expression, Registers, viewed
 from cutile.backends.cuda.printer.printer import Printer, lower
-from cutile.backends.cuda.printer.rings import converted
 from cutile.backends.cuda.printer.shared_access import InShared, read_shared
 from cutile.backends.cuda.product_forms import PARTIAL_SUM_DEPTH_BITS, Matrix, ProductForm, Unit
 from cutile.base.dtypes import float32, uint32, uint64
@@ -97,7 +97,7 @@ def _by_fma(op: cuda_ops.Product, p: Printer) -> Registers:
 
     def read(tile: InShared, fragments: Layout, bits: Bits, at: Index) -> Elements:
         registers = read_shared(p, "fragment", tile, fragments.without(bits[_FMA_DEPTH_BITS:]), at)
-        return converted(registers, tile.dtype, dtype)
+        return converted(p, registers, tile.dtype, dtype, fragments, high=0)
 
     with p.code.loop(k.a[split:], rolled=True) as outer, p.code.loop(k.a[_FMA_DEPTH_BITS:split]) as middle:
         a_tile = InShared(_address(p, op.a, op.a_offset), op.a_layout.offsets, form.a.dtype)

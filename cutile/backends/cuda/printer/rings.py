@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 
-from cutile.backends.cuda import cuda_ops, scalars
+from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.cuda_ops import Copy
 from cutile.backends.cuda.layouts.bits import Index
-from cutile.backends.cuda.layouts.registers import THREAD, WARP_THREADS
+from cutile.backends.cuda.layouts.registers import THREAD, WARP_THREADS, Layout
+from cutile.backends.cuda.layouts.shared import contiguous_run
 from cutile.backends.cuda.printer import ptx
 from cutile.backends.cuda.printer.addressing import addressing_of
+from cutile.backends.cuda.printer.casts import converted
 from cutile.backends.cuda.printer.code import address_of, all_of
-from cutile.backends.cuda.printer.elements import Elements, Expression
+from cutile.backends.cuda.printer.elements import Elements
 from cutile.backends.cuda.printer.memory import read_global
 from cutile.backends.cuda.printer.printer import Printer, is_leader, lower
 from cutile.backends.cuda.printer.shared_access import InShared, read_shared, write_shared
@@ -105,7 +107,7 @@ def _fill_through_registers(
     # Rolled, the loop would subscript the registers of a gather's indices.
     with p.code.loop(parts, rolled=isinstance(op, cuda_ops.LoadFill)) as start:
         loaded = read_global(op, p, addressing, part, start)
-        write_shared(p, stage, converted(loaded, op.result.dtype, stage.dtype), part, start)
+        _write_converted(p, stage, loaded, op.result.dtype, part, start)
     _signal_written(op.ring, p)
 
 
@@ -114,7 +116,7 @@ def _fill_from(op: cuda_ops.FillFrom, p: Printer) -> None:
     ring = p.entry.rings[op.ring]
     stage = InShared(f"{ring}.buffer()", op.layout.offsets, op.dtype)
     p.code.line(f"{ring}.wait_empty();")
-    write_shared(p, stage, converted(p[op.source], op.source.dtype, op.dtype), p.layouts[op.source], Index())
+    _write_converted(p, stage, p[op.source], op.source.dtype, p.layouts[op.source], Index())
     _signal_written(op.ring, p)
     p.code.line(f"{ring}.advance();")
 
@@ -125,9 +127,6 @@ def _signal_written(ring: cuda_ops.Ring, p: Printer) -> None:
     p.code.line(f"mbarrier_arrive({p.entry.rings[ring]}.full());")
 
 
-def converted(elements: Elements, source: DType, target: DType) -> Elements:
-    return (
-        elements
-        if source is target
-        else Expression(lambda i: f"({scalars.cast(source, target, None, elements.at(i))})")
-    )
+def _write_converted(p: Printer, stage: InShared, loaded: Elements, dtype: DType, layout: Layout, at: Index) -> None:
+    pair_bit = contiguous_run(stage.offsets, layout.registers, stage.dtype.size_bytes, 2 * stage.dtype.size_bytes)
+    write_shared(p, stage, converted(p, loaded, dtype, stage.dtype, layout, sum(pair_bit)), layout, at)

@@ -11,8 +11,9 @@ With the default `padding_mode`, lanes past the array's edge are *absent*:
   follows the operand that it picks, and `False & x` and `True | x` are present.
 - Reductions, scans and sorts skip them, and in a product's inner sum they count as zero. The result for a row that
   lies past the edge is absent.
-- Where a loop updates a tile with them, elementwise or by `mma`, the tile keeps its value. If the edge's index and
-  array do not depend on the loop, those lanes of the tile become absent.
+- Where a loop updates a tile by `+`, `-`, `*`, `maximum`, `minimum` or `mma` with them, that step is skipped. In any
+  other elementwise update the tile keeps its value. If the edge's index and array do not depend on the loop, those
+  lanes of the tile become absent.
 - For any other use they are loaded as zero, and checked execution reports it if that decides a result.
 
 A `padding_mode` that is given makes them ordinary elements.

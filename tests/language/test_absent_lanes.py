@@ -128,6 +128,7 @@ def test_any_elementwise_update_skips_them(run, unrolled):
         (lambda x: folded(x, greatest_by_where, -math.inf, unrolled), rows.max(0)),
         (lambda x: folded(x, lambda s, t: ct.stop_gradient(ct.maximum(s, t)), -math.inf, unrolled), rows.max(0)),
         (lambda x: folded(x, greatest_by_ptx, -math.inf, unrolled), rows.max(0)),
+        (lambda x: folded(x, lambda s, t: s / 2 + t, 0, unrolled), [0.25, 0.5, 1] @ np.nan_to_num(rows, neginf=0)),
         (lambda x: folded(x, ct.logaddexp, -math.inf, unrolled), np.logaddexp.reduce(rows)),
         (lambda x: ct.sum(folded(x, lambda s, t: ct.fma(t - 1, t, s), 0, unrolled)), ((x - 1) * x).sum()),
     ])  # fmt: skip

@@ -10,7 +10,7 @@ from cutile.conformance.programs.operands import any_extent, condition, random_s
 from cutile.conformance.programs.writer import Counter, Variable, Writer
 
 _STEPS = ("{v} + {t}", "{v} + {t}", "{v} - {t}", "{v} * {t}", "ct.maximum({v}, {t})", "ct.minimum({v}, {t})")
-_UPDATES = ("ct.where({t} > {v}, {t}, {v})", "ct.where({t} > 0, {v} + 1, {v})", "abs({v} - {t})", "-{v} + {t}")
+_UPDATES = ("ct.where({t} > {v}, {t}, {v})", "ct.where({t} > 0, {v} + 1, {v})", "{t} - {v}")
 _TERMS = ("{x}", "({x} + 1)", "({x} - 5)", "({x} * {x})", "ct.where({x} > 0, {x}, 2)")
 
 

@@ -2,10 +2,11 @@
 
 An *accumulator* is a variable whose next value is its last, changed by a chain of *steps*: adding, subtracting,
 multiplying by, or taking the maximum or minimum with some *term*. `total * fade + sum(p)` has two steps, and a matrix
-product is a step for its `acc`. The chain may pass through branches, inner loops, casts and `where`.
+product is a step for its `acc`. The chain may pass through branches, inner loops, `where`, casts, functions of one
+operand and divisions.
 
-Any other elementwise way from a variable's last value to its next, such as `logaddexp(total, x)`, is an *update*. It
-skips absent lanes too, but only by a select at its end.
+Any other elementwise way from a variable's last value to its next, such as `where(x > best, x, best)`, is an *update*.
+It skips absent lanes too, but only by a select at its end.
 
 Steps of one accumulator whose terms are spelled alike are *repeats*, wherever they stand. They count as the iterations
 of an unrolled loop do: an edge that they do not all have is one that moves.
@@ -95,12 +96,14 @@ class Accumulations:
         return steps
 
     def _add_update(self, old: Value, new: Value, chain: dict[Op, Value], depth: int | None) -> list[Op]:
-        """If more than the chain changes the variable. Gives the op that ends the update."""
+        """If more than the chain changes the variable. Gives the op that ends the update, or those of its branches."""
         if old.type != new.type or old.type.size == 1 or new.producer is None:
             return []
+        if isinstance(new.producer, ops.If):
+            return [op for each in self._lanewise.sources[new] for op in self._add_update(old, each, chain, depth)]
         way = self._lanewise.between(old, new)
         changes = [op for value in way if value is not old and isinstance(op := value.producer, Pointwise)]
-        if all(op in chain or isinstance(op, ops.Cast) or chooses_whole_tiles(op) for op in changes):
+        if all(op in chain or len(op.operands()) == 1 or chooses_whole_tiles(op) for op in changes):
             return []
         terms = [operand for op in changes for operand in op.operands() if operand not in way]
         self.updates[new.producer].append(Update(old, new, terms, depth))
@@ -154,8 +157,8 @@ def _lanewise_operands(op: Op) -> Sequence[Value]:
 
 def _accumulates_from(op: Op) -> Sequence[Value]:
     match op:
-        case ops.Elementwise(Fn.SUB, (left, _)):
-            return [left]
+        case ops.Elementwise(Fn.SUB | Fn.DIV, (first, _)) | ops.Elementwise(_, (first,)):
+            return [first]
         case ops.Elementwise(fn, inputs) if fn in _COMMUTING_STEPS or fn is Fn.SELECT:
             return inputs[-2:]
         case ops.Cast(source) | ops.Reshape(source):
@@ -166,4 +169,5 @@ def _accumulates_from(op: Op) -> Sequence[Value]:
 
 
 def _is_step(op: Op) -> bool:
-    return isinstance(op, ops.Mma | ops.ScaledMma) or (isinstance(op, ops.Elementwise) and op.fn is not Fn.SELECT)
+    is_arithmetic = isinstance(op, ops.Elementwise) and op.fn in (*_COMMUTING_STEPS, Fn.SUB)
+    return is_arithmetic or isinstance(op, ops.Mma | ops.ScaledMma)

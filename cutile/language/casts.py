@@ -151,7 +151,7 @@ def unpack_from_bytes(x: Tile, /, dtype: DTypeLike) -> Tile:
 def _repack(vector: Tile, dtype: DType) -> Tile:
     count, spare_bits = divmod(math.prod(vector.shape) * vector.dtype.bitwidth, dtype.bitwidth)
     if spare_bits:
-        raise TileTypeError(f"The {spare_bits} bits of {describe(vector)} do not fill one {dtype}")
+        raise TileTypeError(f"The last {spare_bits} bits of {describe(vector)} do not fill one {dtype}")
     if vector.dtype is dtype:
         return vector
     return Tile(builder().value(ops.Bitcast(to_value(vector)), dtype, check_size((count,))))

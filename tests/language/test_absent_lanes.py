@@ -226,6 +226,13 @@ def placed_inside_the_loop(x):
     return total
 
 
+def placed_inside_an_unrolled_loop(x):
+    total = ct.zeros((1, 16), f32)
+    for i in ct.static_iter(range(5)):
+        total += ct.load(x, (i, ct.int32(x[0, 0] > 0)), (1, 16))
+    return total
+
+
 def test_edges_pass_through_loops(run):
     x = -np.abs(normal(5, 11)) - 2
     check(run, (x,), [
@@ -233,6 +240,7 @@ def test_edges_pass_through_loops(run):
         (lambda x: ct.max(window_sums(x), 1), [(x - 1)[max(i - 1, 0) : i + 2].sum(0).max() for i in range(5)]),
         (lambda x: read_ahead(x), (x + 1).sum()),
         (lambda x: ct.max(placed_inside_the_loop(x)), x.sum(0).max()),
+        (lambda x: ct.max(placed_inside_an_unrolled_loop(x)), x.sum(0).max()),
         (lambda x: ct.min(product(x), 1), ((x + 1) @ (x + 1).T).min(1)),
     ])  # fmt: skip
 

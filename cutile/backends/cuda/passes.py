@@ -16,15 +16,15 @@ from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.dumps import describe
 from cutile.backends.cuda.loops import count_from_zero
 from cutile.backends.cuda.lowered import Grid, Lowered
-from cutile.backends.cuda.mapping.deferral import defer_reductions, shrink_accumulators
+from cutile.backends.cuda.mapping.block_splitting import split_blocks
 from cutile.backends.cuda.mapping.gathers import unselect_indices
 from cutile.backends.cuda.mapping.invariants import group_invariant_factors
+from cutile.backends.cuda.mapping.late_reductions import defer_reductions, shrink_accumulators
 from cutile.backends.cuda.mapping.multicast import share_loads
 from cutile.backends.cuda.mapping.packing import pack_blocks
 from cutile.backends.cuda.mapping.persistence import make_persistent
 from cutile.backends.cuda.mapping.predication import predicate_loads
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
-from cutile.backends.cuda.mapping.splitting import split_blocks
 from cutile.backends.cuda.mapping.spreading import spread_loops
 from cutile.backends.cuda.mapping.streaming import CHUNK_ELEMS, stream_large_tiles
 from cutile.backends.cuda.mapping.unmasking import add_unmasked_version
@@ -39,13 +39,13 @@ from cutile.backends.cuda.pipelining.operands import feed_products
 from cutile.backends.cuda.pipelining.roles import producer_threads, split_off_producers
 from cutile.backends.cuda.pipelining.schedule import schedule_products
 from cutile.backends.cuda.plan import Plan
-from cutile.backends.cuda.products.accumulation import fold_sums_into_products
-from cutile.backends.cuda.products.chunking import chunk_products
 from cutile.backends.cuda.products.demotion import demote_operands
+from cutile.backends.cuda.products.k_chunks import chunk_products
 from cutile.backends.cuda.products.legalize import legalize_products
 from cutile.backends.cuda.products.operand_masks import fold_masks_into_reads
 from cutile.backends.cuda.products.orientation import orient_products
 from cutile.backends.cuda.products.selection import choose_forms
+from cutile.backends.cuda.products.sum_folding import fold_sums_into_products
 from cutile.backends.cuda.resources import budget_registers
 from cutile.backends.cuda.role import Role
 from cutile.backends.cuda.short_rows import merge_short_rows

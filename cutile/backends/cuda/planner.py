@@ -17,9 +17,9 @@ from cutile.backends.cuda.assignment.search import search_anchor
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.lookahead import Lookahead
 from cutile.backends.cuda.lowered import Lowered
-from cutile.backends.cuda.mapping.occupancy import LOADED_BYTES, choose_packing, exchange_bytes, small_grid_bytes
 from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
+from cutile.backends.cuda.mapping.tile_threads import LOADED_BYTES, choose_packing, exchange_bytes, small_grid_bytes
 from cutile.backends.cuda.mapping.unmasking import without_masks
 from cutile.backends.cuda.mapping.versioning import assuming, guess_scalars
 from cutile.backends.cuda.options import Overrides

@@ -156,7 +156,7 @@ class TensorMaps:
         folded = tuple(axis for axis, extent in enumerate(shape) if extent == 1 and axis != inner)
         clipped = tuple(axis for axis in computed if axis not in folded)
         if clipped and access.may_start_outside:
-            raise Declined("the tile may start before a slice")
+            raise Declined("it has an offset, and ends at a slice's end or at a padded piece's")
         return Window(clipped, folded)
 
     def _argument_of(self, pointer: Value) -> FromParameter:

@@ -135,11 +135,13 @@ class Tracker:
         return max((self.depth_of(self.current(value)) for value in inputs), default=0)
 
     def _find_twin(self, op: Op) -> None:
-        if len(op.results) == 1 and op.result.dtype.is_integer and not (op.result.shape or op.effect or op.blocks):
+        if len(op.results) != 1 or op.result.type.size > 1 or op.blocks:
+            return
+        if not op.effect or (isinstance(op, ops.Access) and self._aliasing.is_read_only(op)):
             like = dataclasses.replace(op)
             like.replace_operands(self.twin_of)
-            key = type(op), op.result.type, *like.fields().values()
-            self.note_twin(key, op.result)
+            fields = [repr(op.value)] if isinstance(op, ops.Constant) else like.fields().values()  # -0 is not 0
+            self.note_twin((type(op), op.result.type, *fields), op.result)
 
     def note_twin(self, how_computed: Hashable, value: Value) -> None:
         self._twins[value] = self._first_twins.setdefault(how_computed, value)
@@ -162,7 +164,7 @@ class Tracker:
         return self._depths.get(value, 0)
 
     def twin_of(self, value: Value) -> Value:
-        """The first integer, or mask of a load, that was computed in the same way. It may be out of scope."""
+        """The first scalar, or mask of a load, that was computed in the same way. It may be out of scope."""
         return self._twins.get(value, value)
 
     def moving_edges(self, op: Op, edges: Collection[Edge]) -> list[Edge]:

@@ -17,8 +17,8 @@ from cutile.analysis.flat_bits import axis_bits, bits_of
 from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.accumulation import may_reassociate, neutral_element, plain_function
-from cutile.backends.cuda.mapping.chunks import Chunks, Cut, is_recomputable
 from cutile.backends.cuda.mapping.reordering import Reordering
+from cutile.backends.cuda.mapping.streamed_chunks import Chunks, Cut, is_recomputable
 from cutile.backends.cuda.structure import inputs_of
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.backends.cuda.mapping.deferral import defer_reductions, shrink_accumulators
+from cutile.backends.cuda.mapping.late_reductions import defer_reductions, shrink_accumulators
 from cutile.backends.cuda.mapping.predication import predicate_loads
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.backends.cuda.plan import Plan

@@ -95,7 +95,8 @@ class Application:
         assert self.op.backward_rule is not None
         gradient = containers.rebuild(self._result, cotangents, keep_others=False)
         returned = self._run(self.op.backward_rule, gradient, arrays, results)
-        gradients = returned if type(returned) is tuple else (returned,)
+        is_for_each = type(returned) is tuple or (type(returned) is list and self._trees[0].kind is None)
+        gradients = returned if is_for_each else (returned,)
         if len(gradients) > len(self._trees):
             raise self._fault("backward", f"{len(gradients)} gradients for {len(self._trees)} arguments")
         found: list[Any] = []

@@ -136,6 +136,26 @@ def test_a_rule_holds_for_numpy_arrays_and_numbers_that_jax_differentiates():
     assert jax.grad(layer)(1.0) == jax.grad(lambda x: layer(x).sum())(X)[0] == jax.jvp(layer, (X,), (X,))[1][0] == 7
 
 
+def test_a_result_that_numpy_made_is_no_constant_to_jax():
+    layer = ct.op(lambda x: scaled(np.asarray(x), 2.0))
+    layer.backward(lambda gradient, x: 2 * gradient)
+    with pytest.raises(TypeError, match="must return JAX's arrays"):
+        gradients_in_jax(lambda x: (layer(x) + x).sum(), X)
+
+
+def test_a_backward_may_update_its_gradient_in_place(gradients):
+    layer = ct.op(lambda x: scaled(x, 2.0))
+    layer.backward(lambda gradient, x: ct.call(2, kernels.accumulate, (ct.InputOutput(gradient), gradient)))
+    found = gradients(lambda x, y, w: ((x * 1 + layer(y)) * w).sum(), X, X, X)
+    np.testing.assert_array_equal(found[:2], [X, 2 * X])
+
+
+def test_a_backward_may_return_a_list(gradients):
+    layer = ct.op(lambda x, y: kernels.times(x, y))
+    layer.backward(lambda gradient, x, y: [gradient * y, gradient * x])
+    np.testing.assert_array_equal(gradients(lambda x, y: layer(x, y).sum(), X, 2 * X), [2 * X, X])
+
+
 def test_a_dataclass_keeps_what_its_post_init_added(gradients):
     @dataclasses.dataclass
     class Weights:

@@ -5,13 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import take_current_trace
 from jax.interpreters import ad
 from jax.interpreters.partial_eval import DynamicJaxprTracer
 
 from cutile.autodiff import calls
-from cutile.portable import wrappers
+from cutile.portable import containers, wrappers
 from cutile.portable.application import Application, transposing_forward_rule
 from cutile.portable.call import Call, Output
 from cutile_adapters.calls.jax import avals, linear, operands, primitive
@@ -76,7 +77,9 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
         return results, [SymbolicZero(each.aval) if isinstance(each, ad.Zero) else each for each in found]
 
     def forward(*arrays: Any) -> list[Any]:
-        return application.forward(_as_jax_arrays(arrays))
+        if not (results := application.forward(_as_jax_arrays(arrays))):
+            _refuse_numpy_results(application)
+        return results
 
     def refuse_closure(arrays: Arrays, only_differentiated: bool = False) -> None:
         closed_over = [each for each in jax.make_jaxpr(forward)(*arrays).consts if _belongs_to(trace, each)]
@@ -102,6 +105,15 @@ def with_rules(application: Application, arrays: Arrays) -> list[Any]:
 def _as_jax_arrays(primals: Arrays) -> Arrays:
     """Outside `jit`, JAX hands a NumPy array or a number on as it is. What came of that would count as a constant."""
     return list(map(operands.as_array, primals))
+
+
+def _refuse_numpy_results(application: Application) -> None:
+    """JAX would take them for constants."""
+    for value in containers.leaves([application.result([])]):
+        if isinstance(value, np.ndarray | np.generic) and jnp.issubdtype(value.dtype, jnp.inexact):
+            raise TypeError(
+                f"Op '{application.op.__name__}' must return JAX's arrays for its rule to apply, not NumPy's"
+            )
 
 
 def _belongs_to(trace: object, array: Any) -> bool:

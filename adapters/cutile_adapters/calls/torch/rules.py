@@ -7,7 +7,7 @@ import torch
 from torch.autograd import profiler
 
 from cutile.portable.application import Application, transposing_forward_rule
-from cutile_adapters.calls.torch import aliases
+from cutile_adapters.calls.torch import aliases, writes
 from cutile_adapters.calls.torch.attaching import Saved, Tensors, TensorType, type_of
 from cutile_adapters.torch import scope
 
@@ -22,6 +22,7 @@ class OpRules:
         self._autocast = autocast_dtype(device)
 
     def push(self, saved: Saved, tangents: Tensors) -> Tensors:
+        """It gives copies: a tangent changes in place along with its result, and a rule may return any tensor."""
         types = saved.result_types
         if self._application.op.forward_rule is None:
             is_active = [each is not None for each in tangents]
@@ -40,10 +41,13 @@ class OpRules:
             with transposing_forward_rule():
                 return _transposed(lambda given: self.push(saved, given), zeros, cotangents)
         filled = list(map(TensorType.filled, saved.result_types, cotangents))
+        # The rule may update a gradient in place, but autograd hands the same tensor to other nodes.
         if torch.compiler.is_dynamo_compiling():
-            return self._backward(saved, filled, needed)
-        with inside_op(f"{self._application.op.__name__}_backward"):
-            return aliases.separated(self._backward(saved, filled, needed))
+            return self._backward(saved, _copies(filled), needed)  # Inductor drops those that are needless
+        watch = writes.Watch([each for each in cotangents if each is not None])
+        with inside_op(f"{self._application.op.__name__}_backward"), watch:
+            gradients = self._backward(saved, filled, needed)
+        return aliases.separated(watch.undo(gradients))
 
     def _backward(self, saved: Saved, cotangents: Tensors, needed: Sequence[bool]) -> Tensors:
         if self._autocast is None:
@@ -52,9 +56,8 @@ class OpRules:
             return self._application.backward(saved.arrays, saved.results, cotangents, needed)
 
 
-def _copies(tangents: Tensors) -> Tensors:
-    """A tangent changes in place along with its result, and a rule may have returned any tensor that it can reach."""
-    return [None if each is None else each.clone() for each in tangents]
+def _copies(derivatives: Tensors) -> Tensors:
+    return [None if each is None else each.clone() for each in derivatives]
 
 
 def autocast_dtype(device: torch.device) -> torch.dtype | None:

@@ -45,6 +45,17 @@ class Watch:
                 copy = tensor.clone()
                 self.olds = [copy if old is tensor else old for old in self.olds]
 
+    def undo(self, results: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
+        """Gives back their old values to those that a kernel wrote. The results keep theirs."""
+        changed = [each for each in zip(self.tensors, self.twins, self.olds, strict=True) if each[2] is not each[0]]
+        kept = [each.clone() if changed and each is not None else each for each in results]
+        for tensor, twin, old in changed:
+            if has_history(tensor):
+                tensor.copy_(old)
+            else:
+                twin.copy_(old.detach())
+        return kept
+
     def _before_write(self, written: Sequence[torch.Tensor]) -> None:
         """The versions of `written` have just gone up, which shows every tensor that shares memory with them."""
         if _UNCOUNTED not in self._versions and _versions(self.twins) == self._versions:

@@ -1,7 +1,10 @@
 """`ct.grad`, `ct.vjp` and `ct.jvp`."""
 
 import contextlib
+import gc
+import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -171,6 +174,31 @@ def test_nothing_reads_an_array_behind_the_gradients_back(misuse):
 def test_bad_arguments_are_refused(attempt, message):
     with pytest.raises((TypeError, ValueError), match=message):
         attempt()
+
+
+@ct.kernel
+def times(x, y, out):
+    ct.store(out, 0, ct.load(x, 0, 8) * ct.load(y, 0, 8).astype(x.dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.uint8, ml_dtypes.int4, ml_dtypes.float4_e2m1fn])
+def test_a_buffer_may_be_filled_again_before_the_backward_pass(dtype):
+    def loss(x):
+        batch, total = np.empty(8, dtype), 0.0
+        for number in (2, 3):
+            batch[:] = number
+            total = total + ct.call(1, times, (x, batch, ct.Output.like(x))).sum()
+        return total
+
+    assert ct.grad(loss)(np.ones(8)).tolist() == [5] * 8
+
+
+def test_a_differentiated_kernel_is_freed():
+    kernel = times.replace_hints()
+    ct.grad(lambda x, kernel: ct.call(1, kernel, (x, x, ct.Output.like(x))).sum())(np.ones(8), kernel)
+    reference, kernel = weakref.ref(kernel), None
+    gc.collect()
+    assert reference() is None
 
 
 def test_an_array_that_escapes_is_refused():

@@ -24,12 +24,12 @@ from cutile.base.errors import NotDifferentiableError, faults_reported_as_ours
 from cutile.compiler.definition import without_facts
 from cutile.ir import Value, ops
 from cutile.portable.call import Output
-from cutile.portable.wrappers import revision_of
+from cutile.portable.wrappers import AnyKernel, remembered, revision_of
 from cutile.runtime import leaves
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.tune.autotuned import candidates_of
 
-_REMEMBERED_SIZES, _REMEMBERED_CALLS = 256, 1024
+_REMEMBERED_SIZES = 256
 
 
 class _Plans:
@@ -65,13 +65,13 @@ def _plans_for(kernel: Kernel, variant: Variant) -> _Plans:
 
 def bind(form: Form, configuration: int) -> Binding:
     """`configuration` counts those of an autotuned kernel."""
-    return (
-        Binding(form, configuration) if form.is_symbolic else _remembered(form, configuration, revision_of(form.kernel))
-    )
+    if form.is_symbolic:
+        return Binding(form, configuration)
+    return _remembered(form.kernel, form, configuration, revision_of(form.kernel))
 
 
-@functools.lru_cache(_REMEMBERED_CALLS)
-def _remembered(form: Form, configuration: int, revision: int) -> Binding:
+@remembered
+def _remembered(kernel: AnyKernel, form: Form, configuration: int, revision: int) -> Binding:
     return Binding(form, configuration)
 
 

@@ -107,7 +107,8 @@ def converted(array: Any, dtype: Any) -> Any:
 
 
 def copied(array: Any) -> Any:
-    return converted(array, array.dtype)
+    """NumPy and CuPy can copy their own, even of 4-bit elements."""
+    return array.copy() if hasattr(type(array), "copy") else converted(array, array.dtype)
 
 
 def differ(x: Any, y: Any) -> bool:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 import numpy as np
 
 from cutile.autodiff import calls
+from cutile.autodiff.planning.forms import ArrayForm
 from cutile.autodiff.tracing import array_kernels
 from cutile.base.constraints import ScalarConstraint
 from cutile.base.dtypes import float32, float64
@@ -103,14 +104,23 @@ def bind(operation: Operation, values: Sequence[Any]) -> Sequence[Any]:
         return operation.run(values)
     inputs = [trace.variable_of(value) for value in values]
     plain = [variable.value if variable else value for variable, value in zip(inputs, values, strict=True)]
+    taped = [] if trace.is_forward else _with_constants_copied(plain, inputs)
     outputs = [Variable(result) for result in bind(operation, plain)]
     if trace.is_forward:
         tangents = operation.jvp(plain, [each.value for each in outputs], [each and each.tangent for each in inputs])
         for output, tangent in zip(outputs, tangents, strict=True):
             output.tangent = tangent
     else:
-        trace.tape.append(Record(operation, plain, inputs, outputs))
+        trace.tape.append(Record(operation, taped, inputs, outputs))
     return [Tracer(trace, each) if is_inexact(each.value) else each.value for each in outputs]
+
+
+def _with_constants_copied(values: Sequence[Any], variables: Sequence[Variable | None]) -> list[Any]:
+    """The function may reuse a buffer. Other layouts are kept as they are, since a copy would not have them."""
+    plain = (value for value, variable in zip(values, variables, strict=True) if variable is None)
+    arrays = {id(each): each for each in plain if is_array(each) and not isinstance(each, Tracer | Number)}
+    copies = {key: array_kernels.copied(each) for key, each in arrays.items() if ArrayForm.of(each).is_row_major}
+    return [copies.get(id(value), value) for value in values]
 
 
 def is_array(value: Any) -> bool:

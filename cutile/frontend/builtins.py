@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -9,8 +10,10 @@ import math
 import operator
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
+
+import numpy as np
 
 from cutile.base.errors import TileTypeError, TileValueError
 from cutile.frontend import members, operators, records
@@ -92,6 +95,18 @@ def _breakpoint(frame: Frame) -> None:
         frame.add_checkpoint(is_breakpoint=True)
 
 
+@_stands_for(np.errstate)
+def _errstate(frame: Frame, /, **actions: object) -> Any:
+    if any(action not in ("ignore", "warn", None) for action in actions.values()):
+        raise TileTypeError("A kernel's arithmetic raises nothing, so errstate() can only 'ignore' or 'warn'")
+    return frame.call(_unchanged)
+
+
+@contextlib.contextmanager
+def _unchanged() -> Iterator[None]:
+    yield
+
+
 # Operators
 
 
@@ -128,6 +143,12 @@ def _int(frame: Frame, x: object = 0, /) -> Any:
 @_stands_for(float)
 def _float(frame: Frame, x: object = 0.0, /) -> Any:
     return _on_constants(float, "convert with ct.float32(x) or x.astype(ct.float32)", x)
+
+
+@_stands_for(round)
+def _round(frame: Frame, number: object, ndigits: object = None) -> Any:
+    digits = () if ndigits is None else (ndigits,)
+    return _on_constants(round, "for tiles, use ct.round or np.round", number, *digits)
 
 
 def _math(function: Callable[..., Any], frame: Frame, /, *args: object, **kwargs: object) -> Any:

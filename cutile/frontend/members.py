@@ -8,6 +8,8 @@ import inspect
 import types
 from typing import Any
 
+import numpy as np
+
 from cutile.base import guards
 from cutile.base.dtypes import DType
 from cutile.base.errors import TileTypeError
@@ -15,11 +17,17 @@ from cutile.frontend.frame import Frame
 from cutile.frontend.values import BoundMethod, admit, constant_integer, fields_of, is_record
 from cutile.language import protocol
 from cutile.language.array import Array
+from cutile.language.numpy_calls.questions import DTYPE_ATTRIBUTES
 from cutile.language.protocol import KernelObject, Text, describe
 from cutile.language.suggestions import advice_on_operation, did_you_mean
 from cutile.language.text import is_generated
 
-_METHODS: dict[tuple[type, str], object] = {(dict, "get"): dict.get, (str, "join"): str.join, (Text, "join"): str.join}
+_METHODS: dict[tuple[type, str], object] = {
+    (dict, "get"): dict.get,
+    (str, "join"): str.join,
+    (Text, "join"): str.join,
+    **{(np.ufunc, name): vars(np.ufunc)[name] for name in ("outer", "reduce", "accumulate")},
+}
 
 
 def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
@@ -32,6 +40,8 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
     if isinstance(owner, KernelObject | int | float | complex):
         member = protocol.get_attribute(owner, name)
         return BoundMethod(member.__func__, member.__self__) if isinstance(member, types.MethodType) else member
+    if isinstance(owner, DType) and name in DTYPE_ATTRIBUTES:
+        return DTYPE_ATTRIBUTES[name](owner)
     if isinstance(owner, DType | str | dict | tuple | slice) and hasattr(owner, name):
         raise TileTypeError(f"Attribute '{name}' of {describe(owner)} is only available inside ct.static_eval(...)")
     advice = "; a named tuple loses its names in a kernel, so use a frozen dataclass" * isinstance(owner, tuple)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cutile.base.dtypes import DType, Kind
+from cutile.base.dtypes import BY_NAME, DType, Kind
 from cutile.base.errors import TileTypeError
 from cutile.ir import Shape, Value
 from cutile.language.context import current_trace
@@ -94,13 +94,17 @@ def shape(x: object) -> Shape:
     return check_size(extents)
 
 
-def dtype(x: object) -> DType:
+def spelled_dtype(x: object) -> DType | None:
     """Python's `float`, `int`, `bool` and `complex`, and names such as `"f4"`, mean what they do in NumPy."""
-    spelled: Any = x
-    if isinstance(x, str) or any(x is kind for kind in (bool, int, float, complex)):
+    spelled: Any = BY_NAME.get(x, x) if isinstance(x, str) else x
+    if isinstance(spelled, str) or any(x is kind for kind in (bool, int, float, complex)):
         with contextlib.suppress(TypeError, ValueError, SyntaxError):
             spelled = np.dtype(spelled)
-    if (recognized := recognize_dtype(spelled)) is None:
+    return recognize_dtype(spelled)
+
+
+def dtype(x: object) -> DType:
+    if (recognized := spelled_dtype(x)) is None:
         raise TileTypeError(f"Expected a dtype, such as `ct.float32` or `x.dtype`, not {describe(x)}")
     return recognized
 

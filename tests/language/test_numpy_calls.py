@@ -222,6 +222,57 @@ def test_more_shapes_and_special_functions():
     )
 
 
+def test_methods_of_ufuncs(run):
+    like_numpy(
+        run,
+        lambda x, y, n: np.subtract.outer(y[0], n) + np.maximum.outer(n, n) + np.hypot.outer(x, n).sum((0, 1)),
+        lambda x, y, n: np.add.reduce(y) + np.multiply.reduce(y, None) + np.maximum.reduce(x) + np.minimum.reduce(x),
+        lambda x, y, n: np.maximum.accumulate(x, 1) + np.minimum.accumulate(-y, -1) + np.add.accumulate(y),
+        lambda x, y, n: np.logaddexp.accumulate(y, 1) - np.logaddexp.reduce(y, 1, keepdims=True) / 2,
+        lambda x, y, n: np.bitwise_and.accumulate(n) + np.bitwise_or.reduce(n) * 8 + np.bitwise_xor.accumulate(n) * 64,
+        lambda x, y, n: np.logical_or.accumulate(x > 1, 1) ^ np.logical_and.reduce(x) ^ np.logical_xor.reduce(y, None),
+        lambda x, y, n: np.maximum.accumulate(-abs(n) - 1) + np.multiply.accumulate(n),
+    )
+
+
+def test_methods_of_ufuncs_skip_absent_lanes(run):
+    @ct.kernel
+    def kernel(x, out):
+        t = ct.load(x, 0, 8)
+        ct.store(out, 0, np.maximum.accumulate(t) + np.logaddexp.reduce(t))
+
+    x, out = np.float32([-3, -5, -1, -2, -4]), np.zeros(5, np.float32)
+    run(kernel, 1, x, out)
+    np.testing.assert_allclose(out, np.maximum.accumulate(x) + np.logaddexp.reduce(x), rtol=2e-6)
+
+
+def answers_about(t):
+    d = t.dtype
+    answers = (d == float, float != d, d == "f4", d == "float64", d in (int, bool, complex), d == np.dtype("i4"))  # noqa: E721
+    kinds = (np.floating, np.integer, np.signedinteger, np.number, np.inexact, float, np.float32)
+    facts = (d.kind == "f", d.kind in "iu", d.kind == "b", d.itemsize == 4, d.type(3) == 3, d == "no such dtype")
+    return np.array(answers + tuple(np.issubdtype(d, kind) for kind in kinds) + facts)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int32, int, np.float32, float, complex])
+def test_questions_about_dtypes(dtype):
+    x = np.ones(2, dtype)
+    check(INTERPRETER, (x,), [(answers_about, answers_about(x))])
+
+
+def test_a_dtype_equals_its_own_name():
+    check(INTERPRETER, (X,), [(lambda x: np.array([x.astype(ct.bfloat16).dtype == "bfloat16"]), np.array([True]))])
+
+
+def quiet_ratio(x, y):
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(x != 0, y / x, round(2.5) + round(0.1234, 2))
+
+
+def test_errstate_and_round():
+    like_numpy(INTERPRETER, lambda x, y, n: quiet_ratio(x, y))
+
+
 def test_axes_count_in_each_operand_of_vecdot():
     like_numpy(INTERPRETER, lambda x, y, n: np.vecdot(y.reshape(2, 2, 2), y[:, 1:3], axis=0))
 
@@ -302,6 +353,11 @@ def test_the_function_of_a_scan_may_branch(run):
         (lambda x: np.convolve(np.eye(2), [1]), "takes two vectors"),
         (lambda x: np.gradient(np.ones(3), [1, 2]), "do not fit axis 0"),
         (lambda x: np.zeros(2, "single float"), "Expected a dtype"),
+        (lambda x: np.subtract.reduce(np.ones(2)), "take an associative function"),
+        (lambda x: np.exp.outer(np.ones(2), 1), "of two operands"),
+        (lambda x: np.bitwise_or.accumulate(np.ones(2)), "float32"),
+        (lambda x: np.errstate(over="raise"), "can only 'ignore' or 'warn'"),
+        (lambda x: round(x[0, 0]), "use ct.round"),
         (lambda x: np.vecdot(1, 2), "out of range for rank 0"),
     ],
 )

@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 # Importing these modules fills the tables.
 from cutile.language.numpy_calls import (  # noqa: F401
     arrays,
@@ -22,8 +24,16 @@ from cutile.language.numpy_calls import (  # noqa: F401
     solvers,
     summaries,
     transforms,
+    ufunc_methods,
 )
-from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, SCIPY_LINEAR_ALGEBRA, SPECIAL, TRANSFORMS
+from cutile.language.numpy_calls.table import (
+    LINEAR_ALGEBRA,
+    NUMPY,
+    SCIPY_LINEAR_ALGEBRA,
+    SPECIAL,
+    TRANSFORMS,
+    UFUNC_METHODS,
+)
 
 __all__ = ["find"]
 
@@ -53,4 +63,4 @@ def _by_identity(modules: tuple[str, ...]) -> dict[int, Callable[..., Any]]:
         for module in modules
         for name, operation in _BY_MODULE[module].items()
         if (function := vars(sys.modules[module]).get(name)) is not None
-    }
+    } | {id(vars(np.ufunc)[name]): operation for name, operation in UFUNC_METHODS.items()}

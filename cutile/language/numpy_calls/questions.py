@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from cutile.base import dtypes
 from cutile.base.dtypes import DType
@@ -14,6 +17,43 @@ from cutile.language.numpy_calls.arrays import asarray
 from cutile.language.numpy_calls.table import stands_for
 from cutile.language.operands import dtype_of, is_numeric, numeric, promote
 from cutile.language.tile import DTypeLike, Tile, TileLike
+
+_ABSTRACT_TYPES = {
+    np.generic: "biufc",
+    np.number: "iufc",
+    np.integer: "iu",
+    np.signedinteger: "i",
+    np.unsignedinteger: "u",
+    np.inexact: "fc",
+    np.floating: "f",
+    np.complexfloating: "c",
+}
+
+
+def _kind(dtype: DType) -> str:
+    """NumPy's letter. Floats and integers that NumPy lacks count as floats and integers."""
+    if dtype.is_complex or dtype.is_float:
+        return "c" if dtype.is_complex else "f"
+    return "b" if dtype is dtypes.bool_ else "O" if dtype.pointee else "i" if dtype.is_signed else "u"
+
+
+DTYPE_ATTRIBUTES: dict[str, Callable[[DType], object]] = {
+    "type": lambda dtype: dtype,
+    "kind": _kind,
+    "itemsize": lambda dtype: dtype.size_bytes,
+}
+
+
+@stands_for()
+def dtype(dtype: DTypeLike) -> DType:
+    return checks.dtype(dtype)
+
+
+@stands_for()
+def issubdtype(arg1: DTypeLike, arg2: Any) -> bool:
+    if isinstance(arg2, type) and arg2 in _ABSTRACT_TYPES:
+        return _kind(checks.dtype(arg1)) in _ABSTRACT_TYPES[arg2]
+    return checks.dtype(arg1) is checks.dtype(arg2)
 
 
 @stands_for()

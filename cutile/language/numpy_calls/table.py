@@ -20,6 +20,7 @@ LINEAR_ALGEBRA: Table = {}
 TRANSFORMS: Table = {}
 SCIPY_LINEAR_ALGEBRA: Table = {}
 SPECIAL: Table = {}
+UFUNC_METHODS: Table = {}
 
 
 def enter(table: Table, /, **functions: Callable[..., Any]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,6 +136,11 @@ def integer_range(dtype: DType) -> range:
         return range(2)
     count = 1 << dtype.bitwidth
     return range(-count // 2, count // 2) if dtype.is_signed else range(count)
+
+
+def extremes(dtype: DType) -> tuple[int | float, int | float]:
+    """The lowest value and the highest, which for floats are the infinities."""
+    return (-math.inf, math.inf) if dtype.is_float else (integer_range(dtype)[0], integer_range(dtype)[-1])
 
 
 def wrap_integer(value: int, dtype: DType) -> int:

@@ -18,6 +18,7 @@ from cutile.frontend.values import BoundMethod, admit, constant_integer, fields_
 from cutile.language import protocol
 from cutile.language.array import Array
 from cutile.language.numpy_calls.questions import DTYPE_ATTRIBUTES
+from cutile.language.numpy_calls.table import UFUNC_METHODS
 from cutile.language.protocol import KernelObject, Text, describe
 from cutile.language.suggestions import advice_on_operation, did_you_mean
 from cutile.language.text import is_generated
@@ -26,7 +27,7 @@ _METHODS: dict[tuple[type, str], object] = {
     (dict, "get"): dict.get,
     (str, "join"): str.join,
     (Text, "join"): str.join,
-    **{(np.ufunc, name): vars(np.ufunc)[name] for name in ("outer", "reduce", "accumulate")},
+    **{(np.ufunc, name): vars(np.ufunc)[name] for name in UFUNC_METHODS},
 }
 
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import Any, overload
 
-from cutile.base.dtypes import DType, bool_, int32, integer_range
+from cutile.base.dtypes import DType, bool_, extremes, int32
 from cutile.base.errors import TileSyntaxError, TileTypeError
 from cutile.ir import Block, Builder, Fn, Op, TileType, Value, ops, with_extent
 from cutile.ir.rewriting import rewrite
@@ -119,7 +119,7 @@ def _summand(x: object) -> Value:
 def _identity(fn: Fn, dtype: DType) -> Number:
     if fn in (Fn.ADD, Fn.MUL):
         return convert_constant(fn is Fn.MUL, dtype)
-    lowest, highest = (-math.inf, math.inf) if dtype.is_float else (integer_range(dtype)[0], integer_range(dtype)[-1])
+    lowest, highest = extremes(dtype)
     return lowest if fn in (Fn.MAX, Fn.MAX_NAN) else highest
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from cutile.base import dtypes
-from cutile.base.dtypes import DType
+from cutile.base.dtypes import DType, extremes
 from cutile.base.errors import TileTypeError
 from cutile.language import checks, reductions
 from cutile.language.casts import astype
@@ -20,21 +18,11 @@ from cutile.language.tile import Axes, Number, Tile, TileLike
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _SCANS = {"add": "cumsum", "multiply": "cumprod"}
-
-
-def _lowest(dtype: DType) -> Number:
-    return -math.inf if dtype.is_float else dtypes.integer_range(dtype)[0]
-
-
-def _highest(dtype: DType) -> Number:
-    return math.inf if dtype.is_float else dtypes.integer_range(dtype)[-1]
-
-
 _IDENTITIES: dict[str, Callable[[DType], Number]] = {
-    **dict.fromkeys(("maximum", "logaddexp"), _lowest),
-    **dict.fromkeys(("minimum", "logical_and"), _highest),
+    **dict.fromkeys(("maximum", "logaddexp"), lambda dtype: extremes(dtype)[0]),
+    **dict.fromkeys(("minimum", "logical_and"), lambda dtype: extremes(dtype)[1]),
     **dict.fromkeys(("logical_or", "logical_xor", "bitwise_or", "bitwise_xor"), lambda dtype: 0),
-    "bitwise_and": lambda dtype: -1 if dtype.is_signed else _highest(dtype),
+    "bitwise_and": lambda dtype: -1 if dtype.is_signed else extremes(dtype)[1],
 }
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
-from cutile.base.dtypes import DType, bool_, integer_range
+from cutile.base.dtypes import DType, bool_, extremes
 from cutile.ir import Fn, Value, ops
 from cutile.ir.folding import fold_cast, fold_elementwise
 from cutile.passes.absence.edges import Edge, Edges, Fill, before_broadcast, logical
@@ -103,5 +102,5 @@ def _may_fuse(op: ops.Elementwise, term: Value) -> bool:
 def _identity(fn: Fn, dtype: DType) -> int | float:
     if fn in (Fn.ADD, Fn.SUB, Fn.MUL):
         return int(fn is Fn.MUL)
-    lowest, highest = (-math.inf, math.inf) if dtype.is_float else (integer_range(dtype)[0], integer_range(dtype)[-1])
+    lowest, highest = extremes(dtype)
     return lowest if fn in (Fn.MAX, Fn.MAX_NAN) else highest

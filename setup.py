@@ -3,8 +3,9 @@
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+FLAGS = ["-O2", "-g0", "-fno-plt"]
 EXTENSIONS = [
-    Extension(f"cutile.runtime.native.{name}", [f"cutile/runtime/native/{name}.pyx"], extra_compile_args=["-O2", "-g0"])
+    Extension(f"cutile.runtime.native.{name}", [f"cutile/runtime/native/{name}.pyx"], extra_compile_args=FLAGS)
     for name in ("warm", "xla", "host")
 ]
 

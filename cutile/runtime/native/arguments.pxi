@@ -268,7 +268,7 @@ cdef class Arguments:
             if immutable:
                 view.flags |= READ_ONLY
         self.arrays.append(array)
-        if route not in self.routes:
+        if not self.routes or self.routes[0] is not route and route not in self.routes:
             self.routes.append(route)
         return 0
 

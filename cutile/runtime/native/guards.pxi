@@ -2,6 +2,7 @@
 
 cdef extern from "Python.h":
     PyObject* PyDict_GetItemWithError(PyObject* items, PyObject* key)
+    int PyDict_Next(PyObject* items, Py_ssize_t* position, PyObject** key, PyObject** value)
     PyObject* PyCell_GET(PyObject* cell)
     PyObject* PyFunction_GET_CODE(PyObject* function)
 
@@ -21,11 +22,33 @@ cdef class QuickGuard:
     cdef Place place
     cdef bint is_owner_weak, is_expected_weak
     cdef PyObject* found  # what the place holds if the guard does: NULL for nothing
+    cdef Py_ssize_t position  # of the key in its dict, when the guard was made; -1 if it was not there
 
     def __init__(self, guard):
         self.guard, self.place, self.owner, self.key = guard, guard.place, guard.owner, guard.key
+        if type(self.key) is str:
+            self.key = sys.intern(self.key)  # as the names in a module are
         self.is_owner_weak, self.is_expected_weak = type(guard.owner) is guards.Weak, type(guard.expected) is guards.Weak
         self._expect(guard.expected)
+        self.position = self._find_key() if self.place == ITEM else -1
+
+    cdef Py_ssize_t _find_key(self) except -2:
+        cdef Py_ssize_t position = 0, following = 0
+        cdef PyObject* key
+        while PyDict_Next(<PyObject*>self.owner, &following, &key, NULL):
+            if key == <PyObject*>self.key:
+                return position
+            position = following
+        return -1
+
+    cdef inline PyObject* _item(self) noexcept:
+        """A key seldom moves, and looking there is quicker than hashing."""
+        cdef Py_ssize_t position = self.position
+        cdef PyObject* key
+        cdef PyObject* value
+        if position >= 0 and PyDict_Next(<PyObject*>self.owner, &position, &key, &value) and key == <PyObject*>self.key:
+            return value
+        return PyDict_GetItemWithError(<PyObject*>self.owner, <PyObject*>self.key)
 
     cdef void _expect(self, value) noexcept:
         self.found = NULL if value is ABSENT else <PyObject*>value
@@ -37,7 +60,7 @@ cdef class QuickGuard:
     cdef inline bint holds_by_identity(self) except -1:
         cdef PyObject* found
         if self.place == ITEM:
-            found = PyDict_GetItemWithError(<PyObject*>self.owner, <PyObject*>self.key)
+            found = self._item()
         elif self.place == CELL:
             found = PyCell_GET(<PyObject*>self.owner)
         elif self.place == CODE:

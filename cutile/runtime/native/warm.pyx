@@ -31,6 +31,7 @@ cdef extern from *:
 
 import dataclasses
 import importlib
+import sys
 
 import numpy
 

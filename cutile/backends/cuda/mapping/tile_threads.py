@@ -26,7 +26,6 @@ _SMALL_GRID_BYTES = 16 * 1024  # by a thread block that is alone on its SM
 _MIN_ELEMS, _MAX_ELEMS = 4, 16  # of each thread, in a tile that leaves a choice
 _MAX_LARGE_TILE_ELEMS = 32
 _MAX_STRIDED_ELEMS = 64
-_TINY_TILE_ELEMS = 64
 _MAX_OPERATIONS = 1024  # that one thread does in turn; a small grid waits for all of them
 _MAX_ITERATION_OPERATIONS = 192  # likewise in each iteration of a long loop
 _LARGE_TILE_THREADS = 256
@@ -195,9 +194,10 @@ def _without_idle_threads(kernel: Kernel, size: int, threads: int) -> int:
 def _lanes_for_a_sector(footprint: Footprint) -> int:
     """The fewest lanes with which one instruction touches whole sectors.
 
-    A tiny tile settles for half of one, since each lane also repeats all the block's scalar work.
+    A tile of two sectors settles for half of one, since each lane also repeats all the block's scalar work.
     """
-    wanted_bytes = SECTOR_BYTES // 2 if footprint.size <= _TINY_TILE_ELEMS and not footprint.vector else SECTOR_BYTES
+    is_tiny = footprint.size * footprint.element_bytes <= 2 * SECTOR_BYTES and not footprint.vector
+    wanted_bytes = SECTOR_BYTES // 2 if is_tiny else SECTOR_BYTES
     run_bytes = min(footprint.element_bytes << len(footprint.contiguous), wanted_bytes)
     return run_bytes // (footprint.element_bytes << len(footprint.vector))
 

@@ -331,6 +331,7 @@ _plain_rule("nanosleep", "u32", "poll()")
 # Memory is sequentially consistent here, and launches never overlap.
 _plain_rule("fence membar", rf"{ORDER}|gl", "")
 _plain_rule("pmevent", "mask", "")
+_plain_rule("prefetch", "global|L2", "")
 _plain_rule("griddepcontrol", "wait|launch_dependents", "")
 
 

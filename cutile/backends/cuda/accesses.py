@@ -60,7 +60,7 @@ def choose_access_forms(
         subject = "atomic" if isinstance(op, ops.Atomic) else "store" if Effect.WRITE in op.effect else "load"
         if warp_store:
             report.add(op, subject, "TMA")
-        elif not isinstance(op, cuda_ops.Fetch):
+        elif not isinstance(op, cuda_ops.Fetch | cuda_ops.Prefetch):
             reason = "; ".join(filter(None, [why_not_tma, _why_narrow(op, forms[op], layout)]))
             report.add(op, subject, f"{footprint.element_bytes << len(vector)}-byte accesses", reason)
     return forms

@@ -73,6 +73,35 @@ class ProxyFence(Op):
     EFFECT = Effect.OBSERVABLE
 
 
+@dataclass(eq=False)
+class SchedulingBarrier(Op):
+    """The assembler moves no instruction across it."""
+
+    EFFECT = Effect.OBSERVABLE
+
+
+# The L2 cache
+
+
+@dataclass(eq=False, kw_only=True)
+class Prefetch(ops.Access):
+    """Starts to bring a tile into the cache. Its result only stands for the tile, and is never used."""
+
+    @property
+    def effect(self) -> Effect:
+        return Effect.READ | Effect.OBSERVABLE
+
+
+@dataclass(eq=False, kw_only=True)
+class LoadPrefetch(Prefetch, ops.Load):
+    pass
+
+
+@dataclass(eq=False, kw_only=True)
+class GatherPrefetch(Prefetch, ops.Gather):
+    pass
+
+
 # Registers
 
 
@@ -226,7 +255,8 @@ class Product(Op):
     """An `Mma` on operands in shared memory. With no `a_layout`, `a` is in registers, as words along K.
 
     An operand that is a piece of a larger tile lies at an offset, an int32 count of bytes, in that tile's buffer.
-    The result of an asynchronous product is *in flight* until a `WgmmaWait` takes it.
+    The result of an asynchronous product is *in flight* until a `WgmmaWait` takes it. Such a product may add only one
+    `part` of the terms, and then the `parts` together count as one product.
     """
 
     a: Value
@@ -237,6 +267,8 @@ class Product(Op):
     b_layout: SharedLayout
     a_offset: Value | None = None
     b_offset: Value | None = None
+    part: int = 0
+    parts: int = 1
 
     @property
     def buffers(self) -> tuple[Value, ...]:
@@ -256,7 +288,24 @@ class WgmmaWait(Op):
     accumulators: tuple[Value, ...]
     buffers: tuple[Value, ...]
     pending: int = 0
-    follows_arithmetic: bool = False  # which runs beside the products, so the assembler must keep the order
+
+
+@dataclass(eq=False)
+class TakeTurn(Op):
+    """Waits until the other of two warpgroups has passed the turn. With `only`, just that warpgroup does."""
+
+    EFFECT = Effect.OBSERVABLE
+
+    only: int | None = None
+
+
+@dataclass(eq=False)
+class PassTurn(Op):
+    """Lets the other warpgroup take its next turn."""
+
+    EFFECT = Effect.OBSERVABLE
+
+    only: int | None = None
 
 
 # Stores

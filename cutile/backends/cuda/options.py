@@ -30,6 +30,8 @@ class Overrides:
     multicast: bool | None = None
     overlap: bool | None = None
     rotate: bool | None = None
+    ping_pong: bool | None = None
+    interleave: bool | None = None
     issue_early: bool | None = None
     pipeline_epilogue: bool | None = None
     tma_store: bool | None = None

@@ -35,7 +35,9 @@ from cutile.backends.cuda.memory.handshakes import choose_handshakes
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.pipelining.batching import batch_fills
 from cutile.backends.cuda.pipelining.epilogue import pipeline_epilogue_loads
+from cutile.backends.cuda.pipelining.interleaving import interleave_products
 from cutile.backends.cuda.pipelining.operands import feed_products
+from cutile.backends.cuda.pipelining.ping_pong import take_turns
 from cutile.backends.cuda.pipelining.roles import producer_threads, split_off_producers
 from cutile.backends.cuda.pipelining.schedule import schedule_products
 from cutile.backends.cuda.plan import Plan
@@ -123,6 +125,8 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         producer_kernels = run(split_off_producers, kernel)
         run(schedule_products, kernel, plan, report)
         run(defer_store, kernel, plan, report)
+        if plan.interleave:
+            run(interleave_products, kernel, report)
     else:
         if plan.guesses:
             run(add_version, kernel, plan.guesses.about(copies))
@@ -147,6 +151,8 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
     handshakes = run(choose_handshakes, consumers, producers)
     for role in (consumers, *producers):
         _Runner(role.kernel, dump)(place_barriers, role, memory)
+    if plan.ping_pong:
+        run(take_turns, consumers, memory, report)
     return Lowered(plan, consumers, producers, registers, memory, handshakes, grid, tuple(report.decisions))
 
 

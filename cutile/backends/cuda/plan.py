@@ -62,6 +62,8 @@ class Plan:
     multicast: bool | None = False  # pairs of them load a common tile once; likewise
     overlap: bool = False  # a product runs on while the next iteration's is issued
     rotate: bool = False  # the second of two chained products runs beside the next iteration's arithmetic
+    ping_pong: bool = False  # and two warpgroups issue them in turns
+    interleave: bool = False  # a product starts in parts, each as soon as its first operand is computed
     issue_early: bool = False  # independent products run side by side
     tma_store: bool = False
     defer_store: bool = False  # a tile is stored while the next one's products run

@@ -94,6 +94,8 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
         multicast=None,
         overlap=True,
         rotate=target.is_hopper,
+        ping_pong=target.is_hopper,
+        interleave=target.is_hopper,
         issue_early=target.is_hopper,
         pipeline_epilogue=True,
         tma_store=target.is_hopper,

@@ -84,7 +84,8 @@ def of_products(random: Random, target: Target) -> Case:
 
 def of_spelled_products(random: Random, target: Target) -> Case:
     most_elements = random.choice((4096,) * 9 + (16384,))
-    return _program(random, target, most_elements, _swarm(random, target), [spelled_products.spelled_loop])
+    move = spelled_products.chained_loop if most_elements > 4096 and random.random() < 0.5 else None
+    return _program(random, target, most_elements, _swarm(random, target), [move or spelled_products.spelled_loop])
 
 
 def of_small_blocks(random: Random, target: Target) -> Case:

@@ -197,3 +197,18 @@ def _add_to_output(w: Writer, total: Variable) -> None:
     w.do(
         call("ct.store", out, ("b", 0), f"{total} + {call('ct.load', out, ('b', 0), total.shape, padding_mode=_ZERO)}")
     )
+
+
+def chained_loop(w: Writer) -> None:
+    """Tiles as large as attention's, so that two warpgroups share the products, with small weights in between."""
+    dtype, counter = DTYPES["float16"], Counter(w.fresh("i"), w.random.choice((1, 2, 3, 5)))
+    width = w.random.choice((32, 64, 80, 96) if w.target.is_cutile else (32, 64))
+    query = w.let(_loaded(w, dtype, (128, width)), offered=False)
+    total = w.let(call("ct.zeros", (128, width), FLOAT32), offered=False)
+    header = f"for {counter.source} in range({trip_count(w, counter.count)}):"
+    with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b * 0") as first:
+        scores = call("ct.mma", query, _loaded(w, dtype, (width, 128)), call("ct.zeros", (128, 128), FLOAT32))
+        weights = f"ct.minimum(ct.maximum({scores}, -2), 3).astype({dtype})"
+        w.do(f"{total} = {call('ct.mma', weights, _loaded(w, dtype, (128, width)), total)}")
+        keep_unread(w, first)
+    w.let(total)

@@ -1,11 +1,13 @@
 """Loops with chained products, which are rotated on Hopper."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cutile as ct
-from tests.backends.cuda.support import exact_product, guarded, machine_code, planned, small_integers, yardstick
+from tests.backends.cuda.support import exact_product, guarded, machine_code, paths, planned, small_integers, yardstick
 
 
 def check_attention(run, kernel, rows, columns, depth, *, causal, length=256):
@@ -34,18 +36,32 @@ def test_attention(run_cuda, tile, causal):
     check_attention(run_cuda, yardstick.attention, *tile, causal=causal)
 
 
-@pytest.mark.parametrize(("depth", "causal"), [(80, False), (128, True)])
-def test_the_softmax_runs_beside_the_second_product(depth, causal):
-    q, k, v, out = np.zeros((4, 2, 512, depth), np.float16)
-    code = machine_code(yardstick.attention, (q, k, v, out, 0.1, 128, 128, depth, causal))
-    for_first, for_second = [at for at, line in enumerate(code) if line.startswith("WARPGROUP.DEPBAR")][1:3]
-    assert sum("MUFU.EX2" in line for line in code[for_first:for_second]) >= 64
+def attention_arguments(columns, depth):
+    return (*np.zeros((4, 2, 512, depth), np.float16), 0.1, 128, columns, depth, False)
+
+
+@pytest.mark.parametrize(("columns", "depth", "takes_turns"), [(128, 80, True), (128, 128, False), (64, 64, False)])
+def test_warpgroups_take_turns_at_many_narrow_instructions(columns, depth, takes_turns):
+    assert ("loop: ping-pong" in paths(yardstick.attention, attention_arguments(columns, depth))) == takes_turns
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_turns_go_on_from_one_block_to_the_next(run_cuda, causal):
+    with planned(yardstick.attention, persistent=True) as kernel:
+        check_attention(run_cuda, kernel, 128, 128, 80, causal=causal, length=512)
+
+
+def test_a_product_starts_while_the_rest_of_its_operand_is_computed():
+    with planned(yardstick.attention, rotate=False) as kernel:
+        code = machine_code(kernel, attention_arguments(128, 64))
+    on_registers = [at for at, line in enumerate(code) if re.match(r"HGMMA\S+ R\d+, R", line)]
+    assert sum("MUFU.EX2" in line for line in code[on_registers[0] : on_registers[-1]]) >= 16
 
 
 @pytest.mark.parametrize("choices", [{"rotate": False}, {"stages": 1}, {"persistent": True}], ids=str)
 def test_planner_choices_change_no_result(run_cuda, choices):
     with planned(yardstick.attention, **choices) as kernel:
-        check_attention(run_cuda, kernel, 64, 32, 32, causal=True)
+        check_attention(run_cuda, kernel, 64, 32, 48, causal=True)
 
 
 @ct.kernel

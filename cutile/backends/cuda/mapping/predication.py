@@ -38,7 +38,7 @@ def _hoist_from_branches(block: Block, late: set[Value], reordering: Reordering)
                     is_taken = op.condition if branch is op.then else build.apply(Fn.NOT, op.condition)
                     branch.ops = [each for each in branch.ops if each not in moved]
                     for each in moved:
-                        _add_predicated(build, each, is_taken)
+                        add_predicated(build, each, is_taken)
         if not (late.isdisjoint(op.operands()) and (not op.effect or reordering.is_unchanging(op))) or op.blocks:
             late.update(op.results)
         block.ops.append(op)
@@ -52,8 +52,8 @@ def _is_unlikely(op: ops.If, branch: Block) -> bool:
 def _loads_and_positions(branch: Block, late: set[Value], reordering: Reordering) -> list[Op]:
     stuck, movable = set(late), []
     for op in branch.ops:
-        can_be_off = isinstance(op, ops.Gather) or (isinstance(op, ops.Load) and op.check_bounds and bool(op.index))
-        if stuck.isdisjoint(op.operands()) and (op.is_speculatable or (can_be_off and reordering.is_unchanging(op))):
+        may_move = can_be_predicated(op) and (not op.effect or reordering.is_unchanging(op))
+        if may_move and stuck.isdisjoint(op.operands()):
             movable.append(op)
         else:
             stuck.update(op.results)
@@ -65,7 +65,14 @@ def _loads_and_positions(branch: Block, late: set[Value], reordering: Reordering
     return moved
 
 
-def _add_predicated(build: Builder, op: Op, is_taken: Value) -> None:
+def can_be_predicated(op: Op) -> bool:
+    if isinstance(op, ops.Load):
+        return op.check_bounds and bool(op.index)
+    return isinstance(op, ops.Gather) or op.is_speculatable
+
+
+def add_predicated(build: Builder, op: Op, is_taken: Value) -> None:
+    """Adds the op, so that it touches no memory unless `is_taken`."""
     if isinstance(op, ops.Gather):
         mask = build.broadcast(is_taken, op.result.shape)
         op.mask = build.apply(Fn.AND, op.mask, mask) if op.mask else mask

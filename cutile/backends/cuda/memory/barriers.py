@@ -116,7 +116,7 @@ class _Placer:
                 touches.update(_SharedTouch(staged[buffer]) for buffer in op.buffers if buffer in staged)
             case ops.Print() | ops.WaitForPreviousGrid() | ops.LaunchNextGrid():
                 touches.add(_IN_PROGRAM_ORDER)
-            case ops.Access() if not isinstance(op, cuda_ops.Fetch):
+            case ops.Access() if not isinstance(op, cuda_ops.Fetch | cuda_ops.Prefetch):
                 sets, writes = self._aliasing.alias_sets(op), Effect.WRITE in op.effect
                 ordered, acquires = op.order is not MemoryOrder.WEAK, self._role.accesses[op].acquires
                 touches.add(_GlobalTouch(sets, writes, self._owner(op), ordered, acquires, op.releases))

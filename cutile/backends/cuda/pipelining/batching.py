@@ -16,7 +16,8 @@ from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.cuda_ops import Copy, Fill, FillFrom, defined
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.loops import constant_trips, has_headroom, innermost_loops
-from cutile.backends.cuda.mapping.prefetch import Schedule, load_obstacles, with_loads_first
+from cutile.backends.cuda.mapping.load_groups import Schedule, with_loads_first
+from cutile.backends.cuda.mapping.prefetch import load_obstacles
 from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.backends.cuda.plan import PRODUCER_THREADS, Plan
 from cutile.backends.cuda.resources import RegisterBudget
@@ -49,7 +50,7 @@ def batch_fills(producer: Kernel, budget: RegisterBudget, plan: Plan, report: Re
         for fill in fills:
             report.add(fill, "copies", f"{group * len(fills)} tiles at once")
         fetches = [_split(fill, loop) for fill in fills]
-        return with_loads_first(builder, loop, fetches, Schedule(group, ahead=False), facts.ranges)
+        return with_loads_first(builder, loop, fetches, Schedule(group), facts.ranges)
 
     rewrite(producer.body, batch)
     clean_up(producer.body)

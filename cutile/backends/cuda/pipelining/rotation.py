@@ -87,9 +87,9 @@ class Rotation:
             scheduled.update(builder.block.ops)
             return tuple(names[op.result] for op in second)
 
-        def await_second(running: Sequence[Value], *, in_loop: bool) -> tuple[Value, ...]:
+        def await_second(running: Sequence[Value]) -> tuple[Value, ...]:
             outer = tuple(op.b for op in second if op.b.producer not in self.waits)
-            return builder.add(WgmmaWait(tuple(running), outer, follows_arithmetic=in_loop), *types)
+            return builder.add(WgmmaWait(tuple(running), outer), *types)
 
         body = Block(tuple(Value(value.type, value.name) for value in (*loop.body.arguments, *operands)))
         with builder.inside(body):
@@ -104,7 +104,7 @@ class Rotation:
             trailing = builder.add(ops.If(has_previous, issued, alone), *types)
             self._await_first(builder, names)
             copy(early[split:], names)
-            awaited = await_second(trailing, in_loop=True)
+            awaited = await_second(trailing)
             names.update(zip((loop.carried[slot] for slot in slots), awaited, strict=True))
             builder.add(ops.If(has_previous, Block(ops=list(map(release_of, self.waits))), Block()))
             copy(self.late, names)
@@ -115,7 +115,7 @@ class Rotation:
         initial = (*loop.initial, *(builder.constant(0, value.dtype, value.shape) for value in operands))
         final = builder.add(ops.For(loop.start, loop.stop, loop.step, initial, body), *(x.type for x in initial))
         with builder.inside(Block()) as drained:
-            drained.yields = await_second(issue_second(final), in_loop=False)
+            drained.yields = await_second(issue_second(final))
             drained.ops += map(release_of, self.waits)
         has_run = builder.apply(Fn.LT, loop.start, loop.stop)
         totals = builder.add(ops.If(has_run, drained, Block(yields=tuple(final[slot] for slot in slots))), *types)

@@ -3,13 +3,25 @@
 //: next_count
 // A counter's next value, which must not wrap past its limit.
 template <class T> DEVICE T next_count(T counter, T step, T stop) {
-  return u64(stop) - u64(counter) > u64(step) ? counter + step : stop;
+  const bool has_next = sizeof(T) > 4 ? u64(stop) - u64(counter) > u64(step) : u32(stop) - u32(counter) > u32(step);
+  return has_next ? counter + step : stop;
 }
 
 //: room_from
 // How many elements of an axis lie at or after `start`, saturated. A negative start has none.
 DEVICE i32 room_from(i64 start, i64 extent) {
   return u64(start) >= u64(extent) ? 0 : extent - start > 0x7fffffff ? 0x7fffffff : i32(extent - start);
+}
+
+//: room_from_tile
+// The same for the start `index * STEP`, in 32 bits.
+template <u32 STEP> DEVICE i32 room_from_tile(i32 index, i32 extent) {
+  return u32(index) < (u32(extent) + STEP - 1) / STEP ? extent - index * i32(STEP) : 0;
+}
+
+//: prefetch_to_l2
+DEVICE void prefetch_to_l2(u64 address, bool active) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(address), "r"(u32(active)));
 }
 
 //: saturated_count
@@ -36,6 +48,15 @@ DEVICE bool is_elected() {
 template <int BARRIER, int THREADS> DEVICE void sync_threads() {
   asm volatile("bar.sync %0, %1;" ::"n"(BARRIER), "n"(THREADS) : "memory");
 }
+
+//: scheduling_barrier
+// ptxas moves nothing across this. It is one instruction, which only a profiler notices.
+DEVICE void scheduling_barrier() { asm volatile("pmevent 0;" ::: "memory"); }
+
+//: take_turn pass_turn
+// Barriers 3 and 4 are those at which the first and the second of two warpgroups wait.
+DEVICE void take_turn(u32 warpgroup) { asm volatile("bar.sync %0, 256;" ::"r"(3 + warpgroup) : "memory"); }
+DEVICE void pass_turn(u32 warpgroup) { asm volatile("bar.arrive %0, 256;" ::"r"(4 - warpgroup) : "memory"); }
 
 //: cluster_rank
 // Clusters are pairs of blocks along x.

@@ -22,11 +22,6 @@ template <int PENDING> DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
-//: scheduling_barrier
-// ptxas 13.0 often lifts a wait above the arithmetic that should run beside the products, but moves nothing across this.
-// It is one instruction, which only a profiler notices.
-DEVICE void scheduling_barrier() { asm volatile("pmevent 0;" ::: "memory"); }
-
 //: pin_register
 // Keeps the C++ compiler from moving a use or a definition of this register across this point.
 DEVICE void pin_register(float& x) { asm volatile("" : "+f"(x)::"memory"); }

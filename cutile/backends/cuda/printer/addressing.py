@@ -10,6 +10,7 @@ from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import THREAD
 from cutile.backends.cuda.printer.printer import Printer
+from cutile.base.dtypes import int32
 from cutile.ir import Value, ops
 
 
@@ -82,6 +83,8 @@ class _TileAddressing(Addressing):
                 elif op.may_start_outside and not p.role.facts.is_non_negative(index):
                     room, gap = f"saturated_count({p.scalar(extent)} - {start})", f"saturated_count(-{start})"
                     gap = p.code.shared_constant("i32", "gap", f"{gap} - {own}" if own else gap)
+                elif extent.dtype is int32 and 0 < step < 1 << 31 and ops.constant_of(index) is None:
+                    room = f"room_from_tile<{step}>({p.scalar(index)}, {p.scalar(extent)})"
                 self._gaps.append(gap)
                 self._rooms.append(p.code.shared_constant("i32", "room", f"{room} - {own}" if own else room))
         self._origin = p.code.constant("u64", "origin", " + ".join(terms))

@@ -35,6 +35,11 @@ def _barrier(op: cuda_ops.Barrier, p: Printer) -> None:
     p.barrier()
 
 
+@lower.register
+def _scheduling_barrier(op: cuda_ops.SchedulingBarrier, p: Printer) -> None:
+    p.code.line("scheduling_barrier();")
+
+
 def exchange(p: Printer, slot: Slot, hint: str, elements: Elements, leader: Index | None = None) -> Registers:
     """Moves a tile through shared memory. Of threads with the same elements, `leader` writes, or else the first."""
     plan, span = slot

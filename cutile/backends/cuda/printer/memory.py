@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.printer import ptx
@@ -57,6 +58,13 @@ def read_global(op: ops.Load | ops.Gather, p: Printer, addressing: Addressing, p
         if not in_words:
             result.assign(p, target)
     return result.elements
+
+
+@lower.register
+def _prefetch(op: cuda_ops.Prefetch, p: Printer) -> None:
+    addressing = addressing_of(op, p)
+    with p.each(addressing.layout, (*addressing.form.vector, *addressing.footprint.repeated)) as index:
+        p.code.line(f"prefetch_to_l2({addressing.address(index)}, {all_of(addressing.conditions(index))});")
 
 
 @lower.register

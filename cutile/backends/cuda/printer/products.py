@@ -29,13 +29,17 @@ def _product(op: cuda_ops.Product, p: Printer) -> None:
 
 @lower.register
 def _wgmma_wait(op: cuda_ops.WgmmaWait, p: Printer) -> None:
-    if op.follows_arithmetic:
-        p.code.line("scheduling_barrier();")
     p.code.line(f"wgmma_wait<{op.pending}>();")
     for accumulator in op.accumulators:
         p.pin(p[accumulator])
     for result, accumulator in zip(op.results, op.accumulators, strict=True):
         p[result] = p[accumulator]
+
+
+@lower.register
+def _turn(op: cuda_ops.TakeTurn | cuda_ops.PassTurn, p: Printer) -> None:
+    with p.code.when([] if op.only is None else [f"{WARP} / 4 == {op.only}"]):
+        p.code.line(f"{'take_turn' if isinstance(op, cuda_ops.TakeTurn) else 'pass_turn'}({WARP} / 4);")
 
 
 def _address(p: Printer, buffer: Value, offset: Value | None) -> str:
@@ -121,18 +125,28 @@ def _by_wgmma(op: cuda_ops.Product, p: Printer) -> Registers:
     if form.is_asynchronous:
         if not overwrites:
             _pin_before_fence(p, op.acc, acc)
-        wgmma.issue(acc, Index(), k, Index(), overwrites=overwrites)
+        wgmma.issue(acc, Index(), *_depth_of_part(op), overwrites=overwrites)
+        if op.part == op.parts - 1:
+            p.code.line("wgmma_commit();")
         return acc
 
     together, apart = acc.order[:_PARTIAL_SUM_REGISTER_BITS], acc.order[_PARTIAL_SUM_REGISTER_BITS:]
     with p.code.loop(k[PARTIAL_SUM_DEPTH_BITS:]) as depth, p.code.loop(apart) as part:
         partial = p.declare("partial", form.acc.dtype, layout.without(apart), together)
         wgmma.issue(partial, part, k[:PARTIAL_SUM_DEPTH_BITS], depth, overwrites=True)
+        p.code.line("wgmma_commit();")
         p.code.line("wgmma_wait<0>();")
         p.pin(partial)
         with p.code.loop(together) as step:
             p.code.line(f"{acc.at(part ^ step)} += {partial.at(step)};")
     return acc
+
+
+def _depth_of_part(op: cuda_ops.Product) -> tuple[Bits, Index]:
+    """The bits of K that the op covers, and where it starts."""
+    k = _Depth(op.form).a
+    within = k[: len(k) - op.parts.bit_length() + 1]
+    return within, Index(constant=op.part * k[0] << len(within))
 
 
 def _pin_before_fence(p: Printer, operand: Value, registers: Registers) -> None:
@@ -161,7 +175,10 @@ class _Wgmma:
             )
         else:
             words, a_bits = _words_of_a(op, p)
-            self._a = p.copy("a", uint32, words, form.a_fragments.without(_Depth(form).a[: form.word_bits]), a_bits)
+            k, (within, start) = _Depth(form).a, _depth_of_part(op)
+            held = form.a_fragments.without((*k[: form.word_bits], *k[len(within) :]))
+            self._a = p.declare("a", uint32, held, a_bits)
+            p.assign(self._a, words, held, start)
             _pin_before_fence(p, op.a, self._a)
 
     def issue(self, acc: Registers, part: Index, k_bits: Bits, k_start: Index, *, overwrites: bool) -> None:
@@ -182,7 +199,6 @@ class _Wgmma:
                 a_steps = p.pointer_to(Expression(a.at), uint64, in_a, steps)
             b_steps = p.pointer_to(Expression(b.at), uint64, in_b, tuple(a_to_b[bit] for bit in steps))
             p.call(instruction, f"&{acc.at(step)}", a_steps, b_steps, "false" if overwrites else "true")
-        p.code.line("wgmma_commit();")
 
 
 class _Descriptor:

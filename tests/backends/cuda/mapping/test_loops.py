@@ -1,6 +1,8 @@
 """Reductions leave loops, and loads start early."""
 
 import functools
+import itertools
+import re
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from cutile.backends.cuda.target import Target
 from cutile.ir import ops
 from cutile.passes.counted_loops import count_while_loops
 from tests.backends.cuda.mapping.transformed import after, integers
+from tests.backends.cuda.support import machine_code, paths, planned
 
 ZERO = ct.PaddingMode.ZERO
 
@@ -188,3 +191,58 @@ def test_narrow_tiles_that_run_ahead_keep_their_ragged_edges(run_cuda, dtype):
     run_cuda(running_maximum, 1, x, out, 1001)
     masked = np.where(np.arange(1024) < 1001 - np.arange(11)[:, None], x, -2)
     np.testing.assert_array_equal(out, np.maximum.accumulate(masked.clip(-3)))
+
+
+@ct.kernel
+def squares(x, out, width: ct.Constant[int]):
+    total = ct.zeros((1, width), ct.float32)
+    for j in range(ct.cdiv(x.shape[1], width)):
+        tile = ct.load(x, (ct.bid(0), j), (1, width), padding_mode=ZERO)
+        total += tile * tile
+    ct.store(out, ct.bid(0), ct.sum(total, 1))
+
+
+def test_no_load_of_a_group_waits_for_another():
+    code = machine_code(squares, (integers(4, 4096), integers(4), 256))
+    for first, second in itertools.pairwise(at for at, line in enumerate(code) if "LDG" in line):
+        register = int(re.search(r"LDG\S+ R(\d+)", code[first])[1])
+        assert not any(re.match(rf".*MOV.*, R{register}$", line) for line in code[first + 1 : second][:4])
+    assert any("PMTRIG" in line for line in code)
+
+
+@ct.kernel
+def nearest(points, centres, out):
+    own, least = ct.load(points, (0, 0), (256, 2)).T[:, :, None], ct.full((256, 8), 99, ct.float32)
+    for j in range(ct.cdiv(len(centres), 8)):
+        other = ct.load(centres, (j, 0), (8, 2), padding_mode=ct.PaddingMode.POS_INF).T
+        least = ct.minimum(least, abs(own[0] - other[0]) + abs(own[1] - other[1]))
+    ct.store(out, 0, ct.min(least, 1))
+
+
+@pytest.mark.parametrize("shape", [(5, 2), (128, 2), (127, 2), (300, 2), (300, 1)], ids=str)
+def test_groups_of_whole_tiles_leave_the_ragged_ones_to_the_end(run_cuda, shape):
+    points, centres, out = integers(256, 2) * 9, integers(*shape) * np.arange(shape[0])[:, None], integers(256)
+    args = points, centres.astype(np.float32), out
+    with planned(nearest, prefetch_ahead=False, small_grid_bytes=0) as kernel:
+        assert ", true);" in kernel.inspect(args, arch="sm_90").cuda
+        run_cuda(kernel, 1, *args)
+    distances = abs(points[:, None] - centres).sum(2) if shape[1] == 2 else np.inf
+    np.testing.assert_array_equal(out, np.broadcast_to(distances, (256, shape[0])).min(1).clip(None, 99))
+
+
+@ct.kernel
+def running_norms(x, out, totals):
+    first = second = ct.zeros((1, 4096), ct.float32)
+    for row in range(len(x)):
+        tile = ct.load(x, (row, 0), (1, 4096), padding_mode=ZERO)
+        ct.store(out, (row, 0), tile - ct.max(tile) + first * second)
+        first, second = ct.maximum(first, tile), ct.minimum(second, tile)
+    ct.store(totals, (0, 0), first + second)
+
+
+def test_a_loop_that_holds_many_registers_brings_its_next_tile_into_the_cache(run_cuda):
+    x = integers(3, 4000)
+    args = x, np.zeros_like(x), integers(1, 4000)
+    assert "prefetch: into the L2 cache" in paths(running_norms, args)
+    run_cuda(running_norms, 1, *args)
+    np.testing.assert_array_equal(args[2][0], x.max(0).clip(0) + x.min(0).clip(None, 0))

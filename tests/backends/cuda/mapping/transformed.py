@@ -3,7 +3,9 @@
 import numpy as np
 
 import cutile as ct
+from cutile.backends.cuda.cuda_ops import Prefetch, SchedulingBarrier
 from cutile.backends.cuda.decisions import Report
+from cutile.ir.rewriting import all_blocks
 from cutile.ir.verifier import verify
 from cutile.passes import optimize
 
@@ -17,6 +19,8 @@ def after(transform, kernel, grid, *args):
         optimize(ir)
         transform(ir, report)
         verify(ir)
+        for block in all_blocks(ir.body):
+            block.ops = [op for op in block.ops if not isinstance(op, SchedulingBarrier | Prefetch)]  # only hints
         results.append(ir)
         return ir
 

@@ -73,7 +73,7 @@ def test_an_overlapped_loop_waits_for_the_previous_iteration(overlap, pending, a
 
 @pytest.mark.parametrize(("rotate", "products"), [(True, 3), (False, 2)])
 def test_a_rotated_loop_drains_after_its_end(rotate, products):
-    assert len(lowered(*PRODUCTS["attention"], rotate=rotate).consumers.products) == products
+    assert len(lowered(*PRODUCTS["attention"], rotate=rotate, interleave=False).consumers.products) == products
 
 
 def test_the_verifier_finds_a_stage_that_is_released_early():

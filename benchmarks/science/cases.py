@@ -67,7 +67,7 @@ def n_body():
         lambda: torch.cat([pull_on(some) for some in bodies.split(512)]),
         [
             (nbody.pull_kernel, (count // tm,), (bodies, out, softening, tm, tn))
-            for tm, tn in [(128, 64), (256, 32), (512, 16), (32, 32)]
+            for tm, tn in [(1024, 8), (256, 8), (512, 4), (32, 32)]
         ],
         torch=[in_cupy(functools.partial(raw_kernel, threads), bodies, out) for threads in (256, 512)],
         tolerance=1e-4,

@@ -1,6 +1,7 @@
 """The enumerations that operations take as keywords."""
 
 import enum
+import math
 
 
 class RoundingMode(enum.Enum):
@@ -25,6 +26,15 @@ class PaddingMode(enum.Enum):
     NAN = "nan"
     POS_INF = "pos_inf"
     NEG_INF = "neg_inf"
+
+
+SPECIAL_PADDING = {
+    PaddingMode.NEG_ZERO: -0.0,
+    PaddingMode.NAN: math.nan,
+    PaddingMode.POS_INF: math.inf,
+    PaddingMode.NEG_INF: -math.inf,
+}
+"""The modes that do not pad with all bits clear."""
 
 
 class MemoryOrder(enum.Enum):

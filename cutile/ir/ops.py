@@ -442,6 +442,11 @@ def constant_of(value: Value) -> bool | int | float | None:
     return value.producer.value if isinstance(value.producer, Constant) else None
 
 
+def tile_of(access: Access) -> Value:
+    """The tile that an access reads or writes."""
+    return access.value if isinstance(access, Store | Scatter | Atomic) else access.result
+
+
 def unviewed(value: Value) -> Value:
     """The tile whose elements `value` shows."""
     while isinstance(value.producer, View):

@@ -7,12 +7,11 @@ Negative indices are outside, and do not wrap. Inactive elements touch no memory
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from cutile.base.dtypes import int32, int64
-from cutile.base.enums import PaddingMode
+from cutile.base.enums import SPECIAL_PADDING, PaddingMode
 from cutile.base.errors import TileTypeError
 from cutile.language import access, checks
 from cutile.language.access import Elements, Strided
@@ -22,14 +21,7 @@ from cutile.language.operands import check_size, describe, dtype_of, numeric, sh
 from cutile.language.structure import STATIC
 from cutile.language.tile import Integers, KernelObject, Scalar, Tile, TileLike
 
-_PADDING_VALUES = {
-    PaddingMode.UNDETERMINED: None,
-    PaddingMode.ZERO: 0,
-    PaddingMode.NEG_ZERO: -0.0,
-    PaddingMode.NAN: math.nan,
-    PaddingMode.POS_INF: math.inf,
-    PaddingMode.NEG_INF: -math.inf,
-}
+_PADDING_VALUES = {PaddingMode.UNDETERMINED: None, PaddingMode.ZERO: 0, **SPECIAL_PADDING}
 
 
 @operation

@@ -176,7 +176,7 @@ def written_arrays(block: Block) -> set[Array]:
 
 
 def tile_shape(access: ops.Access) -> Shape:
-    return (access.value if isinstance(access, ops.Store | ops.Scatter) else access.result).shape
+    return ops.tile_of(access).shape
 
 
 def moved(builder: Builder, access: _Access, target: Array) -> _Access:

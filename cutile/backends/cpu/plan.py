@@ -60,7 +60,7 @@ class Plan:
         """Whether each element is checked against the bounds, and not the tile as a whole."""
         if not isinstance(op, ops.TileAccess) or op.order is not MemoryOrder.WEAK or op.array.dtype.bitwidth < 8:
             return True
-        size = (op.value if isinstance(op, ops.Store) else op.result).type.size
+        size = ops.tile_of(op).type.size
         return size <= _SMALL_TILE_VECTORS * self._machine.lanes
 
     def is_loaded(self, tile: Value) -> bool:

@@ -8,19 +8,16 @@ from dataclasses import dataclass
 
 from cutile.analysis.facts import Fact, Facts, uniform
 from cutile.analysis.flat_bits import BitMap, Bits, axis_bits, bits_of, numbering
+from cutile.backends.cuda.cuda_ops import Rotated
 from cutile.backends.cuda.layouts.registers import LANE_BITS, Layout
 from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, VECTOR_BYTES, SharedLayout, contiguous_run
 from cutile.base.enums import MemoryOrder
 from cutile.ir import AtomicFn, Effect, Value, ops
+from cutile.ir.ops import tile_of
 
 SECTOR_BYTES = 32
 _WORD_BYTES = 4
 _MAX_EXACT_STEP = 1 << 25
-
-
-def tile_of(access: ops.Access) -> Value:
-    """The tile that an access reads or writes."""
-    return access.value if isinstance(access, ops.Store | ops.Scatter | ops.Atomic) else access.result
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,8 @@ class Footprint:
         in_vectors = _has_vector_form(access)
         widest = min(facts[array.pointer].divisor, VECTOR_BYTES) // tile.dtype.size_bytes if in_vectors else 1
         vector = offset.aligned_run()[: max(widest, 1).bit_length() - 1]
+        if isinstance(access, Rotated):  # each thread tests whether its vectors are aligned indeed
+            vector, equally_active = offset.consecutive_bits[: widest.bit_length() - 1], set()
         repeated = tuple(bit for bit in offset.constant_bits if bit in equally_active and _may_share_reads(access))
         contiguous, indices = offset.consecutive_bits, access.indices if isinstance(access, ops.IndexedAccess) else ()
         steps = tuple(map(_exact_steps, indices, coordinates))

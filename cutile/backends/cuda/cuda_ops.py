@@ -80,7 +80,25 @@ class SchedulingBarrier(Op):
     EFFECT = Effect.OBSERVABLE
 
 
-# The L2 cache
+# Global memory
+
+
+@dataclass(eq=False, kw_only=True)
+class Rotated(ops.IndexedAccess):
+    """Element `i` of the tile has the indices of element `(i - shift) % size`, which run along `axis` one by one."""
+
+    shift: Value
+    axis: int
+
+
+@dataclass(eq=False, kw_only=True)
+class RotatedGather(Rotated, ops.Gather):
+    pass
+
+
+@dataclass(eq=False, kw_only=True)
+class RotatedScatter(Rotated, ops.Scatter):
+    pass
 
 
 @dataclass(eq=False, kw_only=True)

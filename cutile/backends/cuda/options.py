@@ -19,6 +19,7 @@ class Overrides:
     prefetch_ahead: bool | None = None
     small_grid_bytes: int | None = None  # `prefetch_bytes` of the entry point for small grids; 0 leaves that out
     spread: bool = True
+    realign: bool = True
     guess_scalars: bool = True
     search_layouts: bool = True
     unmask: bool | None = None

@@ -25,6 +25,7 @@ from cutile.backends.cuda.mapping.packing import pack_blocks
 from cutile.backends.cuda.mapping.persistence import make_persistent
 from cutile.backends.cuda.mapping.predication import predicate_loads
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
+from cutile.backends.cuda.mapping.realignment import realign_rows
 from cutile.backends.cuda.mapping.spreading import spread_loops
 from cutile.backends.cuda.mapping.streaming import CHUNK_ELEMS, stream_large_tiles
 from cutile.backends.cuda.mapping.unmasking import add_unmasked_version
@@ -108,6 +109,8 @@ def prepare(
             run(spread_loops, kernel, report)
         run(defer_reductions, kernel.body, report)
         run(clean_up, kernel.body)
+        if overrides.realign:
+            run(realign_rows, kernel, report)
     return kernel
 
 

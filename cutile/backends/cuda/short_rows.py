@@ -16,12 +16,13 @@ import math
 from typing import Any
 
 from cutile.analysis.facts import Facts
-from cutile.backends.cuda.coalescing import Footprint, tile_of
+from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.base.dtypes import integer_range
 from cutile.base.enums import MemoryOrder, PaddingMode
 from cutile.ir import ArrayRef, Block, Builder, Fn, Kernel, Op, Value, ops, with_extent
+from cutile.ir.ops import tile_of
 from cutile.ir.rewriting import clone_block, recompute, rewrite
 from cutile.passes import clean_up
 

@@ -14,13 +14,13 @@ from dataclasses import dataclass
 
 from cutile.analysis.facts import Facts
 from cutile.analysis.flat_bits import Bits, axis_bits, union
-from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, SharedLayout
 from cutile.base.dtypes import DType, int32
 from cutile.base.recipe import FromParameter, TensorMapRecipe
 from cutile.ir import Kernel, Value, ops
+from cutile.ir.ops import tile_of
 
 _ALIGNMENT_BYTES = 16
 _MAX_RANK = 5

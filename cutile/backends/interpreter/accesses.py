@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,20 +12,13 @@ from cutile.backends.interpreter.frame import Frame, Step
 from cutile.backends.interpreter.memory import footprint, tile_shape, view
 from cutile.backends.interpreter.tiles import Tile, bits_of, filled, scalar, storage_of
 from cutile.base.dtypes import DType, float32
-from cutile.base.enums import PaddingMode
+from cutile.base.enums import SPECIAL_PADDING
 from cutile.ir import AtomicFn, Fn, ops
-
-_PADDING = {
-    PaddingMode.NEG_ZERO: -0.0,
-    PaddingMode.NAN: math.nan,
-    PaddingMode.POS_INF: math.inf,
-    PaddingMode.NEG_INF: -math.inf,
-}
 
 
 def load(op: ops.Load) -> Step:
     result, dtype = op.result, op.array.dtype
-    padding = scalar(_PADDING[op.padding], dtype) if op.padding in _PADDING else storage_of(dtype).type(0)
+    padding = scalar(SPECIAL_PADDING[op.padding], dtype) if op.padding in SPECIAL_PADDING else storage_of(dtype).type(0)
     if dtype.bitwidth < 8:
         return lambda frame: _read_elements(op, frame, padding)
     overlap = _overlap_finder(op)

@@ -7,14 +7,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from typing import Any
 
 from cutile.analysis.facts import Facts
 from cutile.backends.tileir.bytecode import BytecodeVersion
 from cutile.backends.tileir.emitter import addressed_as
 from cutile.backends.tileir.functions import expand_function
-from cutile.base import floats
 from cutile.base.dtypes import (
     BY_NAME,
     DType,
@@ -27,18 +25,11 @@ from cutile.base.dtypes import (
     uint64,
     unsigned_of_width,
 )
-from cutile.base.enums import PaddingMode
 from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, TileType, Value, ops
 from cutile.ir.expansions import EXPANSIONS, expand_functions
+from cutile.ir.indexed import by_indices
 from cutile.ir.rewriting import rewrite
 from cutile.ir.verifier import verify_if_asked
-
-_PADDING = {
-    PaddingMode.NEG_ZERO: -0.0,
-    PaddingMode.NAN: math.nan,
-    PaddingMode.POS_INF: math.inf,
-    PaddingMode.NEG_INF: -math.inf,
-}
 
 
 def expand(kernel: Kernel, version: BytecodeVersion) -> None:
@@ -61,7 +52,7 @@ def expand(kernel: Kernel, version: BytecodeVersion) -> None:
             case ops.Load() | ops.Store():
                 through_a_view = fits_a_view(op, facts, version)
                 op.array = _with_promises(b, op.array, facts, parameters)
-                return None if through_a_view else _by_offsets(b, _by_indices(b, op))
+                return None if through_a_view else _by_offsets(b, by_indices(b, op))
             case ops.IndexedAccess():
                 op.array = _with_promises(b, op.array, facts, parameters)
                 return _by_offsets(b, op)
@@ -123,27 +114,9 @@ def _with_promises(b: Builder, array: ArrayRef, facts: Facts, parameters: set[Va
 def fits_a_view(op: ops.Load | ops.Store, facts: Facts, version: BytecodeVersion) -> bool:
     if op.may_start_outside:
         return False
-    shape = _tile_of(op).shape
+    shape = ops.tile_of(op).shape
     has_plain_strides = all(facts.is_non_negative(s) and ops.constant_of(s) != 0 for s in op.array.strides)
     return bool(shape) and has_plain_strides and (op.steps == shape or version >= BytecodeVersion.V_13_3)
-
-
-def _tile_of(op: ops.Load | ops.Store) -> Value:
-    return op.result if isinstance(op, ops.Load) else op.value
-
-
-def _by_indices(b: Builder, op: ops.Load | ops.Store) -> ops.IndexedAccess:
-    """The same access as a gather or a scatter, which is in no block yet."""
-    shape, dtype = _tile_of(op).shape, op.array.dtype
-    indices = []
-    for axis, (index, step) in enumerate(zip(op.index, op.steps, strict=True)):
-        start = b.apply(Fn.MUL, b.cast(index, int64), step)
-        indices.append(b.apply(Fn.ADD, b.broadcast(start, shape), b.cast(b.iota(shape, axis), int64)))
-    shared = {field.name: getattr(op, field.name) for field in dataclasses.fields(ops.Access)}
-    if isinstance(op, ops.Store):
-        return ops.Scatter(indices=tuple(indices), value=op.value, **shared)
-    padding = b.constant(floats.round_to(_PADDING[op.padding], dtype), dtype, shape) if op.padding in _PADDING else None
-    return ops.Gather(indices=tuple(indices), padding=padding, **shared)
 
 
 def _by_offsets(b: Builder, op: ops.IndexedAccess) -> tuple[Value, ...]:

@@ -128,6 +128,8 @@ def of_pairs(random: Random, target: Target) -> Case:
 
 
 def of_ports(random: Random, target: Target) -> Case:
+    if random.random() < 0.2:
+        return _program(random, target, 1, {computing.binary: 1}, [streaming.odd_rows])
     moves = random.choices((ports.planes, ports.lookups, ports.segment_sum), k=random.choice((1, 1, 2)))
     return _program(random, target, random.choice((32, 256, 1024, 2048)), {computing.binary: 1}, moves)
 

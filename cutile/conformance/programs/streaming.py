@@ -158,6 +158,35 @@ def pointer_loop(w: Writer) -> None:
             w.do(f"{columns} = {columns} + {size}")
 
 
+def odd_rows(w: Writer) -> None:
+    """Block `b` goes along row `b` of dense arrays with any widths, as over a vocabulary. It is the only move."""
+    size, counter = w.random.choice((2048, 4096)), Counter(w.fresh("i"), w.random.randint(1, 3))
+    dtype, length = random_dtype(w, ("float16", "bfloat16", "int8")), w.random.randint(1, size * counter.count)
+    widths = [max(length + w.random.choice((0, 0, 0, 0, 8, -3)), 1) for _ in range(2)]
+    x = w.parameter("x", dense_view(dtype.name, (w.blocks, widths[0]), _fill(w, summable=False), len(w.arguments)))
+    out = w.parameter("out", dense_view(dtype.name, (w.blocks, widths[1]), arrays.SMALL, 0, writable=True))
+    total = w.let("ct.zeros((), ct.int32)", offered=False)
+    with _iterations(w, counter, "0", trip_count(w, counter.count)):
+        columns = w.let(
+            f"{counter.source} * {size} + {_lanes(w, size)} - {w.random.choice((0, 0, 0, 5))}", offered=False
+        )
+        mask = w.random.choice((None, None, f"{columns} < {length - 9}", f"{columns} % 5 > 0"))
+        if w.chance(0.5):
+            loaded = call("ct.gather", x, ("b", columns), mask=mask, padding_value=w.random.choice((0, 3)))
+        else:
+            padding = w.random.choice(("ZERO", "NEG_INF") if dtype.is_float else ("ZERO",))
+            tile = call("ct.load", x, ("b", counter.source), (1, size), padding_mode=f"ct.PaddingMode.{padding}")
+            loaded = f"{tile}.reshape(({size},))"
+        values = w.let(loaded, offered=False)
+        w.do(f"{total} = {total} + ct.sum(ct.where({values} > 0, {columns} % 11, 1).astype(ct.int32))")
+        changed = w.random.choice((str(values), f"ct.where({columns} % 3 == 0, {values}, 1).astype({dtype})"))
+        if w.chance(0.5):
+            w.do(call("ct.scatter", out, ("b", columns), changed, mask=mask))
+        elif w.chance(0.8):
+            w.do(call("ct.store", out, ("b", counter.source), f"{changed}.reshape((1, {size}))"))
+    w.let(total)
+
+
 def own_row(w: Writer) -> None:
     """Block `b` reads row `b` or channel `b` of a dense array, so that the accesses of neighbours can merge."""
     dtype, (size,) = random_dtype(w, _DTYPES), random_shape(w, rank=1, most_elements=_MOST_ROW_ELEMENTS // w.blocks)

@@ -84,7 +84,7 @@ class _Widener:
         array = op.array
         if array.dtype.element or not isinstance(op, ops.Load | ops.Store):
             return None
-        shape = (op.result if isinstance(op, ops.Load) else op.value).shape
+        shape = ops.tile_of(op).shape
         for axis, stride in enumerate(array.strides):
             if ops.constant_of(stride) == 1 and shape[axis] % 2 == op.steps[axis] % 2 == 0:
                 must_be_even = (*array.strides[:axis], array.shape[axis], *array.strides[axis + 1 :])

@@ -145,7 +145,7 @@ class _Splitter:
 
     def _access(self, op: ops.Access) -> Pair | None:
         build, is_conjugated = self._builder, op.array.dtype.element is not None
-        shape = (op.value if isinstance(op, ops.Store | ops.Scatter) else op.result).shape
+        shape = ops.tile_of(op).shape
         wide, array = (*shape, 2), self._as_real(op.array)
 
         def with_last_axis(value: Value) -> Value:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from cutile.backends.cpu import pointers
 from cutile.backends.cpu.emitter import Emitter
 from cutile.backends.cpu.llvm import flow, memory
@@ -14,23 +12,16 @@ from cutile.backends.cpu.numerics.conversions import kind_of
 from cutile.backends.cpu.tiles import Point, from_stored, stored_kind, to_stored
 from cutile.backends.host import faults
 from cutile.base import floats
-from cutile.base.enums import MemoryOrder, PaddingMode
+from cutile.base.enums import SPECIAL_PADDING, MemoryOrder
 from cutile.ir import Fn, Value, ops
-
-_PADDING = {
-    PaddingMode.NEG_ZERO: -0.0,
-    PaddingMode.NAN: math.nan,
-    PaddingMode.POS_INF: math.inf,
-    PaddingMode.NEG_INF: -math.inf,
-}
 
 _FEW_LANES = 16
 
 
 def read(op: ops.Load | ops.Gather, e: Emitter) -> None:
     dtype = op.array.dtype
-    is_padded = isinstance(op, ops.Load) and op.padding in _PADDING
-    padding_bits = floats.to_bits(_PADDING[op.padding], dtype) if isinstance(op, ops.Load) and is_padded else 0
+    is_padded = isinstance(op, ops.Load) and op.padding in SPECIAL_PADDING
+    padding_bits = floats.to_bits(SPECIAL_PADDING[op.padding], dtype) if isinstance(op, ops.Load) and is_padded else 0
     if isinstance(op, ops.Load) and not e.plan.goes_by_elements(op):
         boxes.load_tile(op, padding_bits, e)
         return

@@ -15,13 +15,14 @@ from cutile.analysis.flat_bits import axis_bits
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.assignment.rematerialization import find_rematerialized
 from cutile.backends.cuda.assignment.rules import Transfer, rule_of
-from cutile.backends.cuda.coalescing import Footprint, tile_of
+from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.cuda_ops import Copy
 from cutile.backends.cuda.layouts.assigned import Anchor, Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.structure import Structure
 from cutile.ir import Block, ControlFlow, Fn, Op, Pointwise, Value, ops
+from cutile.ir.ops import tile_of
 from cutile.ir.rewriting import control_flow_edges
 
 _ASSUMED_ITERATIONS = 8

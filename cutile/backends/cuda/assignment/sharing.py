@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from cutile.analysis.facts import Facts
 from cutile.analysis.flat_bits import Bits
 from cutile.backends.cuda.accesses import AccessForm
+from cutile.backends.cuda.cuda_ops import RotatedGather
 from cutile.base.dtypes import bool_
 from cutile.ir import Fn, Kernel, Value, ops
 from cutile.ir.functions import COMPARISONS
@@ -23,7 +24,8 @@ def choose_words(kernel: Kernel, accesses: Mapping[ops.Access, AccessForm]) -> d
     """
     words: dict[Value, Bits] = {}
     for op, form in accesses.items():
-        if type(op) in (ops.Load, ops.Gather) and op.result.dtype.bitwidth in (8, 16) and op.result.dtype is not bool_:
+        is_read = type(op) in (ops.Load, ops.Gather, RotatedGather)
+        if is_read and op.result.dtype.bitwidth in (8, 16) and op.result.dtype is not bool_:
             count = (_WORD_BITS // op.result.dtype.bitwidth).bit_length() - 1
             if len(form.vector) >= count:
                 words[op.result] = form.vector[:count]

@@ -17,7 +17,6 @@ from collections.abc import Iterator, Sequence
 
 from cutile.analysis.flat_bits import inverse, source_bits
 from cutile.backends.cuda import cuda_ops
-from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.persistence import require_independent_blocks
 from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS
@@ -45,6 +44,7 @@ from cutile.ir import (
     ops,
 )
 from cutile.ir.aliasing import Aliasing
+from cutile.ir.ops import tile_of
 from cutile.ir.rewriting import all_blocks, control_flow_edges
 from cutile.passes.dead_code import remove_dead_code
 

@@ -180,4 +180,5 @@ class _Pipeline:
 def can_be_cached(load: ops.Access, loop: ops.For) -> bool:
     """Whether the load's position in a later iteration costs no other load, and is defined in any."""
     *positions, _ = _with_positions([load], loop.body)
-    return can_be_predicated(load) and all(op.is_speculatable for op in positions)
+    is_plain = can_be_predicated(load) and not isinstance(load, cuda_ops.Rotated)
+    return is_plain and all(op.is_speculatable for op in positions)

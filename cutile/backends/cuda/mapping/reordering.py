@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from cutile.analysis.facts import Facts
 from cutile.analysis.ranges import Ranges
-from cutile.backends.cuda.coalescing import tile_of
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Effect, Fn, Kernel, Op, Value, View, ops
 from cutile.ir.aliasing import Aliasing
+from cutile.ir.ops import tile_of
 from cutile.ir.rewriting import use_counts
 
 _MAX_DEPTH = 12  # of the index expressions that are taken apart

@@ -17,7 +17,6 @@ from dataclasses import dataclass
 
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda import cuda_ops
-from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.loops import constant_trips, has_headroom, make_headroom, outermost_loops
 from cutile.backends.cuda.mapping.accumulation import accumulating_function, neutral_element, plain_function
@@ -28,6 +27,7 @@ from cutile.base.dtypes import bool_, int32, int64
 from cutile.base.enums import MemoryOrder
 from cutile.ir import AtomicFn, Block, Builder, Effect, Fn, Kernel, Op, TileType, Value, ops
 from cutile.ir.dependencies import Dependencies, Node
+from cutile.ir.ops import tile_of
 from cutile.ir.rewriting import Substitution, all_blocks, clone_op, rewrite, use_counts
 
 MAX_SPREAD = 8

@@ -6,11 +6,11 @@ import dataclasses
 from collections import Counter
 
 from cutile.analysis.flat_bits import Bits, axis_bits, source_bits
-from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined
 from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.base.dtypes import int32, int64
 from cutile.ir import Builder, Fn, Op, Pointwise, Shape, TileType, Value, View, ops
+from cutile.ir.ops import tile_of
 from cutile.ir.rewriting import clone_op
 
 Cut = Bits

@@ -14,7 +14,6 @@ import math
 from collections import Counter
 
 from cutile.analysis.flat_bits import axis_bits, bits_of
-from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.accumulation import may_reassociate, neutral_element, plain_function
 from cutile.backends.cuda.mapping.reordering import Reordering
@@ -23,6 +22,7 @@ from cutile.backends.cuda.structure import inputs_of
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Pointwise, TileType, Value, ops
+from cutile.ir.ops import tile_of
 from cutile.ir.rewriting import clone_block, clone_op, use_counts
 from cutile.passes.dead_code import remove_dead_code
 

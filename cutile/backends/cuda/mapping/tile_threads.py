@@ -11,7 +11,7 @@ from collections.abc import Hashable
 
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda.assignment.rematerialization import find_rematerialized
-from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint, tile_of
+from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.loops import constant_trips, outermost_loops
@@ -19,6 +19,7 @@ from cutile.backends.cuda.mapping.packing import PACKED_THREADS, require_packabl
 from cutile.backends.cuda.resources import peak_registers
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, Target
 from cutile.ir import Effect, Fn, Kernel, LoopLike, Op, Pointwise, Value, View, ops
+from cutile.ir.ops import tile_of
 from cutile.ir.rewriting import all_blocks
 
 LOADED_BYTES = 32  # by each thread, before it waits

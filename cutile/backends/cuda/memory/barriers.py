@@ -11,13 +11,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from cutile.backends.cuda import cuda_ops
-from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.cuda_ops import Barrier, Copy, ProxyFence, defined
 from cutile.backends.cuda.memory.allocation import SharedMemory, overlap
 from cutile.backends.cuda.role import Role
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Effect, LoopLike, Op, ops
 from cutile.ir.aliasing import Aliasing
+from cutile.ir.ops import tile_of
 
 
 @dataclass(frozen=True)

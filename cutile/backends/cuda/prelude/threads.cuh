@@ -19,6 +19,10 @@ template <u32 STEP> DEVICE i32 room_from_tile(i32 index, i32 extent) {
   return u32(index) < (u32(extent) + STEP - 1) / STEP ? extent - index * i32(STEP) : 0;
 }
 
+//: is_on_one_side
+// Whether the indices from `first` to `first + span` are all inside an extent, or all beyond it.
+DEVICE bool is_on_one_side(i64 first, i64 span, i64 extent) { return first >= 0 && u64(extent - 1 - first) >= u64(span); }
+
 //: prefetch_to_l2
 DEVICE void prefetch_to_l2(u64 address, bool active) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0]; }" ::"l"(address), "r"(u32(active)));

@@ -5,13 +5,14 @@ from __future__ import annotations
 import abc
 from collections.abc import Iterator
 
-from cutile.analysis.flat_bits import Bits, axis_bits, numbering
-from cutile.backends.cuda.coalescing import tile_of
+from cutile.analysis.flat_bits import Bits, axis_bits, numbering, union
+from cutile.backends.cuda.cuda_ops import Rotated
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import THREAD
 from cutile.backends.cuda.printer.printer import Printer
 from cutile.base.dtypes import int32
 from cutile.ir import Value, ops
+from cutile.ir.ops import tile_of
 
 
 class Addressing(abc.ABC):
@@ -56,7 +57,7 @@ def addressing_of(op: ops.Access, p: Printer) -> Addressing:
     if isinstance(op, ops.TileAccess):
         return _TileAddressing(op, p)
     assert isinstance(op, ops.IndexedAccess)
-    return _IndexedAddressing(op, p)
+    return _RotatedAddressing(op, p) if isinstance(op, Rotated) else _IndexedAddressing(op, p)
 
 
 class _TileAddressing(Addressing):
@@ -124,9 +125,9 @@ class _IndexedAddressing(Addressing):
         is_narrow = array.offsets_fit_int32 and self._op.check_bounds
         # Beside an accumulator, the 64-bit addresses of atomics spill, whereas their 32-bit offsets fit.
         shares = not (is_narrow and isinstance(self._op, ops.Atomic) and p.role.products)
-        for value, stride, steps in zip(self._op.indices, array.strides, self.footprint.steps, strict=True):
+        for axis, (stride, steps) in enumerate(zip(array.strides, self.footprint.steps, strict=True)):
             known = [bit for bit in self.layout.registers if shares and bit in steps]
-            axes.append((p[value].at(index.cleared(known, apart_from=THREAD)), stride))
+            axes.append((self._index_at(axis, index.cleared(known, apart_from=THREAD), is_base=True), stride))
             if terms := [f"{taken} * {steps[bit]}" for bit in known if steps[bit] and (taken := own.map({bit: 1}))]:
                 distances.append(self._scaled(" + ".join(terms), stride))
         if is_narrow and axes and not distances:
@@ -137,10 +138,14 @@ class _IndexedAddressing(Addressing):
     def conditions(self, index: Index) -> list[str]:
         p, op = self._p, self._op
         conditions = [p[op.mask].at(index)] if op.mask else []
-        for value, extent in zip(op.indices, op.array.shape, strict=True) if op.check_bounds else ():
-            unsigned = f"u{max(value.dtype.bitwidth, extent.dtype.bitwidth)}"
-            conditions.append(f"{unsigned}({p[value].at(index)}) < {unsigned}({p.scalar(extent)})")
+        for axis, extent in enumerate(op.array.shape if op.check_bounds else ()):
+            unsigned = f"u{max(op.indices[axis].dtype.bitwidth, extent.dtype.bitwidth)}"
+            conditions.append(f"{unsigned}({self._index_at(axis, index)}) < {unsigned}({p.scalar(extent)})")
         return conditions
+
+    def _index_at(self, axis: int, index: Index, *, is_base: bool = False) -> str:
+        """An index that `is_base` is the one that an address counts from."""
+        return self._p[self._op.indices[axis]].at(index)
 
     def _runs_are_whole(self, run: Bits) -> str:
         p, whole = self._p, self._p.code.name("whole")
@@ -148,4 +153,41 @@ class _IndexedAddressing(Addressing):
         with p.each(self.layout, run) as first, p.code.loop(run, start=1) as step:
             own, leading = (" && ".join(self.conditions(index)) for index in (first ^ step, first))
             p.code.line(f"{whole} &= ({own}) == ({leading});")
+        return whole
+
+
+class _RotatedAddressing(_IndexedAddressing):
+    """Only a thread that goes element by element may hold those that wrap round."""
+
+    def __init__(self, op: Rotated, p: Printer) -> None:
+        super().__init__(op, p)
+        self._shift, self._axis, self._may_wrap = p.scalar(op.shift), op.axis, False
+
+    def runs(self, run: Bits) -> Iterator[Bits]:
+        for each in super().runs(run):
+            self._may_wrap = not each
+            yield each
+
+    def address(self, index: Index) -> str:
+        return super().address(index) + f" + {self._wrap(index)} * {self.dtype.size_bytes}" * self._may_wrap
+
+    def _index_at(self, axis: int, index: Index, *, is_base: bool = False) -> str:
+        plain, width = super()._index_at(axis, index), self._op.indices[axis].dtype.bitwidth
+        wrap = f" + {self._wrap(index)}" * (self._may_wrap and not is_base)
+        return f"i{width}(u{width}({plain}) - {self._shift}{wrap})" if axis == self._axis else plain
+
+    def _wrap(self, index: Index) -> str:
+        return f"({index} < {self._shift}) * {self.footprint.size}"
+
+    def _runs_are_whole(self, run: Bits) -> str:
+        p, op, first, last = self._p, self._op, self.layout.first_element, union(run)
+        is_aligned = f"u32({self.address(first)}) % {self.dtype.size_bytes << len(run)} == 0"
+        whole, extent = p.code.name("whole"), p.scalar(op.array.shape[self._axis])
+        p.code.line(f"bool {whole} = {first} >= {self._shift} && {is_aligned};")
+        with p.each(self.layout, run) as start:
+            if op.check_bounds:
+                p.code.line(f"{whole} &= is_on_one_side({self._index_at(self._axis, start)}, {last}, {extent});")
+            if op.mask:
+                with p.code.loop(run, start=1) as step:
+                    p.code.line(f"{whole} &= {p[op.mask].at(start ^ step)} == {p[op.mask].at(start)};")
         return whole

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import Layout
@@ -17,15 +15,8 @@ from cutile.backends.cuda.printer.tma import store_by_warps
 from cutile.backends.cuda.printer.variables import Variable
 from cutile.backends.cuda.scalars import c_type, literal
 from cutile.base.dtypes import uint64
-from cutile.base.enums import MemoryOrder, PaddingMode
+from cutile.base.enums import SPECIAL_PADDING, MemoryOrder
 from cutile.ir import ops
-
-_PADDING = {
-    PaddingMode.NEG_ZERO: -0.0,
-    PaddingMode.NAN: math.nan,
-    PaddingMode.POS_INF: math.inf,
-    PaddingMode.NEG_INF: -math.inf,
-}
 
 
 @lower.register
@@ -98,7 +89,7 @@ def _list_item(op: ops.ListItem, p: Printer) -> None:
 def _padding(op: ops.Load | ops.Gather, p: Printer) -> Elements:
     if isinstance(op, ops.Gather) and op.padding:
         return p[op.padding]
-    special = _PADDING.get(op.padding) if isinstance(op, ops.Load) else None
+    special = SPECIAL_PADDING.get(op.padding) if isinstance(op, ops.Load) else None
     text = f"{c_type(op.result.dtype)}(0)" if special is None else literal(special, op.result.dtype)
     return Expression(lambda index: text)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from cutile.analysis.flat_bits import Bits, axis_bits, numbering
 from cutile.backends.cuda import cuda_ops
-from cutile.backends.cuda.coalescing import tile_of
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import THREAD, WARP, WARP_THREADS
 from cutile.backends.cuda.printer import ptx
@@ -13,6 +12,7 @@ from cutile.backends.cuda.printer.printer import Printer
 from cutile.backends.cuda.printer.shared_access import InShared, write_shared
 from cutile.backends.cuda.tensor_maps import STAGING_BYTES_PER_WARP, STORE_BOX_BYTES, Boxes, WarpStore
 from cutile.ir import ops
+from cutile.ir.ops import tile_of
 
 FIRST_LANE = f"{THREAD} % {WARP_THREADS} == 0"
 

@@ -7,9 +7,11 @@ body with the set of accesses since the last barrier, and puts a new one as late
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from cutile.analysis.flat_bits import Bits, axis_bits, bits_of
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.cuda_ops import Barrier, Copy, ProxyFence, defined
 from cutile.backends.cuda.memory.allocation import SharedMemory, overlap
@@ -134,7 +136,7 @@ class _Placer:
         layout, array = self._role.layouts.of_access[op], op.array
         if self._role.accesses[op].warp_store:  # such stores wait for one another by themselves
             return "TMA"
-        if not isinstance(op, ops.TileAccess) or op.steps != tile_of(op).shape or not op.check_bounds:
+        if not op.check_bounds or (runs := self._aligned_runs(op)) is None:
             return None
         if (layout.replicas and Effect.READ in op.effect) or array.dtype.bitwidth < 8:
             return None
@@ -143,4 +145,16 @@ class _Placer:
         place = [
             x if x in self._parameters else ops.constant_of(x) for x in (array.pointer, *array.shape, *array.strides)
         ]
-        return None if None in place else (*place, op.steps, layout)
+        return None if None in place else (*place, runs, layout, isinstance(op, cuda_ops.Rotated) and op.shift)
+
+    def _aligned_runs(self, op: ops.Access) -> tuple[Bits, ...] | None:
+        """For each axis of the array, the flat bits that are its index's lowest. None unless the rest are uniform."""
+        tile = tile_of(op).type
+        if isinstance(op, ops.TileAccess):
+            runs = tuple(axis_bits(tile.shape, axis) for axis in range(len(tile.shape)))
+            return runs if op.steps == tile.shape else None
+        assert isinstance(op, ops.IndexedAccess)
+        facts, bits = [self._role.facts[index] for index in op.indices], [*bits_of(tile.size - 1)]
+        runs = tuple(fact.aligned_run() for fact in facts)
+        is_tile = all(sorted((*run, *fact.constant_bits)) == bits for run, fact in zip(runs, facts, strict=True))
+        return runs if is_tile and sorted(itertools.chain(*runs)) == bits and not isinstance(op, ops.Atomic) else None

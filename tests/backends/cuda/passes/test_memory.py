@@ -72,3 +72,13 @@ def test_no_barrier_separates_accesses_that_one_thread_makes():
         ct.store(x, (0, 0), 2 * ct.load(x, (0, 0), (64, 64)))
 
     assert barriers_of(double) == ["Load", "Store"]
+
+
+@pytest.mark.parametrize(("step", "barriers"), [(1024, 0), (1000, 1)])
+def test_scatters_need_no_barrier_if_their_tiles_partition_the_array(step, barriers):
+    @ct.kernel
+    def clear(x, y):
+        for start in range(0, x.shape[1], step):
+            ct.scatter(x, (ct.bid(0), start + ct.arange(1024)), start)
+
+    assert barriers_of(clear).count("Barrier") == barriers

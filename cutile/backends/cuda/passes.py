@@ -107,10 +107,10 @@ def prepare(
         run(clean_up, kernel.body)
         if target.has_clusters and overrides.spread:
             run(spread_loops, kernel, report)
-        run(defer_reductions, kernel.body, report)
-        run(clean_up, kernel.body)
         if overrides.realign:
             run(realign_rows, kernel, report)
+        run(defer_reductions, kernel.body, report)
+        run(clean_up, kernel.body)
     return kernel
 
 

@@ -15,7 +15,7 @@ import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from cutile.analysis.ranges import Ranges
+from cutile.analysis.facts import Facts
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.loops import constant_trips, make_headroom
 from cutile.backends.cuda.mapping.predication import add_predicated, can_be_predicated
@@ -35,13 +35,13 @@ class Schedule:
 
 
 def with_loads_first(
-    builder: Builder, loop: ops.For, loads: list[ops.Access], schedule: Schedule, ranges: Ranges
+    builder: Builder, loop: ops.For, loads: list[ops.Access], schedule: Schedule, facts: Facts
 ) -> _Values:
     """The loads must have no obstacle, and the counter headroom for two groups."""
     trips = constant_trips(loop)
-    whole = [load for load in loads if _follows_the_counter(load, loop, ranges)] if schedule.whole_tiles else []
+    whole = [load for load in loads if _is_ragged_only_at_the_end(load, loop, facts)] if schedule.whole_tiles else []
     counter = loop.counter
-    make_headroom(builder, loop, ranges, 2 * schedule.group)
+    make_headroom(builder, loop, facts.ranges, 2 * schedule.group)
     stop = loop.stop
     for load in whole:
         stop = builder.apply(Fn.MIN, stop, builder.cast(_whole_tiles(builder, load, counter), stop.dtype))
@@ -49,14 +49,16 @@ def with_loads_first(
     return _Pipeline(builder, loop, loads, whole).build(schedule, stop, leaves_none=leaves_none)
 
 
-def _follows_the_counter(load: ops.Access, loop: ops.For, ranges: Ranges) -> bool:
-    """Whether the counter is the index of one of adjacent tiles, and nothing else about the load changes."""
+def _is_ragged_only_at_the_end(load: ops.Access, loop: ops.For, facts: Facts) -> bool:
+    """Whether the counter alone moves the load, over adjacent tiles, and those divide the array's other axes."""
     if not (isinstance(load, ops.Load) and load.check_bounds and not load.may_start_outside):
         return False
     inside = {*loop.body.arguments, *(result for op in loop.body.walk() for result in op.results)}
     moving = [value for value in load.operands() if value in inside]
+    axes = zip(load.index, load.steps, load.array.shape, strict=True)
+    divides = all(index is loop.counter or facts[extent].divisor >= step for index, step, extent in axes)
     is_tiled = load.steps == load.result.shape and loop.counter in load.index
-    return is_tiled and moving == [loop.counter] and ranges[loop.start].low >= 0
+    return is_tiled and divides and moving == [loop.counter] and facts.is_non_negative(loop.start)
 
 
 def _whole_tiles(builder: Builder, load: ops.Access, counter: Value) -> Value:

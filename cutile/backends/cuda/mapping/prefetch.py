@@ -38,7 +38,7 @@ def prefetch_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
     if not innermost:
         return
     reordering, facts = Reordering(kernel), Facts(kernel)
-    ranges, pricing = facts.ranges, Pricing(kernel, plan.threads, facts)
+    pricing = Pricing(kernel, plan.threads, facts)
     estimate = pricing.under(plan.anchor)
     slots, registers = {loop: estimate.slots(loop.body) for loop in innermost}, estimate.registers
 
@@ -46,7 +46,7 @@ def prefetch_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
         if not (isinstance(loop, ops.For) and loop in innermost):
             return None
         obstacles = load_obstacles(loop, reordering, facts)
-        if not has_headroom(loop, ranges, 2 * _MAX_GROUP):
+        if not has_headroom(loop, facts.ranges, 2 * _MAX_GROUP):
             obstacles = dict.fromkeys(obstacles, "the counter could overflow")
         for load in filter(obstacles.get, obstacles):
             report.add(load, "prefetch", "none", obstacles[load])
@@ -62,7 +62,7 @@ def prefetch_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
                 report.add(load, "prefetch", f"up to {early} iteration{'s' * (early > 1)} ahead")
         for load in schedule.to_cache:
             report.add(load, "prefetch", "into the L2 cache")
-        return with_loads_first(builder, loop, list(footprints), schedule, ranges) if schedule != Schedule(1) else None
+        return with_loads_first(builder, loop, list(footprints), schedule, facts) if schedule != Schedule(1) else None
 
     rewrite(kernel.body, pipeline)
     clean_up(kernel.body)

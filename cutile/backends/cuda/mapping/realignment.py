@@ -24,6 +24,7 @@ from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, ControlFlow, Fn, Kernel, Op, Pointwise, Value, View, ops
 from cutile.ir.indexed import by_indices
 from cutile.ir.ops import tile_of
+from cutile.ir.printer import op_name
 from cutile.ir.rewriting import recompute, rewrite
 from cutile.passes import clean_up
 
@@ -73,17 +74,19 @@ def _require_any_order(kernel: Kernel, size: int) -> None:
     for op in kernel.body.walk():
         if tiles := list(filter(_is_tile, (*op.operands(), *op.results))):
             if not all(tile.type.size == max(tile.shape) == size for tile in tiles):
-                raise Declined("not every tile is one row")
+                raise Declined("its tiles are not all single rows of one length, a power of two")
             if not (isinstance(op, _INDIFFERENT) or (isinstance(op, ops.Reduce) and op.commutes)):
-                raise Declined("an op depends on the order of a tile's elements")
+                raise Declined(f"`{op_name(op)}` may depend on the order of a tile's elements")
 
 
 def _row_of(op: ops.Access, facts: Facts) -> _Row:
     footprint = Footprint.of(op, facts)
-    is_plain = op.order is MemoryOrder.WEAK and not isinstance(op, ops.Atomic) and op.array.dtype.bitwidth >= 8
-    is_aligned = facts[op.array.pointer].divisor >= VECTOR_BYTES
-    if not (is_plain and is_aligned and footprint.contiguous == bits_of(footprint.size - 1)):
-        raise Declined("an access is not a plain one along a row of an aligned array")
+    if op.order is not MemoryOrder.WEAK or isinstance(op, ops.Atomic) or op.array.dtype.bitwidth < 8:
+        raise Declined("a tile is accessed atomically, or has 4-bit elements")
+    if facts[op.array.pointer].divisor < VECTOR_BYTES:
+        raise Declined("an array, or a slice of one, is not known to start at a multiple of 16 bytes")
+    if footprint.contiguous != bits_of(footprint.size - 1):
+        raise Declined("the elements of an access are not adjacent")
     if isinstance(op, ops.TileAccess):
         indices, is_fixed = (
             op.index,

@@ -50,7 +50,7 @@ def batch_fills(producer: Kernel, budget: RegisterBudget, plan: Plan, report: Re
         for fill in fills:
             report.add(fill, "copies", f"{group * len(fills)} tiles at once")
         fetches = [_split(fill, loop) for fill in fills]
-        return with_loads_first(builder, loop, fetches, Schedule(group), facts.ranges)
+        return with_loads_first(builder, loop, fetches, Schedule(group), facts)
 
     rewrite(producer.body, batch)
     clean_up(producer.body)

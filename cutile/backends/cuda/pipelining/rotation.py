@@ -1,4 +1,4 @@
-"""Rotates a loop of two chained groups of products, as in attention, so that arithmetic runs beside the second.
+"""Rotates a loop of two chained groups of products, as in attention, so that both groups start back to back.
 
     for j:                               for j:  (carries p too)
         s = product(q, k)                    s = product(q, k)
@@ -7,8 +7,9 @@
                                              wait for o;  o = o * f;  p = p'
                                          if start < stop: o = product(p, v, o)
 
-The first iteration skips the second group by a branch, since a peeled copy takes a fifth of the compile time. The
-last one stays outside the loop: inside, ptxas 13.0 moves the waits ahead of the arithmetic.
+One warpgroup then has the tensor cores while the other computes. ptxas lifts the second wait above the arithmetic, and
+that is faster, since the casts then fill the gaps between the exponentials. The first iteration skips the second group
+by a branch, since a peeled copy takes a fifth of the compile time.
 """
 
 from __future__ import annotations

@@ -212,21 +212,22 @@ def test_no_load_of_a_group_waits_for_another():
 
 @ct.kernel
 def nearest(points, centres, out):
-    own, least = ct.load(points, (0, 0), (256, 2)).T[:, :, None], ct.full((256, 8), 99, ct.float32)
+    own, least = ct.load(points, (0, 0), (256, 4)).T[:, :, None], ct.full((256, 8), 99, ct.float32)
     for j in range(ct.cdiv(len(centres), 8)):
-        other = ct.load(centres, (j, 0), (8, 2), padding_mode=ct.PaddingMode.POS_INF).T
-        least = ct.minimum(least, abs(own[0] - other[0]) + abs(own[1] - other[1]))
+        other = ct.load(centres, (j, 0), (8, 4), padding_mode=ct.PaddingMode.POS_INF).T
+        least = ct.minimum(least, abs(own[0] - other[0]) + abs(own[3] - other[3]))
     ct.store(out, 0, ct.min(least, 1))
 
 
-@pytest.mark.parametrize("shape", [(5, 2), (128, 2), (127, 2), (300, 2), (300, 1)], ids=str)
+@pytest.mark.parametrize("shape", [(5, 4), (128, 4), (127, 4), (300, 4), (300, 3)], ids=str)
 def test_groups_of_whole_tiles_leave_the_ragged_ones_to_the_end(run_cuda, shape):
-    points, centres, out = integers(256, 2) * 9, integers(*shape) * np.arange(shape[0])[:, None], integers(256)
+    points, centres, out = integers(256, 4) * 9, integers(*shape) * np.arange(shape[0])[:, None], integers(256)
     args = points, centres.astype(np.float32), out
     with planned(nearest, prefetch_ahead=False, small_grid_bytes=0) as kernel:
-        assert ", true);" in kernel.inspect(args, arch="sm_90").cuda
+        loads = re.findall(r"ptx_ld_global\w+\(&.*", kernel.inspect(args, arch="sm_90").cuda)
+        assert any(load.endswith(", true);") for load in loads) == (shape[1] == 4)
         run_cuda(kernel, 1, *args)
-    distances = abs(points[:, None] - centres).sum(2) if shape[1] == 2 else np.inf
+    distances = abs(points[:, None] - centres)[..., ::3].sum(2) if shape[1] == 4 else np.inf
     np.testing.assert_array_equal(out, np.broadcast_to(distances, (256, shape[0])).min(1).clip(None, 99))
 
 

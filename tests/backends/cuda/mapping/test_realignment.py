@@ -7,7 +7,7 @@ import cutile as ct
 from tests.backends.cuda.mapping.transformed import integers
 from tests.backends.cuda.support import guarded, paths
 
-TILE = 2048
+TILE = 4096
 
 
 @ct.kernel
@@ -21,7 +21,7 @@ def centred(x, out, labels):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.int8])
-@pytest.mark.parametrize(("width", "spare"), [(3, 0), (2047, 0), (4099, 0), (4099, 2)])
+@pytest.mark.parametrize(("width", "spare"), [(3, 0), (4095, 0), (4099, 0), (4099, 2)])
 def test_every_element_keeps_its_place(run_cuda, dtype, width, spare):
     x, labels = integers(17, width + spare, dtype=dtype)[:, :width], np.arange(17, dtype=np.int32) * 2047 % width
     with guarded(x.shape, dtype) as out:

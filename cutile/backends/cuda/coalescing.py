@@ -74,13 +74,15 @@ class Footprint:
         return layout.all_gathered(self.vector) if whole_runs else layout
 
     def transposing_layout(self, thread_count: int, shared: SharedLayout, shared_element_bytes: int) -> Layout:
-        """The layout of a copy that makes another axis contiguous in shared memory: it loads words, stores vectors.
+        """The layout of a copy that makes another axis contiguous in shared memory: it stores vectors, and loads
+        words, or vectors too if a thread's share holds a square of them.
 
         The eight lanes that store together take bits that lead to different banks, as far as there are any.
         """
-        word = self.vector[: max(_WORD_BYTES // self.element_bytes, 1).bit_length() - 1]
+        loaded_bytes = VECTOR_BYTES if self.element_bytes == 4 and self.size >= 16 * thread_count else _WORD_BYTES
+        loaded = self.vector[: max(loaded_bytes // self.element_bytes, 1).bit_length() - 1]
         vector = contiguous_run(shared.offsets, shared.bits_by_offset, shared_element_bytes, VECTOR_BYTES)
-        kept = tuple(dict.fromkeys((*word, *vector)))
+        kept = tuple(dict.fromkeys((*loaded, *vector)))
         others = [bit for bit in (*self.contiguous, *shared.bits_by_offset) if bit not in kept]
         lanes, banks = [], {0}
         for bit in others:

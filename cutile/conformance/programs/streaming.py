@@ -160,8 +160,11 @@ def pointer_loop(w: Writer) -> None:
 
 def odd_rows(w: Writer) -> None:
     """Block `b` goes along row `b` of dense arrays with any widths, as over a vocabulary. It is the only move."""
-    size, counter = w.random.choice((2048, 4096)), Counter(w.fresh("i"), w.random.randint(1, 3))
-    dtype, length = random_dtype(w, ("float16", "bfloat16", "int8")), w.random.randint(1, size * counter.count)
+    size, counter = w.random.choice((4096, 8192)), Counter(w.fresh("i"), w.random.randint(3, 6))
+    dtype, length = (
+        random_dtype(w, ("float16", "bfloat16", "int8")),
+        w.random.randint(size * (counter.count - 1), size * counter.count),
+    )
     widths = [max(length + w.random.choice((0, 0, 0, 0, 8, -3)), 1) for _ in range(2)]
     x = w.parameter("x", dense_view(dtype.name, (w.blocks, widths[0]), _fill(w, summable=False), len(w.arguments)))
     out = w.parameter("out", dense_view(dtype.name, (w.blocks, widths[1]), arrays.SMALL, 0, writable=True))

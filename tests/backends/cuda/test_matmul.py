@@ -82,16 +82,16 @@ def test_a_product_with_few_rows_or_columns_uses_the_tensor_cores(run_cuda, stor
 
 @pytest.mark.parametrize("orders", ["CC", "FF", "FC"])
 @pytest.mark.parametrize(("stored", "dtype", "depth"), [(np.float32, ct.tfloat32, 32), (float8, ct.float8_e4m3fn, 128)])
-def test_the_producer_transposes_with_no_bank_conflict(emulator, orders, stored, dtype, depth):
+def test_transposing_an_operand_has_few_bank_conflicts(emulator, orders, stored, dtype, depth):
     def traffic(orders):
         args = *operands(128, 128, depth, stored, orders), np.zeros((128, 128), np.float32)
         counted = emulator.traffic(typed, (1,), *args, 128, 128, depth, dtype, False)
         assert_array_equal(args[2], exact_product(*args[:2]))
         return counted
 
-    # The consumers transpose one tfloat32 operand as they read its stage, with two lanes to a bank in each read of
-    # 32 words. The producer transposes only a second one, as in "FC".
-    of_consumers = 128 * depth // 32 if dtype is ct.tfloat32 else 0
+    # The consumers transpose one operand as they read its stage, with two lanes to a bank in each read of
+    # 32 elements. The producer transposes only a second one, as in "FC".
+    of_consumers = 128 * depth // 32
     of_epilogue = traffic("CF").bank_conflicts
     assert traffic(orders).bank_conflicts == of_epilogue + of_consumers
 

@@ -10,6 +10,8 @@ from cutile.analysis.flat_bits import Bits, axis_bits, dropped_bits
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.ir import Op, Shape, Value, ops
 
+_LONG_CHAIN_BITS = 5
+
 
 @dataclass(frozen=True)
 class Anchor:
@@ -45,7 +47,8 @@ class Layouts:
 def combining_runs(op: ops.Combine, layout: Layout) -> list[Bits]:
     """The bits of the combined axis, in runs that select only registers, only lanes or only warps.
 
-    A reduction that commutes takes them in that order, so that it crosses warps once.
+    A reduction that commutes takes them in that order, so that it crosses warps once. If its result cannot tell, it
+    cuts a long chain within a thread into four that run side by side.
     """
 
     def level(bit: int) -> int:
@@ -53,4 +56,8 @@ def combining_runs(op: ops.Combine, layout: Layout) -> list[Bits]:
 
     bits = axis_bits(op.inputs[0].shape, op.axis)
     ordered = sorted(bits, key=level) if isinstance(op, ops.Reduce) and op.commutes else bits
-    return [tuple(run) for _, run in itertools.groupby(ordered, level)]
+    runs = [tuple(run) for _, run in itertools.groupby(ordered, level)]
+    is_exact = isinstance(op, ops.Reduce) and op.commutes and not op.depends_on_order
+    if is_exact and runs and len(runs[0]) >= _LONG_CHAIN_BITS and not level(runs[0][0]):
+        runs[:1] = runs[0][2:], runs[0][:1], runs[0][1:2]
+    return runs

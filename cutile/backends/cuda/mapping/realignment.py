@@ -6,7 +6,7 @@
 
 Only the first vector of a tile then wraps round. It goes element by element, as any does that is found unaligned at
 run time. That is legal where each tile is one row, and nothing depends on the order of its elements but the rounding of
-a sum. It pays for narrow dtypes and long tiles, whose accesses all go to the same row of their arrays.
+a sum. It pays only for a loop that stores a narrow dtype along a long row, so shorter rows run the kernel as written.
 """
 
 from __future__ import annotations
@@ -19,16 +19,19 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
+from cutile.backends.cuda.loops import innermost_loops
 from cutile.base.dtypes import int32, int64
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, ControlFlow, Fn, Kernel, Op, Pointwise, Value, View, ops
 from cutile.ir.indexed import by_indices
 from cutile.ir.ops import tile_of
 from cutile.ir.printer import op_name
-from cutile.ir.rewriting import recompute, rewrite
+from cutile.ir.rewriting import clone_block, recompute, rewrite
 from cutile.passes import clean_up
 
 _MIN_ELEMENTS = 2048  # the warp with the first vector runs both ways, so there must be several others
+_MIN_ROW = 16384  # in a shorter one, the slow vectors at both ends cost more than the others save
+_STORE = ops.Store | ops.Scatter
 _NARROW_BITS = 8, 16  # wider elements fill a cache line with each instruction as they are
 _INDIFFERENT = Pointwise | View | ControlFlow | ops.Constant | ops.Iota | ops.Access | cuda_ops.AllReduce
 
@@ -40,12 +43,12 @@ class _Row(NamedTuple):
 
 def realign_rows(kernel: Kernel, report: Report) -> None:
     accesses = [op for op in kernel.body.walk() if isinstance(op, ops.Access) and _is_tile(tile_of(op))]
-    large = [x for x in accesses if tile_of(x).type.size >= _MIN_ELEMENTS and x.array.dtype.bitwidth in _NARROW_BITS]
+    stores = (op for loop in innermost_loops(kernel.body) for op in loop.body.walk() if isinstance(op, _STORE))
+    large = [op for op in stores if op.value.type.size >= _MIN_ELEMENTS and op.array.dtype.bitwidth in _NARROW_BITS]
     facts = Facts(kernel) if large else None
     if not (facts and (unaligned := [op for op in large if _is_an_unaligned_run(Footprint.of(op, facts))])):
         return
-    leader = max(unaligned, key=lambda op: isinstance(op, ops.Store | ops.Scatter))  # a narrow store costs the most
-    top = Builder(Block(), kernel.location)
+    leader, top = unaligned[0], Builder(Block(), kernel.location)
     try:
         _require_any_order(kernel, tile_of(leader).type.size)
         rows = {op: _row_of(op, facts) for op in accesses}
@@ -53,13 +56,16 @@ def realign_rows(kernel: Kernel, report: Report) -> None:
             raise Declined("its accesses do not all go to the block's own row")
         vector = VECTOR_BYTES // min(op.array.dtype.size_bytes for op in accesses)
         shift = top.apply(Fn.AND, _start_of(top, kernel, leader, rows[leader]), vector - 1)
+        is_long = top.apply(Fn.GE, _computed_first(top, kernel, leader.array.shape[rows[leader].along]), _MIN_ROW)
     except Declined as declined:
         report.add(leader, "rows", "not realigned", declined)
         return
+    as_written = clone_block(kernel.body, {})
     _rotate(kernel, rows, shift)
-    kernel.body.ops[:0] = top.block.ops
+    top.add(ops.If(is_long, kernel.body, as_written))
+    kernel.body = top.block
     clean_up(kernel.body)
-    report.add(leader, "rows", "realigned", "they may start off a multiple of 16 bytes")
+    report.add(leader, "rows", f"realigned, from {_MIN_ROW} elements up", "they may start off a multiple of 16 bytes")
 
 
 def _is_tile(value: Value) -> bool:
@@ -87,6 +93,8 @@ def _row_of(op: ops.Access, facts: Facts) -> _Row:
         raise Declined("an array, or a slice of one, is not known to start at a multiple of 16 bytes")
     if footprint.contiguous != bits_of(footprint.size - 1):
         raise Declined("the elements of an access are not adjacent")
+    if footprint.vector:
+        raise Declined("the rows of another array are aligned as they are")
     if isinstance(op, ops.TileAccess):
         indices, is_fixed = (
             op.index,
@@ -112,14 +120,18 @@ def _source_of(index: Value) -> Value:
 
 def _start_of(top: Builder, kernel: Kernel, op: ops.Access, row: _Row) -> Value:
     """The row's offset in elements, modulo 2 ** 32. A wrong one would only cost speed."""
-    parameters, start = {parameter.value for parameter in kernel.parameters}, top.constant(0, int32)
+    start = top.constant(0, int32)
     for axis, index in row.others.items():
-        factors = [recompute(top, x, lambda y: y not in parameters) for x in (index, op.array.strides[axis])]
-        if None in factors:
-            raise Declined("its row is not known when the block starts")
-        offset = top.apply(Fn.MUL, *(top.reshape(top.cast(x, int32), ()) for x in factors if x))
-        start = top.apply(Fn.ADD, start, offset)
+        factors = (top.cast(_computed_first(top, kernel, x), int32) for x in (index, op.array.strides[axis]))
+        start = top.apply(Fn.ADD, start, top.apply(Fn.MUL, *factors))
     return start
+
+
+def _computed_first(top: Builder, kernel: Kernel, scalar: Value) -> Value:
+    parameters = {parameter.value for parameter in kernel.parameters}
+    if copy := recompute(top, scalar, lambda value: value not in parameters):
+        return top.reshape(copy, ())
+    raise Declined("its row is not known when the block starts")
 
 
 def _rotate(kernel: Kernel, rows: dict[ops.Access, _Row], shift: Value) -> None:

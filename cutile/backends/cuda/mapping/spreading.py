@@ -66,7 +66,7 @@ def spread_loops(kernel: Kernel, report: Report) -> None:
 
 def max_spread(kernel: Kernel) -> int:
     """The largest cluster that a kernel can use."""
-    return MAX_SPREAD if any(isinstance(op, cuda_ops.ClusterRank) for op in kernel.body.ops) else 1
+    return MAX_SPREAD if any(isinstance(op, cuda_ops.ClusterRank) for op in kernel.body.walk()) else 1
 
 
 def _accesses(op: Op) -> list[ops.Access]:

@@ -104,6 +104,7 @@ def _fill_through_registers(
     parts = others[max(bits_in_flight - len(run), 0) :]
     part = addressing.layout.without(parts)
     p.code.line(f"{ring}.wait_empty();")
+    p.code.rolled = False  # a part fits in registers, however large the tile
     # Rolled, the loop would subscript the registers of a gather's indices.
     with p.code.loop(parts, rolled=isinstance(op, cuda_ops.LoadFill)) as start:
         loaded = read_global(op, p, addressing, part, start)

@@ -41,12 +41,12 @@ def needs_threads(op: ops.Mma, operand: Value, target: Target) -> bool:
     origin = origin_of(operand, max_whole_bytes=1 << 30)
     if origin.load is None:
         return not origin.piece
-    if operand.dtype is not tfloat32:
-        return origin.is_cast
-    if origin.load.result.dtype.bitwidth != 32:
+    is_rounded = (origin.load.result.dtype.bitwidth, operand.dtype) == (32, tfloat32)  # which TMA does as it copies
+    if not is_rounded and (origin.is_cast or operand.dtype is tfloat32):
         return True
-    # TMA rounds float32 as it copies, but `wgmma` reads such an operand only along K.
-    if not (isinstance(origin.load, ops.Load) and target.is_hopper and may_use_wgmma(op)):
+    # `wgmma` reads only 16-bit operands across K.
+    is_by_tma = isinstance(origin.load, ops.Load) and target.is_hopper and may_use_wgmma(op)
+    if not is_by_tma or operand.dtype.size_bytes == 2:
         return False
     k = axis_bits(operand.shape, -1 if operand is op.a else -2)
     unit_axes = (axis for axis, stride in enumerate(origin.load.array.strides) if ops.constant_of(stride) == 1)

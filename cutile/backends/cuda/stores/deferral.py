@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import itertools
 
-from cutile.backends.cuda.cuda_ops import DeferredStore, Product, Repack, RingRelease, RingWait, WgmmaWait
+from cutile.backends.cuda.cuda_ops import Copy, DeferredStore, Product, Repack, RingRelease, RingWait, WgmmaWait
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.plan import Plan
@@ -35,6 +35,8 @@ def defer_store(kernel: Kernel, plan: Plan, report: Report) -> None:
         try:
             tiles, nest = _loops_of(store, kernel, structure)
             _require_tma(store, tiles, kernel, plan)
+            if any(isinstance(op, RingWait) and op.ring.copy is Copy.THROUGH_REGISTERS for op in nest[-1].body.walk()):
+                raise Declined("the producer is the bound, and has better use for the registers")
             if not plan.defer_store:
                 raise Declined("the tile does not fit in registers beside the accumulator")
         except Declined as declined:

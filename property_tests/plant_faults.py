@@ -83,10 +83,11 @@ _PLAIN_COMPARISONS = (
     "return _infix(op.fn, [_widened(dtype, operand) for operand in operands])",
 )
 _IN_PAIRS = "backends/cuda/printer/arithmetic.py", "elif op.result.dtype.bitwidth == 16 and"
+_CASTS_ONE_BY_ONE = "backends/cuda/printer/casts.py", "if not (high and word(Index())):", "if True:"
 MISCOMPILES = {
     "second-select-dropped": [_PLAIN_COMPARISONS],
     "nan-spreads-to-its-neighbour": [_PLAIN_COMPARISONS, (*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'SELECT' and")],
-    "half-of-abs-lost": [(*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'ABS' and")],
+    "half-of-abs-lost": [_CASTS_ONE_BY_ONE, (*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'ABS' and")],
 }
 EDITS = {name: [edit] for name, edit in FAULTS.items()} | MISCOMPILES
 

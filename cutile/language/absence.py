@@ -22,9 +22,10 @@ def presence(x: Tile, axes: Iterable[int]) -> Tile:
     return _filled_like(Tile(to_value(1, int32, x.shape)), x.real, axes, 0)
 
 
-def absent_with(x: Tile, like: Tile) -> Tile:
-    """`x`, absent where `like` is. It is for an elementwise result that does not depend on the operand's value."""
-    return Tile(sharing_absence(builder(), to_value(x), to_value(like)))
+def absent_with(x: Tile, *operands: TileLike) -> Tile:
+    """`x`, absent where any operand is. It is for an elementwise result that may not depend on an operand's value."""
+    tiles = [to_value(operand) for operand in operands if isinstance(operand, Tile)]
+    return Tile(sharing_absence(builder(), to_value(x), *tiles)) if tiles else x
 
 
 def _filled_like(source: Tile, like: Tile, axes: Iterable[int], filler: TileLike) -> Tile:

@@ -177,7 +177,7 @@ def _integer_power(base: Tile, exponent: Tile) -> Tile:
     power, is_fraction = square.like(1), (bits < 0) & square.differs_from(1) & square.differs_from(-1)
     for level in range(exponent.dtype.bitwidth - exponent.dtype.is_signed):
         power, square = where((bits >> level & 1).equals(1), power * square, power), square * square
-    return Tile(where(is_fraction, 0, power).value)
+    return absent_with(Tile(where(is_fraction, 0, power).value), base)
 
 
 def _fits_int32(dtype: DType) -> bool:

@@ -89,8 +89,7 @@ def _apply(text: str, is_ptx: bool, fallback: Callable[..., Any], bound: inspect
         raise TileTypeError("A CUDA expression has one value, so its fallback cannot return a tuple")
     results = [cast_implicitly(x, dtype_of(x), shape, "The fallback's result") for x in items]
 
-    for operand in bound.arguments.values():  # the code's results have the absent lanes of every operand
-        results = [sharing_absence(build, result, to_value(operand)) for result in results]
+    results = [sharing_absence(build, result, *map(to_value, bound.arguments.values())) for result in results]
 
     def in_register(value: Value) -> Value:
         """Derivatives come from the fallback alone."""

@@ -124,7 +124,7 @@ def nextafter(x1: TileLike, x2: TileLike, /) -> Tile:
     bits = _bits(start)
     neighbour = bitcast(where((goal > start) == (start > 0), bits + 1, bits - 1), dtype)
     moved = where(start == 0, copysign(FORMATS[dtype].smallest, goal), neighbour)
-    return where(isnan(start) | isnan(goal), math.nan, where(start == goal, goal, moved))
+    return absent_with(where(isnan(start) | isnan(goal), math.nan, where(start == goal, goal, moved)), start, goal)
 
 
 @operation

@@ -46,6 +46,6 @@ def test_tuning_is_refused_during_a_capture(torch):
     x = torch.ones(77, device="cuda")
     with (
         pytest.raises(RuntimeError, match="launch it once before the capture"),
-        torch.cuda.graph(torch.cuda.CUDAGraph()),
+        torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="thread_local"),
     ):
         kernels.tuned_scaled(x + 1, 2.0)

@@ -19,6 +19,11 @@ def handle_of(stream):
     return stream.__cuda_stream__()[1]
 
 
+def capturing(torch, graph):
+    """JAX's threads query their streams at any time, which would end a capture in the global mode."""
+    return torch.cuda.graph(graph, capture_error_mode="thread_local")
+
+
 def stall(stream):
     torch = frameworks.named("torch").library
     with torch.cuda.stream(torch.cuda.ExternalStream(handle_of(stream))):
@@ -81,7 +86,7 @@ def test_a_first_call_is_captured_with_any_frameworks_array(framework, torch):
     x = floats(64)
     array, out, graph = framework.array(x), torch.zeros(64, device="cuda"), torch.cuda.CUDAGraph()
     framework.host(array)
-    with torch.cuda.graph(graph):
+    with capturing(torch, graph):
         launch_copy(array, out, torch.cuda.current_stream(), fresh(copy))
     assert not out.any()
     graph.replay()
@@ -91,7 +96,7 @@ def test_a_first_call_is_captured_with_any_frameworks_array(framework, torch):
 def test_a_list_is_captured(torch):
     arrays = [torch.full((8,), 2.0**i, device="cuda") for i in range(3)]
     total, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with capturing(torch, graph):
         ct.launch(torch.cuda.current_stream(), 1, fresh(add_up), (arrays, total))
     arrays[0].fill_(10)
     graph.replay()

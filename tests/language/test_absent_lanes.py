@@ -1,5 +1,6 @@
 """Default padding takes no part in reductions, scans, sorts, products or accumulations."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -328,6 +329,32 @@ def test_a_result_that_ignores_its_operands_value_is_absent_all_the_same(run):
         lambda t: np.triu(t + 1).mean() + np.tril(t).std() + np.diag(t[0]).mean(),
     )
     check(run, (x,), [(lambda x, function=function: function(tile(x)), function(x)) for function in functions])
+
+
+BINARY = {f for f in vars(np).values() if isinstance(f, np.ufunc) and (f.nin, f.nout, f.signature) == (2, 1, None)}
+SETTLED_BY_ONE_OPERAND = {np.logical_and, np.logical_or}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.complex64])
+def test_no_value_of_one_operand_makes_the_others_absent_lanes_present(dtype):
+    """Functions that are written with `where` might, as in `x ** 0` or `nextafter(x, nan)`."""
+
+    def count(ragged, special, counts):
+        x, y = ct.load(ragged, (0, 0), (8, 4)), ct.load(special, 0, 8)[:, None]
+        results = function(x, y), function(y, x)
+        for i, result in ct.static_iter(enumerate(results)):
+            ct.store(counts, i, ct.sum(ct.where(result == result, 1, 1)))
+
+    ragged, counts, tried = np.ones((8, 3), dtype), np.zeros(2, np.int32), set()
+    special = np.array(
+        [0, 1, -1, 2, *([-2, 3, 31, 32] if dtype is np.int32 else [-0.0, np.inf, -np.inf, np.nan])], dtype
+    )
+    for function in BINARY - SETTLED_BY_ONE_OPERAND | {np.isclose}:
+        with contextlib.suppress(ct.TileTypeError, ct.UnsupportedCallError):  # kernels lack it, for this dtype
+            ct.launch(None, 1, ct.kernel(count, backend="interpreter"), (ragged, special, counts))
+            assert counts.tolist() == [24, 24], function
+            tried.add(function)
+    assert {np.power, np.isclose} < tried
 
 
 def test_statistics_slopes_and_solvers_end_at_the_edge(run):

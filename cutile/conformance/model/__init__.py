@@ -42,7 +42,7 @@ def environment(grid: tuple[int, ...], block: tuple[int, ...]) -> dict[str, Any]
         MemoryOrder=_enumeration(("RELAXED", "ACQUIRE", "RELEASE", "ACQ_REL")),
         MemoryScope=_enumeration(("BLOCK", "DEVICE", "SYS")),
     )
-    return {"ct": ct, "range": loops.counters, "accumulated": loops.accumulated}
+    return {"ct": ct, "range": loops.counters, "accumulated": loops.accumulated, "peeled": loops.peeled}
 
 
 def as_argument(value: Any) -> memory.GlobalArray | Tile:

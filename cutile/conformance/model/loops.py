@@ -6,7 +6,7 @@ The model knows an accumulator only by its spelling: a statement `v = ... v ...`
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,30 +26,37 @@ def counters(*bounds: Any) -> Iterator[Counter]:
     return (Counter(np.array(value), dtype) for value in range(*bounds))
 
 
-def accumulated(old: Any, new: Any, is_peeled: bool) -> Any:
-    """In a peeled iteration, every edge moves that the loop has not left on the accumulator."""
+def peeled(value: Tile) -> Counter:
+    return Counter(value.data, value.dtype)
+
+
+def accumulated(old: Any, new: Any) -> Any:
     if not isinstance(new, Tile):
         return new
-    old = astype(old, new.dtype) if new.absent else new
-    moving = {c: lanes for c, lanes in new.absent.items() if (c not in old.absent if is_peeled else c.moves)}
+    moving = {cause: lanes for cause, lanes in new.absent.items() if cause.moves}
     if not moving:
         return new
-    data = np.where(absence.lanes_of(moving), old.data, new.data)
+    data = np.where(absence.lanes_of(moving), astype(old, new.dtype).data, new.data)
     staying = {cause: lanes for cause, lanes in new.absent.items() if cause not in moving}
     return Tile(data, new.dtype, new.holds_rounded_product, absent=staying)
 
 
 def mark_accumulators(tree: ast.AST) -> None:
-    """Rewrites `v = v + term` to `v = accumulated(v, v + term, is_peeled)`."""
-    in_loops = {each for loop in ast.walk(tree) if isinstance(loop, ast.For) for each in ast.walk(loop)}
-    texts = {each: ast.unparse(each) for each in ast.walk(tree) if isinstance(each, ast.Assign)}
-    repeated = {text for statement, text in texts.items() if statement in in_loops}
-    for statement, text in texts.items():
+    """Rewrites `v = v + term` to `v = accumulated(v, v + term)`, and a counter's `i = n` to `i = peeled(n)`."""
+    loops = [node for node in ast.walk(tree) if isinstance(node, ast.For)]
+    counter_names = {ast.unparse(loop.target) for loop in loops}
+    repeated = {ast.unparse(each) for loop in loops for each in ast.walk(loop) if isinstance(each, ast.Assign)}
+    for statement in [node for node in ast.walk(tree) if isinstance(node, ast.Assign)]:
         match statement:
-            case ast.Assign([ast.Name(name)], value) if text in repeated and _mentions(value, name):
-                arguments = [ast.Name(name, ast.Load()), value, ast.Constant(statement not in in_loops)]
-                statement.value = ast.Call(ast.Name(accumulated.__name__, ast.Load()), arguments, [])
+            case ast.Assign([ast.Name(name)], value) if name in counter_names:
+                statement.value = _call(peeled, value)
+            case ast.Assign([ast.Name(name)], value) if _mentions(value, name) and ast.unparse(statement) in repeated:
+                statement.value = _call(accumulated, ast.Name(name, ast.Load()), value)
     ast.fix_missing_locations(tree)
+
+
+def _call(function: Callable[..., Any], *arguments: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(function.__name__, ast.Load()), list(arguments), [])
 
 
 def _mentions(value: ast.expr, name: str) -> bool:

@@ -13,7 +13,7 @@ from cutile.base import floats
 from cutile.ir import Fn, terms
 from cutile.ir.surrogate import surrogate
 from cutile.ir.terms import Operand, Term, cos, log1p, sin, where
-from cutile.language.lowering.front_ops import is_zero
+from cutile.language.lowering.front_ops import is_zero, sharing_absence
 
 _INF = math.inf
 
@@ -180,7 +180,8 @@ def _pow(z: Pair, w: Pair) -> Pair:
     power = choose(is_origin & (w.real > 0), z.like(0), _exp(w * _log(z)))
     is_one = w.real.equals(0) & w.imag.equals(0)
     smooth = choose(is_origin, z.scaled(where(w.real.equals(1) & w.imag.equals(0), 1, w.real.like(0))), power)
-    return Pair(*map(_sloping_as, choose(is_one, z.like(1), power).parts, smooth.parts))
+    one = Pair(*(Term(x.builder, sharing_absence(x.builder, x.value, z.real.value)) for x in z.like(1).parts))
+    return Pair(*map(_sloping_as, choose(is_one, one, power).parts, smooth.parts))
 
 
 def _times_unless_zero(factor: Term, x: Term) -> Term:

@@ -27,11 +27,12 @@ class Strict(View):
     source: Value
 
 
-def sharing_absence(build: Builder, value: Value, like: Value) -> Value:
-    """`value`, absent where `like` is. A select between equals says so, and is dropped once absence is settled."""
-    if not like.shape or ops.constant_of(like) is not None:
-        return value
-    return build.apply(Fn.SELECT, build.broadcast(build.cast(like, bool_), value.shape), value, value)
+def sharing_absence(build: Builder, value: Value, *others: Value) -> Value:
+    """`value`, absent where any other is. A select between equals says so, and is dropped once absence is settled."""
+    for other in others:
+        if other.shape and ops.constant_of(other) is None:
+            value = build.apply(Fn.SELECT, build.broadcast(build.cast(other, bool_), value.shape), value, value)
+    return value
 
 
 def is_zero(value: Value) -> bool:

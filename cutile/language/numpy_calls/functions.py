@@ -11,6 +11,7 @@ from cutile.base.errors import TileTypeError
 from cutile.base.floats import FORMATS
 from cutile.ir import Fn
 from cutile.language import arithmetic, checks, complex_numbers, logic, mathematics, rounding, special
+from cutile.language.absence import absent_with
 from cutile.language.casts import astype
 from cutile.language.derivatives import sloping_as
 from cutile.language.elementwise import apply, to_float
@@ -119,7 +120,7 @@ def divmod(x1: TileLike, x2: TileLike, /) -> tuple[Tile, Tile]:
 
 @stands_for()
 def heaviside(x1: TileLike, x2: TileLike, /) -> Tile:
-    return where(logic.equal(x1, 0), x2, maximum(rounding.sign(x1), 0.0))
+    return absent_with(where(logic.equal(x1, 0), x2, maximum(rounding.sign(x1), 0.0)), x2)
 
 
 @stands_for()
@@ -172,7 +173,9 @@ def isclose(a: TileLike, b: TileLike, rtol: float = 1e-5, atol: float = 1e-8, eq
     if _is_exact(a) and _is_exact(b):  # their difference could wrap
         a, b = astype(a, float64), astype(b, float64)
     is_near = (arithmetic.abs(a - b) <= atol + rtol * arithmetic.abs(b)) & rounding.isfinite(b) | logic.equal(a, b)
-    return is_near | isnan(a) & isnan(b) if checks.flag(equal_nan, "equal_nan") else is_near
+    if checks.flag(equal_nan, "equal_nan"):
+        is_near |= isnan(a) & isnan(b)
+    return absent_with(is_near, a, b, rtol, atol)
 
 
 @stands_for()

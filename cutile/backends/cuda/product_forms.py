@@ -21,6 +21,7 @@ from cutile.base import dtypes
 from cutile.ir import TileType, ops
 
 MAX_ACCUMULATOR_REGISTERS = 128
+_MAX_OPERAND_REGISTERS = 64
 PARTIAL_SUM_DEPTH_BITS = 7  # of K: an fp8 wgmma keeps enough bits for a sum this long
 FP8 = (dtypes.float8_e4m3fn, dtypes.float8_e5m2)
 PTX_TYPES = {
@@ -68,6 +69,7 @@ class ProductForm:
     k_bits: int = 0
     acc_bits: int = 0  # and at most 2 ** acc_bits registers of the accumulator, for wgmma
     promotes_partial_sums: bool = False  # the sums inside an fp8 wgmma keep few bits, so they are added up outside it
+    pairs_rows: bool = False  # a thread's two rows are neighbours, and not 8 apart. A must then come from registers
 
     @property
     def is_asynchronous(self) -> bool:
@@ -77,6 +79,17 @@ class ProductForm:
     def word_bits(self) -> int:
         """How many low bits of K count within one register."""
         return max(4 // self.a.dtype.size_bytes, 1).bit_length() - 1
+
+    @property
+    def suits_registers(self) -> bool:
+        """Whether A can be given in them."""
+        if self.unit is Unit.FMA or self.a.dtype.size_bytes > 4 or self.a_fragments.replicas:
+            return False
+        return 1 << len(self.a_words.registers) <= _MAX_OPERAND_REGISTERS
+
+    def rows_of(self, tile: TileType) -> Bits:
+        """Of A or the accumulator, in the order in which the instruction numbers them."""
+        return _row_order(Matrix.of(tile).rows, self.pairs_rows)
 
     @property
     def acc_to_a(self) -> dict[int, int]:
@@ -91,8 +104,8 @@ class ProductForm:
 
     @property
     def a_fragments(self) -> Layout:
-        a = Matrix.of(self.a)
-        return self._fragments(self.acc_layout.map(self.acc_to_a, self.a.size), a.columns, a.rows)
+        projected = self.acc_layout.map(self.acc_to_a, self.a.size)
+        return self._fragments(projected, Matrix.of(self.a).columns, self.rows_of(self.a))
 
     @property
     def b_fragments(self) -> Layout:
@@ -111,7 +124,7 @@ class ProductForm:
         return self.a_fragments.map(to_words, self.a.size >> self.word_bits)
 
 
-def choose_form(op: ops.Mma, plan: Plan, *, by_rows: bool) -> tuple[ProductForm, str]:
+def choose_form(op: ops.Mma, plan: Plan, *, by_rows: bool, pairs_rows: bool = False) -> tuple[ProductForm, str]:
     """The fastest form, and why faster ones declined. With `by_rows`, warps split the rows before the columns."""
     types, threads, target = (op.a.type, op.b.type, op.acc.type), plan.threads, plan.target
     acc = Matrix.of(op.acc.type)
@@ -123,7 +136,7 @@ def choose_form(op: ops.Mma, plan: Plan, *, by_rows: bool) -> tuple[ProductForm,
         reason = f"tensor cores need a depth of {1 << k_bits}, and {1 << m_bits} rows or 8 columns"
         return ProductForm(Unit.FMA, *types, _fma_layout(op.acc.type, threads)), reason
 
-    lanes = (*padded(acc.columns[1:], 2), *padded(acc.rows, 3))
+    lanes = (*padded(acc.columns[1:], 2), *padded(_row_order(acc.rows, pairs_rows), 3))
     warp_bits = threads.bit_length() - 1 - LANE_BITS
     reason = _why_not_wgmma(op, threads) if target.is_hopper else "wgmma is not in use"
     if not reason:
@@ -134,12 +147,16 @@ def choose_form(op: ops.Mma, plan: Plan, *, by_rows: bool) -> tuple[ProductForm,
             is_one_partial_sum = ops.constant_of(op.acc) == 0 and op.a.shape[-1] <= 1 << PARTIAL_SUM_DEPTH_BITS
             promotes = op.a.dtype in FP8 and not (op.fast_accumulate or is_one_partial_sum)
             acc_bits = (plan.launch_registers - SCALAR_REGISTERS).bit_length() - 1
-            return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits, acc_bits, promotes), ""
+            return ProductForm(Unit.WGMMA, *types, layout, m_bits, k_bits, acc_bits, promotes, pairs_rows), ""
         reason = f"the accumulator is too large for {threads} threads"
     rows, columns = acc.rows[m_bits:], acc.columns[3:]
     spread = (*rows[::-1], *columns[::-1]) if by_rows else _squarest_split(rows, columns[1:]) + columns[:1]
     layout = Layout(op.acc.type.size - 1, (*lanes, *padded((*acc.batch, *spread), warp_bits)))
-    return ProductForm(Unit.MMA_SYNC, *types, layout, m_bits, k_bits), reason
+    return ProductForm(Unit.MMA_SYNC, *types, layout, m_bits, k_bits, pairs_rows=pairs_rows), reason
+
+
+def _row_order(rows: Bits, pairs_rows: bool) -> Bits:
+    return (*rows[1:4], rows[0], *rows[4:]) if pairs_rows else rows
 
 
 def computed_size(op: ops.Mma, target: Target) -> int:

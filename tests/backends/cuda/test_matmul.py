@@ -89,11 +89,25 @@ def test_transposing_an_operand_has_few_bank_conflicts(emulator, orders, stored,
         assert_array_equal(args[2], exact_product(*args[:2]))
         return counted
 
-    # The consumers transpose one operand as they read its stage, with two lanes to a bank in each read of
-    # 32 elements. The producer transposes only a second one, as in "FC".
-    of_consumers = 128 * depth // 32
+    # The consumers transpose one operand as they read its stage: bytes by `ldmatrix`, and words with two lanes to
+    # a bank in each read of 32. The producer transposes only a second one, as in "FC".
+    of_consumers = 128 * depth // 32 if dtype is ct.tfloat32 else 0
     of_epilogue = traffic("CF").bank_conflicts
-    assert traffic(orders).bank_conflicts == of_epilogue + of_consumers
+    assert traffic(orders).bank_conflicts <= of_epilogue + of_consumers
+
+
+@pytest.mark.parametrize(
+    ("stored", "dtype", "result", "tile", "orders"),
+    [
+        (np.int8, ct.int8, np.int32, (128, 256, 128), "CC"),
+        (np.uint8, ct.uint8, np.int32, (128, 64, 64), "FC"),
+        (float8, ct.float8_e4m3fn, np.float32, (64, 128, 32), "FF"),
+    ],
+)
+def test_bytes_are_transposed_by_ldmatrix(run_cuda, stored, dtype, result, tile, orders):
+    a, b = operands(144, 272, 208, stored, orders)
+    check_matmul(run_cuda, a, b, tile, typed, (dtype, False), result)
+    assert "columns_apart(" in typed.inspect((a, b, np.zeros((4, 4), result), *tile, dtype, False), arch="sm_90").cuda
 
 
 def test_precise_fp8_sums_in_pieces(run_cuda):

@@ -32,8 +32,6 @@ from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import Substitution, all_blocks, substitute, use_counts
 from cutile.passes.dead_code import remove_dead_code
 
-_MAX_OPERAND_REGISTERS = 64
-
 
 def feed_products(kernel: Kernel, forms: Mapping[ops.Mma, ProductForm], plan: Plan, report: Report) -> None:
     feeder = _Feeder(kernel, plan, report)
@@ -61,7 +59,7 @@ class _Feeder:
         self._stages: dict[Value, tuple[Value, SharedLayout]] = {}  # by the tile that each holds
 
     def product_for(self, op: ops.Mma, form: ProductForm) -> cuda_ops.Product:
-        if op in self._in_registers and _suits_registers(form):
+        if op in self._in_registers and form.suits_registers:
             a, a_layout, a_offset = self._packed(op, form), None, None
         else:
             a, a_layout, a_offset = self._in_shared(op, op.a, form, k_is_last=True)
@@ -160,12 +158,6 @@ class _Feeder:
         for new in builder.block.ops:
             self.structure.insert_before(op, new)
         return offset
-
-
-def _suits_registers(form: ProductForm) -> bool:
-    if form.unit is Unit.FMA or form.a.dtype.size_bytes > 4 or form.a_fragments.replicas:
-        return False
-    return 1 << len(form.a_words.registers) <= _MAX_OPERAND_REGISTERS
 
 
 def _sink_waits(block: Block) -> None:

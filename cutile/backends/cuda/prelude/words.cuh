@@ -27,6 +27,14 @@ template <class T> DEVICE u32 word_from(T a, T b, T c, T d) {
   return u32(to_bits(a)) | u32(to_bits(b)) << 8 | u32(to_bits(c)) << 16 | u32(to_bits(d)) << 24;
 }
 
+//: columns_apart
+// From two rows of two bytes in each word, to a column of four. Lanes with bit 1 set have the later rows in `a`.
+DEVICE void columns_apart(u32& a, u32& b) {
+  const u32 order = threadIdx.x & 2 ? 0x2064 : 0x6420, first = __byte_perm(a, b, order);
+  b = __byte_perm(a, b, order | 0x1111);
+  a = first;
+}
+
 //: pack_words
 // These recurse, since a loop in every load and store makes NVRTC much slower.
 template <int COUNT, class Word, class T> DEVICE void pack_words(Word* words, const T* run) {

@@ -60,9 +60,9 @@ def _fragment_bits(form: ProductForm) -> tuple[Bits, Bits, Bits]:
     A zero stands for a row or column that the product lacks.
     """
     k, word, acc = _Depth(form), form.word_bits, Matrix.of(form.acc)
-    a = (*k.a[:word], *padded(Matrix.of(form.a).rows, form.m_bits)[3:], *k.a[word + 2 : form.k_bits])
+    a = (*k.a[:word], *padded(form.rows_of(form.a), form.m_bits)[3:], *k.a[word + 2 : form.k_bits])
     b = (*k.b[:word], *k.b[word + 2 : form.k_bits])
-    return a, b, (*padded(acc.columns, 1), *padded(acc.rows, form.m_bits)[3:])
+    return a, b, (*padded(acc.columns, 1), *padded(form.rows_of(form.acc), form.m_bits)[3:])
 
 
 def _words_of_a(op: cuda_ops.Product, p: Printer) -> tuple[Elements, Bits]:

@@ -119,6 +119,15 @@ def move_matrices(count: int, *, transposed: bool, stores: bool) -> Function:
     return _shared_function(opcode, _Words(4 * count, 4), "{$0}", stores)
 
 
+@functools.cache
+def load_transposed_bytes(count: int) -> Function:
+    """Loads pairs of matrices, and gives each thread four bytes of each of two columns."""
+    opcode, words = f"ldmatrix.sync.aligned.m8n8.x{count}.trans.shared.b16", _Words(4 * count, 4)
+    load = asm(f"{opcode} {{$0}}, [$1];", [words.operands("=")], [_SHARED])
+    sort = (f"columns_apart(words[{first}], words[{first + 1}]);" for first in range(0, count, 2))
+    return function(f"{opcode}.bytes", "T* run, u32 address", words.declaration, load, *sort, words.moved("unpack"))
+
+
 def _shared_function(opcode: str, words: _Words, registers: str, stores: bool) -> Function:
     if stores:
         store = asm(f"{opcode} [$1], {registers};", [], [words.operands(), _SHARED])

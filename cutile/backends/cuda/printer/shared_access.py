@@ -78,5 +78,15 @@ def _choose(tile: InShared, layout: Layout, first: Bits, *, stores: bool, matric
             return by_matrices(row[:-2], lanes[2:], others[:2], transposed=False)
         if size == 2 and row == lanes[2:] and others:
             return by_matrices((others[0],), (others[0], *lanes[:2]), others[1:3], transposed=True)
+        word = lanes[0] >> 2, lanes[0] >> 1
+        if size == 1 and not stores and row[1:] == lanes[2:] and row[0] in layout.registers and {*word} <= {*others}:
+            return _transposing_bytes(layout, row[0], word, [bit for bit in others if bit not in word][:1])
     run = contiguous_run(tile.offsets, layout.registers, size, VECTOR_BYTES)
     return _Move(ptx.move_shared(size << len(run), size, stores=stores), run, layout.first_element)
+
+
+def _transposing_bytes(layout: Layout, neighbour: int, word: Bits, picks: list[int]) -> _Move:
+    """Two matrices hold a word's rows. Half of the lanes take them in the other order, to reach other banks."""
+    rows = word[0], layout.lanes[0], layout.lanes[1] ^ word[1]
+    addressed = Index.of(THREAD, (*rows, *padded((word[1], *picks), 2), *layout.warps))
+    return _Move(ptx.load_transposed_bytes(2 << len(picks)), (*word, neighbour, *picks), addressed)

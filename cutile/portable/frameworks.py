@@ -12,7 +12,7 @@ from cutile.runtime import adapters, protocols
 
 
 class Framework(Protocol):
-    """A module of `cutile_adapters.calls`, or what an array's class gives as its `__cutile_framework__`."""
+    """A module of `cutile_adapters.calls`, or the one that an array's class names in `__cutile_framework__`."""
 
     def call(self, call: Any, like: Any) -> Sequence[Any]:
         """The results of a `Call`. `like` is the array that chose the framework."""
@@ -34,7 +34,7 @@ def of_arrays(leaves: Iterable[Any]) -> tuple[Framework, Any] | None:
 @functools.cache
 def _of_class(cls: type) -> tuple[int, Any]:
     if own := getattr(cls, "__cutile_framework__", None):
-        return 3, own
+        return 3, importlib.import_module(own)
     is_array = protocols.offered_by(cls) or hasattr(cls, "addressable_shards")  # JAX's random keys have no protocol
     names = adapters.frameworks_of(cls) if is_array else []
     return (1 if names[0] == "numpy" else 2, named(names[0])) if names else (0, None)

@@ -8,7 +8,7 @@ from typing import Any
 
 from cutile.autodiff.planning import plans
 from cutile.autodiff.planning.forms import dtype_of
-from cutile.base.dtypes import complex64, complex128, float32, float64, int32, int64
+from cutile.base.dtypes import complex64, complex128, float32, float64, int32, int64, recognize_dtype
 from cutile.base.enums import PaddingMode
 from cutile.language import reductions, statistics
 from cutile.language.annotations import Constant, ScalarFloat64
@@ -17,7 +17,6 @@ from cutile.language.factories import arange
 from cutile.language.grid import bid
 from cutile.language.indexing import gather
 from cutile.language.memory import load, store
-from cutile.language.operands import recognize_dtype
 from cutile.language.static import static_eval, static_iter
 from cutile.portable import frameworks
 from cutile.portable.call import Call, InputOutput, Output, call
@@ -123,11 +122,15 @@ def assign(target: Any, source: Any) -> None:
     plans.converted(launch, source, dtype_of(source))
 
 
-def filled(shape: Sequence[int], dtype: Any, number: float, like: Any) -> Any:
-    """A new array in the framework, and on the device, of `like`."""
+def call_beside(call: Call, like: Any) -> Sequence[Any]:
+    """Runs a call in the framework, and on the device, of `like`, which need not be among its arguments."""
     found = frameworks.of_arrays([like])
     assert found
-    return found[0].call(Call.flat(1, _nothing, [Output(shape, dtype, float(number))]), like)[0]
+    return found[0].call(call, like)
+
+
+def filled(shape: Sequence[int], dtype: Any, number: float, like: Any) -> Any:
+    return call_beside(Call.flat(1, _nothing, [Output(shape, dtype, float(number))]), like)[0]
 
 
 def item(array: Any) -> float:

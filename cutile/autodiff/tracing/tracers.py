@@ -2,6 +2,7 @@
 
 A tracer has no buffer, so nothing can read it behind the derivative's back. Derivatives nest: the value in a tracer
 may be a tracer of an earlier trace, and each rule is written in operations that are traced in their turn.
+`framework` has the operations for kernel calls and ops.
 """
 
 from __future__ import annotations
@@ -10,24 +11,15 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from cutile.autodiff import calls
 from cutile.autodiff.planning.forms import ArrayForm
 from cutile.autodiff.tracing import array_kernels
-from cutile.base.constraints import ScalarConstraint
-from cutile.base.dtypes import float32, float64
-from cutile.compiler.definition import KernelParameter
-from cutile.language.annotations import ScalarAnnotation
-from cutile.language.operands import recognize_dtype
-from cutile.portable import containers, frameworks, wrappers
-from cutile.portable.application import Application
-from cutile.portable.call import Call, Output, updates
-from cutile.portable.op import op
-from cutile.runtime import adapters, leaves
-from cutile.tune.autotuned import grids_of
+from cutile.base.dtypes import recognize_dtype
+from cutile.portable import frameworks
+from cutile.runtime import adapters
 
 
 class Number(float):
@@ -153,6 +145,17 @@ def as_number(array: Any) -> Any:
     return _linear(array, lambda plain: Number(array_kernels.item(plain)), lambda number: as_array(number, like))
 
 
+def matched(derivative: Any, value: Any) -> Any:
+    """The derivative, as a number or in the value's dtype."""
+    if isinstance(innermost(value), Number):
+        return Number(derivative) if isinstance(derivative, int | float) else _to_number(derivative)
+    return derivative if derivative.dtype == value.dtype else array_kernels.converted(derivative, value.dtype)
+
+
+def _to_number(value: Any) -> Any:
+    return value if isinstance(innermost(value), Number) else as_number(value)
+
+
 def _linear(value: Any, function: Callable[[Any], Any], transposed: Callable[[Any], Any]) -> Any:
     return bind(_Linear(function, transposed), [value])[0]
 
@@ -175,192 +178,6 @@ class _Linear:
         self, values: Sequence[Any], results: Sequence[Any], cotangents: Sequence[Any], needed: Sequence[bool]
     ) -> Sequence[Any]:
         return [self.transposed(cotangents[0])]
-
-
-@dataclass
-class _KernelCall:
-    """It changes none of its values: those that the kernel updates are copied first."""
-
-    call: Call
-    like: Any
-
-    def is_opaque(self, trace: Trace) -> bool:
-        return True
-
-    def run(self, values: Sequence[Any]) -> Sequence[Any]:
-        copies = {id(values[i]): array_kernels.copied(values[i]) for i in self.call.updated}
-        return _launch_plain(self.call._replace(values=[copies.get(id(v), v) for v in values]), self.like)
-
-    def jvp(self, values: Sequence[Any], results: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
-        return calls.jvp(self._of(values), tangents, self._launch)
-
-    def vjp(
-        self, values: Sequence[Any], results: Sequence[Any], cotangents: Sequence[Any], needed: Sequence[bool]
-    ) -> Sequence[Any]:
-        return calls.vjp(self._of(values), cotangents, needed, self._launch)
-
-    def _of(self, values: Sequence[Any]) -> calls.KernelCall:
-        return calls.KernelCall(*self.call._replace(values=values), gpu=array_kernels.gpu_of(self.like))
-
-    def _launch(self, grid: Any, kernel: Any, values: Sequence[Any], updated: frozenset[int]) -> Sequence[Any]:
-        call = Call.flat(grid, kernel, values, updated)
-        is_traced = any(isinstance(value, Tracer) for value in values)
-        return _traced_call(call) if is_traced else _launch_plain(call, self.like)
-
-
-def _launch_plain(call: Call, like: Any) -> Sequence[Any]:
-    found = frameworks.of_arrays([like])
-    assert found
-    return found[0].call(call, like)
-
-
-def _traced_call(call: Call) -> Sequence[Any]:
-    found = frameworks.of_arrays(map(innermost, call.values))
-    like = found[1] if found else np.empty(())
-    if any(map(_is_traced_number, call.values)):
-        call = _with_numbers_in_memory(call, like)
-    return bind(_KernelCall(call._replace(values=()), like), call.values)
-
-
-def _is_traced_number(value: Any) -> bool:
-    return isinstance(value, Tracer) and isinstance(innermost(value), Number)
-
-
-def _with_numbers_in_memory(call: Call, like: Any) -> Call:
-    """Only arrays are differentiated, so the kernel must load those scalars."""
-    kernel, skeleton = wrappers.flattened(call.kernel, call.skeleton)
-    arguments = zip(wrappers.given_parameters(kernel), leaves.rebuild(skeleton, call.values), strict=False)
-    scalars = tuple((each.name, _constraint(each)) for each, value in arguments if _is_traced_number(value))
-    grid = wrappers.grid_function(
-        kernel := wrappers.with_scalars_in_memory(kernel, scalars), grids_of(call.kernel, call.grid)
-    )
-    values = [as_array(value, like) if _is_traced_number(value) else value for value in call.values]
-    return Call(grid, kernel, skeleton, values, call.updated)
-
-
-def _constraint(parameter: KernelParameter) -> ScalarConstraint:
-    if parameter.annotation is None:
-        return ScalarConstraint(float32, is_double=True)
-    if parameter.annotation != ScalarAnnotation(float64):
-        raise TypeError(f"Argument '{parameter.name}' is being differentiated, so it must be a run-time float")
-    return ScalarConstraint(float64)
-
-
-class _Update(NamedTuple):
-    position: int
-    result: int | None
-    """Its number among the results, if the op returns it."""
-    copy: Any
-
-
-@dataclass
-class _OpCall:
-    """Any argument may be updated, so each is copied: the op gets the copy of a traced one, and a constant itself."""
-
-    application: Application
-    are_traced: Sequence[bool]
-    updates: list[_Update] = field(default_factory=list)
-
-    def is_opaque(self, trace: Trace) -> bool:
-        return (self.application.op.forward_rule if trace.is_forward else self.application.op.backward_rule) is not None
-
-    def run(self, values: Sequence[Any]) -> Sequence[Any]:
-        copies = {id(value): _copy_of(value) for value in values}
-        given = [copies[id(value)] if flag else value for value, flag in zip(values, self.are_traced, strict=True)]
-        token = updates.set(log := list[Any]())
-        try:
-            results = self.application.forward(given)
-        finally:
-            updates.reset(token)
-        numbers, updated = {id(result): number for number, result in enumerate(results)}, set(map(id, log))
-        for position, value in enumerate(given):
-            original, copy = values[position], copies[id(values[position])]
-            # Only `ct.call` logs its updates. Those of a launch, or of the array's own methods, show in the values.
-            is_plain = not isinstance(original, Tracer | Number)
-            if id(value) in updated or (is_plain and array_kernels.differ(original, copy)):
-                self.updates.append(_Update(position, numbers.get(id(value)), copy))
-        return results
-
-    def jvp(self, values: Sequence[Any], results: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
-        shapes = [result.shape if is_inexact(result) else None for result in results]
-        return self.application.jvp(values, results, _with_zeros(tangents, values), shapes)
-
-    def vjp(
-        self, values: Sequence[Any], results: Sequence[Any], cotangents: Sequence[Any], needed: Sequence[bool]
-    ) -> Sequence[Any]:
-        gradients = self.application.backward(values, results, _with_zeros(cotangents, results), needed)
-        return [None if each is None else matched(each, value) for each, value in zip(gradients, values, strict=True)]
-
-
-def _copy_of(value: Any) -> Any:
-    if isinstance(value, Tracer):
-        return Tracer(value.trace, value.variable)
-    return value if isinstance(value, Number) else array_kernels.copied(value)
-
-
-def matched(derivative: Any, value: Any) -> Any:
-    """The derivative, as a number or in the value's dtype."""
-    if isinstance(innermost(value), Number):
-        return Number(derivative) if isinstance(derivative, int | float) else _to_number(derivative)
-    return derivative if derivative.dtype == value.dtype else array_kernels.converted(derivative, value.dtype)
-
-
-def _to_number(value: Any) -> Any:
-    return value if isinstance(innermost(value), Number) else as_number(value)
-
-
-def _with_zeros(derivatives: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-    pairs = zip(derivatives, values, strict=True)
-    return [filled_like(value, 0) if each is None and is_inexact(value) else each for each, value in pairs]
-
-
-class _Framework:
-    """How `ct.call` and ops run on tracers."""
-
-    @staticmethod
-    def call(call: Call, like: Any) -> Sequence[Any]:
-        for target in (call.values[i] for i in call.updated):
-            if not isinstance(target, Tracer) and is_inexact(target):
-                raise TypeError(
-                    "A kernel cannot update an array in place with what is being differentiated, unless that array is "
-                    "being differentiated too. Make it a differentiated argument, or use ct.Output with a fill"
-                )
-        results = list(_traced_call(call))
-        for number, position in enumerate(call.result_positions):
-            if isinstance(target := call.values[position], Tracer):
-                results[number] = target.updated(results[number])
-            elif not isinstance(target, Output):
-                _keep_on_tapes(target, array_kernels.copied(target), call.values)
-                array_kernels.assign(target, results[number])
-                results[number] = target
-        return results
-
-    @staticmethod
-    def apply(of: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if not (of.forward_rule or of.backward_rule):
-            return of.function(*args, **kwargs)
-        given = [leaf for leaf in containers.leaves((*args, *kwargs.values())) if is_array(leaf)]
-        types = (Tracer, np.ndarray, *(type(innermost(array)) for array in given))
-        application, arrays = Application.of(of, args, kwargs, types)
-        operation = _OpCall(application, [isinstance(array, Tracer) for array in arrays])
-        results = list(bind(operation, arrays))
-        for position, number, copy in operation.updates:
-            if not isinstance(target := arrays[position], Tracer):
-                _keep_on_tapes(target, copy, arrays)
-            elif number is None:
-                target.memory.version += 1
-            else:
-                results[number] = target.updated(results[number])
-            if (outer := updates.get()) is not None:
-                outer.append(target)
-        return application.result(results)
-
-
-def _keep_on_tapes(constant: Any, before: Any, beside: Sequence[Any]) -> None:
-    for value in beside:
-        while isinstance(value, Tracer):
-            value.trace.replace(constant, before)
-            value = value.variable.value
 
 
 def combined(operator: str, first: Any, second: Any) -> Any:
@@ -387,7 +204,7 @@ def _refuse(*args: object, **kwargs: object) -> NoReturn:
 class Tracer:
     """An array that is being differentiated. It can be passed to `ct.call` and to ops, and has a few methods."""
 
-    __cutile_framework__ = _Framework
+    __cutile_framework__ = "cutile.autodiff.tracing.framework"
     __array_ufunc__ = None  # so that NumPy's and CuPy's operators leave the work to ours
 
     def __init__(self, trace: Trace, variable: Variable) -> None:

@@ -12,9 +12,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cutile.autodiff.launches import Recorder
-from cutile.base.dtypes import DType
+from cutile.base.dtypes import DType, recognize_dtype
 from cutile.base.errors import TileError
-from cutile.language.operands import recognize_dtype
 from cutile.portable.call import Output, extents_of
 from cutile.runtime.adapters import ArrayView
 from cutile.runtime.native import warm

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import math
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 
 class Kind(enum.Enum):
@@ -62,6 +65,12 @@ class DType:
     def __call__(self, x: Any = 0, /) -> Any:
         raise TypeError(f"{self} converts scalars only inside a kernel")
 
+    def __eq__(self, other: object) -> bool:
+        """As one of NumPy's does, a dtype equals each of its spellings, but does not hash like them."""
+        return self is (other if type(other) is DType else spelled_dtype(other))
+
+    __hash__ = object.__hash__
+
     def __str__(self) -> str:
         return self.name
 
@@ -109,6 +118,35 @@ float4_e2m1fn_unpacked = DType("float4_e2m1fn_unpacked", 8, Kind.RESTRICTED_FLOA
 
 OF_ARRAYS: dict[str, DType] = {name: value for name, value in dict(globals()).items() if isinstance(value, DType)}
 """The dtypes of arguments, by name."""
+
+
+def recognize_dtype(x: object) -> DType | None:
+    """Our dtype for one of ours, JAX's, NumPy's or PyTorch's."""
+    if isinstance(x, DType):
+        return x
+    if isinstance(x, np.dtype):
+        name = x.name
+    elif isinstance(x, type) and issubclass(x, np.generic):
+        try:
+            name = np.dtype(x).name
+        except TypeError:  # an abstract type, such as np.floating
+            return None
+    elif isinstance(x, type) and type(x).__module__.startswith("jax."):
+        name = x.__name__
+    elif (type(x).__module__, type(x).__name__) == ("torch", "dtype"):
+        name = str(x).removeprefix("torch.")
+    else:
+        return None
+    return OF_ARRAYS.get("bool_" if name == "bool" else name)
+
+
+def spelled_dtype(x: object) -> DType | None:
+    """Also takes Python's `float`, `int`, `bool` and `complex`, and names such as `"f4"`, as NumPy reads them."""
+    spelled: Any = BY_NAME.get(x, x) if isinstance(x, str) else x
+    if isinstance(spelled, str) or any(x is kind for kind in (bool, int, float, complex)):
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            spelled = np.dtype(spelled)
+    return recognize_dtype(spelled)
 
 
 @functools.cache

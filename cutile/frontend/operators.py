@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from cutile.base.dtypes import DType, bool_
+from cutile.base.dtypes import bool_
 from cutile.base.errors import TileTypeError, TileValueError
 from cutile.frontend.choices import choose
 from cutile.frontend.frame import Frame
@@ -18,7 +18,6 @@ from cutile.frontend.members import special_method
 from cutile.frontend.values import is_record
 from cutile.ir import Value
 from cutile.language.array import Array
-from cutile.language.checks import spelled_dtype
 from cutile.language.protocol import (
     NUMERIC_OPERATORS,
     Text,
@@ -107,8 +106,6 @@ def _apply_to_constants(frame: Frame, function: Operator, left: Any, right: Any)
     if function is operator.mul and (isinstance(left, tuple) or isinstance(right, tuple)):
         return _repeated(left, right) if isinstance(left, tuple) else _repeated(right, left)
     if function in _MIRRORED and _is_symbol(left) and _is_symbol(right):
-        if isinstance(left, DType) or isinstance(right, DType):
-            left, right = spelled_dtype(left), spelled_dtype(right)
         try:
             return function(left, right)
         except TypeError:

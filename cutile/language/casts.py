@@ -22,7 +22,6 @@ from cutile.language.operands import (
     describe,
     dtype_of,
     numeric,
-    recognize_dtype,
     strictly,
     to_value,
 )
@@ -164,7 +163,7 @@ def foreign_pointer_dtype(pointee_dtype: DTypeLike) -> DType:
     >>> vector.foreign_pointer.dtype == ct.foreign_pointer_dtype(ct.int32)
     True
     """
-    pointee = recognize_dtype(pointee_dtype)
+    pointee = dtypes.recognize_dtype(pointee_dtype)
     if pointee is None or pointee.pointee:
         error = TileTypeError if in_kernel() else TypeError
         raise error(f"A foreign pointer points to a numeric dtype, not to {describe(pointee_dtype)}")

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import numpy as np
-
-from cutile.base.dtypes import BY_NAME, DType, Kind
+from cutile.base.dtypes import DType, Kind, spelled_dtype
 from cutile.base.errors import TileTypeError
 from cutile.ir import Shape, Value
 from cutile.language.context import current_trace
-from cutile.language.operands import check_size, constant_of, describe, dtype_of, numeric, recognize_dtype, shape_of
+from cutile.language.operands import check_size, constant_of, describe, dtype_of, numeric, shape_of
 from cutile.language.tile import Tile, TileLike, content_of
 
 E = TypeVar("E", bound=enum.Enum)
@@ -92,15 +89,6 @@ def shape(x: object) -> Shape:
     if any(extent < 1 for extent in extents):
         raise TileTypeError(f"Every extent of a tile must be positive, but the shape is {extents}")
     return check_size(extents)
-
-
-def spelled_dtype(x: object) -> DType | None:
-    """Python's `float`, `int`, `bool` and `complex`, and names such as `"f4"`, mean what they do in NumPy."""
-    spelled: Any = BY_NAME.get(x, x) if isinstance(x, str) else x
-    if isinstance(spelled, str) or any(x is kind for kind in (bool, int, float, complex)):
-        with contextlib.suppress(TypeError, ValueError, SyntaxError):
-            spelled = np.dtype(spelled)
-    return recognize_dtype(spelled)
 
 
 def dtype(x: object) -> DType:

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from cutile.base import dtypes, floats
-from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, uint64
+from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, recognize_dtype, uint64
 from cutile.base.enums import RoundingMode
 from cutile.base.errors import TileTypeError, TileValueError
 from cutile.ir import Shape, Value, ops
@@ -27,26 +27,6 @@ _CLASS_RANK = {
     **dict.fromkeys((Kind.FLOAT, Kind.RESTRICTED_FLOAT), 2),
     Kind.COMPLEX: 3,
 }
-
-
-def recognize_dtype(x: object) -> DType | None:
-    """Our dtype for one of ours, JAX's, NumPy's or PyTorch's."""
-    if isinstance(x, DType):
-        return x
-    if isinstance(x, np.dtype):
-        name = x.name
-    elif isinstance(x, type) and issubclass(x, np.generic):
-        try:
-            name = np.dtype(x).name
-        except TypeError:  # an abstract type, such as np.floating
-            return None
-    elif isinstance(x, type) and type(x).__module__.startswith("jax."):
-        name = x.__name__
-    elif (type(x).__module__, type(x).__name__) == ("torch", "dtype"):
-        name = str(x).removeprefix("torch.")
-    else:
-        return None
-    return dtypes.OF_ARRAYS.get("bool_" if name == "bool" else name)
 
 
 def from_host(x: Any) -> Any:

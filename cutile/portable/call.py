@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from cutile.base.dtypes import DType, float4_e2m1fn, float8_e5m3fnu, integer_range, tfloat32
-from cutile.language.operands import recognize_dtype
+from cutile.base.dtypes import DType, float4_e2m1fn, float8_e5m3fnu, integer_range, recognize_dtype, tfloat32
 from cutile.portable import frameworks, symbolic
 from cutile.runtime import adapters, leaves
 from cutile.runtime.native import warm

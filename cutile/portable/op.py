@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from cutile.language.operands import recognize_dtype
+from cutile.base.dtypes import recognize_dtype
 from cutile.portable import containers, frameworks
 from cutile.portable.axes import Axes
 from cutile.runtime import decorated

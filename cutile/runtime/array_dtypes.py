@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from cutile.base import dtypes
-from cutile.base.dtypes import DType
-from cutile.language.operands import recognize_dtype
+from cutile.base.dtypes import DType, recognize_dtype
 
 BY_DLPACK_CODE: dict[tuple[int, int], DType] = {
     **{(0, bits): dtypes.BY_NAME[f"int{bits}"] for bits in (8, 16, 32, 64)},

@@ -15,8 +15,7 @@ from cutile.base.constraints import (
     ParameterConstraint,
     TupleConstraint,
 )
-from cutile.base.dtypes import DType, int32, int64
-from cutile.language.operands import recognize_dtype
+from cutile.base.dtypes import DType, int32, int64, recognize_dtype
 
 _VECTOR_BYTES = 16
 

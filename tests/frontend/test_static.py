@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 
 import cutile as ct
@@ -19,6 +20,13 @@ def test_static_eval_runs_real_python(n):
     assert ct.static_eval((repr(t), isinstance(t, ct.Tile), t.dtype.bitwidth)) == ("<tile[int32, (4,)]>", True, 32)
     assert ct.static_eval(TABLE["sizes"][strict] + int(strict)) == 5
     assert (lambda **named: ct.static_eval(len(named)))(a=n, b=n) == 2
+
+
+@compiles
+def test_a_dtype_equals_its_spellings_in_static_eval_too(n):
+    d = ct.zeros((4,), ct.float64).dtype
+    assert static_eval(all(d == x and x == d for x in (float, "f8", "float64", np.float64, np.dtype(float))))
+    assert static_eval(all(d != x and x != d for x in (int, "f4", "no such dtype", np.float32, np.floating, None)))
 
 
 def test_static_eval_gives_run_time_values():

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import cutile as ct
-from cutile.language.operands import recognize_dtype
+from cutile.base.dtypes import recognize_dtype
 
 
 def table(name):

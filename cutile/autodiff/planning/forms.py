@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cutile.base.dtypes import DType, float4_e2m1fn
-from cutile.language.operands import recognize_dtype
+from cutile.base.dtypes import DType, float4_e2m1fn, recognize_dtype
 from cutile.portable import symbolic
 from cutile.portable.call import Output
 from cutile.runtime import array_dtypes, leaves

@@ -12,11 +12,10 @@ from typing import Any, TypeAlias
 from cutile.autodiff.calculus.scratch import Scratch
 from cutile.autodiff.planning.derived import Derived, derive
 from cutile.autodiff.program.arrays import CALL_GRID, Array, as_reals
-from cutile.base.dtypes import DType, int32, int64, integer_range
+from cutile.base.dtypes import DType, int32, int64, integer_range, recognize_dtype
 from cutile.base.enums import PaddingMode
 from cutile.base.location import UNKNOWN_LOCATION
 from cutile.ir import Block, Builder, Fn, Shape, Value, ops
-from cutile.language.operands import recognize_dtype
 from cutile.portable.call import Output
 
 Launcher: TypeAlias = Callable[[Any, Any, Sequence[Any], frozenset[int]], Sequence[Any]]

@@ -193,6 +193,28 @@ def test_a_buffer_may_be_filled_again_before_the_backward_pass(dtype):
     assert ct.grad(loss)(np.ones(8)).tolist() == [5] * 8
 
 
+def test_a_global_that_changes_before_the_backward_pass_is_noticed():
+    @ct.kernel
+    def kernel(x, out):
+        ct.store(out, 0, ct.load(x, 0, 8) * factor)
+
+    factor = 2.0
+    _, pull_back = ct.vjp(lambda x: ct.call(1, kernel, (x, ct.Output.like(x))), np.ones(8))
+    factor = 3.0
+    with pytest.raises(RuntimeError, match="has changed since this call"):
+        pull_back(np.ones(8))
+
+
+def test_numpys_scalars_are_numbers():
+    assert ct.grad(lambda x: (np.int64(3) * x / np.float32(2)).sum())(np.ones(2)).tolist() == [1.5] * 2
+
+
+@pytest.mark.parametrize("test", [lambda x: x == 1, lambda x: np.float32(1) != x, lambda x: x == x * 1])
+def test_a_branch_on_equality_is_refused(test):
+    with pytest.raises(TypeError):
+        ct.grad(lambda x: x * 2 if test(x) else x * 3)(1.0)
+
+
 def test_a_differentiated_kernel_is_freed():
     kernel = times.replace_hints()
     ct.grad(lambda x, kernel: ct.call(1, kernel, (x, x, ct.Output.like(x))).sum())(np.ones(8), kernel)

@@ -88,6 +88,7 @@ class _KernelCall:
 
     call: Call
     like: Any
+    revision: int
 
     def is_opaque(self, trace: Trace) -> bool:
         return True
@@ -105,6 +106,7 @@ class _KernelCall:
         return calls.vjp(self._of(values), cotangents, needed, self._launch)
 
     def _of(self, values: Sequence[Any]) -> calls.KernelCall:
+        wrappers.require_revision(self.call.kernel, self.revision)
         return calls.KernelCall(*self.call._replace(values=values), gpu=array_kernels.gpu_of(self.like))
 
     def _launch(self, grid: Any, kernel: Any, values: Sequence[Any], updated: frozenset[int]) -> Sequence[Any]:
@@ -118,7 +120,7 @@ def _traced_call(call: Call) -> Sequence[Any]:
     like = found[1] if found else np.empty(())
     if any(map(_is_traced_number, call.values)):
         call = _with_numbers_in_memory(call, like)
-    return bind(_KernelCall(call._replace(values=()), like), call.values)
+    return bind(_KernelCall(call._replace(values=()), like, wrappers.revision_of(call.kernel)), call.values)
 
 
 def _is_traced_number(value: Any) -> bool:

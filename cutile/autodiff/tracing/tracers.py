@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
@@ -182,7 +183,7 @@ class _Linear:
 
 def combined(operator: str, first: Any, second: Any) -> Any:
     """Arithmetic on two arrays of one shape, or on an array and a number."""
-    operands = [Number(x) if isinstance(x, int | float) else x for x in (first, second)]
+    operands = [Number(x) if isinstance(x, numbers.Real) else x for x in (first, second)]
     if not all(map(is_array, operands)):
         return NotImplemented
     if all(isinstance(innermost(x), Number) for x in operands):
@@ -273,6 +274,11 @@ class Tracer:
     def __neg__(self) -> Any:
         return self * -1
 
+    def __eq__(self, other: object) -> Any:
+        """By default it would equal no number, and a branch on that would silently go the wrong way."""
+        return _refuse() if isinstance(other, numbers.Number) or is_array(other) else NotImplemented
+
+    __hash__ = object.__hash__
     __array__ = __array_function__ = __bool__ = __float__ = __getitem__ = __setitem__ = __matmul__ = _refuse
 
     def __repr__(self) -> str:

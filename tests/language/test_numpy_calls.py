@@ -76,6 +76,8 @@ def test_integers_stay_exact():
     cases = [
         (lambda a, b: np.round(a, -2), np.int64([round(int(n), -2) for n in large])),
         (lambda a, b: np.isclose(b, b[::-1], atol=50), np.isclose(small, small[::-1], atol=50)),
+        (lambda a, b: np.fabs(b), np.float32(np.fabs(small))),
+        (lambda a, b: np.rint(b) + 1, np.float32(np.rint(small) + 1)),
         (lambda a, b: np.fmod(b, 3), np.fmod(small, 3)),
         (lambda a, b: np.fmod(b, -128), np.fmod(small, -128)),
         (lambda a, b: np.cumulative_sum(b[1:]), np.int32([127, 126, 226])),
@@ -358,6 +360,9 @@ def test_the_function_of_a_scan_may_branch(run):
         (lambda x: np.bitwise_or.accumulate(np.ones(2)), "float32"),
         (lambda x: np.errstate(over="raise"), "can only 'ignore' or 'warn'"),
         (lambda x: round(x[0, 0]), "use ct.round"),
+        (lambda x: np.matmul(ct.arange(2)[:, None], np.eye(3, dtype=int)), "inner extents"),
+        (lambda x: np.matmul(ct.arange(2), ct.arange(1)), "inner extents"),
+        (lambda x: np.matmul(2, ct.arange(2)), "inner extents"),
         (lambda x: np.vecdot(1, 2), "out of range for rank 0"),
     ],
 )

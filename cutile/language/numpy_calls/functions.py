@@ -23,7 +23,7 @@ from cutile.language.tile import Tile, TileLike
 
 # Where NumPy has a function of our name, it means the same, unless it is entered again below.
 enter(NUMPY, **operations_of(arithmetic, complex_numbers, logic, mathematics, rounding), i0=special.i0)
-enter(NUMPY, fmin=arithmetic.minimum, fmax=arithmetic.maximum, fabs=arithmetic.abs, rint=rounding.round)
+enter(NUMPY, fmin=arithmetic.minimum, fmax=arithmetic.maximum)
 enter(NUMPY, **{f"arc{name}": NUMPY[f"a{name}"] for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
 enter(NUMPY, absolute=arithmetic.abs, conjugate=complex_numbers.conj, power=arithmetic.pow, fix=rounding.trunc)
 enter(NUMPY, true_divide=arithmetic.truediv, invert=logic.bitwise_not)
@@ -57,6 +57,16 @@ def floor(x: TileLike, /) -> TileLike:
 @stands_for()
 def ceil(x: TileLike, /) -> TileLike:
     return x if _is_exact(x) else rounding.ceil(x)
+
+
+@stands_for()
+def fabs(x: TileLike, /) -> Tile:
+    return apply(Fn.ABS, x, widen=to_float)
+
+
+@stands_for()
+def rint(x: TileLike, /) -> Tile:
+    return apply(Fn.ROUND, x, widen=to_float)
 
 
 @stands_for("around")

@@ -26,6 +26,8 @@ def matmul(x1: Tile, x2: Tile, /) -> Tile:
     a, b = asarray(x1), asarray(x2)
     if not promote(a, b).is_integer:
         return products.matmul(a, b)
+    if not (a.ndim and b.ndim and a.shape[-1] == b.shape[-2:][0]):  # `*` would broadcast an extent of 1
+        raise TileTypeError(f"Cannot multiply the shapes {a.shape} and {b.shape}; their inner extents must be equal")
     if b.ndim == 1:
         return reductions.sum(a * b, -1)
     return reductions.sum(a[..., None] * (b if a.ndim == 1 else b[..., None, :, :]), -2)

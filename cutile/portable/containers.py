@@ -1,7 +1,8 @@
 """Takes the arrays out of an op's nested arguments or results, and puts others in their places.
 
-Containers are tuples, lists and mappings with their subclasses, dataclasses, and PyTorch's `ParameterList` and
-`ParameterDict`. One that holds no array is kept as it is. `torch.compile` reads this code, so it is plain Python.
+Containers are tuples, lists and mappings with their subclasses, dataclasses, PyTorch's `ParameterList` and
+`ParameterDict`, and JAX's registered pytrees. One that holds no array is kept as it is. `torch.compile` reads this
+code, so it is plain Python.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
@@ -41,6 +43,10 @@ class _Parameters(dict[str, Any]):
         return self[name]
 
 
+class _Pytree:
+    """Stands for a class that is registered with JAX. Its children are numbered, and its `extra` is a `PyTreeDef`."""
+
+
 def items_of(value: Any) -> tuple[type, dict[Any, Any]] | None:
     """The class to rebuild a container as, and its items by key. Those of a plain sequence are numbered.
 
@@ -58,7 +64,21 @@ def items_of(value: Any) -> tuple[type, dict[Any, Any]] | None:
     holds_parameters = hasattr(value, "named_parameters") and hasattr(value, "__getitem__")
     if isinstance(value, Mapping) or (holds_parameters and hasattr(value, "items")):
         return _Parameters, dict(value.items())
-    return (list, dict(enumerate(value))) if holds_parameters else None
+    if holds_parameters:
+        return list, dict(enumerate(value))
+    return (_Pytree, _pytree_parts(value)[0]) if _holds_jax_arrays(value) else None
+
+
+def _holds_jax_arrays(value: Any) -> bool:
+    if frameworks.dynamo_is_tracing() or not (jax := sys.modules.get("jax")) or not hasattr(jax, "tree"):
+        return False
+    return any(leaf is not value and isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
+
+
+def _pytree_parts(value: Any) -> tuple[dict[int, Any], Any]:
+    """Its children, which may be None, and what puts them together again."""
+    children, structure = sys.modules["jax"].tree.flatten(value, is_leaf=lambda each: each is not value)
+    return dict(enumerate(children)), structure
 
 
 def _is_named(sequence: Any) -> TypeGuard[NamedTuple]:
@@ -108,6 +128,8 @@ def _flatten(value: Any, array_types: Any, arrays: list[Any]) -> Tree:
 
 def _state_of(kind: type, value: Any, items: dict[Any, Any]) -> Any:
     """What a container has besides its items. True means that its items are its attributes."""
+    if kind is _Pytree:
+        return _pytree_parts(value)[1]
     if kind is collections.defaultdict:
         return {"default_factory": value.default_factory}
     if kind in (dict, list, collections.OrderedDict, _Parameters) or issubclass(kind, tuple):
@@ -147,6 +169,8 @@ def _rebuild(tree: Tree, arrays: Iterator[Any], keep_others: bool) -> Any:
     if kind is object:
         return tree.extra if keep_others else None
     items = [_rebuild(child, arrays, keep_others) for child in tree.children]
+    if kind is _Pytree:
+        return tree.extra.unflatten(items)
     if issubclass(kind, tuple):
         return kind(*items) if type(tree.keys[0]) is str else kind(items)
     named = dict(zip(tree.keys, items, strict=True))
@@ -200,10 +224,13 @@ def match(tree: Tree, derivative: Any, name: str) -> list[tuple[str, Any]]:
         _refuse_unopened(tree.extra, derivative, name)
         return []
     is_mapping = issubclass(tree.kind, dict)
+    kind = tree.extra.node_data()[0] if tree.kind is _Pytree else tree.kind
     if derivative is None or derivative is MISSING:
         parts = dict.fromkeys(tree.keys, derivative)
+    elif tree.kind is _Pytree and type(derivative) is kind:  # it need hold no array
+        parts = _pytree_parts(derivative)[0]
     elif (opened := items_of(derivative)) is None:
-        raise MismatchError(f"a {type(derivative).__name__} for '{name}', which is a {tree.kind.__name__}")
+        raise MismatchError(f"a {type(derivative).__name__} for '{name}', which is a {kind.__name__}")
     elif issubclass(opened[0], (tuple, list)) and not (_is_named(derivative) and type(tree.keys[0]) is str):
         if is_mapping:
             raise MismatchError(f"a sequence for '{name}', whose parts have keys; return a dict")

@@ -170,6 +170,36 @@ def test_a_dataclass_keeps_what_its_post_init_added(gradients):
     assert (gradients(lambda w: layer(Weights(w))[0].sum(), X)[0] == 5).all()
 
 
+@jax.tree_util.register_pytree_node_class
+class Layer:
+    def __init__(self, weight, bias, factor=2.0):
+        self.weight, self.bias, self.factor = weight, bias, factor
+
+    def tree_flatten(self):
+        return (self.weight, self.bias), self.factor
+
+    @classmethod
+    def tree_unflatten(cls, factor, children):
+        return cls(*children, factor)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_rule_holds_for_arrays_in_a_registered_pytree(transform):
+    def forward(layer):
+        return Layer(scaled(layer.weight, layer.factor), None)
+
+    def loss(op):
+        return transform(lambda w: op(Layer(w, w + 1, 3.0)).weight.sum())
+
+    reverse = with_rules(forward, lambda gradient, layer: Layer(7 * layer.factor * gradient.weight, None))
+    ahead = with_rules(forward, jvp=lambda tangents, layer: Layer(7 * layer.factor * tangents[0].weight, None))
+    for op in reverse, ahead:
+        assert jax.grad(loss(op))(X).tolist() == jax.jacfwd(loss(op))(X).tolist() == [21] * 10
+    assert not jax.grad(loss(with_rules(forward, lambda gradient, layer: Layer(None, None))))(X).any()
+    with pytest.raises(TypeError, match="for 'layer', which is a Layer"):
+        jax.grad(loss(with_rules(forward, lambda gradient, layer: gradient.weight)))(X)
+
+
 @pytest.mark.parametrize("make", [dict, lambda **items: types.SimpleNamespace(**items)], ids=["dict", "namespace"])
 @pytest.mark.parametrize("differentiate", [gradients_in_torch, gradients_in_jax])
 def test_a_rule_gets_its_settings_as_they_were(differentiate, make):

@@ -64,7 +64,10 @@ class _Plan:
 
 
 class Names:
-    """Lets a graph refer to Python objects by strings. They repeat between processes, so PyTorch's caches hit."""
+    """Lets a graph refer to Python objects by strings. They repeat between processes, so PyTorch's caches hit.
+
+    No object is ever dropped: a graph holds only the string, and a backward may run after its kernel's last other use.
+    """
 
     def __init__(self) -> None:
         self.objects: dict[str, Any] = {}

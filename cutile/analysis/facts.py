@@ -9,10 +9,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from cutile.analysis.flat_bits import Bits, View, bits_of, numbering, source_bits
+from cutile.analysis.flat_bits import Bits, bits_of, numbering, source_bits
 from cutile.analysis.ranges import Ranges, has_range
 from cutile.base.enums import MemoryOrder
-from cutile.ir import Block, Fn, Kernel, Op, Value, ops
+from cutile.ir import Block, Fn, Kernel, Op, Value, View, ops
 
 _ANY_DIVISOR = 1 << 30
 

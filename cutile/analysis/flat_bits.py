@@ -18,8 +18,6 @@ Bits = tuple[int, ...]
 BitMap = Mapping[int, int]
 """The image of each bit. A bit that is missing maps to zero."""
 
-View = ops.Reshape | ops.Permute | ops.Broadcast
-
 
 @functools.lru_cache(maxsize=4096)
 def bits_of(mask: int) -> Bits:

@@ -10,9 +10,8 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cutile.analysis.flat_bits import View
 from cutile.base.dtypes import DType, bool_, integer_range
-from cutile.ir import Block, Fn, Kernel, Op, Parameter, Value, ops
+from cutile.ir import Block, Fn, Kernel, Op, Parameter, Value, View, ops
 from cutile.ir.functions import COMPARISONS
 
 _MAX_GRID_EXTENTS = (1 << 31) - 1, 65535, 65535  # CUDA's own, since other launchers start exported kernels

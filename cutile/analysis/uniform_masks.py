@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from cutile.base.dtypes import DType, integer_range, wrap_integer
 from cutile.ir import Builder, Fn, Value, View, ops
+from cutile.ir.functions import MIRRORED
 
 _MAX_DEPTH = 12  # of the expressions that are looked into
 _NEGATED = {Fn.LT: Fn.GE, Fn.LE: Fn.GT, Fn.GT: Fn.LE, Fn.GE: Fn.LT}
@@ -75,7 +76,7 @@ def tests_for(mask: Value, truth: bool, depth: int = 0) -> list[Test] | None:
 
 def _tests_of_comparison(fn: Fn, left: Value, right: Value) -> list[Test] | None:
     if fn in (Fn.GT, Fn.GE):
-        fn, left, right = Fn.LT if fn is Fn.GT else Fn.LE, right, left
+        fn, left, right = MIRRORED[fn], right, left
     below, above, numbers = _span_of(left, 0), _span_of(right, 0), integer_range(left.dtype)
     if not (below and above and (below.terms or above.terms)):
         return None

@@ -22,6 +22,7 @@ from cutile.language.annotations import (
     ListAnnotation,
     ScalarAnnotation,
     TupleAnnotation,
+    item_annotation,
 )
 
 
@@ -53,7 +54,7 @@ def check_annotation(name: str, annotation: Annotation, constraint: ParameterCon
             if not repeats and len(parts) != len(items):
                 raise contradiction(f"a tuple of {len(parts)} items")
             for position, item in enumerate(items):
-                check_annotation(f"{name}[{position}]", parts[0 if repeats else position], item)
+                check_annotation(f"{name}[{position}]", item_annotation(annotation, position), item)
         case TupleAnnotation(), _:
             raise contradiction("a TupleConstraint")
 

@@ -24,7 +24,7 @@ from cutile.language.annotations import (
     Annotation,
     ArrayAnnotation,
     ListAnnotation,
-    TupleAnnotation,
+    item_annotation,
     parameter_annotations,
 )
 from cutile.language.arguments import declare_arguments
@@ -83,8 +83,7 @@ def without_facts(constraint: ParameterConstraint, annotation: Annotation) -> Pa
     """Keeps only what the kernel's source can see."""
     match constraint:
         case TupleConstraint(items=items):
-            each = annotation.items * len(items) if isinstance(annotation, TupleAnnotation) else (None,) * len(items)
-            return TupleConstraint(list(map(without_facts, items, each)))
+            return TupleConstraint([without_facts(x, item_annotation(annotation, i)) for i, x in enumerate(items)])
         case DataclassConstraint(cls=cls, fields=fields):
             return DataclassConstraint(cls, [without_facts(field, None) for field in fields])
         case ListConstraint(element=element):

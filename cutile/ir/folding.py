@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cutile.base import floats
-from cutile.base.dtypes import DType, bool_, integer_range, wrap_integer
+from cutile.base.dtypes import DType, bool_, extremes, integer_range, wrap_integer
 from cutile.ir import ops
 from cutile.ir.functions import COMPARISONS, Fn
 
@@ -106,3 +106,11 @@ def narrow(value: Number, dtype: DType) -> Number:
     if dtype.is_float:  # a double has more than twice the bits of any narrower float, so rounding again does no harm
         return floats.round_to(value, dtype)
     return bool(value) if dtype is bool_ else wrap_integer(int(value), dtype)
+
+
+def identity_of(fn: Fn, dtype: DType) -> Number:
+    """The right operand with which a sum, a difference, a product or an extremum gives the left one."""
+    if fn in (Fn.ADD, Fn.SUB, Fn.MUL):
+        return int(fn is Fn.MUL)
+    lowest, highest = extremes(dtype)
+    return lowest if fn in (Fn.MAX, Fn.MAX_NAN) else highest

@@ -2,6 +2,8 @@
 
 import enum
 
+from cutile.base.dtypes import DType, Kind
+
 
 class Domain(enum.Flag):
     """The operand dtypes that a function takes. Restricted floats and pointers are only ever selected."""
@@ -14,6 +16,14 @@ class Domain(enum.Flag):
     BITS = BOOL | INTEGER
     ORDERED = BOOL | NUMBER
     ANY = ORDERED | OPAQUE
+
+
+_DOMAINS = {
+    Kind.BOOL: Domain.BOOL,
+    Kind.SIGNED: Domain.INTEGER,
+    Kind.UNSIGNED: Domain.INTEGER,
+    Kind.FLOAT: Domain.FLOAT,
+}
 
 
 class Fn(enum.Enum):
@@ -104,6 +114,9 @@ class Fn(enum.Enum):
         self.label = label
         self.arity = arity
         self.domain = domain
+
+    def takes(self, dtype: DType) -> bool:
+        return _DOMAINS.get(dtype.kind, Domain.OPAQUE) in self.domain
 
 
 COMPARISONS = frozenset({Fn.EQ, Fn.NE, Fn.LT, Fn.LE, Fn.GT, Fn.GE})

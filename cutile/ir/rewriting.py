@@ -104,6 +104,13 @@ def all_blocks(block: Block) -> list[Block]:
     return [block, *(inner for op in block.walk() for inner in op.blocks)]
 
 
+def values_inside(op: Op) -> set[Value]:
+    """The arguments and results that the op's blocks define, at any depth."""
+    blocks = [block for outermost in op.blocks for block in all_blocks(outermost)]
+    results = (result for block in blocks for inner in block.ops for result in inner.results)
+    return {*results, *(argument for block in blocks for argument in block.arguments)}
+
+
 def use_counts(block: Block) -> Counter[Value]:
     """How often each value is an operand or is yielded, at any depth."""
     counts = Counter(value for op in block.walk() for value in op.operands())

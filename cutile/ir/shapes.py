@@ -24,3 +24,7 @@ def reshape_groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int
                 sources.append(next(old_axes))
                 have *= old[sources[-1]]
         yield sources, targets
+
+
+def without_unit_axes(shape: Shape) -> Shape:
+    return tuple(extent for extent in shape if extent > 1)

@@ -7,24 +7,16 @@ import math
 from collections.abc import Iterable, Sequence
 
 from cutile.base import floats
-from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, integer_range, pointer_to, uint8
+from cutile.base.dtypes import DType, bool_, float32, int32, int64, integer_range, pointer_to, uint8
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
 from cutile.base.errors import TileInternalError
 from cutile.base.switches import is_on
 from cutile.ir import ops
 from cutile.ir.core import Block, Effect, Kernel, Op, Shape, TileType, Value, with_extent
-from cutile.ir.functions import COMPARISONS, AtomicFn, Domain, Fn
+from cutile.ir.functions import COMPARISONS, AtomicFn, Fn
 from cutile.ir.printer import format_op
 
 _BOOL, _INT32, _INT64 = TileType(bool_), TileType(int32), TileType(int64)
-_DOMAINS = {
-    Kind.BOOL: Domain.BOOL,
-    Kind.SIGNED: Domain.INTEGER,
-    Kind.UNSIGNED: Domain.INTEGER,
-    Kind.FLOAT: Domain.FLOAT,
-    Kind.RESTRICTED_FLOAT: Domain.OPAQUE,
-    Kind.POINTER: Domain.OPAQUE,
-}
 
 
 def verify(kernel: Kernel, stage: str = "") -> None:
@@ -145,7 +137,7 @@ def _elementwise_result(op: ops.Elementwise) -> TileType:
     elif op.fn is Fn.POWI:
         expected[1] = TileType(int32, like.shape)
     require(_types(op.inputs) == expected, f"the operands are ({', '.join(map(str, expected))})")
-    require(_DOMAINS[like.dtype.kind] in op.fn.domain, f"it is not defined on {like.dtype}")
+    require(op.fn.takes(like.dtype), f"it is not defined on {like.dtype}")
     require(not op.rounding or like.dtype.is_float, "only floats take a rounding")
     spelled_default = op.rounding is RoundingMode.RN or (op.rounding is RoundingMode.FULL and op.fn is not Fn.DIV)
     require(not spelled_default, "the default rounding is None")

@@ -81,6 +81,13 @@ _Explicit: TypeAlias = ConstantAnnotation | ScalarAnnotation | ArrayAnnotation |
 Annotation: TypeAlias = _Explicit | TupleAnnotation | ConflictingAnnotations | None
 
 
+def item_annotation(annotation: Annotation, position: int) -> Annotation:
+    """What the annotation of a tuple says about one of its items."""
+    if not isinstance(annotation, TupleAnnotation):
+        return None
+    return annotation.items[0 if annotation.repeats else position]
+
+
 def parameter_annotations(function: Callable[..., Any]) -> tuple[Annotation, ...]:
     """One for each parameter. Annotations that are strings are evaluated."""
     hints = inspect.get_annotations(function, eval_str=True)

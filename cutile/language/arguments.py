@@ -27,7 +27,7 @@ from cutile.language.annotations import (
     Annotation,
     ArrayAnnotation,
     ListAnnotation,
-    TupleAnnotation,
+    item_annotation,
     parameter_annotations,
 )
 from cutile.language.array import Array
@@ -78,7 +78,7 @@ class _Arguments:
                 return self._list(name, constraint, annotation)
             case TupleConstraint():
                 items = enumerate(constraint.items)
-                return tuple(self.build(f"{name}[{i}]", item, _item_annotation(annotation, i)) for i, item in items)
+                return tuple(self.build(f"{name}[{i}]", item, item_annotation(annotation, i)) for i, item in items)
             case DataclassConstraint():
                 fields = zip(dataclasses.fields(constraint.cls), constraint.fields, strict=True)
                 contents = {f.name: self.build(f"{name}.{f.name}", item, None) for f, item in fields}
@@ -148,12 +148,6 @@ class _Arguments:
         return tuple(
             dataclasses.replace(p, alias_set=sets[p.value]) if p.value in sets else p for p in self._parameters
         )
-
-
-def _item_annotation(annotation: Annotation, position: int) -> Annotation:
-    if not isinstance(annotation, TupleAnnotation):
-        return None
-    return annotation.items[0 if annotation.repeats else position]
 
 
 @dataclass(frozen=True)

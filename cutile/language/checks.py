@@ -78,6 +78,11 @@ def distinct_axes(x: object, rank: int) -> tuple[int, ...]:
     return axes
 
 
+def axes_or_all(x: object, rank: int) -> tuple[int, ...]:
+    """None stands for every axis."""
+    return tuple(range(rank)) if x is None else distinct_axes(x, rank)
+
+
 def permutation(x: object, rank: int) -> tuple[int, ...]:
     if len(axes := distinct_axes(x, rank)) != rank:
         raise TileTypeError(f"A permutation must list each of the {rank} axes once, but got {axes}")

@@ -28,13 +28,6 @@ from cutile.language.operands import (
 )
 from cutile.language.tile import Number, Tile, TileLike
 
-_DOMAINS = {
-    Kind.BOOL: Domain.BOOL,
-    Kind.SIGNED: Domain.INTEGER,
-    Kind.UNSIGNED: Domain.INTEGER,
-    Kind.FLOAT: Domain.FLOAT,
-}
-
 _DIRECTED = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
 _ROUNDING_MODES = {  # the default comes first
     **dict.fromkeys((Fn.ADD, Fn.SUB, Fn.MUL), _DIRECTED),
@@ -71,7 +64,7 @@ class Function:
 
 
 def check_domain(fn: Fn, dtype: DType) -> None:
-    if fn in COMPLEX_FUNCTIONS if dtype.is_complex else _DOMAINS.get(dtype.kind, Domain.OPAQUE) in fn.domain:
+    if fn in COMPLEX_FUNCTIONS if dtype.is_complex else fn.takes(dtype):
         return
     remedy = "float32" if dtype.kind is Kind.RESTRICTED_FLOAT or Domain.INTEGER not in fn.domain else "int32"
     advice = "; take `.real`, `.imag` or `abs`" if dtype.is_complex else f"; convert with `.astype(ct.{remedy})` first"

@@ -199,7 +199,7 @@ def flip(x: Tile, /, axis: Axes = None) -> Tile:
     """
     value = to_value(numeric(x))
     rank = len(value.shape)
-    for along in range(rank) if axis is None else checks.distinct_axes(axis, rank):
+    for along in checks.axes_or_all(axis, rank):
         value = _slice_along(value, along, slice(None, None, -1))
     return Tile(value)
 

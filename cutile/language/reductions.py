@@ -11,9 +11,10 @@ import math
 from collections.abc import Callable
 from typing import Any, overload
 
-from cutile.base.dtypes import DType, bool_, extremes, int32
+from cutile.base.dtypes import DType, bool_, int32
 from cutile.base.errors import TileSyntaxError, TileTypeError
 from cutile.ir import Block, Builder, Fn, Op, TileType, Value, ops, with_extent
+from cutile.ir.folding import identity_of
 from cutile.ir.rewriting import rewrite
 from cutile.language import checks
 from cutile.language.casts import astype
@@ -116,19 +117,12 @@ def _summand(x: object) -> Value:
     return to_value(operand, int32 if dtype_of(operand) is bool_ else None)
 
 
-def _identity(fn: Fn, dtype: DType) -> Number:
-    if fn in (Fn.ADD, Fn.MUL):
-        return convert_constant(fn is Fn.MUL, dtype)
-    lowest, highest = extremes(dtype)
-    return lowest if fn in (Fn.MAX, Fn.MAX_NAN) else highest
-
-
-def _body_applying(function: Function, dtype: DType) -> Block:
+def _identities_and_body(function: Function, dtype: DType) -> tuple[tuple[Number, ...], Block]:
     fn, rounding, flush = function.resolve(dtype)
     body = Block((Value(TileType(dtype)), Value(TileType(dtype))))
     with builder().inside(body):
         body.yields = (builder().apply(fn, *body.arguments, rounding=rounding, flush_to_zero=flush),)
-    return body
+    return (convert_constant(identity_of(fn, dtype), dtype),), body
 
 
 def _reduce(function: Function, x: object, axis: object, keepdims: object) -> Tile:
@@ -140,7 +134,7 @@ def _reduce(function: Function, x: object, axis: object, keepdims: object) -> Ti
     value, build = _summand(x), builder()
     shape, dtype = value.shape, value.dtype
     function.resolve(dtype)  # refuses bad options even if no axis is long enough to reduce
-    axes = range(len(shape)) if axis is None else checks.distinct_axes(axis, len(shape))
+    axes = checks.axes_or_all(axis, len(shape))
     # Neighbouring axes merge, so that one pass reduces them all. Other extents than powers of two would have to move.
     merges = [axis in axes and extent.bit_count() == 1 for axis, extent in enumerate(shape)]
     runs = [list(run) for _, run in itertools.groupby(range(len(shape)), key=lambda i: merges[i] or -1 - i)]
@@ -148,7 +142,7 @@ def _reduce(function: Function, x: object, axis: object, keepdims: object) -> Ti
         if run[0] in axes and (extent := math.prod(shape[i] for i in run)) > 1:
             before, after = value.shape[: run[0]], value.shape[run[-1] + 1 :]
             merged = build.reshape(value, (*before, extent, *after))
-            op = ops.Reduce((merged,), run[0], (_identity(function.fn, dtype),), _body_applying(function, dtype))
+            op = ops.Reduce((merged,), run[0], *_identities_and_body(function, dtype))
             value = build.value(op, dtype, (*before, 1, *after))
     keep = checks.flag(keepdims, "keepdims")
     return Tile(
@@ -220,8 +214,8 @@ def cumprod(
 
 def _scan(function: Function, x: object, axis: object, reverse: object) -> Tile:
     value = _summand(x)
-    along, body = checks.axis(axis, len(value.shape)), _body_applying(function, value.dtype)
-    op = ops.Scan((value,), along, (_identity(function.fn, value.dtype),), body, checks.flag(reverse, "reverse"))
+    along = checks.axis(axis, len(value.shape))
+    op = ops.Scan((value,), along, *_identities_and_body(function, value.dtype), checks.flag(reverse, "reverse"))
     return Tile(builder().value(op, value.dtype, value.shape))
 
 

@@ -34,7 +34,7 @@ def mean(x: TileLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tile:
 
 
 def _count(x: Tile, axis: Axes, keepdims: bool) -> Tile:
-    axes = range(x.ndim) if axis is None else checks.distinct_axes(axis, x.ndim)
+    axes = checks.axes_or_all(axis, x.ndim)
     return reductions.sum(presence(x, axes), axis, keepdims=keepdims)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, cast
 
 from cutile.base.dtypes import DType
+from cutile.base.guards import is_frozen_dataclass
 from cutile.ir import TileType, Value
 from cutile.language.operands import constant_of, dtype_of, fits_implicitly, shape_of, to_value
 from cutile.language.tile import KernelObject, Tile, TileLike, content_of
@@ -54,7 +55,7 @@ def _flatten(target: Any, leaves: list[TileLike]) -> Structure:
         return Structure(kind, None, tuple(_flatten(item, leaves) for item in target))
     if kind is dict:
         return Structure(dict, tuple(target), tuple(_flatten(item, leaves) for item in target.values()))
-    if kind is not DType and dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+    if kind is not DType and is_frozen_dataclass(target):
         fields = dataclasses.fields(kind)
         children = (
             Structure(object, getattr(target, f.name))

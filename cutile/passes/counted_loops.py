@@ -17,7 +17,7 @@ from cutile.analysis.ranges import Range, Ranges
 from cutile.base.dtypes import int32, int64
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Value, ops
 from cutile.ir.functions import MIRRORED
-from cutile.ir.rewriting import Substitution, clone_op, rewrite
+from cutile.ir.rewriting import Substitution, clone_op, rewrite, values_inside
 
 
 class _Count(NamedTuple):
@@ -70,7 +70,7 @@ def _count_of(loop: ops.Loop, ranges: Ranges) -> _Count | None:
             pass
         case _:
             return None
-    inside = {*loop.carried, *(result for op in loop.body.walk() for result in op.results)}
+    inside = values_inside(loop)
     if counter.dtype not in (int32, int64) or not inside.isdisjoint((limit, step)) or ranges[step].low < 1:
         return None
     # How far the counter's last value in the body may be from the end of its dtype.

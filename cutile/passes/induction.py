@@ -11,13 +11,12 @@ from __future__ import annotations
 
 from cutile.base.dtypes import unsigned_of_width, wrap_integer
 from cutile.ir import Block, Builder, Fn, Value, ops
-from cutile.ir.rewriting import all_blocks, substitute
+from cutile.ir.rewriting import substitute, values_inside
 
 
 def close_induction_variables(block: Block) -> None:
     for loop in [op for op in block.walk() if isinstance(op, ops.For)]:
-        inside = {value for op in loop.body.walk() for value in op.results}
-        inside.update(value for each in all_blocks(loop.body) for value in each.arguments)
+        inside = values_inside(loop)
         builder, closed = Builder(Block(), loop.location), {}
         for carried, initial, following in zip(loop.carried, loop.initial, loop.next_values, strict=True):
             match following.producer:

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from cutile.base.dtypes import bool_
 from cutile.ir import Block, Builder, Fn, Op, Value, ops
 from cutile.ir.functions import MIRRORED
-from cutile.ir.rewriting import Substitution, clone_block, rewrite, substitute
+from cutile.ir.rewriting import Substitution, clone_block, rewrite, substitute, values_inside
 from cutile.passes.dead_code import remove_dead_code
 from cutile.passes.simplification import simplify
 
@@ -63,7 +63,7 @@ def _test_of_counter(loop: Op) -> _Test | None:
         return None
     if any(isinstance(op, ops.For | ops.Loop) for op in loop.body.walk()):
         return None
-    inside = {*loop.body.arguments, *(result for op in loop.body.ops for result in op.results)}
+    inside = values_inside(loop)
     for op in loop.body.ops:
         match op:
             case ops.If(Value(producer=ops.Elementwise(fn, (left, right)))) if fn in MIRRORED:

@@ -15,10 +15,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cutile.base.dtypes import Kind, bool_, wrap_integer
-from cutile.ir import Block, Builder, Fn, Op, Shape, TileType, Value, ops
+from cutile.ir import Block, Builder, Fn, Op, TileType, Value, ops
 from cutile.ir.folding import Number, fold_cast, fold_elementwise
 from cutile.ir.ops import constant_of
 from cutile.ir.rewriting import rewrite
+from cutile.ir.shapes import without_unit_axes
 
 _Replacement = Sequence[Value] | Value | None
 
@@ -145,7 +146,7 @@ def _reshape(builder: Builder, op: ops.Reshape) -> Value | None:
             return builder.reshape(original, shape)
         case ops.Broadcast(original) if original.type.size == 1:
             return builder.broadcast(builder.reshape(original, (1,) * len(shape)), shape)
-        case ops.Broadcast(original) if _without_units(shape) == _without_units(op.source.shape):
+        case ops.Broadcast(original) if without_unit_axes(shape) == without_unit_axes(op.source.shape):
             extents = (old for old, new in zip(original.shape, op.source.shape, strict=True) if new > 1)
             return builder.broadcast(
                 builder.reshape(original, tuple(next(extents) if n > 1 else 1 for n in shape)), shape
@@ -176,10 +177,6 @@ def _rearranged(builder: Builder, op: ops.Reshape | ops.Broadcast) -> Value | No
     if op.source.type == op.result.type:
         return op.source
     return _constant_like(builder, op.result, constant_of(op.source))
-
-
-def _without_units(shape: Shape) -> list[int]:
-    return [extent for extent in shape if extent > 1]
 
 
 def _reduce(builder: Builder, op: ops.Reduce) -> Value | None:

@@ -20,6 +20,7 @@ from typing import NamedTuple
 from cutile.backends.cpu.tiles import vector_axis
 from cutile.ir import Block, Fn, LoopLike, Op, Pointwise, Value, ops
 from cutile.ir.functions import DIVISIONS
+from cutile.ir.shapes import without_unit_axes
 
 _MAX_DEPTH = 48  # of a formula, whose reading recurses
 _MAX_POSITIONAL_OPS = 24
@@ -54,7 +55,8 @@ class Fusion:
         """Whether the result reads its source at other positions, with the vector axis kept."""
         match op:
             case ops.Reshape(source):
-                return self.is_positional(source) or _squeezed(source) == _squeezed(op.result)
+                keeps_axes = without_unit_axes(source.shape) == without_unit_axes(op.result.shape)
+                return keeps_axes or self.is_positional(source)
             case ops.Permute(source, axes):
                 axis = vector_axis(op.result.shape)
                 return self.is_positional(source) or axis is None or axes[axis] == vector_axis(source.shape)
@@ -116,7 +118,3 @@ class Fusion:
 
 def _is_once(use: _Use, loop_depth: int) -> bool:
     return not use.repeats and use.loop_depth == loop_depth and use.depth < _MAX_DEPTH
-
-
-def _squeezed(value: Value) -> list[int]:
-    return [extent for extent in value.shape if extent != 1]

@@ -9,7 +9,7 @@ import numpy as np
 from cutile.backends.host import faults
 from cutile.backends.interpreter.elementwise import function_for
 from cutile.backends.interpreter.frame import Frame, Step
-from cutile.backends.interpreter.memory import footprint, tile_shape, view
+from cutile.backends.interpreter.memory import footprint, view
 from cutile.backends.interpreter.tiles import Tile, bits_of, filled, scalar, storage_of
 from cutile.base.dtypes import DType, float32
 from cutile.base.enums import SPECIAL_PADDING
@@ -112,7 +112,7 @@ def _read_elements(op: ops.Access, frame: Frame, padding: Tile) -> None:
 def _overlap_finder(op: ops.TileAccess) -> Callable[[Frame], tuple[Tile, tuple[slice, ...]]]:
     """Finds what a tile and its array share: a view of that memory, and that part of the tile."""
     storage = storage_of(op.array.dtype)
-    axes = list(zip(op.index, op.steps, tile_shape(op), op.array.shape, op.array.strides, strict=True))
+    axes = list(zip(op.index, op.steps, ops.tile_of(op).shape, op.array.shape, op.array.strides, strict=True))
 
     def find(frame: Frame) -> tuple[Tile, tuple[slice, ...]]:
         address, shape, strides_bytes, part = int(frame[op.array.pointer]), [], [], []

@@ -66,7 +66,7 @@ def coordinates(op: ops.Access, frame: Frame) -> list[Tile]:
     if isinstance(op, ops.IndexedAccess):
         return [frame[index].astype(np.int64) for index in op.indices]
     assert isinstance(op, ops.TileAccess)
-    within_tile = np.indices(tile_shape(op), np.int64)
+    within_tile = np.indices(ops.tile_of(op).shape, np.int64)
     return [int(frame[i]) * step + within for i, step, within in zip(op.index, op.steps, within_tile, strict=True)]
 
 
@@ -76,7 +76,7 @@ def array_index(op: ops.Access, frame: Frame, element: tuple[int, ...]) -> list[
 
 
 def inside_array(op: ops.Access, frame: Frame, indices: list[Tile]) -> Tile:
-    inside = np.ones(tile_shape(op), bool)
+    inside = np.ones(ops.tile_of(op).shape, bool)
     for index, extent in zip(indices, op.array.shape, strict=True):
         inside &= (index >= 0) & (index < frame[extent])
     return inside
@@ -86,14 +86,10 @@ def footprint(op: ops.Access, frame: Frame) -> tuple[Tile, Elements]:
     """Which elements of the access's tile touch memory, and what they touch, in row-major order."""
     indices = coordinates(op, frame)
     is_bounded = op.check_bounds or isinstance(op, ops.TileAccess)
-    active = inside_array(op, frame, indices) if is_bounded else np.ones(tile_shape(op), bool)
+    active = inside_array(op, frame, indices) if is_bounded else np.ones(ops.tile_of(op).shape, bool)
     if isinstance(op, ops.IndexedAccess) and op.mask:
         active &= frame[op.mask]
     offsets = np.zeros(active.shape, np.int64)
     for index, stride in zip(indices, op.array.strides, strict=True):
         offsets += index * frame[stride]
     return active, Elements(int(frame[op.array.pointer]), op.array.dtype, offsets[active])
-
-
-def tile_shape(op: ops.Access) -> tuple[int, ...]:
-    return op.value.shape if isinstance(op, ops.Store | ops.Scatter) else op.result.shape

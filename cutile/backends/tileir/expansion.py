@@ -25,7 +25,7 @@ from cutile.base.dtypes import (
     uint64,
     unsigned_of_width,
 )
-from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, TileType, Value, ops
+from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Fn, Kernel, Op, TileType, Value, ops, with_extent
 from cutile.ir.expansions import EXPANSIONS, expand_functions
 from cutile.ir.indexed import by_indices
 from cutile.ir.rewriting import rewrite
@@ -71,7 +71,7 @@ def _take(b: Builder, op: ops.Take) -> Value:
 
     def slice_at(position: Value) -> Value:
         index = tuple(position if axis == op.axis else zero for axis in range(len(shape)))
-        piece = b.value(ops.Extract(source, index), source.dtype, (*shape[: op.axis], 1, *shape[op.axis + 1 :]))
+        piece = b.value(ops.Extract(source, index), source.dtype, with_extent(shape, op.axis, 1))
         return b.broadcast(piece, shape)
 
     position, taken = Value(TileType(int32)), Value(op.result.type)
@@ -122,7 +122,7 @@ def fits_a_view(op: ops.Load | ops.Store, facts: Facts, version: BytecodeVersion
 def _by_offsets(b: Builder, op: ops.IndexedAccess) -> tuple[Value, ...]:
     """Turns indices into one offset, and bounds into a mask."""
     array = op.array
-    shape = (op.value if isinstance(op, ops.Scatter) else op.result).shape
+    shape = ops.tile_of(op).shape
     terms, conditions = [], [op.mask] if op.mask else []
     for index, extent, stride in zip(op.indices, array.shape, array.strides, strict=True):
         wide = _widened(b, index)

@@ -44,7 +44,7 @@ def correlate(a: Tile, v: Tile, mode: str = "valid") -> Tile:
 
 @stands_for()
 def gradient(f: Tile, *varargs: Any, axis: Axes = None) -> Tile | tuple[Tile, ...]:
-    axes = range(f.ndim) if axis is None else checks.distinct_axes(axis, f.ndim)
+    axes = checks.axes_or_all(axis, f.ndim)
     spacings = (varargs or (1.0,)) * len(axes) if len(varargs) < 2 else varargs
     if len(spacings) != len(axes):
         raise TileTypeError(f"gradient() takes one spacing, or one for each of the {len(axes)} axes")

@@ -150,7 +150,7 @@ def _quantiles(a: Tile, q: TileLike, axis: Axes, keepdims: bool, skips_nans: boo
     """They lie on the line between the two nearest elements. A `q` that is out of range at run time gives NaN."""
     if (known := constant_of(q)) is not None and not 0 <= known <= 1:
         raise TileTypeError(f"A quantile must be from 0 to 1, and a percentile from 0 to 100; this one is {known:.0%}")
-    axes = tuple(range(a.ndim)) if axis is None else checks.distinct_axes(axis, a.ndim)
+    axes = checks.axes_or_all(axis, a.ndim)
     kept = tuple(extent for i, extent in enumerate(a.shape) if i not in axes)
     lanes = moveaxis(_widened(a), axes, tuple(range(len(kept), a.ndim))).reshape((*kept, -1))
     ordered, count = sorting.sort(lanes), sum(lanes == lanes, -1, keepdims=True)  # NaNs sort last

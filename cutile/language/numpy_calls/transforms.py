@@ -57,16 +57,12 @@ def irfft(a: Tile, n: int | None = None, axis: int = -1, norm: str | None = None
     return ifft(where(is_negative, conj(mirrored), mirrored), None, along, norm).real
 
 
-def _axes(axes: Axes, a: Tile) -> tuple[int, ...]:
-    return tuple(range(a.ndim)) if axes is None else checks.distinct_axes(axes, a.ndim)
-
-
 def _enter_for_axes(name: str, last: Transform, others: Transform, default: Axes) -> None:
     """`last` is for the last axis. It runs first, unless its result is real."""
 
     def along_each(a: Tile, s: Shape | None = None, axes: Axes = default, norm: str | None = None) -> Tile:
         extents = None if s is None else checks.shape(s)
-        chosen = _axes(tuple(range(-len(extents), 0)) if extents and axes is None else axes, a)
+        chosen = checks.axes_or_all(tuple(range(-len(extents), 0)) if extents and axes is None else axes, a.ndim)
         if extents and len(extents) != len(chosen):
             raise TileTypeError(f"`s` must have an extent for each of the axes {chosen}, not {extents}")
         steps = list(zip(chosen, extents or (None,) * len(chosen), strict=True))
@@ -85,12 +81,16 @@ for _last, _others in ((fft, fft), (ifft, ifft), (rfft, fft), (irfft, ifft)):
 
 @_in_fft()
 def fftshift(x: Tile, axes: Axes = None) -> Tile:
-    return functools.reduce(lambda a, axis: pieces.roll(a, x.shape[axis] // 2, axis), _axes(axes, x), x)
+    return functools.reduce(
+        lambda a, axis: pieces.roll(a, x.shape[axis] // 2, axis), checks.axes_or_all(axes, x.ndim), x
+    )
 
 
 @_in_fft()
 def ifftshift(x: Tile, axes: Axes = None) -> Tile:
-    return functools.reduce(lambda a, axis: pieces.roll(a, -(x.shape[axis] // 2), axis), _axes(axes, x), x)
+    return functools.reduce(
+        lambda a, axis: pieces.roll(a, -(x.shape[axis] // 2), axis), checks.axes_or_all(axes, x.ndim), x
+    )
 
 
 @_in_fft()

@@ -37,7 +37,7 @@ def outer(ufunc: np.ufunc, a: Tile, b: TileLike, /) -> Any:
 def reduce(ufunc: np.ufunc, array: Tile, /, axis: Axes = 0, *, keepdims: bool = False) -> Any:
     if name := _REDUCTIONS.get(ufunc.__name__):
         return NUMPY[name](array, axis, keepdims=keepdims)
-    axes = range(array.ndim) if axis is None else checks.distinct_axes(axis, array.ndim)
+    axes = checks.axes_or_all(axis, array.ndim)
     combine = functools.partial(reductions.reduce, keepdims=keepdims)
     for along in sorted(axes, reverse=True):
         array = _combined(combine, ufunc, array, along)

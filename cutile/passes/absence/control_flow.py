@@ -13,7 +13,7 @@ from collections.abc import Callable
 from cutile.base.dtypes import bool_
 from cutile.ir import Block, Builder, Fn, LoopLike, Op, TileType, Value, ops
 from cutile.ir.dependencies import Dependencies
-from cutile.ir.rewriting import all_blocks, recompute
+from cutile.ir.rewriting import recompute, values_inside
 from cutile.passes.absence.accumulations import chooses_whole_tiles
 from cutile.passes.absence.edges import Edge, Edges, mask_of
 from cutile.passes.absence.tracker import Kind, Tracker, by_kind, track
@@ -21,12 +21,7 @@ from cutile.passes.absence.tracker import Kind, Tracker, by_kind, track
 
 def _outside_of(op: Op, build: Builder) -> Callable[[Value], Value | None]:
     """Gives a value of the op's blocks after the op, or None if only they can compute it."""
-
-    @functools.cache
-    def inner_values() -> set[Value]:
-        blocks = [block for outermost in op.blocks for block in all_blocks(outermost)]
-        return {x for block in blocks for x in (*block.arguments, *(y for each in block.ops for y in each.results))}
-
+    inner_values = functools.cache(lambda: values_inside(op))
     return functools.cache(lambda value: recompute(build, value, inner_values().__contains__))
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cutile.base.dtypes import DType, bool_, extremes
+from cutile.base.dtypes import bool_
 from cutile.ir import Fn, Value, ops
-from cutile.ir.folding import fold_cast, fold_elementwise
+from cutile.ir.folding import fold_cast, fold_elementwise, identity_of
 from cutile.passes.absence.edges import Edge, Edges, Fill, before_broadcast, logical
 from cutile.passes.absence.tracker import Tracker, track
 
@@ -53,7 +53,7 @@ def _edges_of_select(op: ops.Elementwise, t: Tracker) -> Edges:
 
 
 def _unless_settled(fn: Fn, own: Value, rival: Value, t: Tracker) -> Edges:
-    """`False & x` and `True | x` are present whatever `x` is, as the masks of older kernels rely on."""
+    """`False & x` and `True | x` are present whatever `x` is, so a kernel's own bounds mask has no absent lanes."""
     if not (unshared := [edge for edge in t[own] if edge not in t[rival]]):
         return dict.fromkeys(t[own])
     test, build = before_broadcast(rival), t.build
@@ -66,7 +66,7 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
     """Beyond the term's edges the accumulator keeps its value. Those that stay put become its own edges too."""
     position = int(op.inputs[0] is accumulator)
     term, step = op.inputs[position], t.accumulations.steps.get(op)
-    moving, identity = t.moving_edges(op, t[term]), _identity(op.fn, term.dtype)
+    moving, identity = t.moving_edges(op, t[term]), identity_of(op.fn, term.dtype)
     if op in t.accumulations.continuing:
         accumulator = _filled(accumulator, {edge.across for edge in moving}, identity, t)
         op.inputs = (accumulator, term) if position else (term, accumulator)
@@ -97,10 +97,3 @@ def _filled(accumulator: Value, axes: set[frozenset[int]], identity: int | float
 def _may_fuse(op: ops.Elementwise, term: Value) -> bool:
     """Whether the term may become part of a multiply-add, which a mask between the two would prevent."""
     return op.fn in (Fn.ADD, Fn.SUB) and isinstance(term.producer, ops.Elementwise) and term.producer.fn is Fn.MUL
-
-
-def _identity(fn: Fn, dtype: DType) -> int | float:
-    if fn in (Fn.ADD, Fn.SUB, Fn.MUL):
-        return int(fn is Fn.MUL)
-    lowest, highest = extremes(dtype)
-    return lowest if fn in (Fn.MAX, Fn.MAX_NAN) else highest

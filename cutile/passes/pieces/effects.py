@@ -20,7 +20,7 @@ _MAX_UNROLLED_PRINT_ELEMS = 64
 def _tile_access(op: ops.TileAccess, s: Splitter) -> Sequence[Pieces]:
     """A padded piece goes to an array that ends where the tile does, so it stays a tile access."""
     loaded: Pieces = {}
-    for cell in s.covers.cells(op.value.shape if isinstance(op, ops.Store) else op.result.shape):
+    for cell in s.covers.cells(ops.tile_of(op).shape):
         part = s.on_cell(op, cell)
         assert isinstance(part, ops.TileAccess)
         extents = tuple(_clipped_extent(s.build, op, axis, piece) for axis, piece in enumerate(cell))
@@ -50,7 +50,7 @@ def _clipped_extent(build: Builder, op: ops.TileAccess, axis: int, piece: Piece)
 @split_op.register
 def _indexed_access(op: ops.IndexedAccess, s: Splitter) -> Sequence[Pieces]:
     results: list[Pieces] = [{} for _ in op.results]
-    for cell in s.covers.cells(op.value.shape if isinstance(op, ops.Scatter) else op.result.shape):
+    for cell in s.covers.cells(ops.tile_of(op).shape):
         part = s.on_cell(op, cell)
         assert isinstance(part, ops.IndexedAccess)
         if real := s.real_lanes(cell):

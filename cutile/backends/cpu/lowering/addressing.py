@@ -30,7 +30,7 @@ class Addressing:
 
     def __init__(self, op: ops.Access, e: Emitter) -> None:
         self._op, self._e = op, e
-        self.shape = tile_shape(op)
+        self.shape = ops.tile_of(op).shape
         self._pointer = e.scalar(op.array.pointer)
         self.pointer = pointers.target_of(self._pointer)
         self._extents = [e.scalar(extent) for extent in op.array.shape]
@@ -133,10 +133,6 @@ def corner_of(op: ops.TileAccess, e: Emitter) -> list[Lanes]:
     return [e.scalar(index).to("i64") * step for index, step in zip(op.index, op.steps, strict=True)]
 
 
-def tile_shape(op: ops.Access) -> Shape:
-    return op.value.shape if isinstance(op, ops.Store | ops.Scatter) else op.result.shape
-
-
 def first_lane(mask: Lanes) -> Lanes:
     bitset = mask.as_bitset().to("i64", signed=False)
     return call("i64", f"llvm.cttz.{suffix(bitset)}", [bitset, mask.like(False)])
@@ -159,7 +155,7 @@ def _stray_in_box(op: ops.TileAccess, e: Emitter) -> FaultSite:
     aliasing = e.plan.aliasing
 
     def site(block: tuple[int, ...], flat: int, corner: Sequence[int]) -> KernelFault:
-        element = unravel(flat, tile_shape(op))
+        element = unravel(flat, ops.tile_of(op).shape)
         index = [start + position for start, position in zip(corner, element, strict=False)]
         return faults.stray_access(op, aliasing, index, faults.OUTSIDE_ARGUMENT, block, element)
 

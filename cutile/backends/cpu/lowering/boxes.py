@@ -12,7 +12,7 @@ from cutile.backends.cpu import pointers, prefetching, services
 from cutile.backends.cpu.emitter import Emitter
 from cutile.backends.cpu.llvm import flow, memory
 from cutile.backends.cpu.llvm.lanes import Lanes, bits_in, greater, lesser, where
-from cutile.backends.cpu.lowering.addressing import Elements, check_box, corner_of, tile_shape
+from cutile.backends.cpu.lowering.addressing import Elements, check_box, corner_of
 from cutile.backends.cpu.lowering.transposing import copy_across
 from cutile.backends.cpu.tiles import SHORT_ROW, Buffer, Point, vector_axis
 from cutile.ir import TileType, ops
@@ -48,7 +48,7 @@ def store_tile(op: ops.Store, e: Emitter) -> None:
 class _Box:
     def __init__(self, op: ops.TileAccess, e: Emitter) -> None:
         self._op, self._e, self._array = op, e, pointers.target_of(e.scalar(op.array.pointer))
-        self._type = TileType(op.array.dtype, shape := tile_shape(op))
+        self._type = TileType(op.array.dtype, shape := ops.tile_of(op).shape)
         numbers = zip(corner_of(op, e), shape, op.array.shape, op.array.strides, strict=True)
         self._axes = [
             services.BoxAxis(corner, e.int64(size), e.scalar(extent).to("i64"), e.scalar(stride).to("i64"))

@@ -87,7 +87,7 @@ class Backend(Protocol):
     EXTENTS: Extents
     """What becomes of tiles whose extents are not powers of two."""
     CHECKS_EXECUTION: bool
-    """If so, it is given every mask of absent padding, even one that changes no result."""
+    """If so, it gets every mask of absent lanes, even one that changes no result, and may stop at breakpoints."""
 
 
 class GpuBackend(Backend, Protocol):

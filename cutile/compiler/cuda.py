@@ -38,8 +38,8 @@ def compile(job: Job[GpuTarget]) -> GpuKernel:
 
 def export(kernels: Mapping[str, ir.Kernel], request: Export) -> bytes:
     assert request.target
-    for symbol in filter(cuda.is_reserved, kernels):
-        raise ValueError(f"The symbol {symbol!r} is reserved in CUDA C++; choose another with `with_symbol`")
+    if reserved := next(filter(cuda.is_reserved, kernels), None):
+        raise ValueError(f"The symbol {reserved!r} is reserved in CUDA C++; choose another with `with_symbol`")
     programs = [
         generate(kernel, request.target, request.options, request.settings, symbol)
         for symbol, kernel in kernels.items()

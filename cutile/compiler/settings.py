@@ -48,7 +48,7 @@ def current() -> Settings:
 
 @contextlib.contextmanager
 def compiler_timeout(timeout_sec: float) -> Iterator[None]:
-    """Limits each run of NVRTC or tileiras, on every thread, until the `with` block ends."""
+    """Limits each run of NVRTC, tileiras or LLVM, on every thread, until the `with` block ends."""
     if not timeout_sec > 0:
         raise ValueError(f"timeout_sec must be positive, got {timeout_sec!r}")
     _open_timeouts_sec[block := object()] = timeout_sec

@@ -159,10 +159,8 @@ def _call_operator_method(frame: Frame, name: str, receiver: Any, *others: Any) 
     if name == "ne":
         equal = _call_operator_method(frame, "eq", receiver, *others)
         return equal if equal is NotImplemented else apply(frame, operator.not_, equal)
-    function = getattr(operator, name, None)
-    has_generated = function in _MIRRORED and getattr(type(receiver), f"__{name}__") is not getattr(
-        object, f"__{name}__"
-    )
+    function, dunder = getattr(operator, name, None), f"__{name}__"
+    has_generated = function in _MIRRORED and getattr(type(receiver), dunder) is not getattr(object, dunder)
     if function and has_generated and type(others[0]) is type(receiver):
         compared = [field.name for field in dataclasses.fields(receiver) if field.compare]
         left, right = (tuple(getattr(record, field) for field in compared) for record in (receiver, others[0]))

@@ -1,4 +1,4 @@
-"""What can be said of a function from its text alone: its variables, and whether it keeps to the subset."""
+"""What can be said of a function from its text alone: its signature, its variables and the functions in it."""
 
 from __future__ import annotations
 

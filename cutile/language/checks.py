@@ -26,7 +26,7 @@ def not_a_constant(x: object, what: str, expected: str) -> TileTypeError:
 def advice_on_constants(x: object) -> str:
     """The end of a message: how to make constants of the parameters that `x` was computed from."""
     advice = current_trace().how_to_make_constant
-    pending = [content for content in [content_of(x)] if isinstance(content, Value)] if isinstance(x, Tile) else []
+    pending = [content] if isinstance(x, Tile) and isinstance(content := content_of(x), Value) else []
     seen = set(pending)
     fixes: dict[str, None] = {}
     while pending:

@@ -52,7 +52,7 @@ def fold_strict(fn: Fn, dtype: DType, *numbers: Number) -> Tile | None:
             return None
         raise
     dtype = bool_ if fn in COMPARISONS else dtype
-    # A negative power truncates.
+    # A negative power of an integer is a fraction, which `int` truncates.
     if dtype.is_integer and int(result) not in integer_range(dtype) and fn not in (Fn.SHL, Fn.NOT, Fn.ABS):
         raise TileValueError(
             f"{_spelled(fn, numbers)} overflows {dtype}; use a wider dtype, or `ct.wrapping_add` and its kin"

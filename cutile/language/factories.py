@@ -5,7 +5,7 @@ A shape is a constant tuple of positive integers; a bare integer does for rank 1
 
 from __future__ import annotations
 
-from cutile.base.dtypes import bool_, int32, integer_range
+from cutile.base.dtypes import int32, integer_range
 from cutile.base.errors import TileTypeError
 from cutile.ir import Fn, Shape, Value
 from cutile.language import checks
@@ -58,9 +58,7 @@ def arange(size: int, /, *, dtype: DTypeLike = int32, start: Scalar = 0, step: S
     shape, target = checks.shape(checks.integer(size, "The size of arange()")), checks.dtype(dtype)
     if target.pointee or (constant_of(start), constant_of(step)) != (0, 1):
         check_domain(Fn.ADD, target)
-    if not (target.is_float or target.is_complex) and shape[0] - 1 not in (
-        range(2) if target is bool_ else integer_range(target)
-    ):
+    if not (target.is_float or target.is_complex) and shape[0] - 1 not in integer_range(target):
         raise TileTypeError(f"{target} cannot count {shape[0]} elements; use a wider dtype")
     build = builder()
     vector = build.cast(build.iota(shape), target)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from cutile.base.dtypes import int32
@@ -124,7 +123,9 @@ def _pick_by_tiles(x: Tile, items: list[object], are_adjacent: bool) -> Tile:
     others = [axis for axis in range(x.ndim) if axis not in axes]
     place = axes[0] if are_adjacent else 0
     positions = [_element_index(items[axis], x.shape[axis]) for axis in axes]
-    flat = functools.reduce(lambda total, i: total * x.shape[axes[i]] + positions[i], range(1, len(axes)), positions[0])
+    flat = positions[0]
+    for axis, position in zip(axes[1:], positions[1:], strict=True):
+        flat = flat * x.shape[axis] + position
     assert isinstance(flat, Tile)
     before, after = (tuple(x.shape[axis] for axis in part) for part in (others[:place], others[place:]))
     merged = x.permute((*others[:place], *axes, *others[place:])).reshape((*before, -1, *after))

@@ -5,6 +5,8 @@ plan, fusion     what is decided first: which tiles are stored, which loops wait
 entry, emitter   the kernel's function, and the state of writing it
 lowering/        the code for each op, on `tiles` in `scratch` memory
 numerics/        arithmetic and conversions
+prefetching      fetching the next tile during the arithmetic on this one
+pointers         the tag by which an access is checked against its argument
 services         what the code asks of the runtime
 llvm/            LLVM IR as text, and llvmlite
 """

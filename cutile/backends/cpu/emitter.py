@@ -42,7 +42,8 @@ class Emitter:
     def __init__(self, function: Function, plan: Plan, lowerings: Lowerings) -> None:
         self.function, self.machine, self.plan = function, function.machine, plan
         self._lowerings = lowerings
-        self.worker, self.words, self._scratch_base = (Lanes(function, "ptr", 1, f"%{name}") for name in _POINTERS)
+        pointers = (Lanes(function, "ptr", 1, name) for name in ("%worker", "%words", "%scratch"))
+        self.worker, self.words, self._scratch_base = pointers
         self.grid: list[Lanes] = []
         self.block: list[Lanes] = []
         self.private_tallies: dict[Value, Lanes] = {}
@@ -237,6 +238,3 @@ def flat_index(point: Point, shape: Shape, e: Emitter) -> Lanes:
     return sum(
         (position * stride for position, stride in zip(point.index, dense_strides(shape), strict=True)), e.int64(0)
     )
-
-
-_POINTERS = ("worker", "words", "scratch")

@@ -12,8 +12,7 @@ from cutile.ir.terms import Term, cos, exp, log, log1p, polynomial, sin, sqrt, w
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4 and so on
 _STIRLING_FROM = 10  # where these few terms of Stirling's series reach the last bit
-_HANKEL_FROM = 25  # likewise for the expansions of Bessel functions, with
-_HANKEL_TERMS = 20
+_HANKEL_FROM, _HANKEL_TERMS = 25, 20  # likewise for Hankel's expansions of the Bessel functions
 
 
 def _total(terms: Iterable[Term]) -> Term:

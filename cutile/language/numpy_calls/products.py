@@ -38,7 +38,9 @@ def dot(a: TileLike, b: TileLike) -> Tile:
     a, b = asarray(a), asarray(b)
     if b.ndim > 2 and a.ndim > 1:
         raise TileTypeError("dot() takes a matrix or a vector on the right; for batches, use `@`")
-    return matmul(a, b) if a.ndim and b.ndim > 1 else vecdot(conj(a), b) if a.ndim and b.ndim else a * b
+    if not (a.ndim and b.ndim):
+        return a * b
+    return matmul(a, b) if b.ndim > 1 else vecdot(conj(a), b)  # `vecdot` conjugates it back
 
 
 @stands_for()

@@ -117,7 +117,8 @@ class Accumulations:
                 alike[op.fn, term].append(op)
                 if self._spellings.get(first) in (term, term | {op.fn}):
                     self.continuing.add(op)
-        for value in (queue := [last] * bool(alike)):
+        queue = [last] if alike else []
+        for value in queue:
             for user in self._accumulating.users[value]:
                 if user in queue or not self._accumulating.is_after(user, value):
                     continue

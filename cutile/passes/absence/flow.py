@@ -34,15 +34,23 @@ class Flow:
 
     def between(self, old: Value, new: Value) -> dict[Value, int]:
         """The values through which `old` reaches `new`, each with how many ops after `old` it is."""
-        users: dict[Value, list[Value]] = {new: []}
-        for value in (queue := [new]):
-            if self.is_after(value, old):
-                for source in self.sources[value]:
-                    queue += [source] * (source not in users)
-                    users.setdefault(source, []).append(value)
-        distances = {old: 0}
-        for value in (queue := [old]):
-            for user in users.get(value, ()):
-                queue += [user] * (user not in distances)
-                distances.setdefault(user, distances[value] + 1)
-        return distances
+
+        def sources_of(value: Value) -> Sequence[Value]:
+            return self.sources[value] if self.is_after(value, old) else ()
+
+        users: dict[Value, list[Value]] = defaultdict(list)  # only those on the way to `new`
+        for value in _distances(new, sources_of):
+            for source in sources_of(value):
+                users[source].append(value)
+        return _distances(old, users.__getitem__)
+
+
+def _distances(start: Value, neighbours: Callable[[Value], Sequence[Value]]) -> dict[Value, int]:
+    """By a breadth-first search, and in its order."""
+    distances, queue = {start: 0}, [start]
+    for value in queue:
+        for neighbour in neighbours(value):
+            if neighbour not in distances:
+                distances[neighbour] = distances[value] + 1
+                queue.append(neighbour)
+    return distances

@@ -33,6 +33,7 @@ def _reshape(op: ops.Reshape, t: Tracker) -> None:
 
 
 def _reshaped(build: Builder, edge: Edge, old: Shape, new: Shape) -> Edge:
+    """A group is a run of old axes, and the run of new ones that holds the same elements."""
     touched = [group for group in reshape_groups(old, new) if set(group[0]) & {*edge.axes, *edge.across}]
     if all(len(sources) == len(targets) == 1 for sources, targets in touched):
         return edge.renumbered({sources[0]: targets[0] for sources, targets in touched})

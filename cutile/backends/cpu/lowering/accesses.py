@@ -20,8 +20,8 @@ _FEW_LANES = 16
 
 def read(op: ops.Load | ops.Gather, e: Emitter) -> None:
     dtype = op.array.dtype
-    is_padded = isinstance(op, ops.Load) and op.padding in SPECIAL_PADDING
-    padding_bits = floats.to_bits(SPECIAL_PADDING[op.padding], dtype) if isinstance(op, ops.Load) and is_padded else 0
+    special = SPECIAL_PADDING.get(op.padding) if isinstance(op, ops.Load) else None
+    padding_bits = 0 if special is None else floats.to_bits(special, dtype)
     if isinstance(op, ops.Load) and not e.plan.goes_by_elements(op):
         boxes.load_tile(op, padding_bits, e)
         return

@@ -167,5 +167,6 @@ def _view(result: Value, source: Value, position: Callable[[Point], Sequence[Lan
 
 
 def _modulo(index: Lanes, extent: int) -> Lanes:
-    rest = index.like(int(index.known) % extent) if index.known is not None else None
-    return rest or elementwise.apply(Fn.MOD, int32, [index, index.like(extent)])
+    if index.known is not None:
+        return index.like(int(index.known) % extent)
+    return elementwise.apply(Fn.MOD, int32, [index, index.like(extent)])

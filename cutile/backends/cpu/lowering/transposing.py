@@ -14,10 +14,12 @@ from cutile.backends.cpu.tiles import Buffer, Point
 def copy_across(target: Buffer, source: Buffer, e: Emitter) -> None:
     """Takes squares through the registers where the extents allow, and otherwise gathers."""
     along, across = source.unit_axis, target.unit_axis
-    side = (
-        0 if along is None or across is None else math.gcd(e.machine.lanes, *(source.shape[a] for a in (along, across)))
-    )
-    if along is None or across is None or along == across or side < 4:
+    if (
+        along is None
+        or across is None
+        or along == across
+        or (side := math.gcd(e.machine.lanes, source.shape[along], source.shape[across])) < 4
+    ):
         e.copy(target, source)
         return
     with contextlib.ExitStack() as loops:
@@ -27,9 +29,8 @@ def copy_across(target: Buffer, source: Buffer, e: Emitter) -> None:
         )
 
         def line(number: int, apart: int, along: int) -> Point:
-            return corner.moved(apart, corner.index[apart] + number).moved(
-                along, ramp(corner.index[along], range(side))
-            )
+            start = corner.moved(apart, corner.index[apart] + number)
+            return start.moved(along, ramp(corner.index[along], range(side)))
 
         rows = [line(number, across, along)[source] for number in range(side)]
         for number, column in enumerate(_transposed(rows)):

@@ -25,7 +25,7 @@ _RADIUS = (math.pi / 4) ** 2  # of the square of a reduced angle
 
 
 def circular(name: str, angle: Lanes) -> Lanes:
-    """ "sin", "cos" or "tan". It works in float64."""
+    """The sine, cosine or tangent, by its name in C. It is computed in float64."""
     x, bits = angle.to("double"), BITS_FOR_FLOAT32 if angle.kind == "float" else precision(angle)
     quarters, multiple, rest = reduce(x, _HALF_PI, parts=3)
     square = rest * rest

@@ -12,10 +12,10 @@ from cutile.autodiff import tuning
 from cutile.autodiff.planning.binding import Binding, bind
 from cutile.autodiff.planning.forms import ArrayForm, Form, KernelCall, ScalarForm, is_array
 from cutile.autodiff.planning.plans import Launcher
-from cutile.base.errors import NotDifferentiableError, TileError
+from cutile.base.errors import NotDifferentiableError
 from cutile.portable import symbolic
 from cutile.tune.autotuned import Autotuned, candidates_of
-from cutile.tune.candidates import Trial
+from cutile.tune.candidates import Trial, each_that_compiles
 
 __all__ = ["KernelCall", "Launcher", "jvp", "vjp"]
 
@@ -91,14 +91,4 @@ def _usable(call: KernelCall, form: Form) -> list[int]:
 
 
 def _compiling(call: KernelCall) -> list[int]:
-    compiling, errors = [], []
-    for configuration in range(len(candidates_of(call.kernel))):
-        try:
-            _bound(call, configuration)
-        except TileError as error:
-            errors.append(error)
-        else:
-            compiling.append(configuration)
-    if not compiling:
-        raise errors[0]
-    return compiling
+    return list(dict(each_that_compiles(functools.partial(_bound, call), range(len(candidates_of(call.kernel))))))

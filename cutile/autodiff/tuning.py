@@ -13,11 +13,11 @@ from typing import Any
 
 from cutile.autodiff.launches import Recorder
 from cutile.base.dtypes import DType, recognize_dtype
-from cutile.base.errors import TileError
 from cutile.portable.call import Output, extents_of
 from cutile.runtime.adapters import ArrayView
 from cutile.runtime.native import warm
 from cutile.tune import benches, contest
+from cutile.tune.candidates import each_that_compiles
 
 _RUNS = 3
 _SMALL_AND_POSITIVE = 0x3C
@@ -31,15 +31,12 @@ Derivation = Callable[[Callable[[Any], Any], Recorder], object]
 
 def fastest(name: str, derivations: Sequence[Derivation], gpu: int | None) -> int:
     """Times each on made-up arrays: floats are small, and all else is zero, since it may be an index."""
-    times_us, errors = dict[int, float](), list[TileError]()
-    for number, derivation in enumerate(derivations):
-        try:
-            with contest.one_at_a_time, benches.bench_for(gpu, None) as bench:
-                times_us[number] = _time_us(derivation, bench)
-        except TileError as error:
-            errors.append(error)
-    if not times_us:
-        raise errors[0]
+
+    def timed(derivation: Derivation) -> float:
+        with contest.one_at_a_time, benches.bench_for(gpu, None) as bench:
+            return _time_us(derivation, bench)
+
+    times_us = dict(each_that_compiles(timed, derivations))
     _log.info("Tuned the derivative of kernel '%s'. Microseconds by configuration: %s", name, times_us)
     return min(times_us, key=times_us.__getitem__)
 

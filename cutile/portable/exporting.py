@@ -21,7 +21,7 @@ import numpy as np
 
 from cutile import ir
 from cutile.base.constraints import ArrayConstraint, ConstantConstraint, ListConstraint, ScalarConstraint
-from cutile.base.errors import TileError, TileTypeError
+from cutile.base.errors import TileTypeError
 from cutile.base.options import ByTarget
 from cutile.compiler.definition import Constraints, KernelDefinition, KernelParameter, binary_parameters, without_facts
 from cutile.ir import ops
@@ -35,7 +35,8 @@ from cutile.passes.absence import mask_absent_lanes
 from cutile.portable.wrappers import AnyKernel
 from cutile.runtime import leaves
 from cutile.runtime.kernel import kernel as Kernel
-from cutile.tune.autotuned import Autotuned, Candidate, autotune, candidates_of
+from cutile.tune.autotuned import Autotuned, autotune, candidates_of
+from cutile.tune.candidates import Candidate, each_that_compiles
 
 _VERSION_LINE = "cutile kernel 1"
 _CHOICE = "configuration number"  # the one tuned parameter, with a name that no other can have
@@ -92,17 +93,11 @@ def export(kernel: AnyKernel, stand_ins: Sequence[Any]) -> Export:
     annotations: list[Any] = [declared[name].annotation for name in names]
     arguments = tuple(Argument(n, each, general[n]) for n, each in zip(names, annotations, strict=True))
 
-    configurations, errors = {}, []
-    for position, candidate in enumerate(candidates_of(kernel)):
-        try:
-            program = _program(candidate, stand_ins, names)
-        except TileError as error:
-            errors.append(error)
-            continue
+    def configuration(candidate: Candidate) -> Configuration:
         options = candidate.kernel.options
-        configurations[position] = Configuration(program, options.hints_by_target(), options.backend)
-    if not configurations:
-        raise errors[0]
+        return Configuration(_program(candidate, stand_ins, names), options.hints_by_target(), options.backend)
+
+    configurations = dict(each_that_compiles(configuration, candidates_of(kernel)))
     content = ExportedKernel(arguments, tuple(configurations.values()))
     if isinstance(kernel, Autotuned):
         ignored = tuple(parts[i].name for i in kept if parts[i].parameter in kernel.space.ignore)

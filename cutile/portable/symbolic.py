@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from cutile.runtime.native import warm
+
 _ANY_EXTENT = 16
 
 
@@ -18,6 +20,16 @@ def example(value: Any) -> Any:
     kind = {"SymFloat": float, "SymBool": bool}.get(type(value).__name__, int)
     hint = value.node.hint if hasattr(value, "node") else None
     return kind(_ANY_EXTENT if hint is None else hint)
+
+
+def read_grid(grid: Any) -> tuple[Any, Any, Any]:
+    """The three extents of a grid, checked as a launch would check them. Symbols stay symbols."""
+    given = tuple(grid) if isinstance(grid, tuple | list) else (grid,)
+    if not any(map(is_symbolic, given)):
+        return warm.read_grid(grid)
+    numbers = warm.read_grid([example(extent) for extent in given])
+    x, y, z = (extent if is_symbolic(extent) else n for extent, n in zip((*given, 1, 1, 1), numbers, strict=False))
+    return x, y, z
 
 
 def fix(symbol: Any) -> bool:

@@ -16,7 +16,6 @@ from cutile.passes.scalars_in_memory import load_scalars_from_memory
 from cutile.portable import symbolic
 from cutile.runtime import leaves, signatures
 from cutile.runtime.kernel import kernel as Kernel
-from cutile.runtime.native import warm
 from cutile.tune.autotuned import Autotuned, candidates_of
 
 AnyKernel = Kernel | Autotuned
@@ -176,7 +175,7 @@ def batched(
 
 def _has_room(grid: Sequence[Any]) -> bool:
     try:
-        warm.read_grid([symbolic.example(extent) for extent in grid])
+        symbolic.read_grid(grid)
     except ValueError:
         return False
     return True

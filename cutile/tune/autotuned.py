@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from cutile.compiler.inspection import Inspection
     from cutile.tune.selection import Selector
 
-__all__ = ["Autotuned", "Candidate", "autotune", "candidates_of", "grids_of"]
 
 Configs = Mapping[str, Iterable[Any]] | Iterable[Mapping[str, Any]]
 Restore = Callable[[Sequence[Any]], Sequence[Any]]

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from cutile.base.constraints import ParameterConstraint
+from cutile.base.errors import TileError
 from cutile.compiler.definition import REQUIRED
 from cutile.runtime.kernel import kernel as Kernel
 from cutile.runtime.leaves import Leaf, flatten_arguments, of_launch
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _INTEGERS, _INEXACT = (int, np.integer, np.bool_), (float, complex, np.inexact)
 
 
@@ -110,6 +113,21 @@ class Trial(NamedTuple):
     grids: Sequence[Any]
     """One for each candidate."""
     args: Sequence[Any]
+
+
+def each_that_compiles(attempt: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[tuple[int, _Result]]:
+    """The position and result of each attempt that raises no `TileError`. If all do, the first error is raised."""
+    errors, has_result = [], False
+    for position, item in enumerate(items):
+        try:
+            result = attempt(item)
+        except TileError as error:
+            errors.append(error)
+        else:
+            has_result = True
+            yield position, result
+    if not has_result:
+        raise errors[0]
 
 
 def _completed(kernel: Kernel, configs: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from cutile.base.dtypes import DType, float4_e2m1fn, recognize_dtype
 from cutile.portable import symbolic
 from cutile.portable.call import Output
 from cutile.runtime import array_dtypes, leaves
-from cutile.tune.autotuned import Candidate
+from cutile.tune.candidates import Candidate
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import numpy as np
 
 from cutile.portable import symbolic, wrappers
 from cutile.portable.call import Call, Output, extents_of, numpy_dtype_of
-from cutile.runtime.native import warm
 from cutile.tune.autotuned import grids_of
 from cutile_adapters.calls.jax import avals, primitive, scalars
 from cutile_adapters.calls.jax.scalars import Origin
@@ -105,12 +104,7 @@ def _seed_of(key: jax.Array) -> jax.Array:
 
 def _read_grid(grid: Any) -> tuple[Any, Any, Any]:
     _require_untraced(grid)
-    given = tuple(grid) if isinstance(grid, tuple | list) else (grid,)
-    if not any(map(symbolic.is_symbolic, given)):
-        return warm.read_grid(grid)
-    warm.read_grid([symbolic.example(extent) for extent in given])
-    x, y, z = (*given, 1, 1)[:3]
-    return x, y, z
+    return symbolic.read_grid(grid)
 
 
 def _require_untraced(extents: Any) -> None:

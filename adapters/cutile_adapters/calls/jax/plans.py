@@ -12,7 +12,8 @@ from cutile.ir.printer import format_kernel
 from cutile.passes.double_parameters import narrowed_with
 from cutile.portable import wrappers
 from cutile.runtime import driver, xla_plans
-from cutile.tune.autotuned import Autotuned, Candidate, candidates_of
+from cutile.tune.autotuned import Autotuned, candidates_of
+from cutile.tune.candidates import Candidate
 from cutile_adapters.calls.jax.static import Operand, Result, StaticCall
 
 
@@ -51,14 +52,13 @@ def _buffers(call: StaticCall, operand_count: int) -> list[int]:
     """For each slot. An operand that a result takes over is reached through that result."""
     taken = {result.number: operand_count + position for position, result in enumerate(call.results)}
     results = iter(range(operand_count, operand_count + len(call.results)))
-    return [
-        next(results)
-        if isinstance(slot, Result)
-        else taken.get(slot.number, slot.number)
-        if isinstance(slot, Operand)
-        else xla_plans.NO_BUFFER
-        for slot in call.slots
-    ]
+
+    def buffer(slot: object) -> int:
+        if isinstance(slot, Operand):
+            return taken.get(slot.number, slot.number)
+        return next(results) if isinstance(slot, Result) else xla_plans.NO_BUFFER
+
+    return list(map(buffer, call.slots))
 
 
 def _choose(call: StaticCall, ordinal: int | None) -> tuple[Candidate, tuple[int, int, int]]:

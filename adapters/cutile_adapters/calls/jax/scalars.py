@@ -22,8 +22,9 @@ from cutile.base.errors import TileError
 from cutile.language.annotations import ArrayAnnotation, ConstantAnnotation
 from cutile.language.undecided import UndecidedConstraint
 from cutile.portable import wrappers
-from cutile.tune.autotuned import Candidate
-from cutile_adapters.calls.jax.static import Operand, StaticCall, with_first_that_compiles
+from cutile.tune.autotuned import candidates_of
+from cutile.tune.candidates import Candidate, each_that_compiles
+from cutile_adapters.calls.jax.static import Operand, StaticCall
 
 _MOST_GUESSES = 300
 """Every choice among eight operands with no axes, or every pair among twenty."""
@@ -38,7 +39,7 @@ class Origin(enum.Enum):
 @wrappers.remembered
 def resolved(call: StaticCall, origins: tuple[tuple[int, Origin], ...]) -> StaticCall:
     """The call of a kernel that loads its scalars from these operands. `origins` is by position."""
-    found = with_first_that_compiles(call.kernel, functools.partial(_scalars, call, dict(origins)))
+    _, found = next(each_that_compiles(functools.partial(_scalars, call, dict(origins)), candidates_of(call.kernel)))
     return dataclasses.replace(call, kernel=wrappers.with_scalars_in_memory(call.kernel, found)) if found else call
 
 

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from cutile.base.dtypes import float4_e2m1fn, int4, uint4
-from cutile.base.errors import TileError
 from cutile.base.execution import is_checked
 from cutile.compiler.pipeline import array_uses
 from cutile.portable import symbolic, wrappers
 from cutile.portable.wrappers import AnyKernel
 from cutile.runtime import leaves
-from cutile.tune.autotuned import Candidate, candidates_of
-
-_T = TypeVar("_T")
+from cutile.tune.autotuned import candidates_of
+from cutile.tune.candidates import Candidate, each_that_compiles
 
 _PACKED = {dtype.name: dtype for dtype in (int4, uint4, float4_e2m1fn)}
 """XLA puts two of these in a byte, whereas NumPy's dtype of the same name means one."""
@@ -95,20 +92,10 @@ class StaticCall:
         return f"Argument '{argument}' of kernel '{self.kernel.__name__}'"
 
 
-def with_first_that_compiles(kernel: AnyKernel, function: Callable[[Candidate], _T]) -> _T:
-    errors = []
-    for candidate in candidates_of(kernel):
-        try:
-            return function(candidate)
-        except TileError as error:
-            errors.append(error)
-    raise errors[0]
-
-
 @wrappers.remembered
 def check(call: StaticCall) -> list[int]:
     """Raises what lowering would, so that the error points at the call. Gives the slots that are read and written."""
-    return with_first_that_compiles(call.kernel, functools.partial(_check_candidate, call))
+    return next(each_that_compiles(functools.partial(_check_candidate, call), candidates_of(call.kernel)))[1]
 
 
 def _check_candidate(call: StaticCall, candidate: Candidate) -> list[int]:

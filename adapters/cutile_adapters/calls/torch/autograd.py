@@ -1,5 +1,6 @@
 """Calls and launches that autograd can differentiate, in both modes, by kernels that are derived from their own."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -78,7 +79,7 @@ class _DerivedRules:
         grid, kernel, skeleton, given, updated = call
         values, first = list(given), dict[int, int]()
         self._positions: list[int] = []
-        self._firsts: list[int] = []
+        self._firsts: list[int] = []  # for each tensor, the index at which that object first appears
         for position, value in enumerate(given):
             if isinstance(value, torch.Tensor):
                 self._firsts.append(first.setdefault(id(value), len(self._positions)))
@@ -113,11 +114,9 @@ class _DerivedRules:
         grid, kernel, skeleton, values, updated = self._call
         wrappers.require_revision(kernel, self._revision)
         arrays = dict(zip(self._positions, (saved.arrays[index] for index in self._firsts), strict=True))
-        values, gpus = (
-            [arrays.get(i, value) for i, value in enumerate(values)],
-            (x.device.index for x in saved.arrays if x.is_cuda),
-        )
-        return calls.KernelCall(grid, kernel, skeleton, values, updated, next(gpus, None), self._overlaps)
+        values = [arrays.get(position, value) for position, value in enumerate(values)]
+        gpu = next((each.device.index for each in saved.arrays if each.is_cuda), None)
+        return calls.KernelCall(grid, kernel, skeleton, values, updated, gpu, self._overlaps)
 
     def _by_position(self, items: Tensors, otherwise: Any) -> list[Any]:
         by_position = dict(zip(self._positions, items, strict=True))
@@ -189,29 +188,17 @@ def _replayed_launch(*arguments: Any) -> None:
     call(plans.unpack(operands)[0], (operands.written or operands.read)[0])
 
 
-def _call_operator_with_autograd(*arguments: Any) -> Tensors:
+def _operator_with_autograd(name: str, replay: Callable[..., Any], *arguments: Any) -> Any:
     operands = Operands(*arguments)
     tensors = [*operands.written, *operands.read]
     if modes.needs_gradient(tensors) or modes.has_tangent(tensors):
-        return _replayed_call(*operands)
+        return replay(*operands)
     with torch._C._AutoDispatchBelowAutograd():
-        results: Tensors = operators.operator_for("call", operands)(*operands)
-    return results
+        return operators.operator_for(name, operands)(*operands)
 
 
-def _launch_operator_with_autograd(*arguments: Any) -> None:
-    operands = Operands(*arguments)
-    tensors = [*operands.written, *operands.read]
-    if modes.needs_gradient(tensors) or modes.has_tangent(tensors):
-        _replayed_launch(*operands)
-    else:
-        with torch._C._AutoDispatchBelowAutograd():
-            operators.operator_for("launch", operands)(*operands)
-
-
-for _suffix in operators.VARIANTS:
-    operators.library.impl(f"launch{_suffix}", _launch_operator_with_autograd, "Autograd")
-    operators.library.impl(f"call{_suffix}", _call_operator_with_autograd, "Autograd")
-for _suffix in operators.RECORDED:
-    operators.library.impl(f"launch{_suffix}", _replayed_launch, "FuncTorchDynamicLayerFrontMode")
-    operators.library.impl(f"call{_suffix}", _replayed_call, "FuncTorchDynamicLayerFrontMode")
+for _name, _replay in ("launch", _replayed_launch), ("call", _replayed_call):
+    for _suffix in operators.VARIANTS:
+        operators.library.impl(_name + _suffix, functools.partial(_operator_with_autograd, _name, _replay), "Autograd")
+    for _suffix in operators.RECORDED:
+        operators.library.impl(_name + _suffix, _replay, "FuncTorchDynamicLayerFrontMode")

@@ -16,7 +16,6 @@ import torch
 
 from cutile.base.constraints import ArrayConstraint, ConstantConstraint, ListConstraint
 from cutile.base.dtypes import float4_e2m1fn
-from cutile.base.errors import TileError
 from cutile.compiler.backend import ArrayUse
 from cutile.compiler.definition import Constraints
 from cutile.compiler.pipeline import array_uses
@@ -25,8 +24,8 @@ from cutile.portable import exporting, symbolic, wrappers
 from cutile.portable.call import Call, Output, dtype_name_of, dtype_of, extents_of
 from cutile.runtime import leaves
 from cutile.runtime.kernel import kernel as Kernel
-from cutile.runtime.native import warm
 from cutile.tune.autotuned import candidates_of, grids_of
+from cutile.tune.candidates import Candidate, each_that_compiles
 from cutile_adapters.calls.torch import modes
 
 _WRITTEN, _READ, _INTEGERS, _REALS = range(4)
@@ -220,13 +219,7 @@ def _from_text(text: str) -> _Plan:
 
 def three_axes(call: Call) -> list[tuple[Any, Any, Any]]:
     """Each candidate's grid, which may be symbolic."""
-    found = []
-    for grid in grids_of(call.kernel, call.grid):
-        given = tuple(grid) if isinstance(grid, tuple | list) else (grid,)
-        read = warm.read_grid([symbolic.example(extent) for extent in given])
-        x, y, z = (given[i] if i < len(given) and symbolic.is_symbolic(given[i]) else read[i] for i in range(3))
-        found.append((x, y, z))
-    return found
+    return list(map(symbolic.read_grid, grids_of(call.kernel, call.grid)))
 
 
 def specialized(value: Any) -> Any:
@@ -240,14 +233,13 @@ def specialized(value: Any) -> Any:
 def analysed(call: Call) -> tuple[Call, set[int]]:
     """The call with what is compiled in made plain, and the positions of the given tensors that the kernel writes."""
     args = leaves.rebuild(call.skeleton, itertools.starmap(stand_in, enumerate(call.values)))
-    values, written, errors = list(call.values), set[int](), []
-    for candidate in (candidates := candidates_of(call.kernel)):
+    values, written = list(call.values), set[int]()
+
+    def study(candidate: Candidate) -> tuple[list[leaves.Leaf], Iterator[ArrayUse]]:
         parts, constraints = candidate.leaves(args)
-        try:
-            uses = iter(_array_uses(candidate.kernel, candidate.kernel.revision(), constraints))
-        except TileError as error:
-            errors.append(error)
-            continue
+        return parts, iter(_array_uses(candidate.kernel, candidate.kernel.revision(), constraints))
+
+    for _, (parts, uses) in each_that_compiles(study, candidates_of(call.kernel)):
         for part, positions in _positioned(parts, len(values)):
             if isinstance(part.constraint, ConstantConstraint):
                 values[positions.start : positions.stop] = [specialized(values[i]) for i in positions]
@@ -261,8 +253,6 @@ def analysed(call: Call) -> tuple[Call, set[int]]:
                     if use.is_updated and type(output := values[position]) is Output and output.fill is None:
                         values[position] = Output(output.shape, output.dtype, 0)
                     _specialize_static_axes(values[position], part)
-    if len(errors) == len(candidates):
-        raise errors[0]
     return call._replace(values=values), {i for i in written if type(values[i]) is not Output}
 
 

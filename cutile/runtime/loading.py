@@ -52,9 +52,8 @@ def _resident_blocks(function: Any, recipe: LaunchRecipe, context: Context) -> i
         each = call(cu.cuOccupancyMaxActiveBlocksPerMultiprocessor, function, recipe.threads, recipe.shared_bytes)
         blocks = each * driver.device_attribute(context.ordinal, "MULTIPROCESSOR_COUNT")
     else:
-        config = _config(
-            recipe.cluster_blocks, recipe.threads, recipe.shared_bytes
-        )  # the binary has the cluster's size
+        # The binary has the cluster's size, so no attribute need give it.
+        config = _config(recipe.cluster_blocks, recipe.threads, recipe.shared_bytes)
         blocks = call(cu.cuOccupancyMaxActiveClusters, function, config) * recipe.cluster_blocks
     if not blocks:
         raise TileUnsupportedFeatureError(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cutile.autodiff import calls
-from cutile.portable.call import Output
+from cutile.portable.call import Output, numpy_dtype_of
 from cutile.runtime import leaves
 from cutile.testing.values import Array, is_float
 
@@ -62,7 +62,7 @@ class Differentiated:
 
 def _allocated(output: Output) -> Array:
     """What would be uninitialised is NaN, so that a use of it shows."""
-    dtype = np.dtype(output.dtype.name.removesuffix("_"))
+    dtype = numpy_dtype_of(output)
     return np.full(output.shape, output.fill if output.fill is not None else np.nan if is_float(dtype) else 1, dtype)
 
 

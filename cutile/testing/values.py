@@ -66,11 +66,10 @@ def special_values(dtype: np.dtype[Any]) -> Array:
 def filled(dtype: np.dtype[Any], size: int, fill: Fill, seed: int) -> Array:
     """A new flat array of seeded values.
 
-    A range gives integers from it, and a pair floats between its ends.
-    "bits" gives any value of the dtype, and "edges" puts the edge values before
-    those. "divisors" is "edges" without the integers 0 and -1. "normal" is a bell curve, or for integers -8 to 8.
-    "special" is "normal" with half of the values, at random, replaced by special ones.
-    Each part of a complex number is such a value.
+    A range gives integers from it, and a pair floats between its ends. "bits" gives any value of the dtype, and "edges"
+    puts the edge values before those. "divisors" is "edges" without the integers 0 and -1. "normal" is a bell curve, or
+    for integers -8 to 8. "special" is "normal" with half of the values, at random, replaced by special ones. Each part
+    of a complex number is such a value.
     """
     if dtype.kind == "c":
         return filled(np.finfo(dtype).dtype, 2 * size, fill, seed).view(dtype)

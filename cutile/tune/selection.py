@@ -62,9 +62,8 @@ class Selector:
         """The candidate's position. `trial` may be of a derived kernel, for whose traced scalars `args` has 1."""
         with contest.one_at_a_time:
             record, launch = self._record(ordinal, args), self._launch_text(args)
-            if _integer_count(self._space.scalar_classes(args)) > _integer_count(
-                trial.space.scalar_classes(trial.args)
-            ):
+            # An integer that is traced is an array to the derived kernel, so the check holds for no class of it.
+            if _integer_count(self._space, args) > _integer_count(trial.space, trial.args):
                 launch += _ANY_INTEGERS
             config = record.checked.get(launch) or record.checked.get(launch + _TRACED)
             config = config or self._on_made_up_values(record, ordinal, args, launch + _TRACED, trial)
@@ -204,8 +203,8 @@ class Selector:
         warnings.warn(f"Kernel '{self._name}' {text}", RuntimeWarning, stacklevel=2)
 
 
-def _integer_count(scalar_classes: Sequence[object]) -> int:
-    return sum(isinstance(each, tuple) for each in scalar_classes)
+def _integer_count(space: SearchSpace, args: Sequence[Any]) -> int:
+    return sum(isinstance(each, tuple) for each in space.scalar_classes(args))
 
 
 def _describe(part: leaves.Leaf) -> str:

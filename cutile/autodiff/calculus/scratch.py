@@ -68,10 +68,10 @@ class Reserve(Op):
 
 
 def granted_slots(block: Block, sizes: Sizes) -> dict[Scratch, Shape]:
-    requests = [op for op in block.walk() if isinstance(op, Reserve)]
+    if not (requests := [op for op in block.walk() if isinstance(op, Reserve)]):
+        return {}
+    inspector, blocks = Inspector(block, sizes), max(math.prod(sizes.grid or ()), 1)
     granted: dict[Scratch, Shape] = {}
-    if requests:
-        inspector, blocks = Inspector(block, sizes), max(math.prod(sizes.grid or ()), 1)
     for op in requests:
         wanted = [inspector.greatest(count, op) for count in op.counts]
         slot_bytes = blocks * sum(array.tile.size * array.element.size_bytes for array in op.arrays)

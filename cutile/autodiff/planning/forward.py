@@ -21,11 +21,8 @@ def plan_jvp(primal: Primal, hazards: Hazards, varied: frozenset[Array], wanted:
 
     actual = {array: plan.copy(array, array.element) for array in linear.read_back & written}
     for array, shadow in linear.before.items():
-        given = plan.given[array] = array.companion(shadow.name)
-        if shadow in written:
-            actual[shadow] = plan.copy(given, shadow.element)
-        else:
-            actual[shadow] = plan.copy(given, given.element) if array in primal.addressed else given
+        is_addressed = array in primal.addressed
+        actual[shadow] = plan.take_given(array, shadow, is_written=shadow in written, is_addressed=is_addressed)
     summed = {array_of(op) for op in accesses(body) if isinstance(op, ops.Atomic)}
     for shadow in {*linear.after.values(), *linear.in_place}.difference(actual):
         is_final = shadow not in linear.in_place and shadow not in summed

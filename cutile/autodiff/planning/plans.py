@@ -105,6 +105,16 @@ class Plan:
         self.steps.append(Copy(source, target))
         return target
 
+    def take_given(self, argument: Array, shadow: Array, *, is_written: bool, is_addressed: bool) -> Array:
+        """The array that stands for `shadow`, a derivative that the caller gives: that one itself, or a copy.
+
+        A copy is written in its place, and is row-major, as one must be whose addresses the kernel computes.
+        """
+        given = self.given[argument] = argument.companion(shadow.name)
+        if is_written:
+            return self.copy(given, shadow.element)
+        return self.copy(given, given.element) if is_addressed else given
+
     def finish(self, argument: Array, derivative: Array) -> None:
         is_ready = derivative.element is argument.element
         self.found[argument] = derivative if is_ready else self.copy(derivative, argument.element)

@@ -114,11 +114,8 @@ class Backward:
         """The array that stands for each one of cotangents."""
         actual: dict[Array, Array] = {}
         for array, shadow in self._linear.after.items():
-            given = plan.given[array] = array.companion(shadow.name)
-            if shadow in written:
-                actual[shadow] = plan.copy(given, shadow.element)
-            else:
-                actual[shadow] = plan.copy(given, given.element) if array in self._primal.addressed else given
+            is_addressed = array in self._primal.addressed
+            actual[shadow] = plan.take_given(array, shadow, is_written=shadow in written, is_addressed=is_addressed)
         for shadow in self._linear.in_place.difference(actual):
             actual[shadow] = shadow
             plan.steps.append(Allocate(shadow, is_zeroed=True))

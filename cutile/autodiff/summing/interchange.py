@@ -82,9 +82,7 @@ def _plain_product(kernel: Block, addition: AddTile) -> ops.Mma | None:
 
     def is_stashed(value: Value) -> bool:
         op = value.producer
-        if op is None or op not in kernel.ops:
-            return False
-        return not _is_cheap(op, kernel, {})
+        return op is not None and op in kernel.ops and not _is_cheap(op, kernel, {})
 
     product = retiling.product_of(addition.value)
     return product if product and all(retiling.is_view(x, is_stashed) for x in (product.a, product.b)) else None

@@ -138,10 +138,14 @@ def _added(builder: Builder, total: Value, term: Value) -> Value:
     return builder.apply(Fn.ADD, total, term)
 
 
+def _points_and_others(kernel: Block, its_additions: Sequence[Addition]) -> tuple[list[Addition], list[Addition]]:
+    points = [op for op in its_additions if op.value.type.size == 1 and op in kernel.ops]
+    return points, [op for op in its_additions if op not in points]
+
+
 def foldable_points(kernel: Block, inspector: Inspector, its_additions: Sequence[Addition]) -> list[Addition]:
     """The additions of one element each, if the others cover the array once, and the block's own cover those."""
-    points = [op for op in its_additions if op.value.type.size == 1 and op in kernel.ops]
-    others = [op for op in its_additions if op not in points]
+    points, others = _points_and_others(kernel, its_additions)
     if not points or not others or len({op.array for op in its_additions}) > 1:
         return []
     first = _first_containing(kernel, others)
@@ -149,18 +153,13 @@ def foldable_points(kernel: Block, inspector: Inspector, its_additions: Sequence
     if not all(op is not first and is_repeatable(op, kernel) for op in needed if op not in _before(kernel, first)):
         return []
     cover = Footprint(inspector, others)
-    return (
-        points
-        if cover.is_at_most_once and cover.is_complete and Footprint(inspector, its_additions).is_private()
-        else []
-    )
+    is_covered_once = cover.is_at_most_once and cover.is_complete
+    return points if is_covered_once and Footprint(inspector, its_additions).is_private() else []
 
 
 def fold_points(kernel: Block, array: Array) -> None:
     """Adds each of `foldable_points` to the tile that covers it, as cross entropy subtracts 1 at the target."""
-    its_additions = additions(kernel)[array]
-    points = [op for op in its_additions if op.value.type.size == 1 and op in kernel.ops]
-    others = [op for op in its_additions if op not in points]
+    points, others = _points_and_others(kernel, additions(kernel)[array])
     early = _before(kernel, _first_containing(kernel, others))
     needed, _ = slice_of(kernel, [value for op in points for value in op.operands()])
     kernel.ops = [op for op in dict.fromkeys(early + needed + kernel.ops) if op not in points]

@@ -1,1 +1,1 @@
-"""Cython: `warm` is the launch path, and `xla` has XLA's handlers. The `.pxi` files are their parts."""
+"""Cython: `warm` launches, `host` runs kernels on the CPU, and `xla` has XLA's handlers. The `.pxi` are parts."""

@@ -36,7 +36,7 @@ class Target:
 
     @property
     def is_cutile(self) -> bool:
-        """Only cutile gives a meaning to arguments that overlap, and shows what it specialises on."""
+        """Only cutile is held to its own additions: any extents, absent lanes, arguments that overlap, and more."""
         return self.ct.__name__ == "cutile"
 
     @staticmethod

@@ -69,17 +69,10 @@ def of_accesses(random: Random, target: Target) -> Case:
 
 
 def of_products(random: Random, target: Target) -> Case:
-    moves = [
-        random.choice((products.product, products.product_loop, products.product_loop)),
-        *[None] * random.randint(0, 2),
-    ]
-    return _program(
-        random,
-        target,
-        random.choice((64, 1024, 2048, 4096) * 4 + (4096, 4096, 4096, 16384)),
-        _swarm(random, target),
-        moves,
-    )
+    first = random.choice((products.product, products.product_loop, products.product_loop))
+    moves = [first, *[None] * random.randint(0, 2)]
+    most_elements = random.choice((64, 1024, 2048, 4096) * 4 + (4096, 4096, 4096, 16384))
+    return _program(random, target, most_elements, _swarm(random, target), moves)
 
 
 def of_spelled_products(random: Random, target: Target) -> Case:

@@ -61,8 +61,7 @@ def for_loop(w: Writer) -> None:
     bounds = trip_count(w, most)
     if w.chance(0.25):
         bounds = f"{w.random.choice(('0', '1', 'b'))}, {bounds}, {w.random.choice((1, 2))}"
-    header = f"for {counter} in range({bounds}):"
-    with w.statement(), w.clause(header, [Counter(counter, most)], trying=f"{counter} = b * 0") as first:
+    with w.for_loop(Counter(counter, most), bounds) as first:
         _perhaps_leave(w, "continue")
         _body(w, carried, first)
     _keep_all(w, carried)

@@ -48,8 +48,7 @@ def pairs(w: Writer) -> None:
     function, counter = w.random.choice(list(_FOLDS)), Counter(w.fresh("i"), w.random.randint(1, 5))
     own = _factor(w, dtype, shape, first, summable=function == "ct.sum")
     total = w.let(call("ct.full", (*shape[:axis], *shape[axis + 1 :]), 1, "ct.float32"), offered=False)
-    header = f"for {counter.source} in range({trip_count(w, counter.count)}):"
-    with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b * 0"):
+    with w.for_loop(counter, trip_count(w, counter.count)):
         other = _factor(w, dtype, shape, second, summable=function == "ct.sum")
         paired = _masked(w, w.let(w.random.choice(_PAIRINGS).format(own, other), offered=False))
         w.do(f"{total} = {_FOLDS[function].format(total, call(function, paired, axis))}")
@@ -62,8 +61,7 @@ def recurrence(w: Writer) -> None:
     counter = Counter(w.fresh("i"), w.random.randint(1, 5))
     state = w.let(call("ct.zeros", shape, "ct.float32"), offered=False)
     total = w.let(call("ct.zeros", (shape[1 - axis],), "ct.float32"), offered=False)
-    header = f"for {counter.source} in range({trip_count(w, counter.count)}):"
-    with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b * 0"):
+    with w.for_loop(counter, trip_count(w, counter.count)):
         update = w.let(f"{_factor(w, dtype, shape, 0)} * {_factor(w, dtype, shape, 1)}", offered=False)
         w.do(f"{state} = {state} + {_masked(w, update)}")
         read_out = _masked(w, w.let(f"{state} * {_factor(w, dtype, shape, 1 - axis)}", offered=False))

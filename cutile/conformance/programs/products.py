@@ -87,8 +87,7 @@ def product_loop(w: Writer) -> None:
     left, right = _factor_shapes(w, shape, depth)
     total, counter, most = _accumulator(w, accumulator, shape), w.fresh("i"), w.random.choice((1, 2, 3, 3, 5, 8))
     fixed = _factor(w, dtype, left) if w.chance(0.3) else None
-    header = f"for {counter} in range({trip_count(w, most)}):"
-    with w.statement(), w.clause(header, [Counter(counter, most)], trying=f"{counter} = b * 0") as first:
+    with w.for_loop(Counter(counter, most), trip_count(w, most)) as first:
         x = fixed or _factor(w, dtype, left)
         if w.chance(0.3):
             zeros = call("ct.zeros", left, accumulator)

@@ -50,8 +50,7 @@ def accumulated_product(w: Writer) -> None:
 
     total = w.let(call("ct.zeros", (rows, columns), FLOAT32), offered=False)
     counter, most = w.fresh("i"), w.random.randint(1, 3)
-    header = f"for {counter} in range({trip_count(w, most)}):"
-    with w.statement(), w.clause(header, [Counter(counter, most)], trying=f"{counter} = b * 0"):
+    with w.for_loop(Counter(counter, most), trip_count(w, most)):
         left = factor(rows, depth)
         if w.chance(0.4):
             left = w.let(f"{left} - ct.max({left}, 1, keepdims=True)", offered=False)

@@ -98,8 +98,7 @@ def online_softmax(w: Writer) -> None:
     total = w.let(call("ct.full", (rows, 1), int(w.chance(0.15)), FLOAT64), offered=False)
     result = w.let(call("ct.zeros", (rows, width), FLOAT64), offered=False)
     counter, most = w.fresh("i"), w.random.randint(1, 4)
-    header = f"for {counter} in range({trip_count(w, most) if w.chance(0.3) else most}):"
-    with w.statement(), w.clause(header, [Counter(counter, most)], trying=f"{counter} = b * 0"):
+    with w.for_loop(Counter(counter, most), trip_count(w, most) if w.chance(0.3) else most):
         key, value = (arrays.load_new(w, FLOAT64, (keys, width), zero_padded=True) for _ in range(2))
         zeros = call("ct.zeros", (rows, keys), FLOAT64)
         scores = w.let(f"ct.tanh(ct.mma({query}, ct.transpose({key}), {zeros})) * 4", offered=False)
@@ -121,15 +120,10 @@ def product(w: Writer) -> None:
 
 def product_loop(w: Writer) -> None:
     """As in a matrix multiplication, whose factors many blocks may share."""
-    (rows, columns), depth, counter, most = (
-        _matrix_shape(w),
-        w.random.choice((2, 8, 32)),
-        w.fresh("i"),
-        w.random.randint(1, 5),
-    )
+    (rows, columns), depth = _matrix_shape(w), w.random.choice((2, 8, 32))
+    counter, most = w.fresh("i"), w.random.randint(1, 5)
     total = w.let(call("ct.zeros", (rows, columns), FLOAT64), offered=False)
-    header = f"for {counter} in range({trip_count(w, most) if w.chance(0.3) else most}):"
-    with w.statement(), w.clause(header, [Counter(counter, most)], trying=f"{counter} = b * 0"):
+    with w.for_loop(Counter(counter, most), trip_count(w, most) if w.chance(0.3) else most):
         a, b = (arrays.load_new(w, FLOAT64, shape, zero_padded=True) for shape in ((rows, depth), (columns, depth)))
         w.do(f"{total} = ct.mma({a}, ct.transpose({b}), {total})")
     w.let(f"ct.sin({total})" if w.chance(0.5) else total)
@@ -138,8 +132,7 @@ def product_loop(w: Writer) -> None:
 def recurrence(w: Writer) -> None:
     """A nonlinear one, whose states the backward pass must recall."""
     state, counter, most = w.let(_floats(w)), w.fresh("i"), w.random.randint(1, 12)
-    header = f"for {counter} in range({trip_count(w, most)}):"
-    with w.statement(), w.clause(header, [Counter(counter, most)], trying=f"{counter} = b * 0"):
+    with w.for_loop(Counter(counter, most), trip_count(w, most)):
         step = w.let(arrays.load_new(w, FLOAT64, state.shape, zero_padded=True))
         w.do(f"{state} = ct.sin({state} * {step}) + {state} * 0.5")
         if w.chance(0.3):

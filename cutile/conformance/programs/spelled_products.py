@@ -180,8 +180,7 @@ def spelled_loop(w: Writer) -> None:
             _iteration(w, total, dtype, depth, first)
             w.do(f"{counter.source} = {counter.source} + 1")
     else:
-        header = f"for {counter.source} in range({count}):"
-        with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b * 0") as first:
+        with w.for_loop(counter, count) as first:
             _iteration(w, total, dtype, depth, first)
     w.require(f"ct.max(abs({total})) < {_LARGEST_TOTAL}")
     if w.chance(0.25):
@@ -205,8 +204,7 @@ def chained_loop(w: Writer) -> None:
     width = w.random.choice((32, 64, 80, 96) if w.target.is_cutile else (32, 64))
     query = w.let(_loaded(w, dtype, (128, width)), offered=False)
     total = w.let(call("ct.zeros", (128, width), FLOAT32), offered=False)
-    header = f"for {counter.source} in range({trip_count(w, counter.count)}):"
-    with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b * 0") as first:
+    with w.for_loop(counter, trip_count(w, counter.count)) as first:
         scores = call("ct.mma", query, _loaded(w, dtype, (width, 128)), call("ct.zeros", (128, 128), FLOAT32))
         weights = f"ct.minimum(ct.maximum({scores}, -2), 3).astype({dtype})"
         w.do(f"{total} = {call('ct.mma', weights, _loaded(w, dtype, (128, width)), total)}")

@@ -147,8 +147,7 @@ def pointer_loop(w: Writer) -> None:
     )
     row, stride, limit = (w.parameter("n", each) for each in (pitch, step, length))
     columns, is_bumped = w.let(_lanes(w, size), offered=False), w.chance(0.6)
-    header = f"for {counter.source} in range(ct.cdiv({limit}, {size})):"
-    with w.statement(), w.clause(header, [counter], trying=f"{counter.source} = b * 0"):
+    with w.for_loop(counter, f"ct.cdiv({limit}, {size})"):
         column = columns.name if is_bumped else f"({counter.source} * {size} + {columns})"
         inside, at = f"{column} < {limit}", f"b * {row} + {column} * {stride}"
         clamped = f"b * {row} + ct.minimum({column} + {w.random.choice((0, 1))}, {limit} - 1) * {stride}"
@@ -161,10 +160,8 @@ def pointer_loop(w: Writer) -> None:
 def odd_rows(w: Writer) -> None:
     """Block `b` goes along row `b` of dense arrays with any widths, as over a vocabulary. It is the only move."""
     size, counter = w.random.choice((4096, 8192)), Counter(w.fresh("i"), w.random.randint(3, 6))
-    dtype, length = (
-        random_dtype(w, ("float16", "bfloat16", "int8")),
-        w.random.randint(size * (counter.count - 1), size * counter.count),
-    )
+    dtype = random_dtype(w, ("float16", "bfloat16", "int8"))
+    length = w.random.randint(size * (counter.count - 1), size * counter.count)
     widths = [max(length + w.random.choice((0, 0, 0, 0, 8, -3)), 1) for _ in range(2)]
     x = w.parameter("x", dense_view(dtype.name, (w.blocks, widths[0]), _fill(w, summable=False), len(w.arguments)))
     out = w.parameter("out", dense_view(dtype.name, (w.blocks, widths[1]), arrays.SMALL, 0, writable=True))
@@ -216,10 +213,8 @@ def flat_indices(w: Writer) -> None:
     elif w.chance(0.2):
         w.let(f"{_shifted(w, at)} {w.random.choice(('//', '%'))} {stride}")
     else:
-        flat, step = (
-            arrays.new_input(w, dtype, (arrays.ragged(w, size, w.blocks),)).source,
-            w.random.choice((-1, 0, 1, 2)),
-        )
+        flat = arrays.new_input(w, dtype, (arrays.ragged(w, size, w.blocks),)).source
+        step = w.random.choice((-1, 0, 1, 2))
         inside = w.let(f"({part} + {step} >= 0) & ({part} + {step} < {count})", offered=False)
         moved = f"{at} + {step} * {stride}"
         w.let(call("ct.gather", flat, f"ct.where({inside}, {moved}, 0)" if w.chance(0.5) else moved, mask=inside))

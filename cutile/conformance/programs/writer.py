@@ -169,6 +169,13 @@ class Writer(_Progress):
         self.depth -= 1
         del self.variables[variable_count:], self.counters[counter_count:]
 
+    @contextlib.contextmanager
+    def for_loop(self, counter: Counter, bounds: object) -> Iterator[int]:
+        """The statement and the clause of `for counter in range(bounds)`, whose body is tried with the counter 0."""
+        header, trying = f"for {counter.source} in range({bounds}):", f"{counter.source} = b * 0"
+        with self.statement(), self.clause(header, [counter], trying=trying) as first:
+            yield first
+
     def _run(self, source: str) -> None:
         code = compile(model.parse(source), "<model>", "exec")
         with np.errstate(all="ignore"):

@@ -24,12 +24,13 @@ def gemm(shape, tile, layout, dtype, spelling):
     c = zeros(m, n, dtype={torch.int8: torch.int32, f32: f32}.get(dtype, bf16))
     operands = (a.view(torch.int16), b.view(torch.int16)) if spelling == "bitcast" else (a, b)
     args = *operands, c, zeros(1024, dtype=torch.int32), 1.0, *tile, a_transposed, b_transposed, SPELLINGS[spelling]
-    blocks = SMS if spelling == "persistent" else cdiv(m, tile[0]) * cdiv(n, tile[1])
+    tiles = cdiv(m, tile[0]), cdiv(n, tile[1])
+    grid = {"persistent": (SMS,), "two_axes": tiles}.get(spelling, (math.prod(tiles),))
     return Case(
         multiplying(m * n * k, "tfloat32" if dtype is f32 else dtype, a, b, c),
         [c],
         lambda: (a.T if a_transposed else a).float() @ (b.T if b_transposed else b).float(),
-        [(kernels.gemm, (blocks,), args)],
+        [(kernels.gemm, grid, args)],
         initial=0,
     )
 
@@ -55,9 +56,10 @@ def gemm_dtypes(dtype, layout, tile, spelling):
     shape=((4096, 4096, 4096), (4000, 4104, 4040), (16384, 8192, 256), (2048, 2048, 16384), (16, 28672, 8192)),
     tile=(*TILES, (256, 256, 64), (16, 64, 128), (16, 128, 256), (32, 64, 64)),
     layout=LAYOUTS,
+    spelling=("plain", "two_axes", "divided"),
 )
-def gemm_tiles(shape, tile, layout):
-    return gemm(shape, tile, layout, bf16, "plain")
+def gemm_tiles(shape, tile, layout, spelling):
+    return gemm(shape, tile, layout, bf16, spelling)
 
 
 @family(
@@ -65,16 +67,17 @@ def gemm_tiles(shape, tile, layout):
     size=(64, 80, 128, 256),
     length=(2000, 2048),
     causal=(False, True),
-    spelling=("plain", "rescaled", "computed", "sliced"),
+    spelling=("plain", "rescaled", "computed", "sliced", "two_axes"),
 )
 def attention(tile, size, length, causal, spelling):
     heads, length = big(64), big(length)
     q, k, v, out = (randn(heads, length, size) for _ in range(4))
     constants = *tile, next_power_of_2(size), causal, SPELLINGS[spelling]
+    grid = cdiv(length, tile[0]), heads
     args = q, k, v, zeros(16, dtype=torch.int32), out, size**-0.5 / math.log(2), *constants
     return Case(
         multiplying(heads * length**2 * size * (1 if causal else 2), bf16, q, k, v, out),
         [out],
         lambda: F.scaled_dot_product_attention(q[None], k[None], v[None], is_causal=causal),
-        [(kernels.attention, (cdiv(length, tile[0]), heads), args)],
+        [(kernels.attention, grid[::-1] if spelling == "two_axes" else grid, args)],
     )

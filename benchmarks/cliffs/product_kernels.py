@@ -16,11 +16,17 @@ SPELLINGS = {
     "sliced": (SLICED := 8),  # at a run-time offset
     "found": (FOUND := 9),  # the position comes from a reduction
     "persistent": (PERSISTENT := 10),
+    "two_axes": (TWO_AXES := 11),  # the blocks are not grouped: they lie along the grid's axes, the heads first
+    "divided": (DIVIDED := 12),  # or row by row along one
 }
 
 
-def tile_of(number, c, TM, TN):
+def tile_of(number, c, TM, TN, spelling):
     rows, columns = ct.cdiv(c.shape[0], TM), ct.cdiv(c.shape[1], TN)
+    if spelling == TWO_AXES:
+        return number, ct.bid(1)
+    if spelling == DIVIDED:
+        return number // columns, number % columns
     band, within = number // (8 * columns), number % (8 * columns)
     height = min(rows - band * 8, 8)
     return band * 8 + within % height, within // height
@@ -49,7 +55,7 @@ def step(a, b, i, j, k, acc, one, TK, a_transposed, b_transposed, spelling):
 
 
 def one_tile(a, b, c, zeros, one, number, TM, TN, TK, a_transposed, b_transposed, spelling):
-    i, j = tile_of(number, c, TM, TN)
+    i, j = tile_of(number, c, TM, TN, spelling)
     acc = ct.zeros((TM, TN), ct.int32 if c.dtype == ct.int32 else f32)
     steps = ct.cdiv(a.shape[0 if a_transposed else 1], TK)
     if spelling == FOUND:
@@ -82,7 +88,8 @@ def gemm(a, b, c, zeros, one, TM: Int, TN: Int, TK: Int, a_transposed: Bool, b_t
 
 @ct.kernel
 def attention(q, k, v, zeros, out, scale: float, TM: Int, TN: Int, D: Int, causal: Bool, spelling: Int):
-    i, h, length = ct.bid(0), ct.bid(1), k.shape[1]
+    heads_first, length = int(spelling == TWO_AXES), k.shape[1]
+    i, h = ct.bid(heads_first), ct.bid(1 - heads_first)
     if spelling == SLICED:
         k, v = k.slice(1, ct.load(zeros, (0,), ()), length), v.slice(1, ct.load(zeros, (0,), ()), length)
 

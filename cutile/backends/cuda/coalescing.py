@@ -17,6 +17,7 @@ from cutile.ir.ops import tile_of
 
 SECTOR_BYTES = 32
 _WORD_BYTES = 4
+_LARGE_SHARE_BYTES = 128  # of one thread
 _MAX_EXACT_STEP = 1 << 25
 
 
@@ -75,11 +76,11 @@ class Footprint:
 
     def transposing_layout(self, thread_count: int, shared: SharedLayout, shared_element_bytes: int) -> Layout:
         """The layout of a copy that makes another axis contiguous in shared memory: it stores vectors, and loads
-        words, or vectors too if a thread's share holds a square of them.
+        words. Wider loads take more cache lines at once, which pays only for a large tile.
 
         The eight lanes that store together take bits that lead to different banks, as far as there are any.
         """
-        loaded_bytes = VECTOR_BYTES if self.element_bytes == 4 and self.size >= 16 * thread_count else _WORD_BYTES
+        loaded_bytes = _WORD_BYTES << (self.held_bytes(thread_count) >= _LARGE_SHARE_BYTES)
         loaded = self.vector[: max(loaded_bytes // self.element_bytes, 1).bit_length() - 1]
         vector = contiguous_run(shared.offsets, shared.bits_by_offset, shared_element_bytes, VECTOR_BYTES)
         kept = tuple(dict.fromkeys((*loaded, *vector)))

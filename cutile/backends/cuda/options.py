@@ -28,6 +28,7 @@ class Overrides:
     pipeline_arithmetic: bool | None = None
     batch_fills: bool | None = None
     persistent: bool | None = None
+    order_blocks: bool | None = None
     multicast: bool | None = None
     overlap: bool | None = None
     rotate: bool | None = None

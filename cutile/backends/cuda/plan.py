@@ -59,6 +59,7 @@ class Plan:
     pipeline_epilogue: bool = False  # and large ones outside the products' loop
     batch_fills: bool = False  # a producer that copies through its registers loads several tiles at once
     persistent: bool | None = False  # resident blocks loop over the grid; None is "where it pays"
+    order_blocks: bool = False  # in an order that lets them share tiles in the L2 cache
     multicast: bool | None = False  # pairs of them load a common tile once; likewise
     overlap: bool = False  # a product runs on while the next iteration's is issued
     rotate: bool = False  # the second of two chained products runs beside the next iteration's arithmetic

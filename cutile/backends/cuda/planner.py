@@ -91,6 +91,7 @@ def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Rep
         pipeline_arithmetic=True,
         batch_fills=True,
         persistent=None if target.is_hopper else False,
+        order_blocks=True,
         multicast=None,
         overlap=True,
         rotate=target.is_hopper,

@@ -23,6 +23,7 @@ from cutile.ir import TileType, ops
 MAX_ACCUMULATOR_REGISTERS = 128
 _MAX_OPERAND_REGISTERS = 64
 PARTIAL_SUM_DEPTH_BITS = 7  # of K: an fp8 wgmma keeps enough bits for a sum this long
+PARTIAL_SUM_REGISTER_BITS = 6  # what fits beside the largest accumulator
 FP8 = (dtypes.float8_e4m3fn, dtypes.float8_e5m2)
 PTX_TYPES = {
     dtypes.float16: "f16",
@@ -74,6 +75,10 @@ class ProductForm:
     @property
     def is_asynchronous(self) -> bool:
         return self.unit is Unit.WGMMA and not self.promotes_partial_sums
+
+    @property
+    def partial_sum_registers(self) -> int:
+        return self.promotes_partial_sums << min(len(self.acc_layout.registers), PARTIAL_SUM_REGISTER_BITS)
 
     @property
     def word_bits(self) -> int:

@@ -56,7 +56,8 @@ def needed_registers(body: Block, layouts: Layouts) -> int:
     def registers_of(value: Value) -> float:
         return (1 << len(layouts[value].registers)) * value.dtype.size_bytes / 4 if layouts.needs_layout(value) else 0
 
-    return peak_registers(body, registers_of)
+    forms = (op.form for op in body.walk() if isinstance(op, cuda_ops.Product))
+    return peak_registers(body, registers_of) + max((form.partial_sum_registers for form in forms), default=0)
 
 
 def peak_registers(body: Block, registers_of: Callable[[Value], float]) -> int:

@@ -210,3 +210,27 @@ def chained_loop(w: Writer) -> None:
         w.do(f"{total} = {call('ct.mma', weights, _loaded(w, dtype, (128, width)), total)}")
         keep_unread(w, first)
     w.let(total)
+
+
+def tiled_product(w: Writer) -> None:
+    """Each factor follows one coordinate of the block, so that a compiler wants to run the blocks in another order."""
+    dtype, counter = DTYPES[w.random.choice(("float16", "int8"))], Counter(w.fresh("i"), w.random.randint(1, 3))
+    places = [Counter(f"ct.bid({axis})", extent) for axis, extent in enumerate(w.grid)]
+    if len(places) == 1 or w.chance(0.2):
+        length = w.random.randint(2, 11)
+        divisor = w.parameter("n", length) if w.chance(0.5) else length
+        quotient = Counter(f"ct.bid(0) // {divisor}", (w.grid[0] - 1) // length + 1)
+        places = [quotient, Counter(f"ct.bid(0) % {divisor}", length)]
+    row, column = w.random.sample(places, 2)
+    rows, columns, depth = w.random.choice((16, 64)), w.random.choice((16, 64)), 32
+
+    def factor(shape: Shape, *positions: Counter) -> str:
+        extents = tuple(extent * position.count for extent, position in zip(shape, positions, strict=True))
+        array = arrays.new_input(w, dtype, extents, arrays.SMALL).source
+        return call("ct.load", array, tuple(position.source for position in positions), shape)
+
+    total = w.let(call("ct.zeros", (rows, columns), FLOAT32 if dtype.is_float else INT32), offered=False)
+    with w.for_loop(counter, counter.count):
+        factors = factor((rows, depth), row, counter), factor((depth, columns), counter, column)
+        w.do(f"{total} = {call('ct.mma', *factors, total)}")
+    w.let(total)

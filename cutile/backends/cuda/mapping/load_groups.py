@@ -20,7 +20,7 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.loops import constant_trips, make_headroom
 from cutile.backends.cuda.mapping.predication import add_predicated, can_be_predicated
 from cutile.ir import Block, Builder, Fn, Op, Value, ops
-from cutile.ir.rewriting import Substitution, clone_block, clone_op
+from cutile.ir.rewriting import Substitution, clone_block, clone_op, values_inside
 
 _Values = tuple[Value, ...]
 
@@ -53,7 +53,7 @@ def _is_ragged_only_at_the_end(load: ops.Access, loop: ops.For, facts: Facts) ->
     """Whether the counter alone moves the load, over adjacent tiles, and those divide the array's other axes."""
     if not (isinstance(load, ops.Load) and load.check_bounds and not load.may_start_outside):
         return False
-    inside = {*loop.body.arguments, *(result for op in loop.body.walk() for result in op.results)}
+    inside = values_inside(loop)
     moving = [value for value in load.operands() if value in inside]
     axes = zip(load.index, load.steps, load.array.shape, strict=True)
     divides = all(index is loop.counter or facts[extent].divisor >= step for index, step, extent in axes)

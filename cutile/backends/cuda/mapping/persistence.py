@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined, Report
+from cutile.backends.cuda.mapping.block_order import BlockOrder, order_blocks
 from cutile.backends.cuda.plan import Plan
 from cutile.base.dtypes import int32, uint32
 from cutile.base.enums import MemoryOrder
@@ -20,6 +21,7 @@ from cutile.ir import Block, Builder, ControlFlow, Fn, Kernel, Op, Parameter, Ti
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import rewrite
+from cutile.ir.terms import Term
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def make_persistent(kernel: Kernel, plan: Plan, report: Report) -> BlockLoop | N
     """Adds the extents of the logical grid as the last three parameters."""
     parts = next((op.parts for op in kernel.body.ops if isinstance(op, cuda_ops.BlockPart)), 1)
     if parts > 1:  # this is how a split block is launched
-        return BlockLoop(_loop_over_blocks(kernel, parts), parts, neighbours_keep_step=True)
+        return BlockLoop(_loop_over_blocks(kernel, parts, plan, report), parts, neighbours_keep_step=True)
     if not plan.pipeline:
         return None
     equal_work = _blocks_do_equal_work(kernel.body)
@@ -49,7 +51,7 @@ def make_persistent(kernel: Kernel, plan: Plan, report: Report) -> BlockLoop | N
         report.add(kernel, "blocks", "not persistent", declined)
         return None
     report.add(kernel, "blocks", "persistent")
-    return BlockLoop(_loop_over_blocks(kernel, 1), 1, equal_work)
+    return BlockLoop(_loop_over_blocks(kernel, 1, plan, report), 1, equal_work)
 
 
 def require_independent_blocks(kernel: Kernel) -> None:
@@ -79,7 +81,8 @@ def add_grid_parameters(kernel: Kernel) -> list[Value]:
     return extents
 
 
-def _loop_over_blocks(kernel: Kernel, parts: int) -> ops.For:
+def _loop_over_blocks(kernel: Kernel, parts: int, plan: Plan, report: Report) -> ops.For:
+    order = order_blocks(kernel, report) if plan.order_blocks else BlockOrder()
     extents = add_grid_parameters(kernel)
     work, kernel.body = kernel.body, Block()
     outer = Builder(kernel.body, kernel.location)
@@ -96,10 +99,9 @@ def _loop_over_blocks(kernel: Kernel, parts: int) -> ops.For:
             return builder.apply(Fn.AND, block, parts - 1)
         if not isinstance(op, ops.BlockIndex):
             return None
-        index = builder.bitcast(builder.apply(Fn.SHR, block, parts.bit_length() - 1) if parts > 1 else block, uint32)
-        for extent in extents[: op.axis]:
-            index = builder.apply(Fn.FLOORDIV, index, builder.bitcast(extent, uint32))
-        return builder.bitcast(builder.apply(Fn.MOD, index, builder.bitcast(extents[op.axis], uint32)), int32)
+        logical = builder.apply(Fn.SHR, block, parts.bit_length() - 1) if parts > 1 else block
+        number, *unsigned = (Term(builder, value).bitcast(uint32) for value in (logical, *extents))
+        return order.index(op.axis, number, unsigned).bitcast(int32).value
 
     rewrite(work, in_logical_grid)
     work.arguments = (block,)

@@ -85,9 +85,12 @@ class _Placer:
                 state = _State()
             for loop in state.open_loops:
                 self._exposed[loop] |= touches
-            block.ops.append(op)
-            if self._needs_proxy_fence(op):
-                block.ops.append(defined(ProxyFence(), op.location))
+            if not self._needs_proxy_fence(op):
+                block.ops.append(op)
+            elif block.ops and isinstance(block.ops[-1], ProxyFence):  # one serves both
+                block.ops.insert(-1, op)
+            else:
+                block.ops += op, defined(ProxyFence(), op.location)
             state = self._after(op, state | _State(frozenset(touches)))
         return state
 

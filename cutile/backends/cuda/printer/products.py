@@ -12,13 +12,18 @@ from cutile.backends.cuda.printer.casts import converted
 from cutile.backends.cuda.printer.elements import Elements, Expression, Registers, viewed
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.backends.cuda.printer.shared_access import InShared, read_shared
-from cutile.backends.cuda.product_forms import PARTIAL_SUM_DEPTH_BITS, Matrix, ProductForm, Unit
+from cutile.backends.cuda.product_forms import (
+    PARTIAL_SUM_DEPTH_BITS,
+    PARTIAL_SUM_REGISTER_BITS,
+    Matrix,
+    ProductForm,
+    Unit,
+)
 from cutile.base.dtypes import float32, uint32, uint64
 from cutile.ir import LoopLike, Value, ops
 
 _FMA_DEPTH_BITS = 2  # of K in one step, so that a K-major operand is read in vectors
 _FMA_UNROLLED_BITS = 10  # of the multiply-adds in one trip of the rolled loop
-_PARTIAL_SUM_REGISTER_BITS = 6  # what fits beside the largest accumulator
 
 
 @lower.register
@@ -130,7 +135,7 @@ def _by_wgmma(op: cuda_ops.Product, p: Printer) -> Registers:
             p.code.line("wgmma_commit();")
         return acc
 
-    together, apart = acc.order[:_PARTIAL_SUM_REGISTER_BITS], acc.order[_PARTIAL_SUM_REGISTER_BITS:]
+    together, apart = acc.order[:PARTIAL_SUM_REGISTER_BITS], acc.order[PARTIAL_SUM_REGISTER_BITS:]
     with p.code.loop(k[PARTIAL_SUM_DEPTH_BITS:]) as depth, p.code.loop(apart) as part:
         partial = p.declare("partial", form.acc.dtype, layout.without(apart), together)
         wgmma.issue(partial, part, k[:PARTIAL_SUM_DEPTH_BITS], depth, overwrites=True)

@@ -42,7 +42,7 @@ def test_buffers_whose_lives_do_not_meet_share_bytes():
     spans = [found.memory.buffers[op.result] for op in ops_of(found.consumers, WriteShared)]
     assert not overlap(spans[0], spans[1])
     assert sorted(spans[:2], key=min) == sorted(spans[2:], key=min)
-    assert len(ops_of(found.consumers, ProxyFence)) == 4
+    assert len(ops_of(found.consumers, ProxyFence)) == 2  # one for both operands
 
 
 def test_an_exchange_beyond_the_limit_takes_rounds():

@@ -58,12 +58,19 @@ def add(tile, access, persistent, offset, dtype):
 
 
 @family(
-    lambda c: c.tile[1] < 2 * c.columns, tile=TILES, columns=(96, 768, 4001, 4096, 50257), access=ACCESS, dtype=FLOATS
+    lambda c: c.tile[1] < 2 * c.columns,
+    tile=TILES,
+    columns=(96, 768, 4001, 4096, 50257),
+    access=ACCESS,
+    grid_axes=(1, 2),
+    dtype=FLOATS,
 )
-def bias_relu(tile, columns, access, dtype):
+def bias_relu(tile, columns, access, grid_axes, dtype):
     x, bias, out = matrix(columns, dtype), randn(1, columns, dtype=f32), matrix(columns, dtype)
-    blocks = math.prod(map(cdiv, x.shape, tile))
-    return variant(kernels.bias_relu, blocks, (x, bias, out, *tile, ACCESS[access]), out, lambda: (x + bias).relu())
+    tiles, args = tuple(map(cdiv, x.shape, tile)), (x, bias, out, *tile, ACCESS[access], grid_axes)
+    return variant(
+        kernels.bias_relu, tiles if grid_axes == 2 else math.prod(tiles), args, out, lambda: (x + bias).relu()
+    )
 
 
 @family(

@@ -45,9 +45,9 @@ def add(x, y, out, T: Int, access: Int, persistent: Bool):
 
 
 @ct.kernel
-def bias_relu(x, bias, out, R: Int, C: Int, access: Int):
+def bias_relu(x, bias, out, R: Int, C: Int, access: Int, grid_axes: Int):
     across = ct.cdiv(x.shape[1], C)
-    i, j = ct.bid(0) // across, ct.bid(0) % across
+    i, j = (ct.bid(0), ct.bid(1)) if grid_axes == 2 else (ct.bid(0) // across, ct.bid(0) % across)
     write(out, i, j, ct.maximum(read(x, i, j, R, C, access).astype(f32) + read(bias, 0, j, 1, C, access), 0.0), access)
 
 

@@ -26,6 +26,7 @@ from cutile.backends.cuda.mapping.persistence import make_persistent
 from cutile.backends.cuda.mapping.predication import predicate_loads
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.backends.cuda.mapping.realignment import realign_rows
+from cutile.backends.cuda.mapping.row_order import put_first
 from cutile.backends.cuda.mapping.spreading import spread_loops
 from cutile.backends.cuda.mapping.streaming import CHUNK_ELEMS, stream_large_tiles
 from cutile.backends.cuda.mapping.unmasking import add_unmasked_version
@@ -142,7 +143,9 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         if plan.prefetch_bytes:
             run(prefetch_loads, kernel, plan, report)
         if plan.packed_blocks > 1:
-            run(pack_blocks, kernel)
+            run(pack_blocks, kernel, plan.first_axis)
+        elif plan.first_axis:
+            run(put_first, kernel, plan.first_axis)
         grid = Grid(plan.packed_blocks > 1, packed_blocks=plan.packed_blocks, max_spread=plan.max_spread)
 
     consumers = _role(kernel, plan.threads, plan, report, dump)

@@ -47,6 +47,7 @@ class Plan:
     scratch_bytes: int = 32 * 1024  # the most that one op exchanges at once; this much does so at full speed
 
     packed_blocks: int = 1  # the logical blocks in one thread block
+    first_axis: int = 0  # of the grid, along which blocks start in turn
     max_spread: int = 1  # the largest cluster that a launch may spread a logical block over
     prefetch_bytes: int = 0  # that each thread loads at once in a loop without products; 0 leaves such loops alone
     prefetch_ahead: bool = False  # and it does so before it works on what it loaded last

@@ -17,6 +17,7 @@ from cutile.backends.cuda.assignment.search import search_anchor
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.lookahead import Lookahead
 from cutile.backends.cuda.lowered import Lowered
+from cutile.backends.cuda.mapping.row_order import choose_first_axis
 from cutile.backends.cuda.mapping.spreading import max_spread
 from cutile.backends.cuda.mapping.threads import choose_threads
 from cutile.backends.cuda.mapping.tile_threads import LOADED_BYTES, choose_packing, exchange_bytes, small_grid_bytes
@@ -116,6 +117,7 @@ def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides,
         threads,
         scratch_bytes=exchange_bytes(threads, target),
         packed_blocks=packed_blocks,
+        first_axis=choose_first_axis(kernel, report) if overrides.order_blocks is not False else 0,
         max_spread=max_spread(kernel),
         prefetch_bytes=LOADED_BYTES,
         guesses=guesses,

@@ -30,7 +30,7 @@ def require_packable(kernel: Kernel) -> None:
         raise Declined("the kernel prints or asserts")
 
 
-def pack_blocks(kernel: Kernel) -> None:
+def pack_blocks(kernel: Kernel, first_axis: int) -> None:
     """Adds the extents of the logical grid as the last three parameters."""
     extents, work = add_grid_parameters(kernel), kernel.body
     outer, inner = Builder(Block(), kernel.location), Builder(Block((Value(TileType(int32), "block"),)))
@@ -41,7 +41,9 @@ def pack_blocks(kernel: Kernel) -> None:
     count = outer.apply(Fn.MUL, outer.apply(Fn.MUL, *extents[:2]), extents[2])
     stride = outer.apply(Fn.MUL, hardware_blocks, groups)
     first.name, count.name = "first_block", "blocks"
-    indices = _logical_indices(inner, inner.block.arguments[0], extents)
+    order = sorted(range(3), key=lambda axis: axis != first_axis)
+    ordered = _logical_indices(inner, inner.block.arguments[0], [extents[axis] for axis in order])
+    indices = [ordered[order.index(axis)] for axis in range(3)]
 
     def in_logical_grid(builder: Builder, op: Op) -> Value | None:
         if isinstance(op, ops.BlockIndex | ops.GridExtent):

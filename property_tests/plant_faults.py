@@ -45,7 +45,11 @@ FAULTS = {
         "divisor = self.known_along(bits).divisor",
     ),
     "mask-off-by-one": ("analysis/facts.py", "case Fn.LT | Fn.GE |", "case Fn.LT | Fn.LE | Fn.GE |"),
-    "signed-promotes-with-unsigned": ("language/operands.py", "a.kind is not b.kind or a.bitwidth ==", "a.bitwidth =="),
+    "signed-promotes-with-unsigned": (
+        "language/operands.py",
+        "a.category is not b.category or a.bitwidth ==",
+        "a.bitwidth ==",
+    ),
     "aliases-ignored": ("runtime/signatures.py", "if written[first] or written[second]:", "if False:"),
     "carried-values-not-swapped": (
         "backends/cuda/printer/control_flow.py",

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 
-class Kind(enum.Enum):
+class Category(enum.Enum):
     BOOL = "boolean"
     SIGNED = "signed integer"
     UNSIGNED = "unsigned integer"
     FLOAT = "float"
     RESTRICTED_FLOAT = "restricted float"  # storage, casts and matrix products, but no arithmetic
     POINTER = "pointer"
-    # The front end lowers tiles of the other kinds, so later stages see them only as what a pointer points to.
+    # The front end lowers tiles of the others, so later stages see them only as what a pointer points to.
     COMPLEX = "complex"
     RESTRICTED_SIGNED = "restricted signed integer"  # storage and casts
     RESTRICTED_UNSIGNED = "restricted unsigned integer"
@@ -31,7 +31,7 @@ class DType:
 
     name: str
     bitwidth: int
-    kind: Kind
+    category: Category
     pointee: DType | None = None
     element: DType | None = None  # for another encoding of a dtype in memory: the dtype that a kernel sees
 
@@ -42,25 +42,40 @@ class DType:
 
     @property
     def is_integer(self) -> bool:
-        return self.kind in (Kind.SIGNED, Kind.UNSIGNED)
+        return self.category in (Category.SIGNED, Category.UNSIGNED)
 
     @property
     def is_signed(self) -> bool:
-        return self.kind in (Kind.SIGNED, Kind.RESTRICTED_SIGNED)
+        return self.category in (Category.SIGNED, Category.RESTRICTED_SIGNED)
 
     @property
     def is_float(self) -> bool:
         """True for restricted floats too."""
-        return self.kind in (Kind.FLOAT, Kind.RESTRICTED_FLOAT)
+        return self.category in (Category.FLOAT, Category.RESTRICTED_FLOAT)
 
     @property
     def is_complex(self) -> bool:
-        return self.kind is Kind.COMPLEX
+        return self.category is Category.COMPLEX
 
     @property
     def size_bytes(self) -> int:
         """Bytes that one element takes on its own. Arrays pack 4-bit elements in pairs."""
         return -(-self.bitwidth // 8)
+
+    # NumPy's attributes, for helpers that were written for its arrays.
+
+    itemsize = size_bytes
+
+    @property
+    def kind(self) -> str:
+        """Floats and integers that NumPy lacks count as floats and integers."""
+        if self.is_complex or self.is_float:
+            return "c" if self.is_complex else "f"
+        return "b" if self is bool_ else "O" if self.pointee else "i" if self.is_signed else "u"
+
+    @property
+    def type(self) -> DType:
+        return self
 
     def __call__(self, x: Any = 0, /) -> Any:
         raise TypeError(f"{self} converts scalars only inside a kernel")
@@ -81,40 +96,40 @@ class DType:
         return (pointer_to, (self.pointee,)) if self.pointee else self.name
 
 
-bool_ = DType("bool_", 8, Kind.BOOL)
-int8 = DType("int8", 8, Kind.SIGNED)
-int16 = DType("int16", 16, Kind.SIGNED)
-int32 = DType("int32", 32, Kind.SIGNED)
-int64 = DType("int64", 64, Kind.SIGNED)
-uint8 = DType("uint8", 8, Kind.UNSIGNED)
-uint16 = DType("uint16", 16, Kind.UNSIGNED)
-uint32 = DType("uint32", 32, Kind.UNSIGNED)
-uint64 = DType("uint64", 64, Kind.UNSIGNED)
-float16 = DType("float16", 16, Kind.FLOAT)
-bfloat16 = DType("bfloat16", 16, Kind.FLOAT)
-float32 = DType("float32", 32, Kind.FLOAT)
-float64 = DType("float64", 64, Kind.FLOAT)
-tfloat32 = DType("tfloat32", 32, Kind.RESTRICTED_FLOAT)
-float8_e4m3fn = DType("float8_e4m3fn", 8, Kind.RESTRICTED_FLOAT)
-float8_e5m2 = DType("float8_e5m2", 8, Kind.RESTRICTED_FLOAT)
-float8_e8m0fnu = DType("float8_e8m0fnu", 8, Kind.RESTRICTED_FLOAT)
-float8_e5m3fnu = DType("float8_e5m3fnu", 8, Kind.RESTRICTED_FLOAT)
-float4_e2m1fn = DType("float4_e2m1fn", 4, Kind.RESTRICTED_FLOAT)
+bool_ = DType("bool_", 8, Category.BOOL)
+int8 = DType("int8", 8, Category.SIGNED)
+int16 = DType("int16", 16, Category.SIGNED)
+int32 = DType("int32", 32, Category.SIGNED)
+int64 = DType("int64", 64, Category.SIGNED)
+uint8 = DType("uint8", 8, Category.UNSIGNED)
+uint16 = DType("uint16", 16, Category.UNSIGNED)
+uint32 = DType("uint32", 32, Category.UNSIGNED)
+uint64 = DType("uint64", 64, Category.UNSIGNED)
+float16 = DType("float16", 16, Category.FLOAT)
+bfloat16 = DType("bfloat16", 16, Category.FLOAT)
+float32 = DType("float32", 32, Category.FLOAT)
+float64 = DType("float64", 64, Category.FLOAT)
+tfloat32 = DType("tfloat32", 32, Category.RESTRICTED_FLOAT)
+float8_e4m3fn = DType("float8_e4m3fn", 8, Category.RESTRICTED_FLOAT)
+float8_e5m2 = DType("float8_e5m2", 8, Category.RESTRICTED_FLOAT)
+float8_e8m0fnu = DType("float8_e8m0fnu", 8, Category.RESTRICTED_FLOAT)
+float8_e5m3fnu = DType("float8_e5m3fnu", 8, Category.RESTRICTED_FLOAT)
+float4_e2m1fn = DType("float4_e2m1fn", 4, Category.RESTRICTED_FLOAT)
 
 BY_NAME: dict[str, DType] = {name: value for name, value in dict(globals()).items() if isinstance(value, DType)}
 """The dtypes of the IR's tiles."""
 
-complex64 = DType("complex64", 64, Kind.COMPLEX)
-complex128 = DType("complex128", 128, Kind.COMPLEX)
-int4 = DType("int4", 4, Kind.RESTRICTED_SIGNED)
-uint4 = DType("uint4", 4, Kind.RESTRICTED_UNSIGNED)
+complex64 = DType("complex64", 64, Category.COMPLEX)
+complex128 = DType("complex128", 128, Category.COMPLEX)
+int4 = DType("int4", 4, Category.RESTRICTED_SIGNED)
+uint4 = DType("uint4", 4, Category.RESTRICTED_UNSIGNED)
 
 # PyTorch conjugates a tensor lazily, and `ml_dtypes` gives each 4-bit element the low half of a byte.
-complex64_conjugated = DType("complex64_conjugated", 64, Kind.COMPLEX, element=complex64)
-complex128_conjugated = DType("complex128_conjugated", 128, Kind.COMPLEX, element=complex128)
-int4_unpacked = DType("int4_unpacked", 8, Kind.RESTRICTED_SIGNED, element=int4)
-uint4_unpacked = DType("uint4_unpacked", 8, Kind.RESTRICTED_UNSIGNED, element=uint4)
-float4_e2m1fn_unpacked = DType("float4_e2m1fn_unpacked", 8, Kind.RESTRICTED_FLOAT, element=float4_e2m1fn)
+complex64_conjugated = DType("complex64_conjugated", 64, Category.COMPLEX, element=complex64)
+complex128_conjugated = DType("complex128_conjugated", 128, Category.COMPLEX, element=complex128)
+int4_unpacked = DType("int4_unpacked", 8, Category.RESTRICTED_SIGNED, element=int4)
+uint4_unpacked = DType("uint4_unpacked", 8, Category.RESTRICTED_UNSIGNED, element=uint4)
+float4_e2m1fn_unpacked = DType("float4_e2m1fn_unpacked", 8, Category.RESTRICTED_FLOAT, element=float4_e2m1fn)
 
 OF_ARRAYS: dict[str, DType] = {name: value for name, value in dict(globals()).items() if isinstance(value, DType)}
 """The dtypes of arguments, by name."""
@@ -151,7 +166,7 @@ def spelled_dtype(x: object) -> DType | None:
 
 @functools.cache
 def pointer_to(pointee: DType) -> DType:
-    return DType(f"pointer[{pointee}]", 64, Kind.POINTER, pointee)
+    return DType(f"pointer[{pointee}]", 64, Category.POINTER, pointee)
 
 
 def unsigned_of_width(bitwidth: int) -> DType:

@@ -17,7 +17,6 @@ from cutile.frontend.frame import Frame
 from cutile.frontend.values import BoundMethod, admit, constant_integer, fields_of, is_record
 from cutile.language import protocol
 from cutile.language.array import Array
-from cutile.language.numpy_calls.questions import DTYPE_ATTRIBUTES
 from cutile.language.numpy_calls.table import UFUNC_METHODS
 from cutile.language.protocol import KernelObject, Text, describe
 from cutile.language.suggestions import advice_on_operation, did_you_mean
@@ -41,8 +40,8 @@ def get_attribute(frame: Frame, owner: Any, name: str) -> Any:
     if isinstance(owner, KernelObject | int | float | complex):
         member = protocol.get_attribute(owner, name)
         return BoundMethod(member.__func__, member.__self__) if isinstance(member, types.MethodType) else member
-    if isinstance(owner, DType) and name in DTYPE_ATTRIBUTES:
-        return DTYPE_ATTRIBUTES[name](owner)
+    if isinstance(owner, DType) and name in ("type", "kind", "itemsize"):
+        return getattr(owner, name)
     if isinstance(owner, DType | str | dict | tuple | slice) and hasattr(owner, name):
         raise TileTypeError(f"Attribute '{name}' of {describe(owner)} is only available inside ct.static_eval(...)")
     advice = "; a named tuple loses its names in a kernel, so use a frozen dataclass" * isinstance(owner, tuple)

@@ -2,7 +2,7 @@
 
 import enum
 
-from cutile.base.dtypes import DType, Kind
+from cutile.base.dtypes import Category, DType
 
 
 class Domain(enum.Flag):
@@ -19,10 +19,10 @@ class Domain(enum.Flag):
 
 
 _DOMAINS = {
-    Kind.BOOL: Domain.BOOL,
-    Kind.SIGNED: Domain.INTEGER,
-    Kind.UNSIGNED: Domain.INTEGER,
-    Kind.FLOAT: Domain.FLOAT,
+    Category.BOOL: Domain.BOOL,
+    Category.SIGNED: Domain.INTEGER,
+    Category.UNSIGNED: Domain.INTEGER,
+    Category.FLOAT: Domain.FLOAT,
 }
 
 
@@ -116,7 +116,7 @@ class Fn(enum.Enum):
         self.domain = domain
 
     def takes(self, dtype: DType) -> bool:
-        return _DOMAINS.get(dtype.kind, Domain.OPAQUE) in self.domain
+        return _DOMAINS.get(dtype.category, Domain.OPAQUE) in self.domain
 
 
 COMPARISONS = frozenset({Fn.EQ, Fn.NE, Fn.LT, Fn.LE, Fn.GT, Fn.GE})

@@ -15,7 +15,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, cast, overload
 
-from cutile.base.dtypes import DType, Kind, bool_, int32, integer_range, wrap_integer
+from cutile.base.dtypes import Category, DType, bool_, int32, integer_range, wrap_integer
 from cutile.base.errors import TileTypeError, TileValueError
 from cutile.ir import Fn
 from cutile.ir.terms import Term, where
@@ -251,7 +251,7 @@ def abs(x: TileLike, /) -> Tile:
     x = numeric(x)
     if isinstance(x, Tile) and x.dtype.is_complex:
         return apply(Fn.HYPOT, real(x), imag(x))
-    return x if isinstance(x, Tile) and x.dtype.kind in (Kind.BOOL, Kind.UNSIGNED) else apply(Fn.ABS, x)
+    return x if isinstance(x, Tile) and x.dtype.category in (Category.BOOL, Category.UNSIGNED) else apply(Fn.ABS, x)
 
 
 @static_operation

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Collection
 from typing import TypeVar
 
-from cutile.base.dtypes import DType, Kind, spelled_dtype
+from cutile.base.dtypes import Category, DType, spelled_dtype
 from cutile.base.errors import TileTypeError
 from cutile.ir import Shape, Value
 from cutile.language.context import current_trace
@@ -132,7 +132,7 @@ def integer_operand(x: object, what: str) -> TileLike:
 
 def signed_scalar(x: object, what: str) -> TileLike:
     operand = scalar(x, what)
-    if dtype_of(operand).kind is not Kind.SIGNED:
+    if dtype_of(operand).category is not Category.SIGNED:
         advice = "convert it with `ct.int32`" + ", or divide with `//`" * dtype_of(operand).is_float
         raise TileTypeError(f"{what} must be a signed integer, not {describe(operand)}; {advice}")
     return operand

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
-from cutile.base.dtypes import DType, Kind, float32
+from cutile.base.dtypes import Category, DType, float32
 from cutile.base.enums import RoundingMode
 from cutile.base.errors import TileTypeError
 from cutile.ir import Fn
@@ -66,16 +66,16 @@ class Function:
 def check_domain(fn: Fn, dtype: DType) -> None:
     if fn in COMPLEX_FUNCTIONS if dtype.is_complex else fn.takes(dtype):
         return
-    remedy = "float32" if dtype.kind is Kind.RESTRICTED_FLOAT or Domain.INTEGER not in fn.domain else "int32"
+    remedy = "float32" if dtype.category is Category.RESTRICTED_FLOAT or Domain.INTEGER not in fn.domain else "int32"
     advice = "; take `.real`, `.imag` or `abs`" if dtype.is_complex else f"; convert with `.astype(ct.{remedy})` first"
     raise TileTypeError(
-        f"'{fn.label}' is not defined for the {dtype.kind.value} dtype {dtype}{'' if dtype.pointee else advice}"
+        f"'{fn.label}' is not defined for the {dtype.category.value} dtype {dtype}{'' if dtype.pointee else advice}"
     )
 
 
 def to_float(dtype: DType) -> DType:
     """The dtype in which a float function takes an operand."""
-    return float32 if dtype.is_integer or dtype.kind is Kind.BOOL else dtype
+    return float32 if dtype.is_integer or dtype.category is Category.BOOL else dtype
 
 
 def widened(formula: Callable[..., Tile], fn: Fn, *inputs: object) -> Tile:

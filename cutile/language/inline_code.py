@@ -16,7 +16,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from cutile.base.dtypes import DType, Kind, float32, float64, int32, uint32
+from cutile.base.dtypes import Category, DType, float32, float64, int32, uint32
 from cutile.base.errors import TileTypeError
 from cutile.base.location import Location
 from cutile.ir import Value
@@ -112,7 +112,7 @@ def _apply(text: str, is_ptx: bool, fallback: Callable[..., Any], bound: inspect
 
 
 def _register_dtype(dtype: DType, is_ptx: bool) -> DType:
-    if dtype.kind not in (Kind.BOOL, Kind.SIGNED, Kind.UNSIGNED, Kind.FLOAT):
+    if dtype.category not in (Category.BOOL, Category.SIGNED, Category.UNSIGNED, Category.FLOAT):
         raise TileTypeError(f"Inline code cannot take or give {dtype}; use its parts, or `ct.bitcast` it")
     if is_ptx:
         return dtype if dtype.bitwidth > 8 else int32 if dtype.is_signed else uint32

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from cutile.base import dtypes, floats
-from cutile.base.dtypes import DType, Kind, bool_, float32, int32, int64, recognize_dtype, uint64
+from cutile.base.dtypes import Category, DType, bool_, float32, int32, int64, recognize_dtype, uint64
 from cutile.base.enums import RoundingMode
 from cutile.base.errors import TileTypeError, TileValueError
 from cutile.ir import Shape, Value, ops
@@ -20,12 +20,12 @@ from cutile.language.tile import KernelObject, Number, Tile, TileLike, content_o
 
 MAX_TILE_ELEMENTS = 1 << 24
 
-_RESTRICTED_INTEGERS = (Kind.RESTRICTED_SIGNED, Kind.RESTRICTED_UNSIGNED)
+_RESTRICTED_INTEGERS = (Category.RESTRICTED_SIGNED, Category.RESTRICTED_UNSIGNED)
 _CLASS_RANK = {
-    Kind.BOOL: 0,
-    **dict.fromkeys((Kind.SIGNED, Kind.UNSIGNED, *_RESTRICTED_INTEGERS), 1),
-    **dict.fromkeys((Kind.FLOAT, Kind.RESTRICTED_FLOAT), 2),
-    Kind.COMPLEX: 3,
+    Category.BOOL: 0,
+    **dict.fromkeys((Category.SIGNED, Category.UNSIGNED, *_RESTRICTED_INTEGERS), 1),
+    **dict.fromkeys((Category.FLOAT, Category.RESTRICTED_FLOAT), 2),
+    Category.COMPLEX: 3,
 }
 
 
@@ -103,13 +103,13 @@ def promote_dtypes(a: DType, b: DType) -> DType | None:
     """The dtype in which two typed operands meet, if they can."""
     if a is b:
         return a
-    if {a.kind, b.kind} & {Kind.RESTRICTED_FLOAT, Kind.POINTER, *_RESTRICTED_INTEGERS}:
+    if {a.category, b.category} & {Category.RESTRICTED_FLOAT, Category.POINTER, *_RESTRICTED_INTEGERS}:
         return None
     if a.is_complex or b.is_complex:
         return max(dtypes.complex_dtype(a), dtypes.complex_dtype(b), key=lambda dtype: dtype.bitwidth)
-    if _CLASS_RANK[a.kind] != _CLASS_RANK[b.kind]:
-        return max(a, b, key=lambda dtype: _CLASS_RANK[dtype.kind])
-    if a.kind is not b.kind or a.bitwidth == b.bitwidth:
+    if _CLASS_RANK[a.category] != _CLASS_RANK[b.category]:
+        return max(a, b, key=lambda dtype: _CLASS_RANK[dtype.category])
+    if a.category is not b.category or a.bitwidth == b.bitwidth:
         return None
     return max(a, b, key=lambda dtype: dtype.bitwidth)
 
@@ -128,12 +128,12 @@ def promote(*operands: TileLike) -> DType:
 
 def _class_admits(dtype: DType, loose: Number) -> bool:
     rank = next(rank for rank, kind in enumerate((bool, int, float, complex)) if isinstance(loose, kind))
-    return _CLASS_RANK.get(dtype.kind, -1) >= rank
+    return _CLASS_RANK.get(dtype.category, -1) >= rank
 
 
 def check_range(x: TileLike, dtype: DType) -> None:
     """A loose integer must fit the integer dtype that it is used as."""
-    if isinstance(x, int) and _CLASS_RANK.get(dtype.kind) == 1 and x not in (valid := dtypes.integer_range(dtype)):
+    if isinstance(x, int) and _CLASS_RANK.get(dtype.category) == 1 and x not in (valid := dtypes.integer_range(dtype)):
         raise TileValueError(
             f"The constant {x} is out of the range of {dtype}, {valid[0]} to {valid[-1]}; "
             f"convert the other operand to a dtype that holds it, or write `ct.{dtype}({x})` to wrap it"

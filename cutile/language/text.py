@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from cutile.base.dtypes import DType, Kind
+from cutile.base.dtypes import Category, DType
 from cutile.base.errors import TileTypeError
 from cutile.language.complex_numbers import imag, real
 from cutile.language.context import current_trace
@@ -60,7 +60,7 @@ def field(x: TileLike, modifiers: str = "", letter: str = "") -> Text:
     if dtype.is_complex:
         first, second = (field(part, modifiers, letter) for part in (real(x), imag(x)))
         return Text(parts_of(concatenate(("(", first, " + ", second, "j)"))))
-    natural = "f" if dtype.is_float else "u" if dtype.kind is Kind.UNSIGNED else "d"
+    natural = "f" if dtype.is_float else "u" if dtype.category is Category.UNSIGNED else "d"
     if letter and (letter in "diouxX") == dtype.is_float:
         raise TileTypeError(f"The format '{letter}' does not apply to {dtype}; use '{natural}'")
     return Text(("", Field(x, f"%{modifiers}{natural if letter in ('', 'd', 'i') else letter}"), ""))

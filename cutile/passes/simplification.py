@@ -14,7 +14,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cutile.base.dtypes import Kind, bool_, wrap_integer
+from cutile.base.dtypes import Category, bool_, wrap_integer
 from cutile.ir import Block, Builder, Fn, Op, TileType, Value, ops
 from cutile.ir.folding import Number, fold_cast, fold_elementwise
 from cutile.ir.ops import constant_of
@@ -94,7 +94,7 @@ def _cast(builder: Builder, op: ops.Cast) -> Value | None:
     match op.source.producer:
         case ops.Cast(original) if original.dtype is op.result.dtype:
             narrow, wide = original.dtype, op.source.dtype
-            same_class = (narrow.is_integer and wide.is_integer) or narrow.kind is wide.kind is Kind.FLOAT
+            same_class = (narrow.is_integer and wide.is_integer) or narrow.category is wide.category is Category.FLOAT
             if same_class and wide.bitwidth > narrow.bitwidth:
                 return original
     return _before_broadcast(builder, op)

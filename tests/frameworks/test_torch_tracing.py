@@ -268,6 +268,16 @@ def test_compile_notices_a_change_in_an_op_that_is_one_node(use, changed):
         equal(fast(ramp()), function(ramp()))
 
 
+def test_compile_does_not_keep_a_module_that_an_op_was_given():
+    op = with_rules(lambda x, module: times(x, x), jvp=lambda t, x, module: t[0])
+    module = torch.nn.Module()
+    equal(compiled(lambda x, module: op(x, module))(ramp(), module), ramp() ** 2)
+    module = weakref.ref(module)
+    torch.compiler.reset()
+    gc.collect()
+    assert module() is None
+
+
 @pytest.mark.filterwarnings("ignore:Kernel 'total' will not use")
 @pytest.mark.parametrize("by_transform", [False, True])
 def test_a_dynamic_graph_is_not_differentiated_in_a_wrong_configuration(by_transform):

@@ -27,6 +27,7 @@ def test_a_dtype_equals_its_spellings_in_static_eval_too(n):
     d = ct.zeros((4,), ct.float64).dtype
     assert static_eval(all(d == x and x == d for x in (float, "f8", "float64", np.float64, np.dtype(float))))
     assert static_eval(all(d != x and x != d for x in (int, "f4", "no such dtype", np.float32, np.floating, None)))
+    assert static_eval((d.kind, d.itemsize, d.type)) == (d.kind, d.itemsize, d.type) == ("f", 8, ct.float64)
 
 
 def test_static_eval_gives_run_time_values():

@@ -77,6 +77,7 @@ def test_integers_stay_exact():
         (lambda a, b: np.round(a, -2), np.int64([round(int(n), -2) for n in large])),
         (lambda a, b: np.isclose(b, b[::-1], atol=50), np.isclose(small, small[::-1], atol=50)),
         (lambda a, b: np.fabs(b), np.float32(np.fabs(small))),
+        (lambda a, b: np.einsum("...,k->...", b > 0, np.ones(3, bool)), small > 0),
         (lambda a, b: np.rint(b) + 1, np.float32(np.rint(small) + 1)),
         (lambda a, b: np.fmod(b, 3), np.fmod(small, 3)),
         (lambda a, b: np.fmod(b, -128), np.fmod(small, -128)),

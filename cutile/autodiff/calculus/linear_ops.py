@@ -14,7 +14,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cutile.base.dtypes import DType, Kind, bfloat16, tfloat32
+from cutile.base.dtypes import Category, DType, bfloat16, tfloat32
 from cutile.ir import Block, Builder, Fn, Op, TileType, Value, ops
 from cutile.ir.rewriting import rewrite
 from cutile.ir.surrogate import surrogate
@@ -99,7 +99,7 @@ def scaled(builder: Builder, derivative: Value, factor: Value, zero_wins: Sequen
 
 def product_dtype(factor: DType) -> DType:
     """That of the tensor cores that the kernel chose, but never below 16 bits."""
-    return bfloat16 if factor.kind is Kind.RESTRICTED_FLOAT and factor is not tfloat32 else factor
+    return bfloat16 if factor.category is Category.RESTRICTED_FLOAT and factor is not tfloat32 else factor
 
 
 def multiplied(builder: Builder, a: Value, b: Value, acc: Value, dtype: DType) -> Value:

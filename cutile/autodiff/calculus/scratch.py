@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from cutile.autodiff.inspection.inspector import Inspector, Sizes
 from cutile.autodiff.program.arrays import Array
-from cutile.base.dtypes import Kind, float32, int32
+from cutile.base.dtypes import Category, float32, int32
 from cutile.base.enums import PaddingMode
 from cutile.ir import Block, Builder, Effect, Fn, Op, Shape, TileType, Value, ops
 from cutile.ir.dependencies import Dependencies
@@ -29,7 +29,7 @@ class Scratch(Array):
 
     @staticmethod
     def of(name: str, tile: TileType, slot_axes: int = 0) -> Scratch:
-        element = float32 if tile.dtype.kind is Kind.RESTRICTED_FLOAT else tile.dtype
+        element = float32 if tile.dtype.category is Category.RESTRICTED_FLOAT else tile.dtype
         scratch = Scratch.declare(name, element, 1 + slot_axes + sum(n > 1 for n in tile.shape))
         scratch.tile = tile
         return scratch

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cutile.base import dtypes, floats
-from cutile.base.dtypes import DType, Kind
+from cutile.base.dtypes import Category, DType
 from cutile.base.enums import RoundingMode
 from cutile.ir import ops
 from cutile.ir.functions import COMPARISONS, Fn
@@ -95,7 +95,7 @@ def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
         if not dtype.is_float:
             return _infix(op.fn, operands)
         return _call(f"float_{op.fn.label}", _hiding_constants(op, [_widened(dtype, operand) for operand in operands]))
-    if dtype.kind is Kind.BOOL:
+    if dtype.category is Category.BOOL:
         return _BOOLEAN_FORMS[op.fn].format(*operands)
     if op.fn in _DIVISIONS and dtype.is_integer:
         return _integer_division(op.fn, dtype, operands, ops.constant_of(op.inputs[1]))

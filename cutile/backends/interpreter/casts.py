@@ -9,7 +9,7 @@ import numpy as np
 
 from cutile.backends.interpreter.tiles import Tile, bits_of, is_coded, storage_of
 from cutile.base import floats
-from cutile.base.dtypes import DType, Kind, bfloat16, bool_, float16, float32, float64
+from cutile.base.dtypes import Category, DType, bfloat16, bool_, float16, float32, float64
 from cutile.base.enums import RoundingMode
 
 _TO_INTEGER: dict[RoundingMode | None, Callable[[Tile], Tile]] = {
@@ -70,7 +70,7 @@ def bitcast(tile: Tile, source: DType, target: DType) -> Tile:
 def _astype_rounds_once(source: DType, target: DType) -> bool:
     if target is bfloat16:  # ml_dtypes goes through float32
         return source in (float32, float16) or source.bitwidth <= 16
-    return target.kind is Kind.FLOAT
+    return target.category is Category.FLOAT
 
 
 def _to_odd_double(integers: Tile) -> Tile:

@@ -6,7 +6,7 @@ from typing import Any
 
 from cutile.backends.tileir.bytecode import FORMAT, BytecodeVersion, Id
 from cutile.backends.tileir.emitter import Emitter, signedness
-from cutile.base.dtypes import Kind, bool_, float8_e8m0fnu, float32
+from cutile.base.dtypes import Category, bool_, float8_e8m0fnu, float32
 from cutile.base.enums import RoundingMode
 from cutile.ir import Fn, TileType, ops
 
@@ -51,7 +51,7 @@ _DEFAULT_ROUNDING = {Fn.EXP: "full", Fn.TANH: "full", Fn.FLOORDIV: "negative_inf
 def lower_elementwise(out: Emitter, op: ops.Elementwise) -> Id:
     operands, like = out.numbers(op.inputs), op.inputs[op.fn is Fn.SELECT].type
     result = apply(out, op.fn, like, *operands, rounding=op.rounding, flush_to_zero=op.flush_to_zero)
-    if op.fn is Fn.MOD and like.dtype.kind is not Kind.UNSIGNED:
+    if op.fn is Fn.MOD and like.dtype.category is not Category.UNSIGNED:
         return _with_sign_of_divisor(out, like, result, operands[1])
     return result
 
@@ -116,7 +116,7 @@ def _convert(out: Emitter, value: Id, old: TileType, new: TileType, rounding: Ro
 
     source, target = old.dtype, new.dtype
     if target is bool_:
-        if source.kind is Kind.RESTRICTED_FLOAT:
+        if source.category is Category.RESTRICTED_FLOAT:
             wide = TileType(float32, old.shape)
             value, old = _convert(out, value, old, wide), wide
         return apply(out, Fn.NE, old, value, out.constant(0, old))

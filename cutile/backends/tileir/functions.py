@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from cutile.backends.tileir.bytecode import BytecodeVersion
 from cutile.base import floats
-from cutile.base.dtypes import Kind, float32, float64, integer_range, unsigned_of_width
+from cutile.base.dtypes import Category, float32, float64, integer_range, unsigned_of_width
 from cutile.ir import Builder, Fn, Value, ops
 
 # Chebyshev fits, highest power first. For |x| < 1, the first gives erf(x) / x - 1 from x * x.
@@ -35,7 +35,7 @@ def expand_function(b: Builder, op: ops.Elementwise, version: BytecodeVersion) -
     x = op.inputs[0]
     if op.fn is Fn.NOT:
         return b.apply(Fn.XOR, x, -1 if x.dtype.is_signed else integer_range(x.dtype)[-1])
-    if op.fn is Fn.ABS and x.dtype.kind is Kind.UNSIGNED:
+    if op.fn is Fn.ABS and x.dtype.category is Category.UNSIGNED:
         return x
     if op.fn not in FLOAT_FUNCTIONS or (op.fn is Fn.POWI and version >= BytecodeVersion.V_13_4):
         return None

@@ -12,7 +12,7 @@ from cutile.backends.tileir.arithmetic import apply
 from cutile.backends.tileir.bytecode import DYNAMIC, BytecodeVersion, Id
 from cutile.backends.tileir.emitter import Emitter
 from cutile.base import floats
-from cutile.base.dtypes import Kind, bfloat16, int64
+from cutile.base.dtypes import Category, bfloat16, int64
 from cutile.base.enums import MemoryScope, PaddingMode
 from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.ir import AtomicFn, Fn, Shape, TileType, Value, ops
@@ -56,7 +56,7 @@ def lower_atomic(out: Emitter, op: ops.Atomic, token: Id) -> Sequence[Id]:
     mode = op.fn.value
     if op.fn is AtomicFn.ADD and dtype.is_float:
         mode = "addf"
-    elif op.fn in (AtomicFn.MAX, AtomicFn.MIN) and dtype.kind is Kind.UNSIGNED:
+    elif op.fn in (AtomicFn.MAX, AtomicFn.MIN) and dtype.category is Category.UNSIGNED:
         mode = "u" + mode
     return out.emit("atomic_rmw_tko", mode=mode, update=out[op.value], token=token, **fields)
 

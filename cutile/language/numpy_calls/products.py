@@ -7,6 +7,7 @@ import math
 import string
 from typing import Any
 
+from cutile.base.dtypes import bool_
 from cutile.base.errors import TileTypeError
 from cutile.language import checks, products, reductions, shapes
 from cutile.language.arithmetic import abs as absolute
@@ -110,7 +111,8 @@ def einsum(subscripts: str, /, *operands: Any, optimize: object = False) -> Tile
     total, labels = terms[0]
     for i, (factor, its_labels) in enumerate(terms[1:], 2):
         total, labels = _contracted(total, labels, factor, its_labels, output + "".join(inputs[i:]))
-    return _arranged(total, labels, output)
+    result = _arranged(total, labels, output)
+    return result != 0 if all(tile.dtype is bool_ for tile in tiles) else result
 
 
 def _labels(subscripts: str, tiles: list[Tile]) -> tuple[list[str], str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,20 +29,6 @@ _ABSTRACT_TYPES = {
 }
 
 
-def _kind(dtype: DType) -> str:
-    """NumPy's letter. Floats and integers that NumPy lacks count as floats and integers."""
-    if dtype.is_complex or dtype.is_float:
-        return "c" if dtype.is_complex else "f"
-    return "b" if dtype is dtypes.bool_ else "O" if dtype.pointee else "i" if dtype.is_signed else "u"
-
-
-DTYPE_ATTRIBUTES: dict[str, Callable[[DType], object]] = {
-    "type": lambda dtype: dtype,
-    "kind": _kind,
-    "itemsize": lambda dtype: dtype.size_bytes,
-}
-
-
 @stands_for()
 def dtype(dtype: DTypeLike) -> DType:
     return checks.dtype(dtype)
@@ -52,7 +37,7 @@ def dtype(dtype: DTypeLike) -> DType:
 @stands_for()
 def issubdtype(arg1: DTypeLike, arg2: Any) -> bool:
     if isinstance(arg2, type) and arg2 in _ABSTRACT_TYPES:
-        return _kind(checks.dtype(arg1)) in _ABSTRACT_TYPES[arg2]
+        return checks.dtype(arg1).kind in _ABSTRACT_TYPES[arg2]
     return checks.dtype(arg1) is checks.dtype(arg2)
 
 

@@ -3,7 +3,7 @@
 import itertools
 
 from cutile.base import dtypes
-from cutile.base.dtypes import Kind
+from cutile.base.dtypes import Category
 from cutile.base.enums import RoundingMode
 from cutile.ir import ops
 from cutile.ir.core import TileType, Value
@@ -14,11 +14,11 @@ FULL, APPROX = RoundingMode.FULL, RoundingMode.APPROX
 
 DTYPES = list(dtypes.BY_NAME.values())
 DOMAINS = {
-    Kind.BOOL: Domain.BOOL,
-    Kind.SIGNED: Domain.INTEGER,
-    Kind.UNSIGNED: Domain.INTEGER,
-    Kind.FLOAT: Domain.FLOAT,
-    Kind.RESTRICTED_FLOAT: Domain.OPAQUE,
+    Category.BOOL: Domain.BOOL,
+    Category.SIGNED: Domain.INTEGER,
+    Category.UNSIGNED: Domain.INTEGER,
+    Category.FLOAT: Domain.FLOAT,
+    Category.RESTRICTED_FLOAT: Domain.OPAQUE,
 }
 ROUNDED = {Fn.ADD, Fn.SUB, Fn.MUL, Fn.FMA, Fn.DIV, Fn.SQRT}
 FLUSHED = ROUNDED | {Fn.EXP2, Fn.RSQRT, Fn.MIN, Fn.MAX, Fn.MIN_NAN, Fn.MAX_NAN}
@@ -41,7 +41,7 @@ def elementwise_op(fn, inputs, rounding=None, flush_to_zero=False):
 def elementwise_ops(dtype):
     single = dtype is dtypes.float32
     for fn in Fn:
-        if DOMAINS[dtype.kind] not in fn.domain:
+        if DOMAINS[dtype.category] not in fn.domain:
             continue
         operand_dtypes = {Fn.SELECT: [dtypes.bool_, dtype, dtype], Fn.POWI: [dtype, dtypes.int32]}
         inputs = [scalar(each) for each in operand_dtypes.get(fn, [dtype] * fn.arity)]

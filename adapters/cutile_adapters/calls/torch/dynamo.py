@@ -36,6 +36,11 @@ from cutile_adapters.calls.torch import aliases, autograd, modes, operators, ops
 from cutile_adapters.calls.torch.attaching import Compilable, Tensors
 from cutile_adapters.calls.torch.rules import OpRules, inside_op
 
+
+class _Weak(weakref.ref[torch.nn.Module]):
+    """Stands for a module among the statics, which would otherwise keep its weights for good."""
+
+
 _statics = plans.Names()
 _hinted = types.SimpleNamespace()
 _unread = types.SimpleNamespace()
@@ -87,8 +92,9 @@ def _name_of_constant(static: Any) -> str:
 
 @_run_while_tracing
 def _name_of_module(identity: int) -> str:
-    """Before PyTorch 2.13, Dynamo cannot pass the module itself."""
-    return _statics.of("module", next(each for each in gc.get_objects() if id(each) == identity))
+    """Before PyTorch 2.13, Dynamo cannot pass the module itself. A graph is dropped when its module dies."""
+    module = next(each for each in gc.get_objects() if id(each) == identity)
+    return _statics.of("module", _Weak(module))
 
 
 @_run_while_tracing
@@ -115,7 +121,7 @@ def _node(function: str, skeleton: str, dual_level: int, *inputs: Any) -> Any:
 def _run_node(function: str, skeleton: str, dual_level: int, inputs: Sequence[Any]) -> Any:
     """A graph enters forward mode in C++ alone, and Python's record of that is all that we can ask."""
     values = [_statics.objects[each] if isinstance(each, str) else each for each in inputs]
-    args, kwargs = leaves.rebuild(_statics.objects[skeleton], values)
+    args, kwargs = leaves.rebuild(_statics.objects[skeleton], [x() if type(x) is _Weak else x for x in values])
     outer_level = forward_ad._current_level
     if dual_level <= outer_level:
         return _statics.objects[function](*args, **kwargs)

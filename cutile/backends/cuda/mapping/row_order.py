@@ -9,37 +9,25 @@ It pays where a tile's rows are short. Any order is legal if no block waits for 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.persistence import require_independent_blocks
 from cutile.base.dtypes import int32, uint64
-from cutile.ir import Block, Builder, Fn, Kernel, Op, Value, ops
-from cutile.ir.dependencies import Dependencies
+from cutile.ir import Block, Builder, Fn, Kernel, Op, Value, View, ops
 from cutile.ir.rewriting import rewrite
 from cutile.ir.terms import Term
 
 _LONG_ROW_BYTES = 4096
+_UNKNOWN_FACTOR = 1 << 16  # a run-time extent or stride is taken to be large
 
 
 def choose_first_axis(kernel: Kernel, report: Report) -> int:
-    """The axis of the grid that leads along the rows of most of the bytes."""
-    dependencies, facts, votes = Dependencies(kernel.body), Facts(kernel), Counter[int]()
-
-    def axes_of(values: list[Value]) -> set[int]:
-        return {op.axis for op in dependencies.needed_by(values) if isinstance(op, ops.BlockIndex)}
-
-    for op in kernel.body.walk():
-        if isinstance(op, ops.TileAccess | ops.IndexedAccess):
-            axes = list(zip(op.index if isinstance(op, ops.TileAccess) else op.indices, op.array.strides, strict=True))
-            along = axes_of([index for index, stride in axes if ops.constant_of(stride) == 1])
-            across = axes_of([index for index, stride in axes if ops.constant_of(stride) != 1])
-            footprint = Footprint.of(op, facts)
-            if len(along) == 1 and footprint.element_bytes << len(footprint.contiguous) < _LONG_ROW_BYTES:
-                votes.update(dict.fromkeys(along if across - along else (), footprint.distinct_bytes))
-    axis = max(votes, key=votes.__getitem__, default=0)
-    if not axis or votes[axis] <= 2 * votes[0]:
+    facts = Facts(kernel)
+    axis = axis_along_rows({op: Footprint.of(op, facts) for op in kernel.body.walk() if isinstance(op, ops.Access)})
+    if not axis:
         return 0
     try:
         require_independent_blocks(kernel)
@@ -48,6 +36,44 @@ def choose_first_axis(kernel: Kernel, report: Report) -> int:
         return 0
     report.add(kernel, "blocks", f"along axis {axis} first, as the rows of the arrays lie")
     return axis
+
+
+def axis_along_rows(footprints: Mapping[ops.Access, Footprint]) -> int:
+    """The axis of the grid along which most of the bytes have their nearest neighbours, if that is clear; else 0."""
+    votes = Counter[int]()
+    for access, footprint in footprints.items():
+        steps = {axis: step for axis in range(3) if (step := step_between_blocks(access, axis))}
+        if len(steps) > 1 and footprint.element_bytes << len(footprint.contiguous) < _LONG_ROW_BYTES:
+            votes[min(steps, key=steps.__getitem__)] += footprint.distinct_bytes
+    axis = max(votes, key=votes.__getitem__, default=0)
+    return axis if votes[axis] > 2 * votes[0] else 0
+
+
+def step_between_blocks(access: ops.Access, axis: int) -> int:
+    """A guess at the elements by which an access mostly moves from one block to the next along an axis of the grid."""
+    if isinstance(access, ops.TileAccess):
+        steps = [_step_of(index, axis) * step for index, step in zip(access.index, access.steps, strict=True)]
+    else:
+        assert isinstance(access, ops.IndexedAccess)
+        steps = [_step_of(index, axis) for index in access.indices]
+    known = [ops.constant_of(stride) for stride in access.array.strides]
+    innermost = known.index(1) if 1 in known else len(known)
+    strides = (stride or _UNKNOWN_FACTOR ** abs(innermost - position) for position, stride in enumerate(known))
+    return sum(abs(step * int(stride)) for step, stride in zip(steps, strides, strict=True))
+
+
+def _step_of(index: Value, axis: int, depth: int = 8) -> int:
+    match op := index.producer if depth else None:
+        case ops.BlockIndex():
+            return int(op.axis == axis)
+        case View(source=source) | ops.Cast(source) | ops.Elementwise(Fn.MOD, (source, _)):
+            return _step_of(source, axis, depth - 1)
+        case ops.Elementwise(Fn.ADD | Fn.SUB, inputs):
+            return sum(_step_of(each, axis, depth - 1) for each in inputs)
+        case ops.Elementwise(Fn.MUL, (a, b)):
+            factors = (int(ops.constant_of(each) or _UNKNOWN_FACTOR) for each in (b, a))
+            return sum(_step_of(each, axis, depth - 1) * factor for each, factor in zip((a, b), factors, strict=True))
+    return 0
 
 
 def put_first(kernel: Kernel, axis: int) -> None:

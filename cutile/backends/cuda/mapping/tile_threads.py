@@ -16,10 +16,10 @@ from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.loops import constant_trips, outermost_loops
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS, require_packable
+from cutile.backends.cuda.mapping.row_order import axis_along_rows, step_between_blocks
 from cutile.backends.cuda.resources import peak_registers
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, Target
-from cutile.ir import Effect, Fn, Kernel, LoopLike, Op, Pointwise, Value, View, ops
-from cutile.ir.ops import tile_of
+from cutile.ir import Effect, Fn, Kernel, LoopLike, Op, Pointwise, Value, ops
 from cutile.ir.rewriting import all_blocks
 
 LOADED_BYTES = 32  # by each thread, before it waits
@@ -49,8 +49,9 @@ def choose_tile_threads(kernel: Kernel, size: int) -> int:
     threads = _with_room_for_loads(kernel, size, threads, footprints)
     threads = _without_idle_threads(kernel, size, _with_room_for_registers(kernel, size, threads))
     threads = max(threads, *map(_lanes_for_a_sector, footprints.values()), 1)
+    first_axis = axis_along_rows(footprints)
     for op, footprint in footprints.items():
-        lanes = _lanes_beside_neighbours(op, footprint)
+        lanes = _lanes_beside_neighbours(op, footprint, first_axis)
         if lanes and footprint.size == size <= _MAX_STRIDED_ELEMS * WARP_THREADS // 2:
             threads = min(threads, max(lanes, size // _MAX_STRIDED_ELEMS))
     return threads
@@ -203,34 +204,9 @@ def _lanes_for_a_sector(footprint: Footprint) -> int:
     return run_bytes // (footprint.element_bytes << len(footprint.vector))
 
 
-def _lanes_beside_neighbours(access: ops.Access, footprint: Footprint) -> int | None:
+def _lanes_beside_neighbours(access: ops.Access, footprint: Footprint, grid_axis: int) -> int | None:
     """Where a block reads only a part of each sector and the next blocks read the rest, they should share a warp."""
     if footprint.element_bytes << len(footprint.contiguous) >= SECTOR_BYTES or footprint.repeated:
         return None
-    for axis, stride in enumerate(access.array.strides):
-        if ops.constant_of(stride) != 1:
-            continue
-        if isinstance(access, ops.TileAccess):
-            step = _step_between_blocks(access.index[axis]) * access.steps[axis]
-        else:
-            assert isinstance(access, ops.IndexedAccess)
-            step = _step_between_blocks(access.indices[axis])
-        step_bytes = step * tile_of(access).dtype.size_bytes
-        if 0 < step_bytes < SECTOR_BYTES:
-            return 1 << (step_bytes * WARP_THREADS // SECTOR_BYTES - 1).bit_length()
-    return None
-
-
-def _step_between_blocks(index: Value, depth: int = 8) -> int:
-    """A guess at how an index mostly changes from one block to the next."""
-    match op := index.producer if depth else None:
-        case ops.BlockIndex(axis=0):
-            return 1
-        case View(source=source) | ops.Cast(source) | ops.Elementwise(Fn.MOD, (source, _)):
-            return _step_between_blocks(source, depth - 1)
-        case ops.Elementwise(Fn.ADD, inputs):
-            return sum(_step_between_blocks(each, depth - 1) for each in inputs)
-        case ops.Elementwise(Fn.MUL, (a, b)):
-            factors = (ops.constant_of(x) or SECTOR_BYTES for x in (b, a))
-            return sum(_step_between_blocks(x, depth - 1) * int(k) for x, k in zip(op.inputs, factors, strict=True))
-    return 0
+    step_bytes = step_between_blocks(access, grid_axis) * footprint.element_bytes
+    return 1 << (step_bytes * WARP_THREADS // SECTOR_BYTES - 1).bit_length() if 0 < step_bytes < SECTOR_BYTES else None

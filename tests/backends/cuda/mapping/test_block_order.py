@@ -1,4 +1,4 @@
-"""Persistent blocks that share tiles run side by side, and each still runs once."""
+"""Blocks that share tiles or rows run side by side, and each still runs once."""
 
 import numpy as np
 import pytest
@@ -93,3 +93,56 @@ def test_a_kernel_that_orders_its_own_blocks_is_left_alone():
     a, q = np.zeros((128, 128), np.float16), np.zeros((2, 128, 64), np.float16)
     assert not order_of(yardstick.matmul, (a, a, a.copy(), 64, 64, 64))
     assert not order_of(yardstick.attention, (q, q, q, q.copy(), 1.0, 64, 64, 64, False))
+
+
+@ct.kernel
+def add_tiles(x, out, rows: Int, columns: Int, row_axis: Int, column_axis: Int):
+    at = ct.bid(3 - row_axis - column_axis), ct.bid(row_axis), ct.bid(column_axis)
+    ct.store(out, at, ct.load(out, at, (1, rows, columns)) + ct.load(x, at, (1, rows, columns)))
+
+
+@ct.kernel
+def add_flat_rows(x, out, width):
+    columns = ct.bid(1) * 256 + ct.arange(256)
+    at = ct.bid(0) * width + columns
+    ct.atomic_add(out, ct.where(columns < width, at, -1), ct.gather(x, at))
+
+
+def first_axis(kernel, args):
+    return [int(path.split()[3]) for path in paths(kernel, args) if "as the rows" in path]
+
+
+@pytest.mark.parametrize("tile", [(2, 8), (32, 32)], ids=["packed", "alone"])
+@pytest.mark.parametrize("axes", [(0, 1), (1, 2), (2, 0)])
+def test_blocks_without_products_start_along_the_rows(run_cuda, tile, axes):
+    x = small_integers((2, 3 * tile[0] - 1, 5 * tile[1] - 4), np.float32)
+    out, counts = np.zeros_like(x), dict(zip(axes, (3, 5), strict=True))
+    run_cuda(add_tiles, tuple(counts.get(axis, 2) for axis in range(3)), x, out, *tile, *axes)
+    assert_array_equal(out, x)
+    assert first_axis(add_tiles, (x, out, *tile, *axes)) == [axes[1]] * bool(axes[1])
+    assert first_axis(add_tiles, (x.mT, out.mT, *tile, *axes)) == [axes[0]] * bool(axes[0])
+
+
+def test_the_rows_of_a_flat_array_are_found(run_cuda):
+    x = small_integers((3 * 1000,), np.float32)
+    out = np.zeros_like(x)
+    run_cuda(add_flat_rows, (3, 4), x, out, 1000)
+    assert_array_equal(out, x)
+    assert first_axis(add_flat_rows, (x, out, 1000)) == [1]
+
+
+def test_a_transpose_and_blocks_that_wait_keep_their_order():
+    @ct.kernel
+    def transpose(x, out):
+        ct.store(out, (ct.bid(1), ct.bid(0)), ct.load(x, (ct.bid(0), ct.bid(1)), (32, 32)).T)
+
+    @ct.kernel
+    def in_turn(x, turn):
+        while ct.atomic_add(turn, 0, 0) < ct.bid(1) * ct.num_blocks(0) + ct.bid(0):
+            pass
+        ct.store(x, (ct.bid(0), ct.bid(1)), ct.ones((32, 32), x.dtype))
+        ct.atomic_add(turn, 0, 1)
+
+    x = np.zeros((64, 64), np.float32)
+    assert not first_axis(transpose, (x, x.copy()))
+    assert "blocks: in the grid's order" in paths(in_turn, (x, np.zeros(1, np.int32)))

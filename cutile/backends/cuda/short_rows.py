@@ -5,7 +5,8 @@
 
 Rows of 3 are padded to 4 lanes by now. A thread takes `v` of them as three vectors of `v` elements, and sorts those
 into rows within its own registers. A signature does not know such an extent or stride, so the kernel tests them at run
-time and has two versions. No result changes. Declines for ordered accesses, and where the vectors would not be aligned.
+time and has two versions. No result changes. Declines for ordered accesses, for a tile with more lanes than a row
+needs, and where the vectors would not be aligned.
 """
 
 from __future__ import annotations
@@ -79,7 +80,7 @@ def _merge_for(op: ops.TileAccess, facts: Facts, threads: int) -> tuple[int, int
     if length == 3:
         pads_with_zero = not isinstance(op, ops.Load) or op.padding in (PaddingMode.UNDETERMINED, PaddingMode.ZERO)
         vector = min(VECTOR_BYTES // size, *alignments, aligned_rows, elements_each // 4, _MAX_ROWS_PER_VECTOR)
-        return (3, vector) if vector > 1 and pads_with_zero and not op.may_start_outside else None
+        return (3, vector) if vector > 1 and shape[-1] == 4 and pads_with_zero and not op.may_start_outside else None
     vector = min(VECTOR_BYTES // size, *alignments, aligned_rows * length, elements_each)
     return (
         (length, vector // length)

@@ -31,3 +31,20 @@ def test_dense_rows_merge_and_others_stay_right(run_cuda, dtype, rows, length):
 def test_merged_rows_move_in_vectors(length):
     x, out = array(np.float32, 8192, length), array(np.float32, 8192, length)
     assert {"load: 16-byte accesses", "store: 16-byte accesses"} <= paths(weigh, (x, out, 4096, length))
+
+
+@ct.kernel
+def pad_and_crop(x, padded, cropped, lanes: ct.Constant[int]):
+    index = ct.bid(0), 0
+    t = ct.load(x.slice(1, 0, 3), index, (256, lanes), padding_mode=ct.PaddingMode.ZERO)
+    ct.store(padded, index, t)
+    ct.store(cropped.slice(1, 0, 3), index, t + 1)
+
+
+@pytest.mark.parametrize(("dtype", "lanes"), [(np.int16, 4), (np.int16, 8), (np.int8, 16)])
+def test_rows_of_three_in_a_wider_tile(run_cuda, dtype, lanes):
+    x, padded, cropped = array(dtype, 500, 3), array(dtype, 500, lanes), array(dtype, 500, 3)
+    x[...] = np.random.default_rng(0).integers(1, 100, x.shape)
+    run_cuda(pad_and_crop, 2, x, padded, cropped, lanes)
+    np.testing.assert_array_equal(padded, np.pad(x, [(0, 0), (0, lanes - 3)]))
+    np.testing.assert_array_equal(cropped, x + 1)

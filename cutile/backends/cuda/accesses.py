@@ -12,7 +12,7 @@ from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.assigned import Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
-from cutile.backends.cuda.lookahead import observed_acquires
+from cutile.backends.cuda.lookahead import waits_for_others
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.stores.tma_stores import TmaStores
 from cutile.backends.cuda.tensor_maps import WarpStore
@@ -41,8 +41,7 @@ def choose_access_forms(
     report: Report,
 ) -> dict[ops.Access, AccessForm]:
     aliasing, uses = Aliasing(kernel), use_counts(kernel.body)
-    overlaps_previous_grid = any(isinstance(op, ops.WaitForPreviousGrid) for op in kernel.body.walk())
-    others_may_write = overlaps_previous_grid or bool(observed_acquires(kernel))
+    others_may_write = waits_for_others(kernel)
     forms = {}
     for op, layout in layouts.of_access.items():
         footprint, is_used = footprints[op], any(result in uses for result in op.results)

@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from cutile.analysis.facts import Fact, Facts, uniform
 from cutile.analysis.flat_bits import BitMap, Bits, axis_bits, bits_of, numbering
 from cutile.backends.cuda.cuda_ops import Rotated
-from cutile.backends.cuda.layouts.registers import LANE_BITS, Layout
+from cutile.backends.cuda.layouts.registers import LANE_BITS, WORD_BYTES, Layout
 from cutile.backends.cuda.layouts.shared import BANK_ROW_BYTES, VECTOR_BYTES, SharedLayout, contiguous_run
 from cutile.base.enums import MemoryOrder
-from cutile.ir import AtomicFn, Effect, Value, ops
+from cutile.ir import AtomicFn, Block, Effect, Value, ops
 from cutile.ir.ops import tile_of
 
 SECTOR_BYTES = 32
-_WORD_BYTES = 4
 _LARGE_SHARE_BYTES = 128  # of one thread
 _MAX_EXACT_STEP = 1 << 25
 
@@ -56,13 +55,21 @@ class Footprint:
         return Footprint(tile.size, tile.dtype.size_bytes, contiguous, vector, tuple(equally_active), repeated, steps)
 
     @property
+    def vector_bytes(self) -> int:
+        return self.element_bytes << len(self.vector)
+
+    @property
+    def contiguous_bytes(self) -> int:
+        return self.element_bytes << len(self.contiguous)
+
+    @property
     def distinct_bytes(self) -> int:
         return self.size * self.element_bytes >> len(self.repeated)
 
     def held_bytes(self, thread_count: int) -> int:
         """The registers that a thread loads its elements into, in bytes. No two instructions share a register."""
         elements = max(self.size // thread_count, 1)
-        return max(elements * self.element_bytes, max(elements >> len(self.vector), 1) * _WORD_BYTES)
+        return max(elements * self.element_bytes, max(elements >> len(self.vector), 1) * WORD_BYTES)
 
     def best_layout(self, thread_count: int, *, whole_runs: bool, combined: Collection[int] = ()) -> Layout:
         """The layout that coalesces. With `whole_runs`, a small tile idles threads rather than narrow its vectors.
@@ -80,7 +87,7 @@ class Footprint:
 
         The eight lanes that store together take bits that lead to different banks, as far as there are any.
         """
-        loaded_bytes = _WORD_BYTES << (self.held_bytes(thread_count) >= _LARGE_SHARE_BYTES)
+        loaded_bytes = WORD_BYTES << (self.held_bytes(thread_count) >= _LARGE_SHARE_BYTES)
         loaded = self.vector[: max(loaded_bytes // self.element_bytes, 1).bit_length() - 1]
         vector = contiguous_run(shared.offsets, shared.bits_by_offset, shared_element_bytes, VECTOR_BYTES)
         kept = tuple(dict.fromkeys((*loaded, *vector)))
@@ -115,6 +122,10 @@ class Footprint:
         nearby = layout.registers if self.element_bytes << len(run) == VECTOR_BYTES else run
         covered = list(itertools.takewhile({*nearby, *layout.lanes}.__contains__, self.contiguous))
         return len(covered) == len(self.contiguous) or self.element_bytes << len(covered) >= SECTOR_BYTES
+
+
+def footprints_of(body: Block, facts: Facts) -> dict[ops.Access, Footprint]:
+    return {op: Footprint.of(op, facts) for op in body.walk() if isinstance(op, ops.Access)}
 
 
 def _has_vector_form(access: ops.Access) -> bool:

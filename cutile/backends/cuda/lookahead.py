@@ -18,7 +18,7 @@ class Lookahead:
         self._structure, self._dependencies = Structure(kernel.body), Dependencies(kernel.body)
         self._aliasing = Aliasing(kernel)
         self._position = {op: position for position, op in enumerate(kernel.body.walk())}
-        self._acquires = observed_acquires(kernel)
+        self._acquires = _observed_acquires(kernel)
 
     def obstacle(self, load: ops.Access) -> str:
         """Why the load must wait for its turn, or nothing. The producer repeats all that its position depends on."""
@@ -72,7 +72,12 @@ class Lookahead:
         )
 
 
-def observed_acquires(kernel: Kernel) -> list[ops.Access]:
+def waits_for_others(kernel: Kernel) -> bool:
+    """Whether the kernel waits for other blocks or an earlier grid, which may therefore write what it only reads."""
+    return any(isinstance(op, ops.WaitForPreviousGrid) for op in kernel.body.walk()) or bool(_observed_acquires(kernel))
+
+
+def _observed_acquires(kernel: Kernel) -> list[ops.Access]:
     """A kernel that ignores what an acquire read cannot know what it synchronised with, nor rely on it."""
     acquires = [op for op in kernel.body.walk() if isinstance(op, ops.Access) and op.acquires]
     uses = use_counts(kernel.body) if acquires else {}

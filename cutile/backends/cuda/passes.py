@@ -11,7 +11,7 @@ from cutile.backends.cuda.accesses import choose_access_forms
 from cutile.backends.cuda.assignment import assign_layouts
 from cutile.backends.cuda.assignment.conversions import verify_layouts
 from cutile.backends.cuda.assignment.pairing import choose_pairs
-from cutile.backends.cuda.coalescing import Footprint
+from cutile.backends.cuda.coalescing import footprints_of
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.dumps import describe
 from cutile.backends.cuda.loops import count_from_zero
@@ -26,7 +26,8 @@ from cutile.backends.cuda.mapping.persistence import make_persistent
 from cutile.backends.cuda.mapping.predication import predicate_loads
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.backends.cuda.mapping.realignment import realign_rows
-from cutile.backends.cuda.mapping.row_order import put_first
+from cutile.backends.cuda.mapping.row_order import start_blocks_along
+from cutile.backends.cuda.mapping.short_rows import merge_short_rows
 from cutile.backends.cuda.mapping.spreading import spread_loops
 from cutile.backends.cuda.mapping.streaming import CHUNK_ELEMS, stream_large_tiles
 from cutile.backends.cuda.mapping.unmasking import add_unmasked_version
@@ -52,7 +53,6 @@ from cutile.backends.cuda.products.selection import choose_forms
 from cutile.backends.cuda.products.sum_folding import fold_sums_into_products
 from cutile.backends.cuda.resources import budget_registers
 from cutile.backends.cuda.role import Role
-from cutile.backends.cuda.short_rows import merge_short_rows
 from cutile.backends.cuda.small_casts import speed_up_small_casts
 from cutile.backends.cuda.stores.deferral import defer_store
 from cutile.backends.cuda.stores.tma_stores import TmaStores
@@ -145,7 +145,7 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         if plan.packed_blocks > 1:
             run(pack_blocks, kernel, plan.first_axis)
         elif plan.first_axis:
-            run(put_first, kernel, plan.first_axis)
+            run(start_blocks_along, kernel, plan.first_axis)
         grid = Grid(plan.packed_blocks > 1, packed_blocks=plan.packed_blocks, max_spread=plan.max_spread)
 
     consumers = _role(kernel, plan.threads, plan, report, dump)
@@ -164,7 +164,7 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
 
 def _role(kernel: Kernel, threads: int, plan: Plan, report: Report, dump: Dump | None) -> Role:
     run, maps = _Runner(kernel, dump), TensorMaps(kernel)
-    footprints = {op: Footprint.of(op, maps.facts) for op in kernel.body.walk() if isinstance(op, ops.Access)}
+    footprints = footprints_of(kernel.body, maps.facts)
     tma_stores = TmaStores(kernel, maps, plan)
     layouts = run(assign_layouts, kernel, threads, footprints, tma_stores.accepts, plan.anchor)
     accesses = run(choose_access_forms, kernel, layouts, footprints, tma_stores, plan, report)

@@ -26,11 +26,11 @@ from cutile.backends.cuda.mapping.versioning import assuming, guess_scalars
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.plan import Guesses, Plan
 from cutile.backends.cuda.products.selection import first_operands_in_registers
+from cutile.backends.cuda.structure import may_compile_twice
 from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
 from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.ir import Kernel, LoopLike, ops
 
-_MAX_TWICE_COMPILED_OPS = 600
 _WORTH_A_COPY = 0.875  # of the instructions
 
 
@@ -129,7 +129,7 @@ def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides,
 def _with_less_arithmetic(kernel: Kernel, plan: Plan, overrides: Overrides, report: Report) -> Plan:
     """Chooses what gains nothing unless instructions, and not memory, bound the kernel."""
     has_loop = any(isinstance(op, LoopLike) for op in kernel.body.walk())
-    unmasked = without_masks(kernel) if has_loop and not plan.guesses and _is_short(kernel) else None
+    unmasked = without_masks(kernel) if has_loop and not plan.guesses and may_compile_twice(kernel) else None
     pricing = Pricing(unmasked or kernel, plan.threads)
     anchor = search_anchor(kernel, pricing, report) if overrides.search_layouts else None
     unmask = False
@@ -141,10 +141,6 @@ def _with_less_arithmetic(kernel: Kernel, plan: Plan, overrides: Overrides, repo
     return dataclasses.replace(plan, anchor=anchor, unmask=unmask)
 
 
-def _is_short(kernel: Kernel) -> bool:
-    return sum(1 for _ in kernel.body.walk()) <= _MAX_TWICE_COMPILED_OPS
-
-
 def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan | None:
     """A second plan, for a grid whose blocks all run at once.
 
@@ -152,7 +148,7 @@ def small_grid_plan(kernel: Kernel, first: Plan, overrides: Overrides) -> Plan |
     """
     loops = (op for op in kernel.body.walk() if isinstance(op, ops.For))
     loads_in_loop = any(isinstance(op, ops.Load | ops.Gather) for loop in loops for op in loop.body.ops)
-    if not (first.prefetch_bytes and overrides.small_grid_bytes != 0 and loads_in_loop and _is_short(kernel)):
+    if not (first.prefetch_bytes and loads_in_loop and may_compile_twice(kernel)) or overrides.small_grid_bytes == 0:
         return None
     prefetch_bytes = overrides.small_grid_bytes or small_grid_bytes(first.threads * first.packed_blocks)
     return dataclasses.replace(first, prefetch_bytes=prefetch_bytes, prefetch_ahead=True)

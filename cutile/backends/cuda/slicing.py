@@ -90,3 +90,10 @@ def _can_narrow(load: ops.Load, axis: int) -> bool:
 
 def partitions(access: ops.TileAccess, tile: Value, axis: int) -> bool:
     return access.steps[axis] == tile.shape[axis]
+
+
+def concatenated(builder: Builder, pieces: list[Value], axis: int) -> Value:
+    """The tile that these equal pieces make up. Their number must be a power of two."""
+    while len(pieces) > 1:
+        pieces = [builder.concat(*pair, axis) for pair in zip(pieces[::2], pieces[1::2], strict=True)]
+    return pieces[0]

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from cutile.ir import Block, LoopLike, Op, Value, ops
+from cutile.ir import Block, Kernel, LoopLike, Op, Value, ops
 from cutile.ir.rewriting import control_flow_edges
+
+_MAX_TWICE_COMPILED_OPS = 600
+
+
+def may_compile_twice(kernel: Kernel) -> bool:
+    """Whether a kernel is short enough that a second version of it is worth the compile time."""
+    return sum(1 for _ in kernel.body.walk()) <= _MAX_TWICE_COMPILED_OPS
 
 
 def inputs_of(op: Op) -> set[Value]:
@@ -18,6 +25,16 @@ def inputs_of(op: Op) -> set[Value]:
 def within(op: Op) -> Iterator[Op]:
     """An op, and all the ops in its blocks."""
     return Block(ops=[op]).walk()
+
+
+def with_producers(among: Sequence[Op], wanted: Iterable[Op | Value]) -> list[Op]:
+    """The ops of `among` that are wanted, that give a wanted value, or that feed such an op; in their order."""
+    needed, found = set(wanted), []
+    for op in reversed(among):
+        if op in needed or not needed.isdisjoint(op.results):
+            found.append(op)
+            needed |= inputs_of(op)
+    return found[::-1]
 
 
 def computed_from(body: Block, is_source: Callable[[Op], bool]) -> set[Value]:

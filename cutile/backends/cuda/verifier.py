@@ -6,6 +6,7 @@ from collections import Counter
 
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.cuda_ops import ADDRESS
+from cutile.backends.cuda.structure import within
 from cutile.base.dtypes import int32, uint32
 from cutile.base.errors import TileInternalError
 from cutile.ir import Block, ControlFlow, Kernel, TileType, Value
@@ -114,7 +115,7 @@ def _verify_buffers(block: Block) -> None:
     stages: dict[cuda_ops.Ring, Value] = {}
     gone: set[Value] = set()
     for op in block.ops:
-        if gone and any(gone.intersection(inner.operands()) for inner in Block(ops=[op]).walk()):
+        if gone and any(gone.intersection(inner.operands()) for inner in within(op)):
             raise TileInternalError(f"Invalid schedule: a released buffer is used by\n{format_op(op)}", op.location)
         match op:
             case cuda_ops.RingWait():

@@ -18,7 +18,7 @@ from cutile.backends.cuda.assignment.rules import Transfer, rule_of
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.cuda_ops import Copy
 from cutile.backends.cuda.layouts.assigned import Anchor, Layouts
-from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.layouts.registers import WORD_BYTES, Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.structure import Structure
 from cutile.ir import Block, ControlFlow, Fn, Op, Pointwise, Value, ops
@@ -27,7 +27,6 @@ from cutile.ir.rewriting import control_flow_edges
 
 _ASSUMED_ITERATIONS = 8
 _SLIVER_SHARE = 1 / 4
-_WORD_BYTES = 4
 
 
 def choose_layouts(
@@ -163,7 +162,7 @@ def _slivers(every_op: list[Op]) -> set[Op]:
 
 def _is_shifted_within_vectors(op: ops.Access, footprint: Footprint, layout: Layout) -> bool:
     """A stencil's shifted load finds its lines in the cache. Reading a vector word by word then beats a barrier."""
-    if not (isinstance(op, ops.Load) and op.may_start_outside and footprint.element_bytes >= _WORD_BYTES):
+    if not (isinstance(op, ops.Load) and op.may_start_outside and footprint.element_bytes >= WORD_BYTES):
         return False
     vector = footprint.contiguous[: (VECTOR_BYTES // footprint.element_bytes).bit_length() - 1]
     return dataclasses.replace(footprint, vector=vector).suits(layout)

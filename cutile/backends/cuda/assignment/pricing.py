@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda.assignment.anchoring import choose_layouts
 from cutile.backends.cuda.assignment.rules import rule_of
-from cutile.backends.cuda.coalescing import Footprint
+from cutile.backends.cuda.coalescing import Footprint, footprints_of
 from cutile.backends.cuda.layouts.assigned import Anchor, Layouts, combining_runs
-from cutile.backends.cuda.layouts.registers import WARP_THREADS, Layout
+from cutile.backends.cuda.layouts.registers import WARP_THREADS, WORD_BYTES, Layout
 from cutile.backends.cuda.loops import likely_trips
 from cutile.backends.cuda.resources import needed_registers
 from cutile.ir import Block, Fn, Kernel, LoopLike, Op, Pointwise, Value, ops
@@ -25,7 +25,7 @@ _BARRIER = 24
 _ADDRESS = 8  # of an access, with its bounds
 _FUNCTION = 8  # such as a division or an exponential
 _SLOTS_PER_BYTE = 10  # that an H100's lanes issue while its memory moves one
-_LINE_BYTES, _WORD_BYTES = 128, 4
+_LINE_BYTES = 128
 _SINGLE = {*COMMUTATIVE, *COMPARISONS, Fn.SUB, Fn.FMA, Fn.NEG, Fn.ABS, Fn.NOT, Fn.SHL, Fn.SHR, Fn.SELECT}
 
 
@@ -35,7 +35,7 @@ class Pricing:
     def __init__(self, kernel: Kernel, threads: int, facts: Facts | None = None) -> None:
         self.body, self.threads, facts = kernel.body, threads, facts or Facts(kernel)
         self.repeats = dict(_with_repeats(kernel.body))
-        self.footprints = {op: Footprint.of(op, facts) for op in self.repeats if isinstance(op, ops.Access)}
+        self.footprints = footprints_of(kernel.body, facts)
 
     def under(self, anchor: Anchor | None) -> Estimate:
         layouts = choose_layouts(self.body, self.threads, self.footprints, lambda access, layout: False, anchor)
@@ -66,7 +66,7 @@ class Estimate:
     def held_bytes(self, load: ops.Access) -> int:
         """The registers that a thread loads its elements into."""
         footprint, layout = self._footprints[load], self._layouts.of_access[load]
-        return self._instructions_of(load) * max(footprint.element_bytes << len(footprint.run_in(layout)), _WORD_BYTES)
+        return self._instructions_of(load) * max(footprint.element_bytes << len(footprint.run_in(layout)), WORD_BYTES)
 
     def slots(self, block: Block) -> int:
         """For one pass through a block. Both sides of a branch count."""
@@ -122,7 +122,7 @@ class Estimate:
         footprint, layout = self._footprints[access], self._layouts.of_access[access]
         in_line = footprint.contiguous[: (_LINE_BYTES // footprint.element_bytes).bit_length() - 1]
         lines = 1 << len(set(layout.lanes) - {0, *in_line, *footprint.repeated})
-        return max(lines, (footprint.element_bytes << len(footprint.run_in(layout))) // _WORD_BYTES)
+        return max(lines, (footprint.element_bytes << len(footprint.run_in(layout))) // WORD_BYTES)
 
 
 def _elements(layout: Layout) -> int:

@@ -10,6 +10,8 @@ from cutile.backends.cuda.layouts.bits import Index, image, padded
 
 LANE_BITS = 5
 WARP_THREADS = 1 << LANE_BITS
+WORD_BYTES = 4  # of one register
+
 THREAD = "thread"
 """The C++ variable that numbers the threads that work on a tile together."""
 WARP = "warp"

@@ -19,21 +19,22 @@ from dataclasses import dataclass
 
 from cutile.backends.cuda.cuda_ops import Fill, LoadFill
 from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.mapping.invariants import computed_first
 from cutile.base.dtypes import int32, uint32
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Value, ops
 from cutile.ir.dependencies import Dependencies
-from cutile.ir.rewriting import recompute, rewrite
+from cutile.ir.rewriting import rewrite
 from cutile.ir.terms import Term, where
 
 _SCATTERED_COST = 4  # of a tile whose rows do not go on in its neighbour's, as measured on a GEMM
 
 Coordinate = Sequence[Op]
-"""The ops that give it."""
+"""The ops that give one coordinate of a block."""
 
 
 @dataclass(frozen=True)
 class Bands:
-    """They cut one of two coordinates, and span the other."""
+    """An order in strips that are `width` blocks wide along coordinate number `cut`, and span the other."""
 
     cut: int
     width: int
@@ -128,9 +129,9 @@ def _divisions(body: Block) -> list[tuple[Value, Op, Op]]:
 
 
 def _renumber(kernel: Kernel, row_length: Value, bands: Bands) -> bool:
-    """Blocks beyond the last whole row keep their places. Declines unless all blocks have one length."""
-    start, parameters = Builder(Block(), kernel.location), {parameter.value for parameter in kernel.parameters}
-    length = recompute(start, row_length, lambda value: value not in parameters)
+    """Blocks beyond the last whole row keep their places. Declines unless `row_length` is the same in all blocks."""
+    start = Builder(Block(), kernel.location)
+    length = computed_first(start, kernel, row_length)
     if length is None or any(isinstance(op, ops.BlockIndex) for op in start.block.ops):
         return False
     number, count = (Term(start, start.value(op, int32, ())) for op in (ops.BlockIndex(0), ops.GridExtent(0)))

@@ -1,9 +1,15 @@
-"""The integers that follow from a kernel's arguments alone, and so are the same in every block and iteration."""
+"""The scalars that are known when a block starts, and the integers that follow from a kernel's arguments alone."""
 
 from __future__ import annotations
 
 from cutile.ir import Builder, Fn, Kernel, Op, Value, ops
-from cutile.ir.rewriting import rewrite
+from cutile.ir.rewriting import recompute, rewrite
+
+
+def computed_first(top: Builder, kernel: Kernel, value: Value) -> Value | None:
+    """A copy of `value` that `top` computes from the parameters, ahead of the kernel's body, if that is safe."""
+    parameters = {parameter.value for parameter in kernel.parameters}
+    return recompute(top, value, lambda each: each not in parameters)
 
 
 def integer_arguments(kernel: Kernel) -> list[Value]:

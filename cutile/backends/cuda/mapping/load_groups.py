@@ -19,7 +19,8 @@ from cutile.analysis.facts import Facts
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.loops import constant_trips, make_headroom
 from cutile.backends.cuda.mapping.predication import add_predicated, can_be_predicated
-from cutile.ir import Block, Builder, Fn, Op, Value, ops
+from cutile.backends.cuda.structure import with_producers
+from cutile.ir import Block, Builder, Fn, Value, ops
 from cutile.ir.rewriting import Substitution, clone_block, clone_op, values_inside
 
 _Values = tuple[Value, ...]
@@ -73,20 +74,10 @@ def _whole_tiles(builder: Builder, load: ops.Access, counter: Value) -> Value:
     return found
 
 
-def _with_positions(loads: Collection[Op], body: Block) -> list[Op]:
-    """The loads, and the ops that compute their positions."""
-    needed, found = set[Value](), list[Op]()
-    for op in reversed(body.ops):
-        if op in loads or not needed.isdisjoint(op.results):
-            found.insert(0, op)
-            needed.update(op.operands())
-    return found
-
-
 class _Pipeline:
     def __init__(self, builder: Builder, loop: ops.For, loads: list[ops.Access], whole: list[ops.Access]) -> None:
         self._builder, self._loop, self._loads, self._whole = builder, loop, loads, whole
-        self._fetching = _with_positions(loads, loop.body)
+        self._fetching = with_producers(loop.body.ops, loads)
 
     def build(self, schedule: Schedule, stop: Value, *, leaves_none: bool) -> _Values:
         """A loop over the full groups before `stop`, which has no branches, and then the iterations that are left."""
@@ -143,7 +134,7 @@ class _Pipeline:
     def _bring_to_cache(self, loads: Collection[ops.Access], counter: Value) -> None:
         for load in loads:
             copies = {self._loop.counter: counter}
-            *positions, twin = (clone_op(op, copies) for op in _with_positions([load], self._loop.body))
+            *positions, twin = (clone_op(op, copies) for op in with_producers(self._loop.body.ops, [load]))
             kind = cuda_ops.LoadPrefetch if isinstance(load, ops.Load) else cuda_ops.GatherPrefetch
             prefetch = cuda_ops.defined(kind(**twin.fields()), load.location, twin.result)
             self._builder.block.ops += positions
@@ -181,6 +172,6 @@ class _Pipeline:
 
 def can_be_cached(load: ops.Access, loop: ops.For) -> bool:
     """Whether the load's position in a later iteration costs no other load, and is defined in any."""
-    *positions, _ = _with_positions([load], loop.body)
+    *positions, _ = with_producers(loop.body.ops, [load])
     is_plain = can_be_predicated(load) and not isinstance(load, cuda_ops.Rotated)
     return is_plain and all(op.is_speculatable for op in positions)

@@ -7,6 +7,7 @@ keep step, which costs a few percent, so this pays only where the loads would li
 from __future__ import annotations
 
 from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.coalescing import SECTOR_BYTES
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.persistence import BlockLoop
 from cutile.backends.cuda.plan import Plan
@@ -17,7 +18,6 @@ from cutile.ir import Block, Builder, ControlFlow, Effect, Fn, Kernel, LoopLike,
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import Substitution, clone_op
 
-_SECTOR_BYTES = 32
 _L2_BYTES_PER_CYCLE = 64  # that one SM can draw while all do
 _PRODUCT_BYTES_PER_CYCLE = 4096  # an SM's multiply-adds in one cycle, times the size of their operands
 
@@ -69,7 +69,7 @@ def _overfetch(fill: cuda_ops.Fill, maps: TensorMaps) -> float:
     strides = (fill.array.strides[axis] for axis in fill.boxes.axes[1:])
     row_length = fill.array.shape[fill.boxes.axes[0]]
     known = (max(maps.facts[value].divisor for value in (stride, row_length)) * size for stride in strides)
-    return 2 if min(known, default=_SECTOR_BYTES) < _SECTOR_BYTES else 1
+    return 2 if min(known, default=SECTOR_BYTES) < SECTOR_BYTES else 1
 
 
 def _shareable_fills(kernel: Kernel, maps: TensorMaps) -> dict[cuda_ops.LoadFill, Boxes]:

@@ -15,6 +15,7 @@ import dataclasses
 
 from cutile.backends.cuda.loops import innermost_loops
 from cutile.backends.cuda.mapping.reordering import Reordering
+from cutile.backends.cuda.structure import with_producers
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Value, ops
 
 
@@ -57,12 +58,7 @@ def _loads_and_positions(branch: Block, late: set[Value], reordering: Reordering
             movable.append(op)
         else:
             stuck.update(op.results)
-    needed, moved = set[Value](), list[Op]()
-    for op in reversed(movable):
-        if op.effect or not needed.isdisjoint(op.results):
-            moved.insert(0, op)
-            needed.update(op.operands())
-    return moved
+    return with_producers(movable, (op for op in movable if op.effect))
 
 
 def can_be_predicated(op: Op) -> bool:

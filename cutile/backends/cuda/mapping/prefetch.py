@@ -125,7 +125,7 @@ def _choose_schedule(
 
 def _worth_caching(loop: ops.For, footprints: Mapping[ops.Access, Footprint]) -> tuple[ops.Access, ...]:
     """In a kernel with many registers, few blocks share an SM, and memory idles while their threads combine."""
-    wide = [load for load, each in footprints.items() if each.element_bytes << len(each.vector) == VECTOR_BYTES]
+    wide = [load for load, each in footprints.items() if each.vector_bytes == VECTOR_BYTES]
     combines = any(isinstance(op, ops.Combine) for op in loop.body.ops)
     is_worthwhile = combines and sum(footprints[load].distinct_bytes for load in wide) <= _MAX_CACHED_BYTES
     return tuple(load for load in wide if is_worthwhile and can_be_cached(load, loop))

@@ -20,6 +20,7 @@ from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.loops import innermost_loops
+from cutile.backends.cuda.mapping.invariants import computed_first
 from cutile.base.dtypes import int32, int64
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, ControlFlow, Fn, Kernel, Op, Pointwise, Value, View, ops
@@ -56,7 +57,7 @@ def realign_rows(kernel: Kernel, report: Report) -> None:
             raise Declined("its accesses do not all go to the block's own row")
         vector = VECTOR_BYTES // min(op.array.dtype.size_bytes for op in accesses)
         shift = top.apply(Fn.AND, _start_of(top, kernel, leader, rows[leader]), vector - 1)
-        is_long = top.apply(Fn.GE, _computed_first(top, kernel, leader.array.shape[rows[leader].along]), _MIN_ROW)
+        is_long = top.apply(Fn.GE, _known_at_start(top, kernel, leader.array.shape[rows[leader].along]), _MIN_ROW)
     except Declined as declined:
         report.add(leader, "rows", "not realigned", declined)
         return
@@ -96,10 +97,8 @@ def _row_of(op: ops.Access, facts: Facts) -> _Row:
     if footprint.vector:
         raise Declined("the rows of another array are aligned as they are")
     if isinstance(op, ops.TileAccess):
-        indices, is_fixed = (
-            op.index,
-            [step == extent == 1 for step, extent in zip(op.steps, tile_of(op).shape, strict=True)],
-        )
+        indices = op.index
+        is_fixed = [step == extent == 1 for step, extent in zip(op.steps, tile_of(op).shape, strict=True)]
     else:
         assert isinstance(op, ops.IndexedAccess)
         indices, is_fixed = op.indices, [not _is_tile(_source_of(index)) for index in op.indices]
@@ -122,14 +121,13 @@ def _start_of(top: Builder, kernel: Kernel, op: ops.Access, row: _Row) -> Value:
     """The row's offset in elements, modulo 2 ** 32. A wrong one would only cost speed."""
     start = top.constant(0, int32)
     for axis, index in row.others.items():
-        factors = (top.cast(_computed_first(top, kernel, x), int32) for x in (index, op.array.strides[axis]))
+        factors = (top.cast(_known_at_start(top, kernel, x), int32) for x in (index, op.array.strides[axis]))
         start = top.apply(Fn.ADD, start, top.apply(Fn.MUL, *factors))
     return start
 
 
-def _computed_first(top: Builder, kernel: Kernel, scalar: Value) -> Value:
-    parameters = {parameter.value for parameter in kernel.parameters}
-    if copy := recompute(top, scalar, lambda value: value not in parameters):
+def _known_at_start(top: Builder, kernel: Kernel, scalar: Value) -> Value:
+    if copy := computed_first(top, kernel, scalar):
         return top.reshape(copy, ())
     raise Declined("its row is not known when the block starts")
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from cutile.analysis.facts import Facts
 from cutile.analysis.ranges import Ranges
+from cutile.backends.cuda.lookahead import waits_for_others
+from cutile.backends.cuda.structure import within
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Effect, Fn, Kernel, Op, Value, View, ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.ops import tile_of
-from cutile.ir.rewriting import use_counts
 
 _MAX_DEPTH = 12  # of the index expressions that are taken apart
 
@@ -20,22 +21,17 @@ _MAX_DEPTH = 12  # of the index expressions that are taken apart
 class Reordering:
     def __init__(self, kernel: Kernel) -> None:
         self.aliasing = Aliasing(kernel)
-        uses = use_counts(kernel.body)
-        self.synchronises = any(
-            isinstance(op, ops.WaitForPreviousGrid) or (isinstance(op, ops.Access) and op.acquires and uses[op.result])
-            for op in kernel.body.walk()
-        )
-        """Whether the kernel waits for others, who may therefore write what it only reads."""
+        self.synchronises = waits_for_others(kernel)
 
     def is_unchanging(self, op: Op) -> bool:
         """Whether an op is a read that gives the same tile whenever it runs."""
-        is_plain = isinstance(op, ops.Load | ops.Gather) and op.order is MemoryOrder.WEAK
-        return is_plain and not self.synchronises and isinstance(op, ops.Access) and self.aliasing.is_read_only(op)
+        if self.synchronises or not isinstance(op, ops.Load | ops.Gather):
+            return False
+        return op.order is MemoryOrder.WEAK and self.aliasing.is_read_only(op)
 
     def is_movable(self, op: Op) -> bool:
         """Whether only its operands limit where an op may run."""
-        inside = (inner for block in op.blocks for inner in block.walk())
-        return all(each.effect is Effect.NONE or self.is_unchanging(each) for each in (op, *inside))
+        return all(each.effect is Effect.NONE or self.is_unchanging(each) for each in within(op))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from cutile.analysis.facts import Facts
-from cutile.backends.cuda.coalescing import Footprint
+from cutile.backends.cuda.coalescing import Footprint, footprints_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.persistence import require_independent_blocks
 from cutile.base.dtypes import int32, uint64
@@ -25,8 +25,7 @@ _UNKNOWN_FACTOR = 1 << 16  # a run-time extent or stride is taken to be large
 
 
 def choose_first_axis(kernel: Kernel, report: Report) -> int:
-    facts = Facts(kernel)
-    axis = axis_along_rows({op: Footprint.of(op, facts) for op in kernel.body.walk() if isinstance(op, ops.Access)})
+    axis = axis_along_rows(footprints_of(kernel.body, Facts(kernel)))
     if not axis:
         return 0
     try:
@@ -43,7 +42,7 @@ def axis_along_rows(footprints: Mapping[ops.Access, Footprint]) -> int:
     votes = Counter[int]()
     for access, footprint in footprints.items():
         steps = {axis: step for axis in range(3) if (step := step_between_blocks(access, axis))}
-        if len(steps) > 1 and footprint.element_bytes << len(footprint.contiguous) < _LONG_ROW_BYTES:
+        if len(steps) > 1 and footprint.contiguous_bytes < _LONG_ROW_BYTES:
             votes[min(steps, key=steps.__getitem__)] += footprint.distinct_bytes
     axis = max(votes, key=votes.__getitem__, default=0)
     return axis if votes[axis] > 2 * votes[0] else 0
@@ -76,7 +75,7 @@ def _step_of(index: Value, axis: int, depth: int = 8) -> int:
     return 0
 
 
-def put_first(kernel: Kernel, axis: int) -> None:
+def start_blocks_along(kernel: Kernel, axis: int) -> None:
     """Exchanges the places of this axis and axis 0 in the order."""
     start = Builder(Block(), kernel.location)
 

@@ -22,13 +22,13 @@ from cutile.backends.cuda.loops import constant_trips, has_headroom, make_headro
 from cutile.backends.cuda.mapping.accumulation import accumulating_function, neutral_element, plain_function
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS
 from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
-from cutile.backends.cuda.structure import within
+from cutile.backends.cuda.structure import Structure, with_producers, within
 from cutile.base.dtypes import bool_, int32, int64
 from cutile.base.enums import MemoryOrder
 from cutile.ir import AtomicFn, Block, Builder, Effect, Fn, Kernel, Op, TileType, Value, ops
 from cutile.ir.dependencies import Dependencies, Node
 from cutile.ir.ops import tile_of
-from cutile.ir.rewriting import Substitution, all_blocks, clone_op, rewrite, use_counts
+from cutile.ir.rewriting import Substitution, clone_op, rewrite, use_counts
 
 MAX_SPREAD = 8
 """The largest cluster that every GPU with clusters can start."""
@@ -43,7 +43,7 @@ _MAX_SHARED_BYTES = 32 * 1024  # of a value that the ranks combine, in one round
 class _Split:
     loop: ops.For
     functions: tuple[Fn, ...]  # that accumulate each carried value
-    scale: int  # the largest of the partitions' of what the loop writes, or 0
+    scale: int  # the largest `Partition.scale` among the loop's writes, or 0 if none needs a partition
     min_trips: int
 
 
@@ -99,7 +99,7 @@ class _Spreading:
         self._kernel, self._reordering, self._facts = kernel, Reordering(kernel), Facts(kernel)
         self._uses, self._dependencies = use_counts(kernel.body), Dependencies(kernel.body)
         self._users = {value: op for op in kernel.body.walk() for value in op.operands()}
-        self._blocks = {op: block for block in all_blocks(kernel.body) for op in block.ops}
+        self._block_of = Structure(kernel.body).block_of
 
     def plan(self, loop: Op) -> _Split:
         if not isinstance(loop, ops.For):
@@ -121,28 +121,24 @@ class _Spreading:
 
     def _bounds(self, loop: ops.For) -> list[Op]:
         """The ops that compute a loop's bounds, in order."""
-        needed, found = set(loop.steering), []
-        for op in reversed(list(self._kernel.body.walk())):
-            if not needed.isdisjoint(op.results):
-                found.append(op)
-                needed.update(op.operands())
-        return found[::-1]
+        return with_producers(list(self._kernel.body.walk()), loop.steering)
 
     def _may_run_first(self, op: Op) -> bool:
-        always_runs = self._blocks[op] is self._kernel.body and self._reordering.is_movable(op)
+        always_runs = self._block_of[op] is self._kernel.body and self._reordering.is_movable(op)
         return not op.blocks and (op.is_speculatable or always_runs)
 
     def _last_partial(self, total: Value, fn: Fn) -> Value:
         """A total that is only reduced further is combined after that, when it is smaller."""
         assert total.producer
-        block = self._blocks[total.producer]
-        while self._uses[total] == 1 and (user := self._users.get(total)) and self._blocks[user] is block:
+        block = self._block_of[total.producer]
+        while self._uses[total] == 1 and (user := self._users.get(total)) and self._block_of[user] is block:
             if not (isinstance(user, ops.Reshape) or (isinstance(user, ops.Reduce) and plain_function(user) is fn)):
                 break
             total = user.result
         return total
 
     def _check_writes(self, loop: ops.For) -> int:
+        """Requires that writes commute or keep to their own iteration's elements. Gives `_Split.scale`."""
         aliasing, inside, scale = self._reordering.aliasing, _accesses(loop), 0
         for write in (op for op in inside if Effect.WRITE in op.effect):
             rivals = self._rivals(write)
@@ -187,7 +183,7 @@ class _Spreading:
     def rewrite(self, splits: list[_Split]) -> None:
         work, top = self._kernel.body, Builder(Block(), splits[0].loop.location)
         raw_rank, raw_size = top.add(cuda_ops.ClusterRank(), TileType(int32), TileType(int32))
-        rank = top.apply(Fn.AND, raw_rank, _MAX_RANKS - 1)  # these two only tell the ranges
+        rank = top.apply(Fn.AND, raw_rank, _MAX_RANKS - 1)  # this mask and the minimum only inform range analysis
         size = top.apply(Fn.MIN, top.value(ops.Assume(raw_size, minimum=1), int32), _MAX_RANKS)
         size = top.apply(Fn.SELECT, self._is_worthwhile(top, splits), size, 1)
         is_first = top.apply(Fn.EQ, rank, 0)

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda.assignment.rematerialization import find_rematerialized
-from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint
+from cutile.backends.cuda.coalescing import SECTOR_BYTES, Footprint, footprints_of
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.loops import constant_trips, outermost_loops
@@ -32,6 +32,7 @@ _MAX_ITERATION_OPERATIONS = 192  # likewise in each iteration of a long loop
 _LARGE_TILE_THREADS = 256
 _COMFORTABLE_REGISTERS = 128  # with which two blocks of 256 threads share an SM
 _MAX_HELD_BYTES = 256  # of each thread's loads
+_SHORT_LOOP_TRIPS = 4
 _MANY_PIECES = 16
 _NEAR_TAPS = -2, -1, 1, 2
 _EXCHANGE_COST = 4  # in instructions
@@ -41,8 +42,7 @@ _MAX_PACKED_ELEMS = 8192  # which bounds the shared memory of all groups
 
 def choose_tile_threads(kernel: Kernel, size: int) -> int:
     """The threads for a kernel whose largest tile has this `size`."""
-    facts = Facts(kernel)
-    footprints = {op: Footprint.of(op, facts) for op in kernel.body.walk() if isinstance(op, ops.Access)}
+    footprints = footprints_of(kernel.body, Facts(kernel))
     threads = max(size // _elements_each(kernel, size, footprints), 1)
     if threads > _LARGE_TILE_THREADS:
         threads = min(max(size // _MAX_LARGE_TILE_ELEMS, _LARGE_TILE_THREADS), MAX_BLOCK_THREADS)
@@ -89,7 +89,9 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     whole = [footprint for footprint in footprints.values() if footprint.size == size]
     vector = max((1 << len(footprint.vector) for footprint in whole), default=1)
     cached = _same_in_every_block(kernel)
-    loads = {_lines_of(op): each for op, each in footprints.items() if Effect.READ in op.effect and op not in cached}
+    loads = {
+        _cache_lines_key(op): each for op, each in footprints.items() if Effect.READ in op.effect and op not in cached
+    }
     loaded_bytes = sum(footprint.distinct_bytes for footprint in loads.values())
     operations = sum(op.result.type.size for op in kernel.body.walk() if isinstance(op, Pointwise))
     elements = max(vector, _MIN_ELEMS)
@@ -108,8 +110,8 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     return elements
 
 
-def _lines_of(load: ops.Access) -> Hashable:
-    """The taps of a stencil share theirs, so together they keep memory no busier than one of them."""
+def _cache_lines_key(load: ops.Access) -> Hashable:
+    """Equal for the taps of a stencil, which share cache lines, and so keep memory no busier than one of them."""
 
     def unshifted(index: Value) -> Value:
         match (index := ops.unviewed(index)).producer:
@@ -138,9 +140,9 @@ def _reads_an_array_in_two_loops(kernel: Kernel) -> bool:
     return sum(map(len, arrays)) > len(set().union(*arrays))
 
 
-def _is_long_loop(op: object) -> bool:
+def _is_long_loop(op: Op) -> bool:
     trips = constant_trips(op) if isinstance(op, ops.For) else None
-    return isinstance(op, LoopLike) and (trips is None or trips > _MIN_ELEMS)
+    return isinstance(op, LoopLike) and (trips is None or trips > _SHORT_LOOP_TRIPS)
 
 
 def _with_room_for_loads(kernel: Kernel, size: int, threads: int, footprints: dict[ops.Access, Footprint]) -> int:
@@ -200,13 +202,13 @@ def _lanes_for_a_sector(footprint: Footprint) -> int:
     """
     is_tiny = footprint.size * footprint.element_bytes <= 2 * SECTOR_BYTES and not footprint.vector
     wanted_bytes = SECTOR_BYTES // 2 if is_tiny else SECTOR_BYTES
-    run_bytes = min(footprint.element_bytes << len(footprint.contiguous), wanted_bytes)
-    return run_bytes // (footprint.element_bytes << len(footprint.vector))
+    run_bytes = min(footprint.contiguous_bytes, wanted_bytes)
+    return run_bytes // footprint.vector_bytes
 
 
 def _lanes_beside_neighbours(access: ops.Access, footprint: Footprint, grid_axis: int) -> int | None:
     """Where a block reads only a part of each sector and the next blocks read the rest, they should share a warp."""
-    if footprint.element_bytes << len(footprint.contiguous) >= SECTOR_BYTES or footprint.repeated:
+    if footprint.contiguous_bytes >= SECTOR_BYTES or footprint.repeated:
         return None
     step_bytes = step_between_blocks(access, grid_axis) * footprint.element_bytes
     return 1 << (step_bytes * WARP_THREADS // SECTOR_BYTES - 1).bit_length() if 0 < step_bytes < SECTOR_BYTES else None

@@ -14,10 +14,11 @@ from __future__ import annotations
 import dataclasses
 
 from cutile.analysis import uniform_masks
+from cutile.backends.cuda.mapping.invariants import computed_first
 from cutile.base.dtypes import bool_
 from cutile.ir import Block, Builder, Kernel, Op, Value, ops
 from cutile.ir.functions import COMPARISONS
-from cutile.ir.rewriting import Substitution, clone_block, recompute, rewrite
+from cutile.ir.rewriting import Substitution, clone_block, rewrite
 from cutile.passes import clean_up
 
 
@@ -38,11 +39,11 @@ def add_unmasked_version(kernel: Kernel) -> None:
 
 def _invariant_masks(kernel: Kernel, top: Builder) -> dict[Value, uniform_masks.Test]:
     """Each comparison of lanes with an upper limit, and its test, whose operands `top` computes."""
-    parameters, masks = {parameter.value for parameter in kernel.parameters}, {}
+    masks = {}
     for op in kernel.body.walk():
         is_comparison = isinstance(op, ops.Elementwise) and op.fn in COMPARISONS and op.result.type.size > 1
         for test in (is_comparison and uniform_masks.tests_for(op.result, truth=True)) or ():
-            early = {x: copy for x in test.operands if (copy := recompute(top, x, lambda y: y not in parameters))}
+            early = {x: copy for x in test.operands if (copy := computed_first(top, kernel, x))}
             if test.has_one_limit and early.keys() >= set(test.operands):
                 masks[op.result] = test.on(early)
     return masks

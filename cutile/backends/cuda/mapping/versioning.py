@@ -15,25 +15,26 @@ import functools
 from collections.abc import Iterator
 
 from cutile.analysis.facts import Facts
-from cutile.backends.cuda.coalescing import Footprint
+from cutile.backends.cuda.coalescing import footprints_of
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.mapping.gathers import unselect_indices
 from cutile.backends.cuda.mapping.invariants import integer_arguments, invariants_of
 from cutile.backends.cuda.plan import Guesses
+from cutile.backends.cuda.structure import may_compile_twice, with_producers
 from cutile.ir import Block, Builder, Fn, Kernel, Value, ops
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.functions import DIVISIONS
 from cutile.ir.rewriting import Substitution, clone_block, clone_op, substitute
 from cutile.passes import clean_up
 
-_MAX_SCALARS, _MAX_OPS = 40, 600  # each scalar costs an analysis, and each op is compiled twice
+_MAX_SCALARS = 40  # each costs an analysis
 _MIN_SAVING = 1.5  # of memory instructions
 _SCALINGS = {Fn.MUL: "*", Fn.FLOORDIV: "//", Fn.CEILDIV: "cdiv", Fn.SHL: "<<", Fn.SHR: ">>"}
 
 
 def guess_scalars(kernel: Kernel, report: Report) -> Guesses:
     scalars = _candidates(kernel)
-    if not 0 < len(scalars) <= _MAX_SCALARS or sum(1 for _ in kernel.body.walk()) > _MAX_OPS:
+    if not 0 < len(scalars) <= _MAX_SCALARS or not may_compile_twice(kernel):
         return Guesses()
 
     @functools.cache
@@ -95,8 +96,7 @@ def _strides_of_last_axes(kernel: Kernel, scalars: list[Value]) -> list[Value]:
 
 
 def _memory_instructions(kernel: Kernel) -> int:
-    facts = Facts(kernel)
-    footprints = [Footprint.of(op, facts) for op in kernel.body.walk() if isinstance(op, ops.Access)]
+    footprints = footprints_of(kernel.body, Facts(kernel)).values()
     return sum(each.size >> max(len(each.vector), min(len(each.repeated), 3)) for each in footprints)
 
 
@@ -114,7 +114,7 @@ def assuming(kernel: Kernel, guesses: Guesses) -> Kernel:
     if not guesses:
         return kernel
     top = Builder(Block(), kernel.location)
-    faster = _faster_body(kernel.body, guesses, _computed_first(top, kernel, guesses))
+    faster = _faster_body(kernel.body, guesses, _early_copies(top, kernel, guesses))
     usual = dataclasses.replace(kernel, body=Block(ops=top.block.ops + faster.ops))
     unselect_indices(usual)
     return usual
@@ -122,19 +122,17 @@ def assuming(kernel: Kernel, guesses: Guesses) -> Kernel:
 
 def add_version(kernel: Kernel, guesses: Guesses) -> None:
     top = Builder(Block(), kernel.location)
-    early = _computed_first(top, kernel, guesses)
+    early = _early_copies(top, kernel, guesses)
     holds = functools.reduce(functools.partial(top.apply, Fn.AND), list(_tests(top, guesses, early)))
     top.add(ops.If(holds, _faster_body(kernel.body, guesses, early), kernel.body))
     kernel.body = top.block
     clean_up(kernel.body)
 
 
-def _computed_first(top: Builder, kernel: Kernel, guesses: Guesses) -> Substitution:
+def _early_copies(top: Builder, kernel: Kernel, guesses: Guesses) -> Substitution:
     """Gives a copy of each guessed scalar."""
-    needed, copies = set(guesses.scalars), {value: value for value in guesses.scalars}
-    for op in reversed(every_op := list(kernel.body.walk())):
-        needed.update(() if needed.isdisjoint(op.results) else op.operands())
-    top.block.ops += [clone_op(op, copies) for op in every_op if not needed.isdisjoint(op.results)]
+    copies = {value: value for value in guesses.scalars}
+    top.block.ops += [clone_op(op, copies) for op in with_producers(list(kernel.body.walk()), guesses.scalars)]
     return copies
 
 

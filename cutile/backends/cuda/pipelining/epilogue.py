@@ -19,7 +19,7 @@ from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.lookahead import Lookahead
 from cutile.backends.cuda.pipelining.rings import pads_with_zero, plain_layout
 from cutile.backends.cuda.plan import Plan
-from cutile.backends.cuda.slicing import Slicer, partitions
+from cutile.backends.cuda.slicing import Slicer, concatenated, partitions
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.tensor_maps import TensorMaps
 from cutile.base.dtypes import int32
@@ -37,6 +37,8 @@ def pipeline_epilogue_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
     if not (loads and fills and plan.pipeline_epilogue):
         return
     structure, lookahead, maps = Structure(kernel.body), Lookahead(kernel), TensorMaps(kernel)
+    positions = lookahead.needed_by_producer()
+    obstacles = {load: "it steers other loads" if load in positions else lookahead.obstacle(load) for load in loads}
 
     def idle_ring(load: Op) -> Ring:
         """The largest whose stages are all given back at the load, because it is outside all of that ring's loops."""
@@ -62,8 +64,6 @@ def pipeline_epilogue_loads(kernel: Kernel, plan: Plan, report: Report) -> None:
         report.add(op, "load", "pipelined, TMA, in the stages of an operand")
         return tile
 
-    positions = lookahead.needed_by_producer()
-    obstacles = {load: "it steers other loads" if load in positions else lookahead.obstacle(load) for load in loads}
     rewrite(kernel.body, rule)
 
 
@@ -90,6 +90,4 @@ def _through_ring(builder: Builder, load: ops.Load, ring: Ring, maps: TensorMaps
         )
         (stage,) = builder.add(RingWait(ring), ADDRESS)
         pieces += builder.add(ReadShared(stage, layout), piece.result.type)
-    while len(pieces) > 1:
-        pieces = [builder.concat(first, second, axis) for first, second in zip(pieces[::2], pieces[1::2], strict=True)]
-    return pieces[0]
+    return concatenated(builder, pieces, axis)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cutile.backends.cuda.cuda_ops import FreeShared, Product, RingWait, WgmmaWait, WriteShared, defined, release_of
 from cutile.backends.cuda.plan import Plan
-from cutile.backends.cuda.structure import inputs_of, within
+from cutile.backends.cuda.structure import inputs_of, with_producers, within
 from cutile.ir import Block, Effect, LoopLike, Op, Value, View, ops
 from cutile.ir.rewriting import use_counts
 
@@ -83,7 +83,7 @@ def _move_up(block: Block, running: Product, is_wanted: Callable[[Op], bool]) ->
             return
         is_ready = unavailable.isdisjoint(inputs_of(op))
         if is_ready and is_wanted(op):
-            moved = _with_dependencies(op, cheap)
+            moved = with_producers([*cheap, op], [op])
             block.ops[start:] = [*moved, *(other for other in later if other not in moved)]
             return
         is_scalar = not op.blocks and all(result.type.size == 1 for result in op.results)
@@ -91,12 +91,3 @@ def _move_up(block: Block, running: Product, is_wanted: Callable[[Op], bool]) ->
             cheap.append(op)
         else:
             unavailable.update(op.results)
-
-
-def _with_dependencies(last: Op, earlier: list[Op]) -> list[Op]:
-    chosen, needed = [last], inputs_of(last)
-    for op in reversed(earlier):
-        if not needed.isdisjoint(op.results):
-            chosen.append(op)
-            needed |= inputs_of(op)
-    return chosen[::-1]

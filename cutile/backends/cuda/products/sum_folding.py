@@ -3,21 +3,22 @@
     x + mma(a, b, 0)        =>    mma(a, b, x)
     f * x + mma(a, b, 0)    =>    mma(a, b, f * x)
 
-The order of a product's sum is not promised, and this makes `x` one more of its terms. It declines for fp8 with
-`use_fast_acc`, where the sum outside is what keeps the bits that the tensor cores drop.
+The order of a product's sum is not promised, and this makes `x` one more of its terms. It declines for a 16-bit
+accumulator, and for fp8 with `use_fast_acc`, where the sum outside is what keeps the bits that the tensor cores drop.
 """
 
 from __future__ import annotations
 
 from cutile.backends.cuda.product_forms import FP8
+from cutile.backends.cuda.structure import Structure
 from cutile.ir import Builder, Fn, Kernel, Op, Value, ops
-from cutile.ir.rewriting import all_blocks, rewrite, use_counts
+from cutile.ir.rewriting import rewrite, use_counts
 from cutile.passes.dead_code import remove_dead_code
 
 
 def fold_sums_into_products(kernel: Kernel) -> None:
     uses = use_counts(kernel.body)
-    block_of = {op: block for block in all_blocks(kernel.body) for op in block.ops}
+    block_of = Structure(kernel.body).block_of
 
     def bare_product(term: Value, total: Op) -> ops.Mma | None:
         op = term.producer

@@ -20,28 +20,29 @@ from cutile.analysis.facts import Facts
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
+from cutile.backends.cuda.mapping.invariants import computed_first
+from cutile.backends.cuda.slicing import concatenated
+from cutile.backends.cuda.structure import may_compile_twice
 from cutile.base.dtypes import integer_range
 from cutile.base.enums import MemoryOrder, PaddingMode
 from cutile.ir import ArrayRef, Block, Builder, Fn, Kernel, Op, Value, ops, with_extent
 from cutile.ir.ops import tile_of
-from cutile.ir.rewriting import clone_block, recompute, rewrite
+from cutile.ir.rewriting import clone_block, rewrite
 from cutile.passes import clean_up
 
-_MAX_OPS = 600  # each is compiled twice
 _MAX_ROWS_PER_VECTOR = 8  # of 3 elements; each costs seven ops to sort
 
 
 def merge_short_rows(kernel: Kernel, threads: int, report: Report) -> None:
-    facts, top, every_op = Facts(kernel), Builder(Block(), kernel.location), list(kernel.body.walk())
-    parameters = {parameter.value for parameter in kernel.parameters}
+    if not may_compile_twice(kernel):
+        return
+    facts, top = Facts(kernel), Builder(Block(), kernel.location)
     merges: dict[int, tuple[int, int]] = {}  # by the op's position: the length of a row, and the rows of a vector
     tests: list[Value] = []
-    for position, op in enumerate(every_op if len(every_op) <= _MAX_OPS else ()):
+    for position, op in enumerate(kernel.body.walk()):
         if isinstance(op, ops.TileAccess) and (merge := _merge_for(op, facts, threads)):
-            rows, length, stride = (
-                recompute(top, value, lambda x: x not in parameters)
-                for value in (*op.array.shape[-2:], op.array.strides[-2])
-            )
+            dimensions = *op.array.shape[-2:], op.array.strides[-2]
+            rows, length, stride = (computed_first(top, kernel, value) for value in dimensions)
             if rows and length and stride:
                 merges[position] = merge
                 most_rows = integer_range(rows.dtype)[-1] // VECTOR_BYTES  # so that no position wraps
@@ -63,14 +64,10 @@ def merge_short_rows(kernel: Kernel, threads: int, report: Report) -> None:
 
 def _merge_for(op: ops.TileAccess, facts: Facts, threads: int) -> tuple[int, int] | None:
     array, shape, size = op.array, tile_of(op).shape, op.array.dtype.size_bytes
-    if (
-        len(shape) < 2
-        or shape[-1] * size > VECTOR_BYTES
-        or array.dtype.bitwidth < 8
-        or op.order is not MemoryOrder.WEAK
-    ):
+    has_short_rows = len(shape) > 1 and 1 < shape[-1] <= VECTOR_BYTES // size
+    if not has_short_rows or array.dtype.bitwidth < 8 or op.order is not MemoryOrder.WEAK:
         return None
-    if ops.constant_of(op.index[-1]) != 0 or ops.constant_of(array.strides[-1]) != 1 or shape[-1] == 1:
+    if ops.constant_of(op.index[-1]) != 0 or ops.constant_of(array.strides[-1]) != 1:
         return None
     length, elements_each = _row_length(op), math.prod(shape) // threads
     if ops.constant_of(array.strides[-2]) not in (None, length) or facts[array.strides[-2]].divisor > length:
@@ -82,11 +79,8 @@ def _merge_for(op: ops.TileAccess, facts: Facts, threads: int) -> tuple[int, int
         vector = min(VECTOR_BYTES // size, *alignments, aligned_rows, elements_each // 4, _MAX_ROWS_PER_VECTOR)
         return (3, vector) if vector > 1 and shape[-1] == 4 and pads_with_zero and not op.may_start_outside else None
     vector = min(VECTOR_BYTES // size, *alignments, aligned_rows * length, elements_each)
-    return (
-        (length, vector // length)
-        if length == shape[-1] and vector > 1 << len(Footprint.of(op, facts).vector)
-        else None
-    )
+    is_wider = vector * size > Footprint.of(op, facts).vector_bytes
+    return (length, vector // length) if length == shape[-1] and is_wider else None
 
 
 def _row_length(op: ops.TileAccess) -> int:
@@ -138,16 +132,12 @@ def _by_three_vectors(build: Builder, op: ops.TileAccess, flat: ArrayRef, count:
         rows = build.reshape(op.value, with_extent(vectors, axis, 4 * count))
         elements = [build.slice(rows, axis, lane, 1) for lane in range(4 * count) if lane % 4 < 3]
         for part, access in enumerate(accesses):
-            build.add(ops.Scatter(value=_joined(build, elements[part * count : (part + 1) * count], axis), **access))
+            build.add(
+                ops.Scatter(value=concatenated(build, elements[part * count : (part + 1) * count], axis), **access)
+            )
         return []
     loaded = [build.value(ops.Gather(**access), dtype, vectors) for access in accesses]
     elements = [build.slice(vector, axis, lane, 1) for vector in loaded for lane in range(count)]
     padding = build.zeros(dtype, elements[0].shape)
     lanes = [element for row in range(count) for element in (*elements[3 * row : 3 * row + 3], padding)]
-    return [build.reshape(_joined(build, lanes, axis), shape)]
-
-
-def _joined(build: Builder, tiles: list[Value], axis: int) -> Value:
-    while len(tiles) > 1:
-        tiles = [build.concat(*pair, axis) for pair in zip(tiles[::2], tiles[1::2], strict=True)]
-    return tiles[0]
+    return [build.reshape(concatenated(build, lanes, axis), shape)]

@@ -37,13 +37,16 @@ def budget_registers(body: Block, layouts: Layouts, rings: Sequence[Ring], plan:
         return RegisterBudget(needed, min(at_launch, MAX_THREAD_REGISTERS))
 
     def left_by(producer: int) -> int:
+        """The registers of each consumer thread, if each of the producer's keeps this many."""
         return (at_launch * plan.block_threads - producer * PRODUCER_THREADS) // plan.threads // 8 * 8
 
-    copies = [ring for ring in rings if ring.copy is not Copy.TMA]
-    if any(ring.stage_bytes > _SMALL_STAGE_BYTES for ring in copies):
+    thread_copies = [ring for ring in rings if ring.copy is not Copy.TMA]
+    if any(ring.stage_bytes > _SMALL_STAGE_BYTES for ring in thread_copies):
         producer = 88  # an address, or a word in flight, for each of many accesses
+    elif thread_copies:
+        producer = 56
     else:
-        producer = 56 if copies else 40 if needed <= left_by(40) - 16 else SCALAR_REGISTERS
+        producer = 40 if needed <= left_by(40) - 16 else SCALAR_REGISTERS
     if plan.batch_fills and any(ring.copy is Copy.THROUGH_REGISTERS and ring.in_loop for ring in rings):
         spare = (each for each in range(producer, at_launch + 1, 8) if needed <= left_by(each) - 32)
         producer = max(spare, default=producer)

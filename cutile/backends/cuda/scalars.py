@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cutile.backends.cuda.product_forms import FP8
 from cutile.base import dtypes, floats
 from cutile.base.dtypes import Category, DType
 from cutile.base.enums import RoundingMode
@@ -39,7 +40,6 @@ _FORMATS = {
     dtypes.float8_e5m3fnu: "e5m3",
     dtypes.float4_e2m1fn: "e2m1",
 }
-_FP8 = (dtypes.float8_e4m3fn, dtypes.float8_e5m2)
 HALVES = (dtypes.float16, dtypes.bfloat16)
 
 # CUDA's intrinsics spell directed rounding differently from PTX, whose spelling the prelude follows.
@@ -202,7 +202,7 @@ BY_WAY_OF_FLOAT16 = {dtypes.float8_e4m3fn: "e4m3", dtypes.int8: "i8", dtypes.uin
 
 def cast(source: DType, target: DType, rounding: RoundingMode | None, operand: str) -> str:
     """`operand` converted with a single rounding, which is to nearest even if `rounding` is None."""
-    if source in _FP8 and target is dtypes.float16:
+    if source in FP8 and target is dtypes.float16:
         return f"{_FORMATS[source]}_to_f16({operand})"
     value = _widened(source, operand)
     if target is dtypes.bool_:
@@ -230,7 +230,7 @@ def cast_pair(
         return _call(f"{BY_WAY_OF_FLOAT16[source]}_to_f16_pair", (low, high))
     if source is dtypes.float4_e2m1fn and target in HALVES and capability >= (8, 0):
         return _call(f"e2m1_to_{_FORMATS[target]}_pair", (low, high))
-    if rounding or target not in (*HALVES, *_FP8) or (source in _FP8 and target is dtypes.float16):
+    if rounding or target not in (*HALVES, *FP8) or (source in FP8 and target is dtypes.float16):
         return None
     singles = [_float32_to_round_again(source, target, _widened(source, operand)) for operand in (low, high)]
     return _call(f"f32_to_{_FORMATS[target]}_pair", singles)

@@ -17,10 +17,7 @@ def find_rematerialized(body: Block) -> set[Value]:
     for op in body.walk():
         if isinstance(op, Positional) and op.result.type.size > 1 and op not in kept:
             tiles = [operand for operand in op.operands() if operand.type.size > 1]
-            if (
-                all(tile in costs for tile in tiles)
-                and (cost := _cost(op, sum(map(costs.__getitem__, tiles)))) <= _MAX_COST
-            ):
+            if all(x in costs for x in tiles) and (cost := _cost(op, sum(costs[x] for x in tiles))) <= _MAX_COST:
                 costs[op.result] = cost
     return set(costs)
 

@@ -1,1 +1,1 @@
-"""How logical blocks map onto thread blocks, and how many threads each gets."""
+"""How logical blocks map onto thread blocks, how many threads each gets, and the passes that reshape its loops."""

@@ -82,8 +82,8 @@ def _wants_halves(kernel: Kernel, parts: int, hints: Hints) -> bool:
     if not sizes or max(sizes) > _MAX_ACCUMULATOR_BYTES:
         return bool(sizes)
     loops_over_work = any(isinstance(op, ops.GridExtent) for op in everything)
-    rounds = any(isinstance(op, ops.Combine) and op.depends_on_order for op in everything)
-    return parts < (hints.num_ctas or 1) and loops_over_work and not rounds
+    sums_floats = any(isinstance(op, ops.Combine) and op.depends_on_order for op in everything)
+    return parts < (hints.num_ctas or 1) and loops_over_work and not sums_floats
 
 
 def _halve(kernel: Kernel, half: Value) -> None:

@@ -10,6 +10,7 @@ place as before, and is done only if the first gather then moves wider vectors.
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple, TypeVar
 
@@ -55,23 +56,23 @@ def unselect_indices(kernel: Kernel) -> None:
             return None
         builder = _AnalysingBuilder(plain, facts)
         while found := next((x for x in _selections(builder, op) if _implies(op.mask, x[1].condition)), None):
-            op.indices = _with_index(op, found[0], found[1].running).indices
+            axis, selection = found
+            op.indices = _with_index(op, axis, selection.running).indices
         return _split(builder, op, _MAX_SELECTIONS) if isinstance(op, ops.Gather) else None
 
     rewrite(kernel.body, unselect)
 
 
 def _split(builder: _AnalysingBuilder, gather: ops.Gather, budget: int) -> Value | None:
+    """The gather as a select between a wide gather and one of the rest, or None if no vector would grow."""
+    if not budget or gather.order is not MemoryOrder.WEAK:
+        return None
     width = len(Footprint.of(gather, builder.facts).vector)
-    for axis, (condition, running, fixed) in (
-        _selections(builder, gather) if budget and gather.order is MemoryOrder.WEAK else ()
-    ):
+    for axis, (condition, running, fixed) in _selections(builder, gather):
         wide, rest = _with_index(gather, axis, running), _with_index(gather, axis, fixed)
         wide.mask = builder.apply(Fn.AND, gather.mask, condition) if gather.mask else condition
-        if not (
-            gather.check_bounds
-            and all(len(builder.facts[x].constant_bits) == len(bits_of(x.type.size - 1)) for x in rest.indices)
-        ):
+        is_uniform = all(len(builder.facts[x].constant_bits) == len(bits_of(x.type.size - 1)) for x in rest.indices)
+        if not (is_uniform and gather.check_bounds):  # one checked element is read once, and needs no mask
             otherwise = builder.apply(Fn.NOT, condition)
             rest.mask = builder.apply(Fn.AND, gather.mask, otherwise) if gather.mask else otherwise
         tile = _split(builder, wide, budget - 1)
@@ -96,7 +97,7 @@ def _as_selection(builder: _AnalysingBuilder, index: Value, depth: int) -> _Sele
     if not depth or op is None or facts[index].consecutive_bits or not index.dtype.is_integer:
         return None
     if isinstance(op, ops.Elementwise) and op.fn in (Fn.SELECT, Fn.MIN, Fn.MAX):
-        for running, fixed in (op.inputs[-2:], op.inputs[:-3:-1]):
+        for running, fixed in itertools.permutations(op.inputs[-2:]):
             if facts[fixed].constant_bits and (facts[running].consecutive_bits or _is_selected(running)):
                 if op.fn is Fn.SELECT:
                     chosen = op.inputs[0] if running is op.inputs[1] else builder.apply(Fn.NOT, op.inputs[0])

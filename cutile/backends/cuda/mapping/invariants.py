@@ -1,4 +1,4 @@
-"""The scalars that are known when a block starts, and the integers that follow from a kernel's arguments alone."""
+"""The scalars that a kernel can compute before its body, such as the integers that follow from its arguments."""
 
 from __future__ import annotations
 

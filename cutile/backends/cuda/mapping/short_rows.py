@@ -3,7 +3,7 @@
     load x[n, 2], tile (64, 2)    ->    if x is dense: reshape (load x[2 * n], tile (128,))
                                         else:          load x[n, 2], tile (64, 2)
 
-Rows of 3 are padded to 4 lanes by now. A thread takes `v` of them as three vectors of `v` elements, and sorts those
+Rows of 3 arrive padded to 4 lanes. A thread takes `v` of them as three vectors of `v` elements, and sorts those
 into rows within its own registers. A signature does not know such an extent or stride, so the kernel tests them at run
 time and has two versions. No result changes. Declines for ordered accesses, for a tile with more lanes than a row
 needs, and where the vectors would not be aligned.
@@ -37,7 +37,7 @@ def merge_short_rows(kernel: Kernel, threads: int, report: Report) -> None:
     if not may_compile_twice(kernel):
         return
     facts, top = Facts(kernel), Builder(Block(), kernel.location)
-    merges: dict[int, tuple[int, int]] = {}  # by the op's position: the length of a row, and the rows of a vector
+    merges: dict[int, tuple[int, int]] = {}  # by the op's position
     tests: list[Value] = []
     for position, op in enumerate(kernel.body.walk()):
         if isinstance(op, ops.TileAccess) and (merge := _merge_for(op, facts, threads)):
@@ -63,6 +63,7 @@ def merge_short_rows(kernel: Kernel, threads: int, report: Report) -> None:
 
 
 def _merge_for(op: ops.TileAccess, facts: Facts, threads: int) -> tuple[int, int] | None:
+    """The length of a row and the rows that a thread takes together, or None if merging gives no wider vectors."""
     array, shape, size = op.array, tile_of(op).shape, op.array.dtype.size_bytes
     has_short_rows = len(shape) > 1 and 1 < shape[-1] <= VECTOR_BYTES // size
     if not has_short_rows or array.dtype.bitwidth < 8 or op.order is not MemoryOrder.WEAK:
@@ -132,9 +133,8 @@ def _by_three_vectors(build: Builder, op: ops.TileAccess, flat: ArrayRef, count:
         rows = build.reshape(op.value, with_extent(vectors, axis, 4 * count))
         elements = [build.slice(rows, axis, lane, 1) for lane in range(4 * count) if lane % 4 < 3]
         for part, access in enumerate(accesses):
-            build.add(
-                ops.Scatter(value=concatenated(build, elements[part * count : (part + 1) * count], axis), **access)
-            )
+            vector = concatenated(build, elements[part * count : (part + 1) * count], axis)
+            build.add(ops.Scatter(value=vector, **access))
         return []
     loaded = [build.value(ops.Gather(**access), dtype, vectors) for access in accesses]
     elements = [build.slice(vector, axis, lane, 1) for vector in loaded for lane in range(count)]

@@ -77,10 +77,8 @@ class Chunks:
         for axis, extent in enumerate(_cut_shape(tile, cut)):
             if extent < tile.shape[axis]:
                 offset = builder.apply(Fn.MUL, builder.cast(self._position(tile.shape, axis, cut), int64), extent)
-                index[axis], steps[axis] = (
-                    builder.apply(Fn.ADD, builder.apply(Fn.MUL, index[axis], steps[axis]), offset),
-                    1,
-                )
+                index[axis] = builder.apply(Fn.ADD, builder.apply(Fn.MUL, index[axis], steps[axis]), offset)
+                steps[axis] = 1
         access.index, access.steps = tuple(index), tuple(steps)
         shape, strides = (tuple(builder.cast(each, int64) for each in axes) for axes in (array.shape, array.strides))
         access.array = dataclasses.replace(array, shape=shape, strides=strides)

@@ -87,9 +87,8 @@ class _Streaming:
         if isinstance(op, ops.Reduce):
             tile, fn = op.inputs[0], plain_function(op)
             is_long = weight // math.prod(tile.shape[: op.axis]) > self._chunk_elems and tile.shape[op.axis] > 1
-            return (
-                is_long and op.results[0].type.size < self._chunk_elems and (not fn or may_reassociate(fn, tile.dtype))
-            )
+            is_small = op.results[0].type.size < self._chunk_elems
+            return is_long and is_small and (not fn or may_reassociate(fn, tile.dtype))
         if isinstance(op, ops.Atomic):
             return not self._uses[op.result]
         return isinstance(op, ops.Store | ops.Scatter) and op.order is MemoryOrder.WEAK
@@ -131,13 +130,9 @@ class _Streaming:
             return True
         alias_sets = self._reordering.aliasing.alias_sets
         earlier = [op for op in (*group, *postponed) if not self._reordering.is_movable(op)]
-        return (
-            all(
-                isinstance(op, ops.Access) and not sink.releases and alias_sets(op).isdisjoint(alias_sets(sink))
-                for op in earlier
-            )
-            and not self._reordering.synchronises
-        )
+        if self._reordering.synchronises or (earlier and sink.releases):
+            return False
+        return all(isinstance(op, ops.Access) and alias_sets(op).isdisjoint(alias_sets(sink)) for op in earlier)
 
     def _build_loop(self, builder: Builder, sinks: list[Op]) -> None:
         count, counter = 1 << len(self.cuts[sinks[0]]), Value(TileType(int32), "chunk")

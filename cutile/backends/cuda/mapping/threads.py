@@ -18,18 +18,19 @@ from cutile.ir import Block, Kernel, ops
 from cutile.ir.rewriting import all_blocks
 
 MAX_TILE_ELEMENTS = 1 << 22
+_MAX_THREAD_ELEMS = 512  # of the largest tile in a kernel with products
 
 
 def choose_threads(kernel: Kernel, target: Target) -> int:
     body = kernel.body
-    largest = _largest_tile(body)
+    largest = _largest_tile_elems(body)
     if not any(isinstance(op, ops.Mma) for op in body.walk()):
         return choose_tile_threads(kernel, largest)
-    # Half of a block, which leaves room for a producer.
-    return min(max(_threads_for_products(body, target), largest // 512), MAX_BLOCK_THREADS // 2)
+    wanted = max(_threads_for_products(body, target), largest // _MAX_THREAD_ELEMS)
+    return min(wanted, MAX_BLOCK_THREADS // 2)  # which leaves room for a producer
 
 
-def _largest_tile(body: Block) -> int:
+def _largest_tile_elems(body: Block) -> int:
     size, location = max(
         ((result.type.size, op.location) for op in body.walk() for result in op.results),
         key=lambda pair: pair[0],

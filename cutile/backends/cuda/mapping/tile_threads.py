@@ -89,9 +89,7 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     whole = [footprint for footprint in footprints.values() if footprint.size == size]
     vector = max((1 << len(footprint.vector) for footprint in whole), default=1)
     cached = _same_in_every_block(kernel)
-    loads = {
-        _cache_lines_key(op): each for op, each in footprints.items() if Effect.READ in op.effect and op not in cached
-    }
+    loads = {_stencil_of(op): each for op, each in footprints.items() if Effect.READ in op.effect and op not in cached}
     loaded_bytes = sum(footprint.distinct_bytes for footprint in loads.values())
     operations = sum(op.result.type.size for op in kernel.body.walk() if isinstance(op, Pointwise))
     elements = max(vector, _MIN_ELEMS)
@@ -110,8 +108,8 @@ def _elements_each(kernel: Kernel, size: int, footprints: dict[ops.Access, Footp
     return elements
 
 
-def _cache_lines_key(load: ops.Access) -> Hashable:
-    """Equal for the taps of a stencil, which share cache lines, and so keep memory no busier than one of them."""
+def _stencil_of(load: ops.Access) -> Hashable:
+    """A key that a stencil's taps share. They read the same cache lines, and keep memory no busier than one would."""
 
     def unshifted(index: Value) -> Value:
         match (index := ops.unviewed(index)).producer:

@@ -42,10 +42,10 @@ def batch_fills(producer: Kernel, budget: RegisterBudget, plan: Plan, report: Re
         obstacles = load_obstacles(loop, reordering, facts)
         fills = [op for op in obstacles if isinstance(op, Fill) and _is_through_registers(op) and not obstacles[op]]
         held_bytes = sum(Footprint.of(fill, facts).held_bytes(PRODUCER_THREADS) for fill in fills)
-        most = min(
-            room_bytes // max(held_bytes, 1), _MAX_GROUP, plan.stages // 2 or 1, constant_trips(loop) or _MAX_GROUP
-        )
-        if (group := 1 << most.bit_length() >> 1) * len(fills) < 2:
+        fitting = room_bytes // max(held_bytes, 1)
+        most = min(fitting, _MAX_GROUP, plan.stages // 2 or 1, constant_trips(loop) or _MAX_GROUP)
+        group = 1 << most.bit_length() - 1 if most else 0
+        if group * len(fills) < 2:
             return None
         for fill in fills:
             report.add(fill, "copies", f"{group * len(fills)} tiles at once")
@@ -61,7 +61,7 @@ def _is_through_registers(op: Op) -> bool:
 
 
 def _split(fill: Fill, loop: ops.For) -> ops.Access:
-    """Gives the read."""
+    """Splits a fill into a read into registers, which it gives, and a write from there to the stage."""
     kind = cuda_ops.LoadFetch if isinstance(fill, ops.Load) else cuda_ops.GatherFetch
     fields = {name: value for name, value in fill.fields().items() if name not in ("ring", "boxes", "same_in_peer")}
     fetch = defined(kind(**fields), fill.location, fill.result)

@@ -86,7 +86,4 @@ def pads_with_zero(load: Read) -> bool:
     if isinstance(load, ops.Load):
         return not load.check_bounds or load.padding in (PaddingMode.ZERO, PaddingMode.UNDETERMINED)
     padding = 0 if load.padding is None else ops.constant_of(load.padding)
-    return (
-        padding is not None
-        and (floats.to_bits(padding, load.array.dtype) if isinstance(padding, float) else padding) == 0
-    )
+    return (floats.to_bits(padding, load.array.dtype) if isinstance(padding, float) else padding) == 0

@@ -21,7 +21,7 @@ from cutile.base.dtypes import DType
 from cutile.base.recipe import TensorMapRecipe
 from cutile.ir import Block, Op, Value, ops
 
-_MAX_REGISTER_BITS = 7
+_MAX_REGISTER_BITS = 7  # an op on a tile with more keeps its loops rolled
 
 
 @dataclass
@@ -60,9 +60,8 @@ class Printer:
         for op in block.ops:
             tiles = [value for value in (*op.operands(), *op.results) if value not in self.layouts.rematerialized]
             layouts = [self.layouts[tile] for tile in tiles]
-            layouts += (
-                [self.layouts.of_access[op]] if isinstance(op, ops.Access) and op in self.layouts.of_access else []
-            )
+            if isinstance(op, ops.Access) and op in self.layouts.of_access:
+                layouts.append(self.layouts.of_access[op])
             outer, self.code.rolled = self.code.rolled, any(len(x.registers) > _MAX_REGISTER_BITS for x in layouts)
             self.code.quote(op.location)
             lower(op, self)

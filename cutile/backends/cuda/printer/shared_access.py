@@ -36,7 +36,7 @@ class _Move:
 
 def read_shared(p: Printer, hint: str, tile: InShared, layout: Layout, at: Index, first: Bits = ()) -> Registers:
     """Where there is a choice, the register bits `first` travel together."""
-    move = _choose(tile, layout, first, stores=False, matrices=True)
+    move = _choose(tile, layout, first, stores=False)
     registers = p.declare(hint, tile.dtype, layout, move.run)
     _read(p, registers, tile, layout, at, move)
     return registers
@@ -44,11 +44,11 @@ def read_shared(p: Printer, hint: str, tile: InShared, layout: Layout, at: Index
 
 def read_shared_into(p: Printer, registers: Registers, tile: InShared, layout: Layout, at: Index) -> None:
     """Fills `registers` from shared memory. They must begin with the bits that `reading_order` gives."""
-    _read(p, registers, tile, layout, at, _choose(tile, layout, (), stores=False, matrices=True))
+    _read(p, registers, tile, layout, at, _choose(tile, layout, (), stores=False))
 
 
 def reading_order(tile: InShared, layout: Layout) -> Bits:
-    return _choose(tile, layout, (), stores=False, matrices=True).run
+    return _choose(tile, layout, (), stores=False).run
 
 
 def _read(p: Printer, registers: Registers, tile: InShared, layout: Layout, at: Index, move: _Move) -> None:
@@ -63,7 +63,7 @@ def write_shared(p: Printer, tile: InShared, elements: Elements, layout: Layout,
         p.call(move.function, tile.at(move.addressed ^ step ^ at), run)
 
 
-def _choose(tile: InShared, layout: Layout, first: Bits, *, stores: bool, matrices: bool) -> _Move:
+def _choose(tile: InShared, layout: Layout, first: Bits, *, stores: bool, matrices: bool = True) -> _Move:
     size, lanes = tile.dtype.size_bytes, layout.lanes
     row = contiguous_run(tile.offsets, bits_of(layout.extent), size, VECTOR_BYTES)
     others = [bit for bit in dict.fromkeys((*first, *layout.registers)) if bit and bit not in row]

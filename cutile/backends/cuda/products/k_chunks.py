@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.lookahead import Lookahead
-from cutile.backends.cuda.products.origins import origin_of
+from cutile.backends.cuda.products.origins import bytes_of, computed_from_products, origin_of
 from cutile.backends.cuda.slicing import Slicer
 from cutile.backends.cuda.structure import Structure, computed_from
 from cutile.backends.cuda.target import Target
@@ -29,22 +29,26 @@ _MIN_DEPTH_BYTES = 32  # what one instruction covers
 
 def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
     products = [op for op in kernel.body.walk() if isinstance(op, ops.Mma)]
-    structure = Structure(kernel.body)
-    from_products = computed_from(kernel.body, lambda op: isinstance(op, ops.Mma))
+    structure, from_products = Structure(kernel.body), computed_from_products(kernel.body)
     products_in = Counter(map(structure.innermost_loop, products))
-    needed: Counter[LoopLike | None] = Counter()
+    needed: Counter[LoopLike | None] = Counter()  # bytes of shared memory
     operands = [(structure.innermost_loop(op), origin_of(x)) for op in products for x in (op.a, op.b)]
     for loop, tile, is_loaded in {(loop, origin.tile, bool(origin.load)) for loop, origin in operands}:
         # A sole product runs on into the next iteration, and has no other work to hide a late stage behind.
         stages = 4 if is_loaded and products_in[loop] == 1 else 2
         varies = loop and structure.innermost_loop(tile) is loop
-        needed[loop] += (stages if varies else 1) * _bytes(tile) * (tile not in from_products)
-    too_large = {op for op in products if _bytes(op.a) + _bytes(op.b) > target.shared_bytes * 2 // 3}
+        if tile not in from_products:
+            needed[loop] += (stages if varies else 1) * bytes_of(tile)
+
+    max_staged_bytes = target.shared_bytes * 2 // 3
+    too_large = {op for op in products if bytes_of(op.a, op.b) > max_staged_bytes}
     cramped = {op for op in products if needed[structure.innermost_loop(op)] > target.shared_bytes * 7 // 8}
     if not too_large | cramped:
         return
-    lookahead = Lookahead(kernel)
+    lookahead, aliasing = Lookahead(kernel), Aliasing(kernel)
     streamed = computed_from(kernel.body, lambda op: isinstance(op, ops.Access) and not lookahead.obstacle(op))
+    # A load that moved down to its product could pass a release, or a write of what it reads.
+    releases = any(isinstance(op, ops.Access) and op.releases for op in kernel.body.walk())
 
     def rule(builder: Builder, op: Op) -> Value | None:
         if not isinstance(op, ops.Mma) or op not in too_large | cramped:
@@ -58,18 +62,16 @@ def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
                 return is_fresh and not lookahead.obstacle(source) and aliasing.is_read_only(source)
             return is_fresh or (source.result not in streamed and source.result not in from_products)
 
-        is_whole = [
-            x in from_products or x not in streamed or structure.innermost_loop(x) is not loop for x in (op.a, op.b)
+        cut = [
+            x for x in (op.a, op.b) if x in streamed and x not in from_products and structure.innermost_loop(x) is loop
         ]
-        whole_bytes = sum(_bytes(x) for x, whole in zip((op.a, op.b), is_whole, strict=True) if whole)
+        whole_bytes = bytes_of(op.a, op.b) - bytes_of(*cut)
         stays_in_registers = op.a in from_products
-        if not (all(is_whole) or releases or stays_in_registers or whole_bytes > target.shared_bytes // 2):
-            count = _count(
-                op, _bytes(op.a) + _bytes(op.b) - whole_bytes, target.shared_bytes // (2 + 2 * products_in[loop])
-            )
+        if cut and not (releases or stays_in_registers) and whole_bytes <= target.shared_bytes // 2:
+            count = _count(op, bytes_of(*cut), target.shared_bytes // (2 + 2 * products_in[loop]))
             result = _as_loop(builder, op, count, may_slice) if count > 1 else None
         elif op in too_large:
-            count = _count(op, _bytes(op.a) + _bytes(op.b), target.shared_bytes * 2 // 3, least_bytes=1)
+            count = _count(op, bytes_of(op.a, op.b), max_staged_bytes, least_bytes=1)
             result = _written_out(builder, op, count)
         else:
             return None
@@ -77,9 +79,6 @@ def chunk_products(kernel: Kernel, target: Target, report: Report) -> None:
             report.add(op, "product", f"in {count} chunks along K", "its operands are large for shared memory")
         return result
 
-    # A load that moved down to its product could pass a release, or a write of what it reads.
-    aliasing = Aliasing(kernel)
-    releases = any(isinstance(op, ops.Access) and op.releases for op in kernel.body.walk())
     rewrite(kernel.body, rule)
     clean_up(kernel.body)
 
@@ -113,7 +112,3 @@ def _chunk(builder: Builder, op: ops.Mma, slicer: Slicer, acc: Value) -> Value:
     a, b = slicer.piece(op.a, rank - 1), slicer.piece(op.b, rank - 2)
     builder.location = op.location
     return builder.value(ops.Mma(a, b, acc, op.fast_accumulate), acc.dtype, acc.shape)
-
-
-def _bytes(tile: Value) -> int:
-    return tile.type.size * tile.dtype.size_bytes

@@ -16,7 +16,7 @@ from cutile.passes.dead_code import remove_dead_code
 
 def legalize_products(kernel: Kernel, target: Target) -> None:
     def rule(builder: Builder, op: Op) -> Value | None:
-        if isinstance(op, ops.Cast) and _is_loaded(op.source):
+        if isinstance(op, ops.Cast) and _is_rearranged_load(op.source):
             return _cast(builder, op.source, op.result.dtype) if op.rounding is None else None
         if not isinstance(op, ops.Mma):
             return None
@@ -31,16 +31,15 @@ def legalize_products(kernel: Kernel, target: Target) -> None:
     remove_dead_code(kernel.body)
 
 
-def _is_loaded(tile: Value) -> bool:
-    """Whether a tile is a load that has been transposed or reshaped."""
+def _is_rearranged_load(tile: Value) -> bool:
     view = tile.producer
     return isinstance(view, ops.Permute | ops.Reshape) and (
-        isinstance(view.source.producer, ops.Access) or _is_loaded(view.source)
+        isinstance(view.source.producer, ops.Access) or _is_rearranged_load(view.source)
     )
 
 
 def _cast(builder: Builder, tile: Value, dtype: DType) -> Value:
-    if not (tile.producer and _is_loaded(tile)):
+    if not (tile.producer and _is_rearranged_load(tile)):
         return builder.cast(tile, dtype)
     (source,) = tile.producer.operands()
     return builder.value(clone_op(tile.producer, {source: _cast(builder, source, dtype)}), dtype, tile.shape)

@@ -10,8 +10,9 @@ another, whose layouts would no longer agree.
 from __future__ import annotations
 
 from cutile.backends.cuda.decisions import Report
+from cutile.backends.cuda.products.origins import computed_from_products
 from cutile.backends.cuda.products.selection import needs_threads
-from cutile.backends.cuda.structure import Structure, computed_from
+from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.target import Target
 from cutile.base.dtypes import float32
 from cutile.ir import Builder, Kernel, Op, Value, ops
@@ -20,7 +21,7 @@ from cutile.ir.rewriting import rewrite
 
 def orient_products(kernel: Kernel, target: Target, report: Report) -> None:
     products = [op for op in kernel.body.walk() if isinstance(op, ops.Mma)]
-    from_products = computed_from(kernel.body, lambda op: isinstance(op, ops.Mma))
+    from_products = computed_from_products(kernel.body)
     if any(op.a in from_products or op.b in from_products for op in products):
         return
     structure = Structure(kernel.body)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from cutile.analysis.flat_bits import bits_of, source_bits
 from cutile.backends.cuda.layouts.bits import compose
 from cutile.backends.cuda.product_forms import Matrix
-from cutile.ir import Op, Pointwise, Value, View, ops
+from cutile.backends.cuda.structure import computed_from
+from cutile.ir import Block, Op, Pointwise, Value, View, ops
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def origin_of(operand: Value, max_whole_bytes: int = 0) -> Origin:
     matrix = Matrix.of(operand.type)
     tile, bits, piece = operand, {bit: bit for bit in bits_of(operand.type.size - 1)}, None
     while op := tile.producer:
-        if isinstance(op, ops.Extract) and not piece and _bytes(op.source) <= max_whole_bytes:
+        if isinstance(op, ops.Extract) and not piece and bytes_of(op.source) <= max_whole_bytes:
             piece = op
         elif not (isinstance(op, View) or _only_reinterprets(op)) or (piece and isinstance(op, ops.Broadcast)):
             break
@@ -56,9 +57,13 @@ def loaded_like(tile: Value, bit: int) -> tuple[ops.Load | ops.Gather, int] | No
     return None
 
 
+def computed_from_products(body: Block) -> set[Value]:
+    return computed_from(body, lambda op: isinstance(op, ops.Mma))
+
+
+def bytes_of(*tiles: Value) -> int:
+    return sum(tile.type.size * tile.dtype.size_bytes for tile in tiles)
+
+
 def _only_reinterprets(op: Op) -> bool:
     return isinstance(op, ops.Bitcast) and op.source.dtype.bitwidth == op.result.dtype.bitwidth
-
-
-def _bytes(tile: Value) -> int:
-    return tile.type.size * tile.dtype.size_bytes

@@ -6,7 +6,7 @@ from cutile.analysis.flat_bits import axis_bits
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.product_forms import ProductForm, choose_form, may_use_wgmma
-from cutile.backends.cuda.products.origins import Origin, origin_of
+from cutile.backends.cuda.products.origins import Origin, computed_from_products, origin_of
 from cutile.backends.cuda.structure import Structure, computed_from
 from cutile.backends.cuda.target import Target
 from cutile.base.dtypes import tfloat32
@@ -34,7 +34,7 @@ def _transposes_bytes(op: ops.Mma) -> bool:
 def first_operands_in_registers(kernel: Kernel, target: Target) -> set[ops.Mma]:
     """The products whose first operand is computed right before them, from a product or from their loop's loads."""
     structure = Structure(kernel.body)
-    from_products = computed_from(kernel.body, lambda op: isinstance(op, ops.Mma))
+    from_products = computed_from_products(kernel.body)
     from_loads = computed_from(kernel.body, lambda op: isinstance(op, ops.Access) and bool(structure.loops_around(op)))
     return {
         op

@@ -82,7 +82,7 @@ FAULTS = {
 
 # What NVVM and ptxas 13.0 get wrong unless the back end avoids it. Only a GPU shows these, and some take two edits.
 _PLAIN_COMPARISONS = (
-    "backends/cuda/scalars.py",
+    "backends/cuda/printer/scalars.py",
     'return _call(f"float_{op.fn.label}", _hiding_constants(op, [_widened(dtype, operand) for operand in operands]))',
     "return _infix(op.fn, [_widened(dtype, operand) for operand in operands])",
 )

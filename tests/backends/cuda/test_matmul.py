@@ -31,6 +31,11 @@ def test_either_operand_transposed(run_cuda, orders):
     check_matmul(run_cuda, *operands(128, 128, 96, orders=orders), (64, 128, 32), result=np.float16)
 
 
+@pytest.mark.also_emulate("sm80")
+def test_a_long_loop_of_products(run_cuda):
+    check_matmul(run_cuda, *operands(256, 256, 3072), (128, 128, 64))
+
+
 @ct.kernel
 def typed(a, b, c, TM: Int, TN: Int, TK: Int, dtype: ct.Constant[ct.DType], fast: ct.Constant[bool]):
     i, j = ct.bid(0) % ct.cdiv(a.shape[0], TM), ct.bid(0) // ct.cdiv(a.shape[0], TM)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import cutile as ct
-from cutile.backends.cuda import nvrtc, prelude, scalars
+from cutile.backends.cuda import nvrtc, prelude
+from cutile.backends.cuda.printer import scalars
 from cutile.backends.interpreter import casts
 from cutile.backends.interpreter.elementwise import function_for
 from cutile.backends.interpreter.tiles import storage_of

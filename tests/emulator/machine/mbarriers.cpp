@@ -37,6 +37,7 @@ static void end_phase_if_complete(Mbarrier& barrier) {
   if (barrier.released) barrier.release.add(*barrier.released);
   barrier.released = barrier.release.take();
   wake_all(barrier.waiters);
+  note_progress();
 }
 
 static void count_arrivals(Mbarrier& barrier, u32 address, u32 count) {

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from cutile.analysis.flat_bits import bits_of, inverse, numbering, source_bits
-from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.printer import scalars
 from cutile.backends.cuda.printer.casts import converted
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.division import bits_that_share_divisor, divide_by_shared

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import Layout
+from cutile.backends.cuda.printer import scalars
 from cutile.backends.cuda.printer.elements import Elements, Expression, Pairs
 from cutile.backends.cuda.printer.printer import Printer
 from cutile.base.dtypes import DType, float16, unsigned_of_width

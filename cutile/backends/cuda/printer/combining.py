@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cutile.analysis.flat_bits import Bits, axis_bits, numbering, source_bits, union
-from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.assigned import combining_runs
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import WARP_THREADS, Layout
+from cutile.backends.cuda.printer import scalars
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.elements import Elements, Registers, viewed
 from cutile.backends.cuda.printer.exchange import exchange

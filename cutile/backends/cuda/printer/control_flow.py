@@ -8,8 +8,8 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.elements import Elements, Pairs, Registers
 from cutile.backends.cuda.printer.printer import Printer, lower
+from cutile.backends.cuda.printer.scalars import c_type
 from cutile.backends.cuda.printer.variables import Variable
-from cutile.backends.cuda.scalars import c_type
 from cutile.ir import LoopLike, Value, ops
 
 

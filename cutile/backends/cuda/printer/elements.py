@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cutile.analysis.flat_bits import BitMap, Bits, inverse, numbering
 from cutile.backends.cuda.layouts.bits import Index, image
 from cutile.backends.cuda.printer.code import bare
-from cutile.backends.cuda.scalars import c_type
+from cutile.backends.cuda.printer.scalars import c_type
 from cutile.base.dtypes import DType, unsigned_of_width
 
 

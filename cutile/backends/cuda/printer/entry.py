@@ -13,8 +13,8 @@ from cutile.backends.cuda.layouts.registers import THREAD, WARP, WARP_THREADS
 from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.printer.code import SHARED, address_of
 from cutile.backends.cuda.printer.printer import Entry, Printer
+from cutile.backends.cuda.printer.scalars import c_type
 from cutile.backends.cuda.role import Role
-from cutile.backends.cuda.scalars import c_type
 from cutile.base.recipe import LaunchRecipe
 
 

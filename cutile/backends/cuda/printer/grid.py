@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cutile.backends.cuda import cuda_ops, scalars
+from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES, contiguous_run, exchange_offsets
-from cutile.backends.cuda.printer import ptx
+from cutile.backends.cuda.printer import ptx, scalars
 from cutile.backends.cuda.printer.code import address_of
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.backends.cuda.printer.shared_access import InShared, write_shared

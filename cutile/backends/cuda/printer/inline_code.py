@@ -10,7 +10,7 @@ from cutile.backends.cuda.printer.arithmetic import compute
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.backends.cuda.printer.ptx import Function, constraint_of
-from cutile.backends.cuda.scalars import c_type
+from cutile.backends.cuda.printer.scalars import c_type
 from cutile.base.dtypes import DType, float32, float64
 from cutile.ir.inline_code import InlineCode, Snippet
 

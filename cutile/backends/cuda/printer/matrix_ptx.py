@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from cutile.backends.cuda.printer.ptx import Function, asm, elements, function
+from cutile.backends.cuda.printer.scalars import c_type
 from cutile.backends.cuda.product_forms import PTX_TYPES, ProductForm
-from cutile.backends.cuda.scalars import c_type
 from cutile.base.dtypes import float32, float64, int32
 
 _CONSTRAINTS = {float32: "f", float64: "d", int32: "r"}

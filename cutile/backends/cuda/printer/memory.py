@@ -11,9 +11,9 @@ from cutile.backends.cuda.printer.code import all_of
 from cutile.backends.cuda.printer.elements import Elements, Expression
 from cutile.backends.cuda.printer.ordering import in_order, scope_of
 from cutile.backends.cuda.printer.printer import Printer, is_leader, lower
+from cutile.backends.cuda.printer.scalars import c_type, literal
 from cutile.backends.cuda.printer.tma import store_by_warps
 from cutile.backends.cuda.printer.variables import Variable
-from cutile.backends.cuda.scalars import c_type, literal
 from cutile.base.dtypes import uint64
 from cutile.base.enums import SPECIAL_PADDING, MemoryOrder
 from cutile.ir import ops

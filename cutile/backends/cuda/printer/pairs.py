@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.bits import Index
+from cutile.backends.cuda.printer import scalars
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.elements import Expression, Pairs, word_of
 from cutile.backends.cuda.printer.printer import Printer

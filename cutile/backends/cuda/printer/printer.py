@@ -15,8 +15,8 @@ from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.printer.code import Code, bare
 from cutile.backends.cuda.printer.elements import Elements, Expression, Pairs, Registers
 from cutile.backends.cuda.printer.ptx import Function
+from cutile.backends.cuda.printer.scalars import c_type
 from cutile.backends.cuda.role import Role
-from cutile.backends.cuda.scalars import c_type
 from cutile.base.dtypes import DType
 from cutile.base.recipe import TensorMapRecipe
 from cutile.ir import Block, Op, Value, ops

@@ -6,8 +6,8 @@ import itertools
 import operator
 
 from cutile.analysis.flat_bits import bits_of
-from cutile.backends.cuda import scalars
 from cutile.backends.cuda.layouts.registers import THREAD, Layout
+from cutile.backends.cuda.printer import scalars
 from cutile.backends.cuda.printer.code import string_literal
 from cutile.backends.cuda.printer.exchange import Slot, windows
 from cutile.backends.cuda.printer.printer import Printer, is_leader, lower

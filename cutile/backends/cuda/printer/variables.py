@@ -10,7 +10,7 @@ from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.elements import Elements, Expression, Pairs, Registers
 from cutile.backends.cuda.printer.printer import Printer
-from cutile.backends.cuda.scalars import c_type
+from cutile.backends.cuda.printer.scalars import c_type
 from cutile.base.dtypes import DType, uint32
 from cutile.ir import Value
 

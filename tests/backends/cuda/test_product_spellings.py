@@ -355,3 +355,30 @@ def test_a_large_tile_that_steers_the_loop_is_loaded_by_both_roles(run_cuda):
     (a, b), c = matrices(64, 64, 96), np.zeros((64, 64), np.float32)
     run_cuda(counted, (1,), a, b, small_integers((64, 64), np.int32), c)
     assert_array_equal(c, exact_product(a[:, :64], b[:64]))
+
+
+def test_a_residual_in_pieces_may_feed_a_product(run_cuda):
+    @ct.kernel
+    def two_layers(a, b, residual, w, c):
+        hidden = added(a, b, 3) + ct.load(residual, (0, 0), (64, 64))
+        ct.store(c, (0, 0), ct.mma(hidden.astype(w.dtype), ct.load(w, (0, 0), (64, 64)), ct.zeros((64, 64), f32)))
+
+    (a, b), residual, w = matrices(64, 64, 96), small_integers((64, 64), np.float32), matrices(64, 64, 64)[1]
+    run_cuda(two_layers, (1,), a, b, residual, w, c := np.zeros((64, 64), np.float32))
+    assert_array_equal(c, exact_product(exact_product(a, b) + residual, w))
+    assert "load: pipelined, TMA, in the stages of an operand" in paths(two_layers, (a, b, residual, w, c))
+
+
+def test_a_product_does_not_start_ahead_of_a_residual_in_pieces(run_cuda):
+    @ct.kernel
+    def gated(a, b, scales, w, c):
+        first = ct.load(w, (0, 0), (64, 64))
+        scaled = ct.mma(first, first, added(a, b, 3)) * ct.load(scales, (0, 0), (64, 64))
+        second = ct.load(w, (1, 0), (64, 64))
+        ct.store(c, (0, 0), scaled * ct.mma(second, second, ct.zeros((64, 64), f32)))
+
+    (a, b), scales, w = matrices(64, 64, 96), small_integers((64, 64), np.float32), matrices(128, 64, 64)[0]
+    with planned(gated, stages=2) as kernel:
+        run_cuda(kernel, (1,), a, b, scales, w, c := np.zeros((64, 64), np.float32))
+    first, second = (exact_product(half, half) for half in np.split(w, 2))
+    assert_array_equal(c, (exact_product(a, b) + first) * scales * second)

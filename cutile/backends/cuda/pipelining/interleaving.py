@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from cutile.backends.cuda.cuda_ops import Product, RingWait, defined
+from cutile.backends.cuda.cuda_ops import Product, RingRelease, RingWait, defined
 from cutile.backends.cuda.decisions import Report
 from cutile.ir import Block, ControlFlow, Kernel, Op, Value, ops
 from cutile.ir.rewriting import all_blocks
@@ -48,9 +48,12 @@ def _groups(block: Block) -> list[list[Product]]:
 
 
 def _hoist_waits(block: Block, group: list[Product]) -> None:
-    """Moves the waits for rings up to the previous product, branch or access."""
+    """Moves the waits for rings up to the previous product, branch or access, or a release of one of those rings."""
     start, end = block.ops.index(group[0]), block.ops.index(group[-1])
-    while start and not isinstance(block.ops[start - 1], Product | ControlFlow | ops.Access):
+    while start and not isinstance(previous := block.ops[start - 1], Product | ControlFlow | ops.Access):
+        rings = (op.ring for op in block.ops[start:end] if isinstance(op, RingWait))
+        if isinstance(previous, RingRelease) and previous.ring in rings:  # it hands back the last stage waited for
+            break
         start -= 1
     block.ops[start:end] = sorted(block.ops[start:end], key=lambda op: not isinstance(op, RingWait))
 

@@ -76,7 +76,7 @@ def _move_up(block: Block, running: Product, is_wanted: Callable[[Op], bool]) ->
     """Puts right after `running` the next wanted op that needs only scalars, constants and rings."""
     start = block.ops.index(running) + 1
     later = block.ops[start:]
-    unavailable = {running.result}
+    unavailable = {running.result, *_stages_behind_a_release(later)}
     cheap: list[Op] = []
     for op in later:
         if not isinstance(op, RingWait) and any(inner.effect & ~Effect.READ for inner in within(op)):
@@ -91,3 +91,11 @@ def _move_up(block: Block, running: Product, is_wanted: Callable[[Op], bool]) ->
             cheap.append(op)
         else:
             unavailable.update(op.results)
+
+
+def _stages_behind_a_release(later: list[Op]) -> list[Value]:
+    """The producer may not get past a ring's second fill until the consumers have read its first."""
+    waits = [op for op in later if isinstance(op, RingWait)]
+    rings = [wait.ring for wait in waits]
+    first_repeat = next((number for number, ring in enumerate(rings) if ring in rings[:number]), len(rings))
+    return [wait.result for wait in waits[first_repeat:]]

@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 
 from cutile.analysis.flat_bits import BitMap, axis_bits, source_bits
+from cutile.backends.cuda.structure import Structure
 from cutile.base.dtypes import int32, integer_range
-from cutile.ir import Builder, Fn, Op, Pointwise, Shape, TileType, Value, View, ops, with_extent
+from cutile.ir import ArrayRef, Builder, Fn, Op, Pointwise, Shape, TileType, Value, View, ops, with_extent
 from cutile.ir.rewriting import clone_op
 
 
@@ -90,6 +91,27 @@ def _can_narrow(load: ops.Load, axis: int) -> bool:
 
 def partitions(access: ops.TileAccess, tile: Value, axis: int) -> bool:
     return access.steps[axis] == tile.shape[axis]
+
+
+def stays_along(array: ArrayRef, axis: int, structure: Structure) -> bool:
+    """Whether loops move an array only along its other axes, so that a cut along this one stays in its place."""
+    other_strides = set(array.strides) - {array.strides[axis]}
+
+    def is_other_stride(value: Value) -> bool:
+        return (value.producer.source if isinstance(value.producer, ops.Cast) else value) in other_strides
+
+    pointer = array.pointer
+    while structure.loops_around(pointer):
+        match pointer.producer:
+            case ops.Assume(source=source):
+                pointer = source
+            case ops.OffsetPointer(pointer=base, offset=Value(producer=ops.Elementwise(Fn.MUL, factors))) if any(
+                map(is_other_stride, factors)
+            ):
+                pointer = base
+            case _:
+                return False
+    return not any(structure.loops_around(stride) and ops.constant_of(stride) is None for stride in array.strides)
 
 
 def concatenated(builder: Builder, pieces: list[Value], axis: int) -> Value:

@@ -268,6 +268,31 @@ def test_stores_to_a_sliding_slice_keep_their_order(run_cuda, size, shifts, path
     assert path in paths(sliding, (a, b, c, size, *shifts))
 
 
+def test_two_stores_to_a_sliding_slice_keep_their_order(run_cuda):
+    @ct.kernel
+    def marked(a, b, c):
+        for k in range(3):
+            window = c.slice(0, k * 64, k * 64 + 128)
+            ct.store(window, (0, 0), ct.full((64, 64), 7, f32))
+            ct.store(window, (1, 0), step(a, b, k, ct.zeros((64, 64), f32)))
+
+    (a, b), c = matrices(64, 64, 96), np.zeros((256, 64), np.float32)
+    run_cuda(marked, (1,), a, b, c)
+    assert_array_equal(c, np.vstack([np.full((192, 64), 7), exact_product(a[:, 64:], b[64:])]))
+
+
+def test_stores_to_overlapping_windows_keep_their_order(run_cuda):
+    @ct.kernel
+    def each(a, b, windows):
+        for k in range(3):
+            ct.store(windows, (k, 0, 0), step(a, b, k, ct.zeros((64, 64), f32))[None])
+
+    (a, b), c = matrices(64, 64, 96), np.zeros((96, 64), np.float32)
+    run_cuda(each, (1,), a, b, np.lib.stride_tricks.as_strided(c, (3, 64, 64), (16 * c.strides[0], *c.strides)))
+    first, second, third = map(exact_product, np.split(a, 3, axis=1), np.split(b, 3))
+    assert_array_equal(c, np.vstack([first[:16], second[:16], third]))
+
+
 @ct.kernel
 def added_to_output(a, b, c, order: ct.Constant[str]):
     for i in range(ct.bid(0), ct.cdiv(c.shape[0], 256), ct.num_blocks(0)):

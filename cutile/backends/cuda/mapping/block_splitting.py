@@ -20,14 +20,13 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.persistence import require_independent_blocks
 from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS
-from cutile.backends.cuda.slicing import Slicer, partitions
+from cutile.backends.cuda.slicing import Slicer, partitions, stays_along
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.target import WARPGROUP_THREADS
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
 from cutile.base.hints import Hints
 from cutile.ir import (
-    ArrayRef,
     AtomicFn,
     Block,
     Builder,
@@ -224,30 +223,9 @@ def _require_separate_writes(kernel: Kernel, cuts: Cuts) -> None:
             is_orderless = (
                 partitions(op, op.value, axis)
                 and not any(parameter.may_overlap_itself for parameter in aliasing.origins(op))
-                and _stays_along(op.array, axis, structure)
+                and stays_along(op.array, axis, structure)
             )
         else:
             is_orderless = not structure.loops_around(op) or (isinstance(op, ops.Atomic) and op.fn is AtomicFn.ADD)
         if not is_orderless:
             raise Declined(f"the halves of the write at line {op.location.line} may reach the same element")
-
-
-def _stays_along(array: ArrayRef, axis: int, structure: Structure) -> bool:
-    """Whether loops move an array only along its other axes, so that the cut falls between the same elements."""
-    other_strides = set(array.strides) - {array.strides[axis]}
-
-    def is_other_stride(value: Value) -> bool:
-        return (value.producer.source if isinstance(value.producer, ops.Cast) else value) in other_strides
-
-    pointer = array.pointer
-    while structure.loops_around(pointer):
-        match pointer.producer:
-            case ops.Assume(source=source):
-                pointer = source
-            case ops.OffsetPointer(pointer=base, offset=Value(producer=ops.Elementwise(Fn.MUL, factors))) if any(
-                map(is_other_stride, factors)
-            ):
-                pointer = base
-            case _:
-                return False
-    return not any(structure.loops_around(stride) and ops.constant_of(stride) is None for stride in array.strides)

@@ -11,6 +11,7 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.slicing import stays_along
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.tensor_maps import TensorMaps, WarpStore
 from cutile.base.enums import MemoryOrder
@@ -43,12 +44,14 @@ class TmaStores:
         if not isinstance(op, cuda_ops.DeferredStore):  # the store that it was made from has passed
             self._require_independence(op)
         staging = array.warp_staging(layout)
-        is_moving = any(map(_is_kernels_own, Structure(self._kernel.body).loops_that_move(op)))
+        is_moving = _is_moving(op, Structure(self._kernel.body))
         return WarpStore(staging, array.boxes(staging, op.value.dtype), waits_for_other_warps=is_moving)
 
     def _require_independence(self, store: ops.Store) -> None:
         aliasing, structure = Aliasing(self._kernel), Structure(self._kernel.body)
         sets, loops = aliasing.alias_sets(store), set(filter(_is_kernels_own, structure.loops_around(store)))
+        if loops and any(parameter.may_overlap_itself for parameter in aliasing.origins(store)):
+            raise Declined("its tiles may overlap in memory")
         is_before = True
         for other in self._kernel.body.walk():
             is_before &= other is not store
@@ -60,7 +63,7 @@ class TmaStores:
             if not (
                 is_earlier_read
                 or isinstance(other, cuda_ops.DeferredStore)
-                or _are_side_by_side(store, other, aliasing)
+                or _are_side_by_side(store, other, aliasing, structure)
             ):
                 raise Declined("another access may touch the same array")
 
@@ -70,7 +73,11 @@ def _is_kernels_own(loop: LoopLike) -> bool:
     return not isinstance(loop.steering[0].producer, cuda_ops.HardwareBlock)
 
 
-def _are_side_by_side(store: ops.Store, other: Op, aliasing: Aliasing) -> bool:
+def _is_moving(store: ops.Store, structure: Structure) -> bool:
+    return any(map(_is_kernels_own, structure.loops_that_move(store)))
+
+
+def _are_side_by_side(store: ops.Store, other: Op, aliasing: Aliasing, structure: Structure) -> bool:
     """Whether two stores keep to different fixed stretches of one axis, as the pieces of a split tile do."""
     if not isinstance(other, ops.Store) or other.array != store.array:
         return False
@@ -81,5 +88,8 @@ def _are_side_by_side(store: ops.Store, other: Op, aliasing: Aliasing) -> bool:
         index, step = ops.constant_of(op.index[axis]), op.steps[axis]
         return None if index is None else range(int(index) * step, int(index) * step + op.value.shape[axis])
 
-    pairs = ((stretch(store, axis), stretch(other, axis)) for axis in range(len(store.index)))
+    # Along an axis on which a slice slides, one iteration's stretch meets the other's of the next.
+    is_moving = _is_moving(store, structure)
+    axes = (axis for axis in range(len(store.index)) if not is_moving or stays_along(store.array, axis, structure))
+    pairs = ((stretch(store, axis), stretch(other, axis)) for axis in axes)
     return any(a and b and (a.stop <= b.start or b.stop <= a.start) for a, b in pairs)

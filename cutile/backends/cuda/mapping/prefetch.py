@@ -78,10 +78,10 @@ def load_obstacles(loop: ops.For, reordering: Reordering, facts: Facts) -> dict[
         rivals = [op for op in writes if not aliasing.alias_sets(op).isdisjoint(aliasing.alias_sets(load))]
         if not rivals:
             return False
-        own, span = partition_of(load, loop, facts, aliasing), 2 * _MAX_GROUP * facts.ranges[loop.step].high
+        own, span = partition_of(load, loop, facts, reordering), 2 * _MAX_GROUP * facts.ranges[loop.step].high
         if own is None or not own.holds_over(span, loop):
             return True
-        return any(order[op] < order[load] or partition_of(op, loop, facts, aliasing) != own for op in rivals)
+        return any(order[op] < order[load] or partition_of(op, loop, facts, reordering) != own for op in rivals)
 
     for op in loop.body.ops:
         depends = not late.isdisjoint(op.operands())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cutile.analysis.facts import Facts
 from cutile.analysis.ranges import Ranges
 from cutile.backends.cuda.lookahead import waits_for_others
+from cutile.backends.cuda.memory.self_overlap import may_overlap_itself
 from cutile.backends.cuda.structure import within
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
@@ -20,7 +21,7 @@ _MAX_DEPTH = 12  # of the index expressions that are taken apart
 
 class Reordering:
     def __init__(self, kernel: Kernel) -> None:
-        self.aliasing = Aliasing(kernel)
+        self.kernel, self.aliasing = kernel, Aliasing(kernel)
         self.synchronises = waits_for_others(kernel)
 
     def is_unchanging(self, op: Op) -> bool:
@@ -49,11 +50,11 @@ class Partition:
         return self.scale * span < 1 << 31 or (self.scale == 1 and loop.counter.dtype is int32)
 
 
-def partition_of(access: ops.Access, loop: ops.For, facts: Facts, aliasing: Aliasing) -> Partition | None:
+def partition_of(access: ops.Access, loop: ops.For, facts: Facts, reordering: Reordering) -> Partition | None:
     """Finds an axis along which the access moves on by at least its own width, or the pair `i // n`, `i % n`."""
     array, forms = access.array, _LinearForms(loop, facts.ranges)
     least_step = max(facts.ranges[loop.step].low, facts[loop.step].divisor)  # it is positive, whatever its range says
-    if any(parameter.may_overlap_itself for parameter in aliasing.origins(access)):
+    if may_overlap_itself(access, reordering.kernel, reordering.aliasing):
         return None
     if not all(map(forms.is_invariant, (array.pointer, *array.strides))):
         return None

@@ -139,14 +139,14 @@ class _Spreading:
 
     def _check_writes(self, loop: ops.For) -> int:
         """Requires that writes commute or keep to their own iteration's elements. Gives `_Split.scale`."""
-        aliasing, inside, scale = self._reordering.aliasing, _accesses(loop), 0
+        inside, scale = _accesses(loop), 0
         for write in (op for op in inside if Effect.WRITE in op.effect):
             rivals = self._rivals(write)
             if all(_commutes(op, write) for op in rivals):
                 continue
             if not set(rivals) <= set(inside):
                 raise Declined("a loop writes an array that is also used outside it")
-            partitions = {partition_of(op, loop, self._facts, aliasing) for op in rivals}
+            partitions = {partition_of(op, loop, self._facts, self._reordering) for op in rivals}
             if len(partitions) > 1 or not (partition := partitions.pop()):
                 raise Declined("two iterations may reach the same element of an array that they write")
             scale = max(scale, partition.scale)

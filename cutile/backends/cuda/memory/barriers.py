@@ -15,6 +15,7 @@ from cutile.analysis.flat_bits import Bits, axis_bits, bits_of
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.cuda_ops import Barrier, Copy, ProxyFence, defined
 from cutile.backends.cuda.memory.allocation import SharedMemory, overlap
+from cutile.backends.cuda.memory.self_overlap import may_overlap_itself
 from cutile.backends.cuda.role import Role
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Effect, LoopLike, Op, ops
@@ -143,7 +144,7 @@ class _Placer:
             return None
         if (layout.replicas and Effect.READ in op.effect) or array.dtype.bitwidth < 8:
             return None
-        if any(parameter.may_overlap_itself for parameter in self._aliasing.origins(op)):
+        if may_overlap_itself(op, self._role.kernel, self._aliasing):
             return None
         place = [
             x if x in self._parameters else ops.constant_of(x) for x in (array.pointer, *array.shape, *array.strides)

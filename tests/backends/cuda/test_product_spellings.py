@@ -314,6 +314,21 @@ def test_a_large_update_is_split_if_each_half_reads_its_own(run_cuda, rows, orde
     assert path in paths(added_to_output, (a, b, c, order))
 
 
+def test_a_split_block_reads_the_previous_state_before_it_is_replaced(run_cuda):
+    @ct.kernel
+    def recurrence(a, b, state, previous):
+        x, older = ct.load(state, (0, 0), (256, 256)), ct.load(previous, (0, 0), (256, 256))
+        ct.store(previous, (0, 0), x)
+        x = ct.mma(ct.load(a, (0, 0), (256, 16)), ct.load(b, (0, 0), (16, 256)), x)
+        ct.store(state, (0, 0), x - ct.max(older, 0, keepdims=True))
+
+    a, b = matrices(256, 256, 16)
+    state, previous = small_integers((256, 256), np.float32), np.zeros((256, 256), np.float32)
+    expected = exact_product(a, b) + state, state.copy()
+    run_cuda(recurrence, (1,), a, b, state, previous)
+    assert_array_equal((state, previous), expected)
+
+
 def test_a_block_whose_halves_meet_is_not_split():
     @ct.kernel
     def total(a, b, c):

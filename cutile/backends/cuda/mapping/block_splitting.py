@@ -141,7 +141,9 @@ def _choose_cuts(kernel: Kernel, slicer: Slicer) -> Cuts:
             seeds = {op.result: axis % len(op.acc.shape) for op in products if op.acc.shape[axis] == shape[axis]}
             try:
                 cuts = _spread(kernel.body, seeds, slicer)
-                cuts = _spread(kernel.body, cuts | _loads_of_stored_arrays(kernel.body, cuts), slicer)
+                # A load that is cut may feed another store, whose array's loads must then be cut too.
+                while not (loads := _loads_of_stored_arrays(kernel.body, cuts)).keys() <= cuts.keys():
+                    cuts = _spread(kernel.body, cuts | loads, slicer)
                 _require_separate_writes(kernel, cuts)
                 return cuts
             except Declined as declined:

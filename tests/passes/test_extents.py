@@ -122,3 +122,14 @@ def test_a_branch_around_a_written_mask_changes_no_result(hide):
         lanes = np.arange(64, dtype=np.int32).reshape(4, 16)
         expected = [sum(hide(-x, i, 45 * block - 5) @ x for i in lanes) for block in range(6)]
     np.testing.assert_array_equal(out, np.vstack(expected))
+
+
+def test_a_product_of_shortened_factors_leaves_out_what_was_cut_off(run):
+    @ct.kernel
+    def gram(x, out):
+        rows = ct.load(x, (0, 0), (48, 4), padding_mode="ZERO")[:, :3]
+        ct.store(out, (0, 0), rows @ rows.T)
+
+    x, out = np.random.default_rng(0).integers(1, 4, (48, 4)).astype(np.float32), np.zeros((48, 48), np.float32)
+    run(gram, 1, x, out)
+    np.testing.assert_array_equal(out, x[:, :3] @ x[:, :3].T)

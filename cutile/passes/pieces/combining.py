@@ -98,4 +98,5 @@ def _mma(op: ops.Mma, s: Splitter) -> Sequence[Pieces]:
 
 def _without_depth_padding(s: Splitter, factor: Value, axis: int) -> Pieces:
     """Both factors need zeros there, since the other's padding may be NaN."""
-    return {cell: x if x in s.zero_padded else s.padded_with(x, cell, axis, 0) for cell, x in s[factor].items()}
+    pieces = s[factor].items()
+    return {cell: x if (cell, x) in s.zero_padded else s.padded_with(x, cell, axis, 0) for cell, x in pieces}

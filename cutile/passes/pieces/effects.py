@@ -31,7 +31,7 @@ def _tile_access(op: ops.TileAccess, s: Splitter) -> Sequence[Pieces]:
         if isinstance(part, ops.Load):
             loaded[cell] = s.build.value(part, op.array.dtype, sizes(cell))
             if part.padding in (PaddingMode.UNDETERMINED, PaddingMode.ZERO):
-                s.zero_padded.add(loaded[cell])
+                s.zero_padded.add((cell, loaded[cell]))
         else:
             s.build.add(part)
     return [loaded] if op.results else []
@@ -59,7 +59,7 @@ def _indexed_access(op: ops.IndexedAccess, s: Splitter) -> Sequence[Pieces]:
         for pieces, piece in zip(results, made, strict=True):
             pieces[cell] = piece
         if isinstance(op, ops.Gather) and (op.padding is None or ops.constant_of(op.padding) == 0):
-            s.zero_padded.update(made)
+            s.zero_padded.add((cell, made[0]))
     return results
 
 

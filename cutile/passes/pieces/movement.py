@@ -168,7 +168,7 @@ def _reshape(op: ops.Reshape, s: Splitter) -> Sequence[Pieces]:
 def _relabelled(s: Splitter, pieces: Pieces, new_cell: Callable[[Cell], Cell]) -> Pieces:
     """Adds or drops axes of extent 1."""
     cells = zip(map(new_cell, pieces), pieces.values(), strict=True)
-    return {cell: s.keeping_padding(value, s.build.reshape(value, sizes(cell))) for cell, value in cells}
+    return s.keeping_padding(pieces, {cell: s.build.reshape(value, sizes(cell)) for cell, value in cells})
 
 
 def _flattened(build: Builder, pieces: Pieces, axis: int, count: int) -> Pieces:

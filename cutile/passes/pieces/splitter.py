@@ -27,7 +27,8 @@ class Splitter:
     def __init__(self, covers: Covers) -> None:
         self.covers = covers
         self.build = Builder(Block())
-        self.zero_padded: set[Value] = set()  # the pieces whose padding is known to be zero
+        # With its cell, since a slice that only shortens a piece is the same value, with elements in its padding.
+        self.zero_padded: set[tuple[Cell, Value]] = set()  # the pieces whose padding is known to be zero
         self._pieces: dict[Value, Pieces] = {}
 
     def split(self, body: Block) -> None:
@@ -51,11 +52,11 @@ class Splitter:
         real = self.real_lanes(cell, [axis])
         return self.build.apply(Fn.SELECT, real, piece, filler) if real else piece
 
-    def keeping_padding(self, source: Value, result: Value) -> Value:
-        """Notes that `result` has zero padding if `source` has."""
-        if source in self.zero_padded:
-            self.zero_padded.add(result)
-        return result
+    def keeping_padding(self, sources: Pieces, results: Pieces) -> Pieces:
+        """Notes that each result has zero padding if its source has. Both are in the same order."""
+        pairs = zip(sources.items(), results.items(), strict=True)
+        self.zero_padded.update([result for source, result in pairs if source in self.zero_padded])
+        return results
 
     def on_cell(self, op: Op, cell: Cell) -> Op:
         """A copy of an op, in no block yet, that takes one cell of each of its tiles."""
@@ -108,7 +109,7 @@ def cell_by_cell(op: Op, s: Splitter) -> Sequence[Pieces]:
 @split_op.register
 def _cast(op: ops.Cast, s: Splitter) -> Sequence[Pieces]:
     (pieces,) = cell_by_cell(op, s)
-    return [{cell: s.keeping_padding(s[op.source][cell], piece) for cell, piece in pieces.items()}]
+    return [s.keeping_padding(s[op.source], pieces)]
 
 
 @split_op.register
@@ -119,12 +120,9 @@ def _iota(op: ops.Iota, s: Splitter) -> Sequence[Pieces]:
 
 @split_op.register
 def _permute(op: ops.Permute, s: Splitter) -> Sequence[Pieces]:
-    return [
-        {
-            tuple(cell[axis] for axis in op.axes): s.keeping_padding(piece, s.build.permute(piece, op.axes))
-            for cell, piece in s[op.source].items()
-        }
-    ]
+    sources = s[op.source]
+    pieces = {tuple(cell[axis] for axis in op.axes): s.build.permute(x, op.axes) for cell, x in sources.items()}
+    return [s.keeping_padding(sources, pieces)]
 
 
 @split_op.register

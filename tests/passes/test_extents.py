@@ -133,3 +133,16 @@ def test_a_product_of_shortened_factors_leaves_out_what_was_cut_off(run):
     x, out = np.random.default_rng(0).integers(1, 4, (48, 4)).astype(np.float32), np.zeros((48, 48), np.float32)
     run(gram, 1, x, out)
     np.testing.assert_array_equal(out, x[:, :3] @ x[:, :3].T)
+
+
+def test_a_mask_does_not_repeat_a_gather_after_a_write(run):
+    @ct.kernel
+    def totals(table, x, out):
+        lanes = ct.arange(8)
+        old = ct.gather(table, lanes)
+        ct.scatter(table, lanes, 100)
+        total, _ = ct.reduce((old, ct.load(x, 0, 8)), 0, lambda a, b, c, d: (a + c, b + d), (0, 0))
+        ct.store(out, 0, total)
+
+    run(totals, 1, np.ones(8, np.int32), np.ones(5, np.int32), out := np.zeros(1, np.int32))
+    assert out == 5

@@ -207,6 +207,8 @@ class Tracker:
             # Then a sum of `p` and a product of `p.astype(...)` share one mask.
             return build.cast(self.masked(op.source, edges, 0), tile.dtype, op.rounding)
         present = build.broadcast(mask_of(build, edges, len(tile.shape)), tile.shape)
+        if build.block is not self._sites.get(tile):  # a gather that is repeated any later could follow a write
+            op = None
         if isinstance(op, ops.Gather) and op.padding and ops.constant_of(op.padding) == filler and not op.acquires:
             # It stays a gather, which a product's pipeline can run ahead.
             mask = build.apply(Fn.AND, op.mask, present) if op.mask else present

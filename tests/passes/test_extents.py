@@ -146,3 +146,12 @@ def test_a_mask_does_not_repeat_a_gather_after_a_write(run):
 
     run(totals, 1, np.ones(8, np.int32), np.ones(5, np.int32), out := np.zeros(1, np.int32))
     assert out == 5
+
+
+def test_a_word_that_the_edge_cuts_is_left_out_of_a_sum(run):
+    @ct.kernel
+    def checksum(data, out):
+        ct.store(out, 0, ct.sum(ct.unpack_from_bytes(ct.load(data, 0, 16), ct.int32)))
+
+    run(checksum, 1, np.uint8([1, 0, 0, 0, 1, 0, 0, 0, 9, 0]), out := np.zeros(1, np.int32))
+    assert out == 2

@@ -51,6 +51,9 @@ def _reshaped(build: Builder, edge: Edge, old: Shape, new: Shape) -> Edge:
 def _bitcast(op: ops.Bitcast, t: Tracker) -> None:
     t.keep(op)
     old, new, build = op.source.type.size, op.result.type.size, t.build
+    # An edge may cut a wide lane, unless the bytes come from lanes that are at least as wide.
+    packing = op.source.producer
+    may_cut_lanes = new < min(old, packing.source.type.size if isinstance(packing, ops.Bitcast) else old)
     edges: Edges = {}
     for edge, fill in t[op.source].items():
         if old != new:  # a wide lane is present if all its bytes are
@@ -58,7 +61,7 @@ def _bitcast(op: ops.Bitcast, t: Tracker) -> None:
             mask = build.broadcast(reduced(build, Fn.MIN, rows, 1), (min(old, new), max(new // old, 1)))
             edge = Edge.of_mask(build, build.reshape(mask, (new,)), edge.across & long_axes(op.result), edge.depth)
         has_zero_bits = fill == 0 and math.copysign(1, fill) > 0
-        edges[edge] = zero_bits(op.result.dtype) if has_zero_bits else None
+        edges[edge] = zero_bits(op.result.dtype) if has_zero_bits and not may_cut_lanes else None
     t[op.result] = edges
 
 

@@ -29,12 +29,14 @@ class Fact:
 
     def known_along(self, bits: Sequence[int]) -> Fact:
         """Forgets the steps of all other bits."""
+        if not self.steps:
+            return self
         forgotten = (step for bit, step in self.steps.items() if bit not in bits)
         return Fact({bit: self.steps[bit] for bit in bits}, math.gcd(self.divisor, *forgotten))
 
     @property
     def common_divisor(self) -> int:
-        return self.known_along(()).divisor
+        return math.gcd(self.divisor, *self.steps.values())
 
     @property
     def constant_bits(self) -> Bits:

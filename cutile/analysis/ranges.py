@@ -5,7 +5,7 @@ A result that may wrap, or that is undefined for some operands, has the whole ra
 
 from __future__ import annotations
 
-import itertools
+import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +25,7 @@ class Range:
     high: int
 
     @staticmethod
+    @functools.cache
     def of(dtype: DType) -> Range:
         whole = integer_range(dtype)
         return Range(whole[0], whole[-1])
@@ -179,5 +180,5 @@ def _of_function(fn: Fn, inputs: list[Range], dtype: DType) -> Range | None:
 
 def _at_corners(function: Callable[[int, int], int], a: Range, b: Range) -> Range:
     """The range of a function that is monotonic in each operand while the other is fixed."""
-    results = [int(function(x, y)) for x, y in itertools.product((a.low, a.high), (b.low, b.high))]
-    return Range(min(results), max(results))
+    results = function(a.low, b.low), function(a.low, b.high), function(a.high, b.low), function(a.high, b.high)
+    return Range(int(min(results)), int(max(results)))

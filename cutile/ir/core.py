@@ -9,7 +9,8 @@ import dataclasses
 import enum
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -72,6 +73,14 @@ class ArrayRef:
         assert self.pointer.dtype.pointee
         return self.pointer.dtype.pointee
 
+    @property
+    def values(self) -> tuple[Value, ...]:
+        return (self.pointer, *self.shape, *self.strides)
+
+    def map(self, replacement: Callable[[Value], Value]) -> ArrayRef:
+        shape, strides = tuple(map(replacement, self.shape)), tuple(map(replacement, self.strides))
+        return ArrayRef(replacement(self.pointer), shape, strides, self.offsets_fit_int32, self.axes)
+
 
 class Effect(enum.Flag):
     NONE = 0
@@ -115,11 +124,26 @@ class Op:
         return {name: getattr(self, name) for name in _field_names(op_class)}
 
     def operands(self) -> list[Value]:
-        return _values_in(self.fields().values())
+        op_class: type = type(self)
+        found: list[Value] = []
+        for name in _operand_names(op_class):
+            content = getattr(self, name)
+            if isinstance(content, Value):
+                found.append(content)
+            elif content:
+                found += content.values if isinstance(content, ArrayRef) else content
+        return found
 
     def replace_operands(self, replacement: Callable[[Value], Value]) -> None:
-        for name, content in self.fields().items():
-            setattr(self, name, _with_values_replaced(content, replacement))
+        op_class: type = type(self)
+        for name in _operand_names(op_class):
+            content = getattr(self, name)
+            if isinstance(content, Value):
+                setattr(self, name, replacement(content))
+            elif isinstance(content, ArrayRef):
+                setattr(self, name, content.map(replacement))
+            elif content:
+                setattr(self, name, tuple(map(replacement, content)))
 
     def define(self, *results: Value) -> None:
         """Makes these values the op's results."""
@@ -179,24 +203,8 @@ def _field_names(op_class: type) -> tuple[str, ...]:
     return tuple(f.name for f in dataclasses.fields(op_class) if f.name not in ("results", "location"))
 
 
-def _values_in(contents: Iterable[object]) -> list[Value]:
-    found: list[Value] = []
-    for content in contents:
-        if isinstance(content, Value):
-            found.append(content)
-        elif isinstance(content, tuple):
-            found += _values_in(content)
-        elif isinstance(content, ArrayRef):
-            found += (content.pointer, *content.shape, *content.strides)
-    return found
-
-
-def _with_values_replaced(content: Any, replacement: Callable[[Value], Value]) -> Any:
-    if isinstance(content, Value):
-        return replacement(content)
-    if isinstance(content, ArrayRef):
-        shape, strides = tuple(map(replacement, content.shape)), tuple(map(replacement, content.strides))
-        return ArrayRef(replacement(content.pointer), shape, strides, content.offsets_fit_int32, content.axes)
-    if isinstance(content, tuple):
-        return tuple(_with_values_replaced(item, replacement) for item in content)
-    return content
+@functools.cache
+def _operand_names(op_class: type) -> tuple[str, ...]:
+    """By the annotations: each such field holds a value or None, a tuple of values, or an array."""
+    types = {f.name: str(f.type) for f in dataclasses.fields(op_class)}
+    return tuple(name for name in _field_names(op_class) if re.search(r"\b(Value|ArrayRef)\b", types[name]))

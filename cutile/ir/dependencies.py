@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 
 from cutile.ir import ops
@@ -11,6 +10,8 @@ from cutile.ir.traits import ControlFlow, LoopLike
 
 Node = Op | Value
 
+_INVISIBLE = (Effect.NONE, Effect.READ)
+
 
 class Dependencies:
     """The dependencies inside one block. Those that pass through memory are not followed."""
@@ -18,11 +19,8 @@ class Dependencies:
     def __init__(self, block: Block) -> None:
         self.effects: list[Op] = []
         """The ops that matter even if nothing uses their results."""
-        self._needs: dict[Node, list[Node]] = defaultdict(list)
-        for op in block.walk():
-            self._record(op)
-            if op.effect not in (Effect.NONE, Effect.READ):
-                self.effects.append(op)
+        self._needs: dict[Node, list[Node]] = {}
+        self._visit(block, [])
 
     def needed_by(self, roots: Iterable[Node]) -> set[Node]:
         """The backward slice: the roots, and all that decides what they give or whether they run.
@@ -38,17 +36,22 @@ class Dependencies:
                 pending += self._needs.get(node, ())
         return needed
 
-    def _record(self, op: Op) -> None:
+    def _visit(self, block: Block, owner: list[Node]) -> None:
         needs = self._needs
-        for result in op.results:
-            needs[result].append(op)
-        for block in op.blocks:
-            inside: list[Node] = [*block.arguments, *block.ops]
-            for node in inside:
-                needs[node].append(op)
+        for op in block.ops:
+            if op.effect not in _INVISIBLE:
+                self.effects.append(op)
+            for result in op.results:
+                needs[result] = [op]
+            needs[op] = [*owner, *(op.steering if isinstance(op, ControlFlow) else op.operands())]
+            if op.blocks:
+                self._visit_blocks(op)
 
-        if isinstance(op, ControlFlow):
-            needs[op] += op.steering
+    def _visit_blocks(self, op: Op) -> None:
+        needs = self._needs
+        for block in op.blocks:
+            needs.update((argument, [op]) for argument in block.arguments)
+            self._visit(block, [op])
         if isinstance(op, ops.If):
             for result, *yielded in zip(op.results, op.then.yields, op.otherwise.yields, strict=True):
                 needs[result] += yielded
@@ -57,4 +60,4 @@ class Dependencies:
                 needs[result].append(carried)
                 needs[carried] += sources
         else:
-            needs[op] += (*op.operands(), *(value for block in op.blocks for value in block.yields))
+            needs[op] += (value for block in op.blocks for value in block.yields)

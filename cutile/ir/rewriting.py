@@ -55,7 +55,7 @@ def clone_op(op: Op, substitution: Substitution) -> Op:
     """A deep copy that uses substituted operands. `substitution` learns the copy's own values."""
     twin = copy.copy(op)
     twin.replace_operands(lambda value: substitution.get(value, value))
-    for name, content in op.fields().items():
+    for name, content in op.fields().items() if op.blocks else ():
         if isinstance(content, Block):
             setattr(twin, name, clone_block(content, substitution))
     twin.define(*_fresh(op.results, substitution))
@@ -113,9 +113,12 @@ def values_inside(op: Op) -> set[Value]:
 
 def use_counts(block: Block) -> Counter[Value]:
     """How often each value is an operand or is yielded, at any depth."""
-    counts = Counter(value for op in block.walk() for value in op.operands())
-    counts.update(value for inner in all_blocks(block) for value in inner.yields)
-    return counts
+    uses = list(block.yields)
+    for op in block.walk():
+        uses += op.operands()
+        for inner in op.blocks:
+            uses += inner.yields
+    return Counter(uses)
 
 
 def control_flow_edges(op: Op) -> Iterator[tuple[Value, Value]]:

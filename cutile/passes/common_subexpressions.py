@@ -20,7 +20,8 @@ def _merge(block: Block, available: dict[_Key, Op], merged: Substitution) -> Non
     outer_count = len(available)
     kept = []
     for op in block.ops:
-        op.replace_operands(lambda value: merged.get(value, value))
+        if merged:
+            op.replace_operands(lambda value: merged.get(value, value))
         for inner in op.blocks:
             _merge(inner, available, merged)
         key = _key(op)

@@ -122,7 +122,8 @@ class kernel(warm.Dispatcher):
         else:
             signature = _signature_of(self.constraints_for(kernel_args))
             launched, _ = self.refined(signature.parameters, self.words_for(kernel_args), target)
-        return inspection.inspect(launched.definition, signature, self.options, settings.current(), target)
+        definition = launched._definition_for(signature)
+        return inspection.inspect(definition, signature, self.options, settings.current(), target)
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError(f"Tile kernels cannot be called directly; use ct.launch(stream, grid, {self.__name__}, args)")
@@ -213,6 +214,11 @@ class kernel(warm.Dispatcher):
                     )
             return compiled
 
+    def _definition_for(self, signature: KernelSignature) -> KernelDefinition:
+        """One that gives the IR which `refined` has just built, if it has."""
+        program = self._spare_ir.pop((signature, self.revision()), None)
+        return dataclasses.replace(self.definition, ir_builder=lambda _: program) if program else self.definition
+
     def _forget_past_revisions(self) -> None:
         for variant in list(self._compile_locks):
             if variant.revision not in self._revisions:
@@ -233,10 +239,8 @@ class kernel(warm.Dispatcher):
         with forks.importing:
             from cutile.compiler import pipeline
 
-        definition = self.definition
-        if program := self._spare_ir.pop((signature, self.revision()), None):
-            definition = dataclasses.replace(definition, ir_builder=lambda constraints: program)
-        return pipeline.compile_tile(definition, signature, self.options, context, target_of(compute_capability))
+        target = target_of(compute_capability)
+        return pipeline.compile_tile(self._definition_for(signature), signature, self.options, context, target)
 
     # The warm path calls the rest.
 

@@ -146,7 +146,7 @@ def _range_bounds(op: Node) -> tuple[Value, ...]:
 def _unguarded(op: Node) -> Iterable[Value]:
     if isinstance(op, ops.Access):
         unchecked = () if op.check_bounds else (*_indices(op), *_masks(op))
-        return op.array.pointer, *op.array.shape, *op.array.strides, *unchecked
+        return *op.array.values, *unchecked
     return op.index if isinstance(op, ops.Extract) else ()
 
 

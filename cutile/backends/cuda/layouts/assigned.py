@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class Layouts:
 
     def __getitem__(self, value: Value) -> Layout:
         """A tile's layout. A rematerialized one is computed in it if no other is called for."""
-        return self.of_value.get(value) or Layout.blocked(value.type.size, self.threads)
+        return self.of_value.get(value) or _default_layout(value.type.size, self.threads)
 
     def needs_layout(self, value: Value) -> bool:
         return value.type.size > 1 and value not in self.rematerialized
@@ -42,6 +43,11 @@ class Layouts:
     def crosses_threads(self, op: Op) -> bool:
         """Whether an op drops a bit of its first operand that selects a thread."""
         return not set(dropped_bits(op)) <= set(self[op.operands()[0]].registers)
+
+
+@functools.cache
+def _default_layout(size: int, threads: int) -> Layout:
+    return Layout.blocked(size, threads)
 
 
 def combining_runs(op: ops.Combine, layout: Layout) -> list[Bits]:

@@ -182,7 +182,7 @@ class _Tracker:
 
     def _steering(self, frame: Frame, op: ops.Access) -> Tile:
         """The shadow of each element's address, and of whether it is accessed at all."""
-        shadow = self._of(frame, op.array.pointer, *op.array.shape, *op.array.strides)
+        shadow = self._of(frame, *op.array.values)
         if isinstance(op, ops.TileAccess):
             return np.maximum(shadow, self._of(frame, *op.index))
         assert isinstance(op, ops.IndexedAccess)

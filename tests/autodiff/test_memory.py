@@ -266,3 +266,18 @@ def test_a_single_element_joins_the_tile_that_covers_it():
     args = normal(3, 5), np.int32([4, 6, -1]), blank(3)
     backward = check(on_cpu, kernel, 3, args, reference, inputs=(0,), outputs=(2,))
     assert (len(backward.ops(ops.Store)), backward.ops(ops.Scatter | ops.Atomic)) == (1, [])
+
+
+@pytest.mark.parametrize("by_counter", [True, False])
+def test_an_offset_whose_step_grows(by_counter):
+    @ct.kernel
+    def kernel(x, out):
+        step, offset = 0, 0
+        for j in range(len(x)):
+            ct.store(out, offset, ct.sin(ct.load(x, j, ())))
+            step, offset = step + 1, offset + (j if by_counter else step)
+
+    def reference(x):
+        return np.float64([*np.sin(x[1:3]), 0, np.sin(x[3]), *[0] * 8])
+
+    check(on_cpu, kernel, 1, (normal(4), blank(12)), reference, inputs=(0,), outputs=(1,))

@@ -143,9 +143,12 @@ class Inspector:
         self._visit(op.body, inner)
 
     def _induction_variables(self, op: ops.For, iteration: Integers) -> None:
+        """Those whose step is the same in every iteration. Of the loop's own values, only its arguments are known."""
         for carried, initial, following in zip(op.carried, op.initial, op.next_values, strict=True):
             match following.producer, self.affine(initial):
-                case ops.Elementwise(Fn.ADD, (same, step)), Affine(base, slopes) if same is carried:
+                case ops.Elementwise(Fn.ADD, (same, step)), Affine(base, slopes) if (
+                    same is carried and step not in op.body.arguments
+                ):
                     constant = ops.constant_of(step)
                     if (amount := self.uniform(step) if constant is None else int(constant)) is not None:
                         self._define(carried, Affine(base + iteration * amount, slopes))

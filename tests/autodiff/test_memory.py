@@ -9,6 +9,7 @@ import pytest
 
 import cutile as ct
 from cutile.autodiff.calculus import scratch
+from cutile.autodiff.inspection.inspector import Sizes
 from cutile.autodiff.summing import coarsening
 from cutile.ir import ops
 from cutile.testing.gradients import Differentiated
@@ -281,3 +282,17 @@ def test_an_offset_whose_step_grows(by_counter):
         return np.float64([*np.sin(x[1:3]), 0, np.sin(x[3]), *[0] * 8])
 
     check(on_cpu, kernel, 1, (normal(4), blank(12)), reference, inputs=(0,), outputs=(1,))
+
+
+def test_a_product_whose_grid_is_unknown_sums_the_terms_of_all_blocks(monkeypatch):
+    """As for a weight of a fixed shape under a symbolic batch size."""
+
+    @ct.kernel
+    def kernel(a, b, c):
+        total = ct.zeros((2, 4), a.dtype)
+        for k in range(ct.cdiv(b.shape[0], 4)):
+            total = ct.mma(ct.load(a, (ct.bid(0), k), (2, 4)), ct.load(b, (k, 0), (4, 4)), total)
+        ct.store(c, (ct.bid(0), 0), total)
+
+    monkeypatch.setattr(Sizes, "grid", None)
+    check(on_cpu, kernel, 9, (normal(18, 8), normal(8, 4), blank(18, 4)), np.matmul, inputs=(0, 1), outputs=(2,))

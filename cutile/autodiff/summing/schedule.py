@@ -62,7 +62,7 @@ def choose_schedule(kernel: Block, sizes: Sizes, interchangeable: Mapping[Array,
         if strategies[array].sums_in_memory and foldable_points(kernel, inspector, its_additions):
             strategies[array] = Strategy.OVERWRITE
             folded.append(array)
-        op = interchangeable.get(array)
+        op = interchangeable.get(array) if inspector.grid else None  # a tile's list needs room for all its blocks
         if op and strategies[array] is Strategy.ATOMIC and (footprint := Footprint(inspector, [op])).most_touches:
             alike[op.index, *_tile_counts(op, inspector)][array] = footprint
 

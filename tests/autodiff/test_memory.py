@@ -296,3 +296,17 @@ def test_a_product_whose_grid_is_unknown_sums_the_terms_of_all_blocks(monkeypatc
 
     monkeypatch.setattr(Sizes, "grid", None)
     check(on_cpu, kernel, 9, (normal(18, 8), normal(8, 4), blank(18, 4)), np.matmul, inputs=(0, 1), outputs=(2,))
+
+
+def test_the_tiles_of_a_product_are_not_widened_if_a_branch_uses_the_counter():
+    @ct.kernel
+    def kernel(a, b, c, is_banked: bool):
+        total = ct.zeros((4, 4), a.dtype)
+        for k in range(ct.cdiv(a.shape[1], 4)):
+            right = ct.load(b, (k // 2 if is_banked else 0, k, ct.bid(0)), (1, 4, 4)).reshape((4, 4))
+            total = ct.mma(ct.load(a, (0, k), (4, 4)), right, total)
+        ct.store(c, (0, ct.bid(0)), total)
+
+    b = normal(2, 16, 8)
+    args = normal(4, 16), b, blank(4, 8), True
+    check(on_cpu, kernel, 2, args, lambda a: a @ np.vstack([b[0, :8], b[1, 8:]]), inputs=(0,), outputs=(2,))

@@ -28,7 +28,7 @@ from cutile.autodiff.summing.orientation import orient_products
 from cutile.autodiff.summing.regrouping import sink
 from cutile.base.dtypes import int32
 from cutile.ir import Block, Builder, Fn, Op, Positional, Shape, TileType, Value, View, ops, with_extent
-from cutile.ir.rewriting import Substitution
+from cutile.ir.rewriting import Substitution, use_counts
 from cutile.ir.terms import Term
 
 _DEPTH_BYTES = 128
@@ -73,7 +73,7 @@ def can_widen(kernel: Block, addition: AddTile) -> bool:
         return False
     side = retiling.same_axis(addition.steps, axis, product.result.shape)
     found = retiling.origin((product.a, product.b)[side], side)
-    uses = sum(op.operands().count(loop.counter) for op in slice_of(loop.body, [addition.value])[0])
+    uses = use_counts(Block(ops=slice_of(loop.body, [addition.value])[0]))[loop.counter]
     return found is not None and found[0].index[found[1]] is loop.counter and uses == 1
 
 

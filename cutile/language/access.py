@@ -134,26 +134,37 @@ def tile_position(array: Strided, index: object) -> tuple[Value, ...]:
     return tuple(to_value(item, array.shape[0].dtype) for item in checks.position(index, array.rank))
 
 
-def _placement(array: Strided, index: object, steps: Shape, offset: object) -> dict[str, Any]:
+def _placement(array: Strided, index: object, shape: Shape, steps: Shape, offset: object) -> dict[str, Any]:
     """The attributes of an access that starts at element `index * steps + offset`."""
-    positions, new_steps, build = list(tile_position(array, index)), list(steps), builder()
-    offsets = () if offset is None else checks.one_for_each_axis(offset, array.rank, "`offset`")
-    for axis, item in enumerate(offsets):
-        distance = checks.signed_scalar(item, "An offset")
-        if (known := constant_of(distance)) == 0:
-            continue
-        # The largest steps that reach the start, since back ends prove alignment from them.
-        new_steps[axis] = 1 if known is None else math.gcd(steps[axis], int(known))
-        extra = distance if known is None else int(known) // new_steps[axis]
-        scaled = build.apply(Fn.MUL, positions[axis], steps[axis] // new_steps[axis])
-        positions[axis] = build.apply(Fn.ADD, scaled, to_value(extra, scaled.dtype))
-    return {"index": tuple(positions), "steps": tuple(new_steps), "may_start_outside": offset is not None}
+    if offset is None:
+        return {"index": tile_position(array, index), "steps": steps}
+    distances = (checks.signed_scalar(x, "An offset") for x in checks.one_for_each_axis(offset, array.rank, "`offset`"))
+    axes = zip(array.shape, array.tile_shape(shape), checks.position(index, array.rank), steps, distances, strict=True)
+    starts = [_start_with_offset(*axis) for axis in axes]
+    return {"index": tuple(i for i, _ in starts), "steps": tuple(step for _, step in starts), "may_start_outside": True}
+
+
+def _start_with_offset(extent: Tile, size: int, index: TileLike, step: int, distance: TileLike) -> tuple[Value, int]:
+    """An index and a step whose product is the start. Back ends prove alignment from the step, so it is large."""
+    build, known = builder(), constant_of(distance)
+    if any(dtype_of(x).bitwidth > extent.dtype.bitwidth for x in (index, distance)):
+        # A start that is far outside the array must not wrap into it.
+        start = build.apply(Fn.ADD, build.apply(Fn.MUL, to_value(index, int64), step), to_value(distance, int64))
+        near = build.apply(Fn.MIN, build.apply(Fn.MAX, start, -size), to_value(extent, int64))
+        return build.cast(near, extent.dtype), 1
+    position = to_value(index, extent.dtype)
+    if known == 0:
+        return position, step
+    new_step = 1 if known is None else math.gcd(step, int(known))
+    scaled = build.apply(Fn.MUL, position, step // new_step)
+    extra = to_value(distance if known is None else int(known) // new_step, extent.dtype)
+    return build.apply(Fn.ADD, scaled, extra), new_step
 
 
 def load_tile(
     array: Strided, index: object, shape: Shape, steps: Shape, offset: object = None, **attributes: Any
 ) -> Tile:
-    op = ops.Load(array=array.ref(), **_placement(array, index, steps, offset), **attributes)
+    op = ops.Load(array=array.ref(), **_placement(array, index, shape, steps, offset), **attributes)
     return Tile(builder().reshape(builder().value(op, array.dtype, array.tile_shape(shape)), shape))
 
 
@@ -161,7 +172,8 @@ def store_tile(
     array: Strided, index: object, tile: object, shape: Shape, steps: Shape, offset: object = None, **attributes: Any
 ) -> None:
     value = builder().reshape(cast_implicitly(tile, array.dtype, shape, "The stored tile"), array.tile_shape(shape))
-    builder().add(ops.Store(array=array.ref(), value=value, **_placement(array, index, steps, offset), **attributes))
+    placement = _placement(array, index, shape, steps, offset)
+    builder().add(ops.Store(array=array.ref(), value=value, **placement, **attributes))
 
 
 def run_of_indices(start: Value, shape: Shape, axis: int) -> Value:

@@ -19,7 +19,8 @@ With the default `padding_mode`, lanes past the array's edge are *absent*:
 A `padding_mode` that is given makes them ordinary elements.
 
 `offset` moves the tile by a number of elements along each axis, for halos and windows. It may be negative and may vary
-at run time. Such a tile may reach past either end of the array, or lie wholly outside it.
+at run time. Such a tile may reach past either end of the array, or lie wholly outside it. Its start is computed in
+int64 if the index, the offset or the array's extents are, and otherwise in int32.
 
 A stored value is cast implicitly, which is allowed where promotion would give the array's dtype. `memory_order` other
 than `WEAK` needs a `memory_scope` of `BLOCK`, `DEVICE` or `SYS`.

@@ -82,14 +82,15 @@ def test_a_block_with_its_halo(run):
     np.testing.assert_array_equal(out, padded[1:-1, 1:-1, :-2] + 10 * padded[2:, 1:-1, 1:-1])
 
 
-def test_a_window_may_lie_anywhere(run):
+@pytest.mark.parametrize("dtype, far", [(np.int32, (-(2**31), 2**31 - 1)), (np.int64, (-(2**32), 2**32 + 5))])
+def test_a_window_may_lie_anywhere(run, dtype, far):
     @ct.kernel
     def windows(x, starts, loaded, stored):
         start = ct.load(starts, ct.bid(0), ())
         ct.store(loaded, (ct.bid(0), 0), ct.load(x, 0, 8, offset=start, padding_mode=ZERO)[None])
         ct.store(stored, (ct.bid(0), 0), ct.arange(8, start=1)[None], offset=(0, start))
 
-    x, starts = np.arange(1, 17, dtype=np.int32), np.int32([-(2**31), -8, -3, 0, 5, 13, 16, 2**31 - 1])
+    x, starts = np.arange(1, 17, dtype=np.int32), dtype([*far, -8, -3, 0, 5, 13, 16])
     loaded, stored = np.ones((8, 8), np.int32), np.zeros((8, 16), np.int32)
     run(windows, 8, x, starts, loaded, stored)
     positions, lanes = starts[:, None] + np.arange(8), np.arange(16) - starts[:, None]

@@ -231,6 +231,7 @@ def test_padding_as_an_index():
     [
         (lambda x, i: ct.load(x, i, 4, padding_mode="ZERO"), 1, 2, (0,), "index [8], so its tile starts outside"),
         (lambda x, i: ct.load(x, i, 4, padding_mode="ZERO"), 0, -1, (0,), "index [-4], so its tile starts outside"),
+        (lambda x, i: ct.load(x, ct.int64(i) << 32, 4), 0, 1, (), "Index 4294967296 exceeds int32"),
         (lambda x, i: ct.load(x, i, 4, check_bounds=False), 0, 1, (2,), "index [6], outside the shape (6,)"),
         (lambda x, i: ct.gather(x, lanes(), mask=lanes() < i, check_bounds=False), 6, 7, (6,), "check_bounds=False"),
         (lambda x, i: ct.atomic_add(x, i, 1, check_bounds=False), 0, -1, (), "atomic add of 'x' names index [-1]"),

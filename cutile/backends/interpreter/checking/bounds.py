@@ -25,6 +25,11 @@ def check_before(guards: Guards, op: Op) -> Check | None:
 
 
 def _check_tile(guards: Guards, op: ops.TileAccess, frame: Frame) -> None:
+    for index in op.index:
+        cast = index.producer  # one at the access's own place is implicit
+        if isinstance(cast, ops.Cast) and cast.location == op.location and frame[cast.source] != frame[index]:
+            message = f"Index {frame[cast.source]} exceeds {index.dtype}, so its tile starts outside the array"
+            raise KernelFault("bounds", message, op.location, frame.block)
     outside = ~inside_array(op, frame, coordinates(op, frame))
     shape = tuple(map(int, frame.read(op.array.shape)))
     if outside.flat[0] and not op.may_start_outside:

@@ -286,11 +286,11 @@ def _read_by_getters(cls: type, *names: str) -> list[Steps]:
 
 
 def _is_setting_getter(value: Any) -> bool:
-    """Such as `torch.get_default_dtype`."""
+    """Such as `torch.get_default_dtype` or `torch.is_grad_enabled`."""
     if not (inspect.isroutine(value) and getattr(value, "__module__", None) == "torch"):
         return False
     with contextlib.suppress(TypeError):  # it takes arguments
-        return value.__name__.startswith(("get_", "are_")) and value() is not None
+        return value.__name__.startswith(("get_", "are_", "is_")) and value() is not None
     return False
 
 

@@ -392,6 +392,9 @@ def test_a_module_of_pytorch(compilations):
 
 def test_a_setting_of_pytorch():
     torch = pytest.importorskip("torch")
+    assert stored(kernel := evaluating(lambda: int(torch.is_grad_enabled()))) == 1
+    with torch.no_grad():
+        assert stored(kernel) == 0
     assert stored(kernel := evaluating(lambda: torch.get_default_dtype().itemsize)) == 4
     torch.set_default_dtype(torch.float64)
     try:

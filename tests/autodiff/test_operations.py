@@ -197,3 +197,9 @@ def test_products_on_tensor_cores(run_natively, dtype):
 
     a, b = (normal(2, 32, 32, dtype=np.float32).round() for _ in range(2))
     check(run_natively, product, 1, (a, b, np.zeros_like(a)), np.matmul, inputs=(0, 1), outputs=(2,), rtol=2e-2)
+
+
+def test_a_small_multiple_of_a_maximum_keeps_its_derivative():
+    x = np.linspace(-1, 1, 8, dtype=np.float32)
+    gradient = gradient_of(of_eight(lambda x: ct.exp(x) / (ct.max(x) / 2**24 + 1e-20)), x)
+    np.testing.assert_allclose(gradient / 2**24, np.exp(x) - (x == 1) * np.exp(x).sum(), rtol=1e-5)

@@ -196,7 +196,7 @@ class _Trial:
             self.only_rescales = False
         match op.fn:
             case Fn.MUL | Fn.DIV:
-                return self._change(_Kind.SCALED, first.amount + last.amount * (1 if op.fn is Fn.MUL else -1))
+                return self._sum(_Kind.SCALED, first.amount, last.amount * (1 if op.fn is Fn.MUL else -1))
             case Fn.LOG | Fn.LOG2:
                 return _Change(_Kind.ADDED, first.amount / _LOG_OF_BASE[op.fn])
             case Fn.ADD | Fn.SUB | Fn.NEG | Fn.ABS:
@@ -206,7 +206,7 @@ class _Trial:
     def _of_added(self, op: ops.Elementwise, first: _Change, last: _Change) -> _Change:
         match op.fn:
             case Fn.ADD | Fn.SUB:
-                return self._change(_Kind.ADDED, first.amount + last.amount * (1 if op.fn is Fn.ADD else -1))
+                return self._sum(_Kind.ADDED, first.amount, last.amount * (1 if op.fn is Fn.ADD else -1))
             case Fn.NEG:
                 return _Change(_Kind.ADDED, -first.amount)
             case Fn.EXP | Fn.EXP2:
@@ -224,7 +224,7 @@ class _Trial:
         a, b = self._constant_along(a, rank - 1), self._constant_along(b, rank - 2)
         if not all(each.is_none or each.kind is _Kind.SCALED for each in (a, b)):
             return _UNKNOWN
-        return self._change(_Kind.SCALED, np.broadcast_to(a.amount + b.amount, op.result.shape))
+        return self._sum(_Kind.SCALED, np.broadcast_to(a.amount, op.result.shape), b.amount)
 
     def _number(self, value: Value) -> float | None:
         """A stand-in for a tile that is filled with one number, the same throughout the block."""
@@ -245,19 +245,20 @@ class _Trial:
         if change.kind not in (_Kind.ADDED, _Kind.SCALED):
             return change
         first = np.take(change.amount, [0], axis)
-        return _Change(change.kind, first) if self._vanishes(change.amount - first) else _UNKNOWN
+        return _Change(change.kind, first) if self._are_equal(change.amount, first) else _UNKNOWN
 
-    def _change(self, kind: _Kind, amount: Any) -> _Change:
-        return _UNCHANGED if self._vanishes(amount) else _Change(kind, amount)
+    def _sum(self, kind: _Kind, first: Any, second: Any) -> _Change:
+        return _UNCHANGED if self._are_equal(first, -second) else _Change(kind, first + second)
 
-    def _vanishes(self, amount: Any) -> bool:
-        return bool(np.all(np.abs(amount) < self._tolerance))
+    def _are_equal(self, first: Any, second: Any) -> bool:
+        """For their size: an amount that a small factor has shrunk may be magnified again."""
+        return bool(np.all(np.abs(first - second) <= self._tolerance * np.abs(first)))
 
     def _joined(self, first: _Change, second: _Change) -> _Change:
         """What holds of both."""
         for one, other in (first, second), (second, first):
             if (one.kind, other.kind) in ((_Kind.ZERO, _Kind.SCALED), (_Kind.INFINITE, _Kind.ADDED)):
                 return other
-        if first.kind is second.kind and self._vanishes(first.amount - second.amount):
+        if first.kind is second.kind and self._are_equal(first.amount, second.amount):
             return first
         return _UNCHANGED if first.is_none and second.is_none else _UNKNOWN

@@ -203,3 +203,12 @@ def test_a_small_multiple_of_a_maximum_keeps_its_derivative():
     x = np.linspace(-1, 1, 8, dtype=np.float32)
     gradient = gradient_of(of_eight(lambda x: ct.exp(x) / (ct.max(x) / 2**24 + 1e-20)), x)
     np.testing.assert_allclose(gradient / 2**24, np.exp(x) - (x == 1) * np.exp(x).sum(), rtol=1e-5)
+
+
+def test_a_maximum_that_cancels_only_through_stop_gradient_keeps_its_derivative():
+    def function(x):
+        weights = ct.exp(x - ct.max(x))
+        return weights / ct.stop_gradient(ct.sum(weights))
+
+    x = np.linspace(-1, 1, 8)
+    np.testing.assert_allclose(gradient_of(of_eight(function), x), np.exp(x) / np.exp(x).sum() - (x == 1))

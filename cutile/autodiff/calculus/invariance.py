@@ -55,9 +55,12 @@ class Verdict(NamedTuple):
 
 def is_shift_invariant(block: Block, value: Value, carried: Value | None, free: Collection[Value]) -> Verdict:
     """`carried` is `value` in the next iteration, if a loop carries it. No result depends on the values in `free`."""
-    trial = _Trial(block, value, carried, free)
-    trial.visit(block)
-    return Verdict(trial.holds, trial.only_rescales)
+    # What cancels in a value need not cancel in its derivative, if `stop_gradient` hides one of the two terms.
+    has_surrogates = any(isinstance(op, Surrogate) for op in block.walk())
+    trials = [_Trial(block, value, carried, free, of_derivatives) for of_derivatives in {False, has_surrogates}]
+    for trial in trials:
+        trial.visit(block)
+    return Verdict(all(trial.holds for trial in trials), all(trial.only_rescales for trial in trials))
 
 
 def kept_unless_infinite(op: Op | None) -> Value | None:
@@ -71,9 +74,11 @@ def kept_unless_infinite(op: Op | None) -> Value | None:
 
 
 class _Trial:
-    def __init__(self, block: Block, shifted: Value, carried: Value | None, free: Collection[Value]) -> None:
+    def __init__(
+        self, block: Block, shifted: Value, carried: Value | None, free: Collection[Value], of_derivatives: bool
+    ) -> None:
         self.holds = self.only_rescales = True
-        self._shifted, self._carried, self._free = shifted, carried, free
+        self._shifted, self._carried, self._free, self._of_derivatives = shifted, carried, free, of_derivatives
         self._random = np.random.default_rng(0)
         # Constants such as log2(e) are rounded, so amounts cancel only to the precision of the kernel itself.
         self._tolerance = 1e-13 if shifted.dtype is float64 else 1e-6
@@ -155,6 +160,8 @@ class _Trial:
             return self._elementwise(op, changes)
         if isinstance(op, ops.Mma):
             return self._joined(self._product(changes[0], changes[1], op), changes[2])
+        if isinstance(op, Surrogate) and self._of_derivatives:
+            return self._of(op.like) if op.like else _UNCHANGED
         is_float_cast = isinstance(op, ops.Cast) and op.result.dtype.is_float
         if is_float_cast or isinstance(op, ops.Reshape | ops.Permute | ops.Broadcast | Surrogate):
             return self._moved(op, changes[0])

@@ -212,3 +212,13 @@ def test_a_maximum_that_cancels_only_through_stop_gradient_keeps_its_derivative(
 
     x = np.linspace(-1, 1, 8)
     np.testing.assert_allclose(gradient_of(of_eight(function), x), np.exp(x) / np.exp(x).sum() - (x == 1))
+
+
+def test_a_floor_for_masked_scores_depends_on_their_maximum():
+    def function(x):
+        scores = ct.where(ct.arange(8) < 5, x, -np.inf)
+        scores -= ct.max(scores)
+        weights = ct.exp(ct.where(scores == -np.inf, -3, scores))
+        return weights / ct.sum(weights)
+
+    check_against_itself(on_cpu, function, normal(8))

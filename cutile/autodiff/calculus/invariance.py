@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,8 @@ class _Kind(enum.Enum):
 class _Change:
     kind: _Kind
     amount: Any = 0.0
+    is_multiple: bool = False
+    """Whether the value is the shifted one times a number, and so is infinite only where that is."""
 
     @property
     def is_none(self) -> bool:
@@ -111,7 +113,7 @@ class _Trial:
         self.holds &= all(self._of(value).is_none for value in values)
 
     def _new_shift(self) -> _Change:
-        return _Change(_Kind.ADDED, self._random.uniform(1, 2, self._shifted.shape))
+        return _Change(_Kind.ADDED, self._random.uniform(1, 2, self._shifted.shape), is_multiple=True)
 
     def _loop(self, op: LoopLike) -> list[_Change]:
         def iteration(entering: Sequence[_Change]) -> list[_Change]:
@@ -176,9 +178,9 @@ class _Trial:
         if change.kind not in (_Kind.ADDED, _Kind.SCALED):
             return change
         if isinstance(op, ops.Permute):
-            return _Change(change.kind, change.amount.transpose(op.axes))
+            return replace(change, amount=change.amount.transpose(op.axes))
         move = np.reshape if isinstance(op, ops.Reshape) else np.broadcast_to
-        return _Change(change.kind, move(change.amount, op.result.shape))
+        return replace(change, amount=move(change.amount, op.result.shape))
 
     def _elementwise(self, op: ops.Elementwise, changes: Sequence[_Change]) -> _Change:
         first, last, kinds = changes[0], changes[-1], {change.kind for change in changes}
@@ -186,7 +188,7 @@ class _Trial:
             return _UNKNOWN
         if op.fn in COMPARISONS and kinds in ({_Kind.ADDED, _Kind.INFINITE}, {_Kind.SCALED, _Kind.ZERO}):
             return _UNCHANGED
-        if (kept := kept_unless_infinite(op)) and self._of(kept).kind is _Kind.ADDED:
+        if (kept := kept_unless_infinite(op)) and self._of(kept).is_multiple:
             self.only_rescales &= not self._is_in_loop  # an infinity cannot be shifted, so not to the final value
             return self._of(kept)
         if op.fn is Fn.SELECT:
@@ -219,9 +221,9 @@ class _Trial:
             case Fn.EXP | Fn.EXP2:
                 return _Change(_Kind.SCALED, first.amount * _LOG_OF_BASE[op.fn])
             case Fn.MUL | Fn.DIV if last.is_none and (factor := self._number(op.inputs[1])):
-                return _Change(_Kind.ADDED, first.amount * (factor if op.fn is Fn.MUL else 1 / factor))
+                return replace(first, amount=first.amount * (factor if op.fn is Fn.MUL else 1 / factor))
             case Fn.MUL if first.is_none and (factor := self._number(op.inputs[0])):
-                return _Change(_Kind.ADDED, last.amount * factor)
+                return replace(last, amount=last.amount * factor)
         return self._joined(first, last) if op.fn in _EXTREMA else _UNKNOWN
 
     def _product(self, a: _Change, b: _Change, op: ops.Mma) -> _Change:
@@ -265,7 +267,7 @@ class _Trial:
         """What holds of both."""
         for one, other in (first, second), (second, first):
             if (one.kind, other.kind) in ((_Kind.ZERO, _Kind.SCALED), (_Kind.INFINITE, _Kind.ADDED)):
-                return other
+                return replace(other, is_multiple=False)
         if first.kind is second.kind and self._are_equal(first.amount, second.amount):
-            return first
+            return second if first.is_multiple else first
         return _UNCHANGED if first.is_none and second.is_none else _UNKNOWN

@@ -51,6 +51,14 @@ def test_turns_go_on_from_one_block_to_the_next(run_cuda, causal):
         check_attention(run_cuda, kernel, 128, 128, 80, causal=causal, length=512)
 
 
+@pytest.mark.parametrize(("depth", "for_scores", "for_output"), [(80, 5, 16), (128, 8, 8)])
+def test_a_rotated_loop_starts_both_products_before_its_softmax(depth, for_scores, for_output):
+    code = machine_code(yardstick.attention, attention_arguments(128, depth))
+    (wait,) = (at for at, line in enumerate(code) if re.match(r"WARPGROUP.DEPBAR.* 0x[1-9]", line))
+    assert sum("HGMMA" in line for line in code[:wait]) == for_scores + for_output
+    assert not any("MUFU.EX2" in line for line in code[:wait])
+
+
 def test_a_product_starts_while_the_rest_of_its_operand_is_computed():
     with planned(yardstick.attention, rotate=False) as kernel:
         code = machine_code(kernel, attention_arguments(128, 64))

@@ -97,8 +97,9 @@ def test_transposing_an_operand_has_few_bank_conflicts(emulator, orders, stored,
     # The consumers transpose one operand as they read its stage: bytes by `ldmatrix`, and words with two lanes to
     # a bank in each read of 32. The producer transposes only a second one, as in "FC".
     of_consumers = 128 * depth // 32 if dtype is ct.tfloat32 else 0
-    of_epilogue = traffic("CF").bank_conflicts
-    assert traffic(orders).bank_conflicts <= of_epilogue + of_consumers
+    # Where `ldmatrix` transposes the first operand, a thread's rows are neighbours, and the store has no conflict.
+    of_epilogue = 0 if dtype is ct.float8_e4m3fn and orders[0] == "F" else traffic("CF").bank_conflicts
+    assert traffic(orders).bank_conflicts == of_epilogue + of_consumers
 
 
 @pytest.mark.parametrize(

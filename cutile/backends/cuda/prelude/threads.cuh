@@ -62,9 +62,9 @@ DEVICE void scheduling_barrier() { asm volatile("pmevent 0;" ::: "memory"); }
 DEVICE void take_turn(u32 warpgroup) { asm volatile("bar.sync %0, 256;" ::"r"(3 + warpgroup) : "memory"); }
 DEVICE void pass_turn(u32 warpgroup) { asm volatile("bar.arrive %0, 256;" ::"r"(4 - warpgroup) : "memory"); }
 
-//: cluster_rank
+//: rank_in_pair
 // Clusters are pairs of blocks along x.
-DEVICE i32 cluster_rank() { return blockIdx.x % 2; }
+DEVICE i32 rank_in_pair() { return blockIdx.x % 2; }
 
 //: sync_cluster
 DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }

@@ -63,7 +63,7 @@ def _ring_release(op: cuda_ops.RingRelease, p: Printer) -> None:
             p.code.line("fence_async_proxy();")
         p.code.line("__syncwarp();")
     if op.peer_rank:
-        rank = f"{lane} ? {p.scalar(op.peer_rank)} : cluster_rank()"
+        rank = f"{lane} ? {p.scalar(op.peer_rank)} : rank_in_pair()"
         p.code.line(f"if ({lane} < 2) mbarrier_arrive_in_block({barrier}, {rank});")
     else:
         p.code.line(f"if ({FIRST_LANE}) mbarrier_arrive({barrier});")

@@ -38,7 +38,7 @@ def fill_by_tma(op: cuda_ops.LoadFill, p: Printer, ring: str) -> None:
             copy("load", outside, Index())
             return
         with p.code.block(f"if ({p.scalar(op.same_in_peer)})"):
-            copy("multicast", outside[:-1], Index.of("cluster_rank()", outside[-1:]))
+            copy("multicast", outside[:-1], Index.of("rank_in_pair()", outside[-1:]))
         with p.code.block("else"):
             copy("load", outside, Index())
 

@@ -148,3 +148,19 @@ def test_a_softmax_that_guards_against_masked_chunks_tapes_at_most_its_maximum(c
         on_cpu, kernel, 3, (normal(3, 12), np.int32([0, 9, 12]), blank(3)), reference, inputs=(0,), outputs=(2,)
     )
     assert list(tapes(backward)) == taped
+
+
+def test_a_running_maximum_that_reaches_a_result_only_after_some_iterations():
+    @ct.kernel
+    def kernel(x, out):
+        top, newer, older, total = ct.float64(-math.inf), ct.float64(0), ct.float64(0), ct.float64(0)
+        for j in range(len(x) // 4):
+            scores = ct.load(x, j, 4)
+            top = ct.maximum(top, ct.max(scores))
+            newer, older, total = ct.sum(ct.exp(scores - top)), newer, total + older
+        ct.store(out, 0, total)
+
+    def reference(x):
+        return np.atleast_1d(np.exp(x[:4] - x[:4].max()).sum() + np.exp(x[4:8] - x[:8].max()).sum())
+
+    check(on_cpu, kernel, 1, (normal(16), blank(1)), reference, inputs=(0,), outputs=(1,))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -121,29 +121,30 @@ class _Trial:
             self.visit(op.body)
             return [self._of(value) for value in op.next_values]
 
+        def settled(changes: list[_Change], step: Callable[[Sequence[_Change]], list[_Change]]) -> list[_Change]:
+            while True:
+                following = list(map(self._joined, changes, step(changes)))
+                if all(new.kind is old.kind for new, old in zip(following, changes, strict=True)):
+                    return following
+                changes = following
+
         initial = [self._of(value) for value in op.initial]
         if self._carried not in op.carried:
-            while True:
-                following = list(map(self._joined, initial, iteration(initial)))
-                if all(new.kind is old.kind for new, old in zip(following, initial, strict=True)):
-                    return following
-                initial = following
+            return settled(initial, iteration)
 
         # Each iteration has a shift of its own. What depends on it must start at zero, and then follow it.
-        self._is_in_loop, (first, second) = True, (self._new_shift(), self._new_shift())
-        slot = op.carried.index(self._carried)
+        self._is_in_loop, last, slot = True, self._new_shift(), op.carried.index(self._carried)
 
         def shifted_by(shift: _Change, entering: Sequence[_Change], old: _Change) -> list[_Change]:
             self._shift = shift
             return iteration([old if i == slot else change for i, change in enumerate(entering)])
 
-        after_first, expected = (shifted_by(shift, initial, self._new_shift()) for shift in (first, second))
-        after_second = shifted_by(second, after_first, first)
-        self._is_in_loop = False
-        found = [
-            new if i == slot else self._joined(start, self._joined(new, same))
-            for i, (start, new, same) in enumerate(zip(initial, after_second, expected, strict=True))
-        ]
+        def there_and_back(entering: Sequence[_Change]) -> list[_Change]:
+            other = self._new_shift()
+            return shifted_by(last, shifted_by(other, entering, last), other)
+
+        found = settled(list(map(self._joined, initial, shifted_by(last, initial, self._new_shift()))), there_and_back)
+        self._is_in_loop, found[slot] = False, last
         self.holds &= all(change.kind is not _Kind.UNKNOWN for change in found)
         self.only_rescales &= all(c.kind is not _Kind.ADDED for i, c in enumerate(found) if i != slot)
         return found

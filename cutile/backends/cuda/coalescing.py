@@ -87,7 +87,7 @@ class Footprint:
 
         The eight lanes that store together take bits that lead to different banks, as far as there are any.
         """
-        loaded_bytes = WORD_BYTES << (self.held_bytes(thread_count) >= _LARGE_SHARE_BYTES)
+        loaded_bytes = 2 * WORD_BYTES if self.held_bytes(thread_count) >= _LARGE_SHARE_BYTES else WORD_BYTES
         loaded = self.vector[: max(loaded_bytes // self.element_bytes, 1).bit_length() - 1]
         vector = contiguous_run(shared.offsets, shared.bits_by_offset, shared_element_bytes, VECTOR_BYTES)
         kept = tuple(dict.fromkeys((*loaded, *vector)))

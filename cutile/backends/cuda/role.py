@@ -10,10 +10,10 @@ from cutile.analysis.facts import Facts
 from cutile.analysis.flat_bits import Bits
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.accesses import AccessForm
-from cutile.backends.cuda.assignment.sharing import choose_words, find_repeats
+from cutile.backends.cuda.assignment.sharing import choose_shared_divisors, choose_words, find_repeats
 from cutile.backends.cuda.layouts.assigned import Layouts
 from cutile.backends.cuda.product_forms import Unit
-from cutile.ir import Kernel, Value, ops
+from cutile.ir import Kernel, Op, Value, ops
 
 
 @dataclass(frozen=True)
@@ -53,3 +53,7 @@ class Role:
     @functools.cached_property
     def repeats(self) -> Mapping[Value, Bits]:
         return find_repeats(self.kernel)
+
+    @functools.cached_property
+    def shared_divisors(self) -> Mapping[Op, Bits]:
+        return choose_shared_divisors(self.kernel, self.layouts)

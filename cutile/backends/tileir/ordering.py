@@ -67,8 +67,8 @@ class Ordering:
             accesses = _last_accesses(self._all_sets)
             return Rule(waits=accesses, replaces=accesses + _last_writes(self._all_sets))
         sets = self._sets(op)
-        ordered = (_LAST_ORDERED,) * (op.order is not MemoryOrder.WEAK)
-        waits, replaces = (_LAST_ACQUIRE, *ordered), ordered + (_LAST_ACQUIRE,) * op.acquires
+        ordered = () if op.order is MemoryOrder.WEAK else (_LAST_ORDERED,)
+        waits, replaces = (_LAST_ACQUIRE, *ordered), (*ordered, _LAST_ACQUIRE) if op.acquires else ordered
         if Effect.WRITE not in op.effect:
             return Rule(waits + _last_writes(sets), replaces, joins=_last_accesses(sets))
         awaited = _last_accesses(self._all_sets if op.releases else sets)

@@ -106,12 +106,13 @@ class Estimate:
                 total += _elements(layout) * len(run) * (step + _MOVE * len(op.inputs))
             else:
                 gathered = layout.all_gathered(run)
-                total += _elements(gathered) * step + (gathered != layout) * self._exchange(layout, gathered)
+                total += _elements(gathered) * step + (0 if gathered == layout else self._exchange(layout, gathered))
             layout = layout.without(run)
         return total * (2 if isinstance(op, ops.Scan) else 1)
 
     def _exchange(self, writer: Layout, reader: Layout) -> int:
-        return _MOVE * (_elements(writer) + _elements(reader)) + _BARRIER * (self._layouts.threads > WARP_THREADS)
+        barrier = _BARRIER if self._layouts.threads > WARP_THREADS else 0
+        return _MOVE * (_elements(writer) + _elements(reader)) + barrier
 
     def _instructions_of(self, access: ops.Access) -> int:
         footprint, layout = self._footprints[access], self._layouts.of_access[access]

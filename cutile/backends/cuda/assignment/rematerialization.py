@@ -32,4 +32,4 @@ def _divisions_before_fills(body: Block) -> set[Op]:
 def _cost(op: Op, of_operands: int) -> int:
     if isinstance(op, ops.Elementwise) and op.fn not in _CHEAP:
         return 2 * of_operands + 4  # its C++ may repeat an operand
-    return of_operands + (not isinstance(op, View | ops.Constant))
+    return of_operands if isinstance(op, View | ops.Constant) else of_operands + 1

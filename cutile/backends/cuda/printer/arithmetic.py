@@ -10,7 +10,7 @@ from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.printer import scalars
 from cutile.backends.cuda.printer.casts import converted
 from cutile.backends.cuda.printer.code import bare
-from cutile.backends.cuda.printer.division import bits_that_share_divisor, divide_by_shared
+from cutile.backends.cuda.printer.division import divide_by_shared
 from cutile.backends.cuda.printer.elements import Expression, Pairs, Registers, viewed
 from cutile.backends.cuda.printer.pairs import elementwise_in_pairs
 from cutile.backends.cuda.printer.printer import Printer, lower
@@ -55,7 +55,7 @@ def _offset_pointer(op: ops.OffsetPointer, p: Printer) -> None:
 @lower.register
 def _elementwise(op: ops.Elementwise, p: Printer) -> None:
     inputs = [p[value] for value in op.inputs]
-    if shared := bits_that_share_divisor(op, p):
+    if shared := p.role.shared_divisors.get(op):
         divide_by_shared(op, p, shared)
     elif op.result.dtype.bitwidth == 16 and (high := p.role.pair_bits.get(op.result)):
         elementwise_in_pairs(op, p, high)

@@ -5,29 +5,13 @@ That gives the same bits as `div.rn`, which is slower, and far slower on tiny di
 
 from __future__ import annotations
 
-import math
-
-from cutile.analysis.flat_bits import Bits, source_bits
+from cutile.analysis.flat_bits import Bits
 from cutile.backends.cuda.printer.elements import Elements, Registers
 from cutile.backends.cuda.printer.printer import Printer
 from cutile.base.dtypes import float32
-from cutile.ir import Fn, View, ops
+from cutile.ir import ops
 
-_MIN_SHARED_BITS = 2
 _MAX_UNROLLED_FALLBACK_BITS = 5  # beyond this, it would be a third of an attention kernel's compile time
-
-
-def bits_that_share_divisor(op: ops.Elementwise, p: Printer) -> Bits:
-    """The register bits along which the divisor stays the same, if the op is one for `divide_by_shared`."""
-    exact = op.fn is Fn.DIV and op.result.dtype is float32 and not op.rounding and not op.flush_to_zero
-    if not exact or op.result in p.layouts.rematerialized:
-        return ()
-    divisor, shared = op.inputs[1].producer, p.layouts[op.result].registers
-    if isinstance(divisor, View):
-        shared = tuple(bit for bit in shared if bit not in source_bits(divisor))
-    elif not isinstance(divisor, ops.Constant) or not 0.5 < math.frexp(divisor.value)[0] < 1:
-        return ()  # NVRTC multiplies for a power of two, and a negative divisor never takes the fast steps
-    return shared if len(shared) >= _MIN_SHARED_BITS else ()
 
 
 def divide_by_shared(op: ops.Elementwise, p: Printer, shared: Bits) -> None:

@@ -128,7 +128,8 @@ def _set_up_rings(entry: Entry) -> None:
 def _print_producer(entry: Entry, role: Role, first_warp: int) -> None:
     code, threads = entry.code, role.layouts.threads
     barrier = {1: "", WARP_THREADS: "__syncwarp();"}.get(threads, f"sync_threads<2, {threads}>();")
-    conditions = [f"uniform_warp() == {first_warp}"] * (threads <= WARP_THREADS) + ["is_elected()"] * (threads == 1)
+    in_own_warp = f"uniform_warp() == {first_warp}"
+    conditions = {1: [in_own_warp, "is_elected()"], WARP_THREADS: [in_own_warp]}.get(threads, [])
     with code.when(conditions):
         code.line(f"const i32 {THREAD} = (threadIdx.x - {first_warp * WARP_THREADS}) % {threads};")
         if threads > 1:

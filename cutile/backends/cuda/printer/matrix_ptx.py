@@ -40,7 +40,8 @@ def wgmma(
     types = ".".join(PTX_TYPES[tile.dtype] for tile in (form.acc, form.a, form.b))
     shape, in_registers = f"m64n{2 * acc_count}k{1 << form.k_bits}", a_transposed is None
     transposes = [str(int(flag)) for flag in (a_transposed, b_transposed) if flag is not None]
-    options = [*["1", "1"] * form.a.dtype.is_float, *transposes * (form.a.dtype.size_bytes == 2)]
+    signs = ["1", "1"] if form.a.dtype.is_float else []
+    options = signs + transposes if form.a.dtype.size_bytes == 2 else signs
     a, b = elements("r", "a", 4 * steps) if in_registers else elements("l", "a", steps), elements("l", "b", steps)
     lines, inputs = [], []
     for step in range(steps):

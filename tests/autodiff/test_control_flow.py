@@ -164,3 +164,17 @@ def test_a_running_maximum_that_reaches_a_result_only_after_some_iterations():
         return np.atleast_1d(np.exp(x[:4] - x[:4].max()).sum() + np.exp(x[4:8] - x[:8].max()).sum())
 
     check(on_cpu, kernel, 1, (normal(16), blank(1)), reference, inputs=(0,), outputs=(1,))
+
+
+def test_a_loop_that_swaps_two_buffers_and_advances_a_slice():
+    @ct.kernel
+    def kernel(source, target, gains):
+        for _ in range(3):
+            ct.store(target, 0, ct.sin(ct.load(source, 0, 4)) * gains[0])
+            source, target, gains = target, source, gains.slice(0, 1, len(gains))
+
+    def reference(source, gains):
+        second = np.sin(np.sin(source) * gains[0]) * gains[1]
+        return second, np.sin(second) * gains[2]
+
+    check(on_cpu, kernel, 1, (normal(4), blank(4), normal(3)), reference, inputs=(0, 2), outputs=(0, 1))

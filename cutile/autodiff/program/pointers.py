@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from cutile.autodiff.program.arrays import Array, array_of, rebased, root_of
 from cutile.base.dtypes import int64
 from cutile.ir import Block, Builder, ControlFlow, Fn, Op, TileType, Value, ops
-from cutile.ir.rewriting import control_flow_edges, rewrite
+from cutile.ir.rewriting import all_blocks, control_flow_edges, rewrite
 
 
 def name_arrays(block: Block, arrays: Sequence[Array], lists: Mapping[Value, Sequence[Array]]) -> None:
@@ -23,6 +23,8 @@ def name_arrays(block: Block, arrays: Sequence[Array], lists: Mapping[Value, Seq
     if all(array_of(op) for op in block.walk() if isinstance(op, ops.Access)):
         return
     candidates = _candidates(block, arrays, lists)
+    for inner in all_blocks(block):  # first, since a loop's body is rewritten before the loop
+        _retype_pointers(inner.arguments)
 
     def encoded(builder: Builder, value: Value) -> Value:
         if isinstance(value, Array):
@@ -62,11 +64,15 @@ def name_arrays(block: Block, arrays: Sequence[Array], lists: Mapping[Value, Seq
             op.replace_operands(lambda value: encoded(builder, value))
             for inner in op.blocks:
                 inner.yields = tuple(encoded(Builder(inner, op.location), value) for value in inner.yields)
-            for value in (*op.results, *(argument for inner in op.blocks for argument in inner.arguments)):
-                value.type = TileType(int64) if value.dtype.pointee else value.type
+            _retype_pointers(op.results)
         return None
 
     rewrite(block, rule)
+
+
+def _retype_pointers(values: Sequence[Value]) -> None:
+    for value in values:
+        value.type = TileType(int64) if value.dtype.pointee else value.type
 
 
 def _item(builder: Builder, op: ops.ListItem, items: Sequence[Array], arrays: Sequence[Array]) -> list[Value]:

@@ -371,17 +371,18 @@ def test_chunks_of_odd_or_shifted_tiles_are_pipelined_too(run_cuda, depth, shift
 
 
 @ct.kernel
-def consume(a, b, c, slots_freed):
+def consume(a, b, c, slots_freed, is_masked: ct.Constant[bool]):
     acc = ct.zeros((64, 64), f32)
     for k in range(ct.cdiv(a.shape[1], 64)):
         x, y = ct.load(a, (0, k), (64, 64)), ct.load(b, (k, 0), (64, 64))
         ct.atomic_add(slots_freed, 0, 1, memory_order=ct.MemoryOrder.RELEASE)
-        acc = ct.mma(x, y, acc)
+        acc = ct.mma(ct.where(ct.arange(64)[:, None] < c.shape[0], x, 0) if is_masked else x, y, acc)
     ct.store(c, (0, 0), acc)
 
 
-def test_a_release_follows_the_pipelined_loads_before_it():
-    args = *matrices(64, 64, 256), np.zeros((64, 64), np.float32), np.zeros(1, np.int32)
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_release_follows_the_pipelined_loads_before_it(is_masked):
+    args = *matrices(64, 64, 256), np.zeros((64, 64), np.float32), np.zeros(1, np.int32), is_masked
     code = consume.inspect(args, arch="sm_90").cuda.partition("__global__")[2]
     assert code.count(".acquire()") == 2
     assert code.rfind(".acquire()") < code.index("ptx_red_")

@@ -18,7 +18,7 @@ from cutile.analysis.flat_bits import BitMap, axis_bits, bits_of, inverse, numbe
 from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.base.dtypes import int32
 from cutile.base.enums import PaddingMode
-from cutile.ir import Builder, Fn, Kernel, Op, Value, View, ops
+from cutile.ir import Block, Builder, Fn, Kernel, Op, Value, View, ops
 from cutile.ir.folding import fold_cast
 from cutile.ir.rewriting import clone_op, rewrite, use_counts
 from cutile.passes.absence.edges import zero_bits
@@ -43,6 +43,9 @@ def fold_masks_into_reads(kernel: Kernel) -> None:
         """`bits` maps the flat bits of the tile to those of `keep`."""
         op = tile.producer
         if uses[tile] > 1 or op not in builder.block.ops:
+            return None
+        passed = Block(ops=builder.block.ops[builder.block.ops.index(op) :]).walk()
+        if any(isinstance(each, ops.Access) and each.releases for each in passed):  # the read must stay before it
             return None
         match op:
             case ops.Cast() if filler == 0 and repr(fold_cast(op, 0)) == repr(filler):

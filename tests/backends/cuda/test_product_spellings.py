@@ -329,6 +329,19 @@ def test_a_split_block_reads_the_previous_state_before_it_is_replaced(run_cuda):
     assert_array_equal((state, previous), expected)
 
 
+def test_atomics_whose_old_values_are_used_keep_their_order(run_cuda):
+    @ct.kernel
+    def running(a, b, total, before):
+        for k in range(2):
+            term = ct.mma(ct.load(a, (k, 0), (512, 16)), ct.load(b, (0, 0), (16, 256)), ct.zeros((512, 256), f32))
+            place = (ct.arange(512)[:, None] + 128 * k) % 512, ct.arange(256)[None, :]
+            ct.store(before, (k, 0), ct.atomic_add(total, place, term, memory_order=ct.MemoryOrder.RELAXED))
+
+    (a, b), before = matrices(1024, 256, 16), np.zeros((1024, 256), np.float32)
+    run_cuda(running, (1,), a, b, np.zeros((512, 256), np.float32), before)
+    assert_array_equal(before, np.vstack([np.zeros((512, 256)), np.roll(exact_product(a[:512], b), -128, 0)]))
+
+
 def test_a_block_whose_halves_meet_is_not_split():
     @ct.kernel
     def total(a, b, c):

@@ -44,7 +44,7 @@ from cutile.ir import (
 )
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.ops import tile_of
-from cutile.ir.rewriting import all_blocks, control_flow_edges
+from cutile.ir.rewriting import all_blocks, control_flow_edges, use_counts
 from cutile.passes.dead_code import remove_dead_code
 
 _MAX_ACCUMULATOR_BYTES = 2 * WARPGROUP_THREADS * MAX_ACCUMULATOR_REGISTERS * 4
@@ -228,6 +228,7 @@ def _require_separate_writes(kernel: Kernel, cuts: Cuts) -> None:
                 and stays_along(op.array, axis, structure)
             )
         else:
-            is_orderless = not structure.loops_around(op) or (isinstance(op, ops.Atomic) and op.fn is AtomicFn.ADD)
+            only_adds = isinstance(op, ops.Atomic) and op.fn is AtomicFn.ADD and not use_counts(kernel.body)[op.result]
+            is_orderless = only_adds or not structure.loops_around(op)
         if not is_orderless:
             raise Declined(f"the halves of the write at line {op.location.line} may reach the same element")

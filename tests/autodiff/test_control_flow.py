@@ -178,3 +178,23 @@ def test_a_loop_that_swaps_two_buffers_and_advances_a_slice():
         return second, np.sin(second) * gains[2]
 
     check(on_cpu, kernel, 1, (normal(4), blank(4), normal(3)), reference, inputs=(0, 2), outputs=(0, 1))
+
+
+def test_a_running_maximum_that_follows_another():
+    @ct.kernel
+    def kernel(x, y, out):
+        first, second, of_x, of_y = ct.float64(-math.inf), ct.float64(-math.inf), ct.float64(0), ct.float64(0)
+        for j in range(len(x) // 4):
+            a, b = ct.load(x, j, 4), ct.load(y, j, 4)
+            new_first = ct.maximum(first, ct.max(a))
+            new_second = ct.maximum(second, ct.max(b) + new_first)
+            of_x = of_x * ct.exp(first - new_first) + ct.sum(ct.exp(a - new_first))
+            of_y = of_y * ct.exp(second - new_second) + ct.sum(ct.exp(b - new_second))
+            first, second = new_first, new_second
+        out[0] = first + ct.log(of_x) + second + ct.log(of_y)
+
+    def reference(x, y):
+        return np.atleast_1d(np.log(np.exp(x).sum() * np.exp(y).sum()))
+
+    args = normal(12) + np.arange(12), normal(12) - np.arange(12), blank(1)
+    check(on_cpu, kernel, 1, args, reference, inputs=(0, 1), outputs=(2,))

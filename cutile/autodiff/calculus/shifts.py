@@ -14,13 +14,14 @@ The proof is by `invariance`. Assumes tidy IR, and guarantees that no result cha
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from cutile.autodiff.calculus.invariance import is_shift_invariant, kept_unless_infinite
 from cutile.autodiff.program.arrays import writes
 from cutile.autodiff.program.dataflow import tidy
 from cutile.ir import Block, Builder, Fn, LoopLike, Op, Value, ops
+from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import clone_op, rewrite, substitute
 from cutile.ir.surrogate import Surrogate
 
@@ -46,7 +47,7 @@ def detach_shifts(block: Block) -> None:
         verdict = is_shift_invariant(block, maximum, loop.carried[slot] if loop else None, free)
         if verdict.holds:
             free.add(maximum)
-            if isinstance(loop, ops.For) and verdict.only_rescales and not any(map(writes, loop.body.walk())):
+            if isinstance(loop, ops.For) and verdict.only_rescales and _can_repeat(loop, slot, free):
                 running[loop] = slot
 
     def rule(builder: Builder, op: Op) -> Sequence[Value] | Value | None:
@@ -73,6 +74,13 @@ def _maxima(block: Block) -> Iterator[tuple[Value, LoopLike | None, int]]:
                 match (kept_unless_infinite(new.producer) or new).producer:
                     case ops.Elementwise(fn, inputs) if fn in _MAXIMA and old in inputs and new.dtype.is_float:
                         yield new, op, slot
+
+
+def _can_repeat(loop: ops.For, slot: int, free: Collection[Value]) -> bool:
+    """Not if another running maximum follows this one: that would end elsewhere, and so scale its sums otherwise."""
+    others = [value for i, value in enumerate(loop.next_values) if i != slot and value in free]
+    is_followed = loop.carried[slot] in Dependencies(Block(ops=[loop])).needed_by(others)
+    return not is_followed and not any(map(writes, loop.body.walk()))
 
 
 def _with_final_maximum(builder: Builder, loop: ops.For, slot: int) -> list[Value]:

@@ -310,3 +310,18 @@ def test_the_tiles_of_a_product_are_not_widened_if_a_branch_uses_the_counter():
     b = normal(2, 16, 8)
     args = normal(4, 16), b, blank(4, 8), True
     check(on_cpu, kernel, 2, args, lambda a: a @ np.vstack([b[0, :8], b[1, 8:]]), inputs=(0,), outputs=(2,))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_an_array_that_is_updated_at_two_positions_is_one_array(dtype):
+    """PyTorch counts both as updated if the kernel writes either."""
+
+    @ct.kernel
+    def kernel(target, source: ct.IndexedWithInt64):
+        ct.store(target, 0, ct.load(source, 0, 4) * ct.load(source, 0, 4))
+
+    x = np.arange(4).astype(dtype)
+    launch, ones = Differentiated(on_cpu, kernel, 1, (x, x), [0, 1]), np.ones_like(x)
+    np.testing.assert_array_equal(list(launch.jvp({0: ones, 1: ones}).values()), [2 * x, 2 * x])
+    np.testing.assert_array_equal(sum(launch.vjp({1: ones}, [0, 1]).values()), 2 * x)
+    np.testing.assert_array_equal(sum(launch.vjp({0: ones, 1: 2 * ones}, [0, 1]).values()), 6 * x)

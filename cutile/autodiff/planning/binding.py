@@ -96,6 +96,7 @@ class Binding:
         self._primal = primal = self._plans.primal
         self._parameters = [primal.arguments[place] for place in places]
         self._inexact = [p if isinstance(p, Array) and is_inexact(p.element) else None for p in self._parameters]
+        self._results = [self._inexact[dict(form.duplicates).get(i, i)] for i in form.results]
         self._others = {key: items[i][1] for i, key in enumerate(primal.arguments) if key and i not in places}
 
         forms = {key: each for key, each in zip(self._parameters, form.values, strict=True) if key}
@@ -109,12 +110,14 @@ class Binding:
         self, values: Sequence[Any], derivatives: Sequence[Any], wanted: Sequence[bool] | None, launch: Launcher
     ) -> list[Any]:
         """The VJP for the values that are `wanted`, or without those the JVP."""
-        results = [self._inexact[i] for i in self._form.results]
-        sources, targets = (self._inexact, results) if wanted is None else (results, self._inexact)
-        given = {array: each for array, each in zip(sources, derivatives, strict=True) if array and each is not None}
+        sources, targets = (self._inexact, self._results) if wanted is None else (self._results, self._inexact)
+        given: dict[Array, Any] = {}
+        for array, each in zip(sources, derivatives, strict=True):
+            if array and each is not None:
+                self._check_shape(array, each)
+                # An array that is updated at two positions is two results.
+                given[array] = converted(launch, each, array.element, given[array]) if array in given else each
         sought = frozenset(filter(None, targets if wanted is None else itertools.compress(targets, wanted)))
-        for array, derivative in given.items():
-            self._check_shape(array, derivative)
         if not (given and sought):
             return [None] * len(targets)
         if wanted is None:

@@ -82,20 +82,19 @@ class Form(NamedTuple):
     values: tuple[ArrayForm | ScalarForm, ...]
     results: tuple[int, ...]
     duplicates: tuple[tuple[int, int], ...]
-    """The position of an array, and another at which the same array is updated."""
+    """The position of an array, and the first at which the same array is updated."""
     overlaps: tuple[tuple[int, int], ...]
 
     @staticmethod
     def of(call: KernelCall, candidate: Candidate) -> Form:
         grid, values = candidate.grid(call.grid), call.values
-        others = [i for i in range(len(values)) if i not in call.updated] if call.updated else []
         return Form(
             call.kernel,
             (*grid, 1, 1)[:3] if isinstance(grid, tuple | list) else (grid, 1, 1),
             call.skeleton,
             tuple(ArrayForm.of(v) if is_array(v) or isinstance(v, Output) else ScalarForm(v, repr(v)) for v in values),
             tuple(call.results),
-            tuple((i, original) for original in sorted(call.updated) for i in others if values[i] is values[original]),
+            _duplicates(call),
             call.overlaps,
         )
 
@@ -122,6 +121,19 @@ class Form(NamedTuple):
 
         args: Sequence[Any] = leaves.rebuild(self.skeleton, [stand_in(*each) for each in enumerate(self.values)])
         return args
+
+
+def _duplicates(call: KernelCall) -> tuple[tuple[int, int], ...]:
+    """JAX's arrays, which have no strides, are values: each update of one has a buffer of its own."""
+    if not call.updated:
+        return ()
+    firsts = {id(call.values[i]): i for i in sorted(call.updated, reverse=True)}
+    pairs = ((i, first) for i, value in enumerate(call.values) if (first := firsts.get(id(value), i)) != i)
+    return tuple(
+        (i, first)
+        for i, first in pairs
+        if i not in call.updated or ArrayForm.of(call.values[i]).strides_bytes is not None
+    )
 
 
 def is_array(value: object) -> bool:

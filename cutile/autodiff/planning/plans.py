@@ -120,8 +120,8 @@ class Plan:
         self.found[argument] = derivative if is_ready else self.copy(derivative, argument.element)
 
 
-def converted(launch: Launcher, source: Any, dtype: DType) -> Any:
-    """A row-major copy of an array, or of an `Output` that is yet to be made."""
+def converted(launch: Launcher, source: Any, dtype: DType, *addends: Any) -> Any:
+    """A row-major copy of an array, plus any others of its shape; or of an `Output` that is yet to be made."""
     if isinstance(source, Output):
         return Output(source.shape, dtype, source.fill)
     shape, room, tile = tuple(source.shape), _COPIED_ELEMENTS, list[int]()
@@ -129,17 +129,18 @@ def converted(launch: Launcher, source: Any, dtype: DType) -> Any:
         tile.insert(0, min(room, 1 << max(extent - 1, 0).bit_length()) if type(extent) is int else min(room, 128))
         room //= tile[0]
     is_vast = all(type(extent) is int for extent in shape) and math.prod(shape) not in integer_range(int32)
-    copy = _copy_kernel(recognize_dtype(source.dtype), dtype, tuple(tile), int64 if is_vast else int32)
+    source_dtypes = tuple(recognize_dtype(each.dtype) for each in (source, *addends))
+    copy = _copy_kernel(source_dtypes, dtype, tuple(tile), int64 if is_vast else int32)
     blocks = math.prod((extent + length - 1) // length for extent, length in zip(shape, tile, strict=True))
-    (result,) = launch((blocks,), copy.kernel, [source, Output(shape, dtype)], frozenset())
+    (result,) = launch((blocks,), copy.kernel, [source, *addends, Output(shape, dtype)], frozenset())
     return result
 
 
 @functools.cache
-def _copy_kernel(source_dtype: DType, dtype: DType, tile: Shape, index_dtype: DType) -> Derived:
-    if source_dtype.is_complex != dtype.is_complex:
-        raise TypeError(f"A derivative of {dtype} cannot be given as {source_dtype}")
-    source = Array.declare("source", source_dtype, len(tile), index_dtype)
+def _copy_kernel(source_dtypes: tuple[DType, ...], dtype: DType, tile: Shape, index_dtype: DType) -> Derived:
+    if others := [each for each in source_dtypes if each.is_complex != dtype.is_complex]:
+        raise TypeError(f"A derivative of {dtype} cannot be given as {others[0]}")
+    source, *addends = (Array.declare("source", each, len(tile), index_dtype) for each in source_dtypes)
     target, builder = source.companion("target", dtype), Builder(Block())
     number, index = builder.cast(builder.value(ops.BlockIndex(0), int32), index_dtype), list[Value]()
     for extent, length in reversed(list(zip(source.extents, tile, strict=True))):
@@ -149,8 +150,9 @@ def _copy_kernel(source_dtype: DType, dtype: DType, tile: Shape, index_dtype: DT
     if dtype.is_complex:
         tile = (*tile, 2)
         index = [*(builder.cast(each, int64) for each in index), builder.constant(0, int64)]
-    read, written = as_reals(builder, source.whole), as_reals(builder, target.whole)
-    load = ops.Load(array=read, index=tuple(index), steps=tile, padding=PaddingMode.ZERO)
-    value = builder.cast(builder.value(load, read.dtype, tile), written.dtype)
+    *reads, written = (as_reals(builder, array.whole) for array in (source, *addends, target))
+    loads = (ops.Load(array=read, index=tuple(index), steps=tile, padding=PaddingMode.ZERO) for read in reads)
+    terms = [builder.cast(builder.value(load, load.array.dtype, tile), written.dtype) for load in loads]
+    value = functools.reduce(functools.partial(builder.apply, Fn.ADD), terms)
     builder.add(ops.Store(array=written, index=tuple(index), steps=tile, value=value))
     return derive("copy", builder.block, UNKNOWN_LOCATION)

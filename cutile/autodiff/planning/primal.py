@@ -123,7 +123,8 @@ class _Parameters:
         duplicate, array = self.arguments[position], self.arguments[original]
         assert isinstance(duplicate, Array)
         assert isinstance(array, Array)
-        same = dict(zip(duplicate.whole.shape + duplicate.strides, array.extents + array.strides, strict=True))
+        pairs = zip(duplicate.extents + duplicate.strides, array.extents + array.strides, strict=True)
+        same = {own: self.prologue.cast(other, own.dtype) for own, other in pairs}
         same[duplicate] = array
         self.replacements = {word: same.get(value, value) for word, value in self.replacements.items()}
         self.lists = {table: [array if a is duplicate else a for a in items] for table, items in self.lists.items()}

@@ -373,3 +373,23 @@ def test_an_update_by_an_arrays_own_method_is_noticed(x, factor):
     scaled.backward(lambda d, x: None)
     with pytest.raises(RuntimeError, match="did not return it") if factor > 1 else contextlib.nullcontext():
         ct.vjp(lambda x: (scaled(x), x.sum())[1], x)
+
+
+@ct.kernel
+def multiply_twice(x, factor):
+    for _ in range(2):
+        ct.store(x, 0, ct.load(x, 0, 4) * ct.load(factor, 0, 4))
+
+
+def test_two_arguments_that_are_given_one_array_are_updated_apart():
+    def function(x, factor):
+        return ct.call(1, multiply_twice, (ct.InputOutput(x), factor)).sum()
+
+    x = normal(4)
+    np.testing.assert_allclose(ct.grad(function, (0, 1))(x, x), [x**2, 2 * x**2])
+    assert ct.jvp(lambda y: function(y, x), (x,), (np.ones(4),)) == pytest.approx(((x**3).sum(), (x**2).sum()))
+
+
+def test_a_read_through_a_view_of_what_the_kernel_has_written_is_refused():
+    with pytest.raises(ct.NotDifferentiableError, match="may read 'factor' after it writes 'x'"):
+        ct.grad(lambda x: ct.call(1, multiply_twice, (ct.InputOutput(x), x.reshape(4))).sum())(normal(4))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ def call(call: Call, like: Any) -> Sequence[Any]:
                 "A kernel cannot update an array in place with what is being differentiated, unless that array is "
                 "being differentiated too. Make it a differentiated argument, or use ct.Output with a fill"
             )
-    results = list(_traced_call(call))
+    results = list(_traced_call(_with_updated_apart(call), _overlaps(call)))
     for number, position in enumerate(call.result_positions):
         if isinstance(target := call.values[position], Tracer):
             results[number] = target.updated(results[number])
@@ -50,6 +51,23 @@ def call(call: Call, like: Any) -> Sequence[Any]:
             array_kernels.assign(target, results[number])
             results[number] = target
     return results
+
+
+def _with_updated_apart(call: Call) -> Call:
+    """Two stand-ins, or one and a constant, may hold one array. An update of one must not reach the other."""
+    copies = {
+        id(target): array_kernels.converted(target, target.dtype)
+        for target in (call.values[i] for i in call.updated)
+        if any(value is not target and innermost(value) is innermost(target) for value in call.values)
+    }
+    return call._replace(values=[copies.get(id(value), value) for value in call.values])
+
+
+def _overlaps(call: Call) -> tuple[tuple[int, int], ...]:
+    """Every view of a tracer has all its elements."""
+    tracers = {i: value for i, value in enumerate(call.values) if isinstance(value, Tracer)}
+    pairs = itertools.product(tracers, sorted(call.updated.intersection(tracers)))
+    return tuple((i, j) for i, j in pairs if tracers[i] is not tracers[j] and tracers[i].memory is tracers[j].memory)
 
 
 def apply(of: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -89,6 +107,7 @@ class _KernelCall:
     call: Call
     like: Any
     revision: int
+    overlaps: tuple[tuple[int, int], ...]
 
     def is_opaque(self, trace: Trace) -> bool:
         return True
@@ -107,7 +126,7 @@ class _KernelCall:
 
     def _of(self, values: Sequence[Any]) -> calls.KernelCall:
         wrappers.require_revision(self.call.kernel, self.revision)
-        return calls.KernelCall(*self.call._replace(values=values), gpu=array_kernels.gpu_of(self.like))
+        return calls.KernelCall(*self.call._replace(values=values), array_kernels.gpu_of(self.like), self.overlaps)
 
     def _launch(self, grid: Any, kernel: Any, values: Sequence[Any], updated: frozenset[int]) -> Sequence[Any]:
         call = Call.flat(grid, kernel, values, updated)
@@ -115,12 +134,12 @@ class _KernelCall:
         return _traced_call(call) if is_traced else array_kernels.call_beside(call, self.like)
 
 
-def _traced_call(call: Call) -> Sequence[Any]:
+def _traced_call(call: Call, overlaps: tuple[tuple[int, int], ...] = ()) -> Sequence[Any]:
     found = frameworks.of_arrays(map(innermost, call.values))
     like = found[1] if found else np.empty(())
     if any(map(_is_traced_number, call.values)):
         call = _with_numbers_in_memory(call, like)
-    return bind(_KernelCall(call._replace(values=()), like, wrappers.revision_of(call.kernel)), call.values)
+    return bind(_KernelCall(call._replace(values=()), like, wrappers.revision_of(call.kernel), overlaps), call.values)
 
 
 def _is_traced_number(value: Any) -> bool:

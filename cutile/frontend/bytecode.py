@@ -71,8 +71,9 @@ def _compile(node: FunctionNode, like: CodeType) -> CodeType:
     if isinstance(node, ast.Lambda):
         enclosing.body = [ast.copy_location(ast.Expr(node), node)]
     else:
-        is_global = node.name not in like.co_freevars  # or a recursive call would find it in a cell
-        enclosing.body = [*[ast.copy_location(ast.Global([node.name]), node)] * is_global, node]
+        enclosing.body = [node]
+        if node.name not in like.co_freevars:  # it is global, and a recursive call must not find it in a cell
+            enclosing.body.insert(0, ast.copy_location(ast.Global([node.name]), node))
     flags = like.co_flags & __future__.annotations.compiler_flag
     code: CodeType = compile(module, like.co_filename, "exec", flags, dont_inherit=True)
     while code.co_name != like.co_name or code.co_firstlineno != like.co_firstlineno:

@@ -206,7 +206,9 @@ class _RunTimeLoop:
     def _finish(self, body: _Body, is_counted: bool) -> None:
         frame, block = self._frame, body.root.block
         breaks, returns = body.root.ends(Exit.BREAK), body.root.ends(Exit.RETURN)
-        exits = [Exit.ONWARD] * bool(breaks or not returns) + [Exit.RETURN] * bool(returns)
+        exits = [Exit.ONWARD] if breaks or not returns else []
+        if returns:
+            exits.append(Exit.RETURN)
         steady = [v.name for v in self._carried if _leaves_in_its_lanes(v, [end.variables[v.name] for end in breaks])]
         state = frame.merge(body.root, lambda end: self._state_of(end, steady, exits))
         frame.enter(self._entry)

@@ -125,8 +125,12 @@ def ordering(order: object, scope: object, allowed: tuple[MemoryOrder, ...], use
 def padding_mode_for(mode: object, dtype: DType) -> PaddingMode:
     allowed = [PaddingMode.UNDETERMINED, PaddingMode.ZERO]
     if form := floats.FORMATS.get(dtype):
-        allowed += [PaddingMode.NEG_ZERO] * form.has_sign + [PaddingMode.NAN] * form.has_nan
-        allowed += [PaddingMode.POS_INF, PaddingMode.NEG_INF] * form.has_infinity
+        if form.has_sign:
+            allowed.append(PaddingMode.NEG_ZERO)
+        if form.has_nan:
+            allowed.append(PaddingMode.NAN)
+        if form.has_infinity:
+            allowed += [PaddingMode.POS_INF, PaddingMode.NEG_INF]
     return checks.member(mode, PaddingMode, allowed, f"an array of {dtype}")
 
 

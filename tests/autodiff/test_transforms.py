@@ -393,3 +393,12 @@ def test_two_arguments_that_are_given_one_array_are_updated_apart():
 def test_a_read_through_a_view_of_what_the_kernel_has_written_is_refused():
     with pytest.raises(ct.NotDifferentiableError, match="may read 'factor' after it writes 'x'"):
         ct.grad(lambda x: ct.call(1, multiply_twice, (ct.InputOutput(x), x.reshape(4))).sum())(normal(4))
+
+
+def test_updates_of_two_views_of_one_array_are_refused():
+    @ct.kernel
+    def kernel(target, source):
+        ct.store(target, 0, ct.load(source, 0, 4) ** 2)
+
+    with pytest.raises(ct.NotDifferentiableError, match="updates both 'target' and 'source'"):
+        ct.grad(lambda x: ct.call(1, kernel, (ct.InputOutput(x), ct.InputOutput(x.reshape(4))))[1].sum())(normal(4))

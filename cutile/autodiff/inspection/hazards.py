@@ -60,6 +60,16 @@ def refuse_reads_through_alias(block: Block, alias: Array, written: Array) -> No
             )
 
 
+def refuse_overlapping_results(block: Block, alias: Array, written: Array) -> None:
+    """The derivative of `alias` would lack what is written through the other array."""
+    for write in (op for op in accesses(block) if writes(op) and array_of(op) is written):
+        raise NotDifferentiableError(
+            f"Cannot differentiate a kernel that updates both '{written.name}' and '{alias.name}', since they overlap. "
+            "Pass the same array for both, or a copy",
+            write.location,
+        )
+
+
 def _replaces_all_it_touches(op: ops.Access) -> bool:
     return isinstance(op, ops.Store) or (isinstance(op, ops.Scatter) and op.mask is None)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cutile.autodiff.inspection.hazards import find_hazards, refuse_reads_through_alias
+from cutile.autodiff.inspection.hazards import find_hazards, refuse_overlapping_results, refuse_reads_through_alias
 from cutile.autodiff.inspection.inspector import Sizes
 from cutile.autodiff.planning.forms import ArrayForm, Form, ScalarForm, dtype_of
 from cutile.autodiff.planning.forward import plan_jvp
@@ -160,6 +160,8 @@ class Binding:
         for read, written in ((self._parameters[i], self._parameters[j]) for i, j in self._form.overlaps):
             if isinstance(read, Array) and isinstance(written, Array):
                 refuse_reads_through_alias(primal.body, read, written)
+                if read in results:
+                    refuse_overlapping_results(primal.body, read, written)
         for array in primal.addressed:
             if (is_inexact(array.element) or array in results) and not forms[array].is_row_major:
                 raise NotDifferentiableError(

@@ -291,6 +291,12 @@ def test_tables_and_bounds_of_narrow_integers_do_not_wrap():
     check(INTERPRETER, (pixels,), [(function, narrowed(function(pixels))) for function in functions], rtol=2e-6)
 
 
+def test_nanmean_sums_and_counts_in_a_wide_float():
+    large, halves = np.int32([2**30] * 4), np.float16([60000, np.nan, 60000])
+    cases = [(lambda n, h: np.nanmean(n), np.float32(2**30)), (lambda n, h: np.nanmean(h), np.float16(60000))]
+    check(INTERPRETER, (large, halves), cases)
+
+
 def test_interp_beside_values_that_are_not_finite():
     like_numpy(
         INTERPRETER,

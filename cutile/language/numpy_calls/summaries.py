@@ -24,7 +24,9 @@ from cutile.language.tile import Axes, DTypeLike, Tile, TileLike
 
 @stands_for()
 def nanmean(a: Tile, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tile:
-    return nansum(a, axis, dtype, keepdims=keepdims) / sum(a == a, axis, keepdims=keepdims)
+    a = asarray(a, dtype)
+    means = nansum(_widened(a), axis, keepdims=keepdims) / sum(a == a, axis, keepdims=keepdims)
+    return converted(means, promote(a, 0.0))
 
 
 @stands_for()

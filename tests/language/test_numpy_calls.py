@@ -297,6 +297,17 @@ def test_nanmean_sums_and_counts_in_a_wide_float():
     check(INTERPRETER, (large, halves), cases)
 
 
+def test_operands_are_promoted_before_any_is_computed_on():
+    inputs = np.uint8([10, 200, 250]), np.float32([0.1, 2.3, 7]), np.float64([1.5, 2, -3])
+    functions = (
+        lambda u, x, d: np.einsum("i,i,i", u, u, d),
+        lambda u, x, d: np.einsum("i,j->j", u, d) + np.einsum("i,i,i", x, x, d),
+        lambda u, x, d: special.xlogy(d, x) + special.xlog1py(d, x),
+        lambda u, x, d: np.isnan(special.logit(u)),
+    )
+    check(INTERPRETER, inputs, [(function, function(*inputs)) for function in functions], rtol=1e-14)
+
+
 def test_interp_beside_values_that_are_not_finite():
     like_numpy(
         INTERPRETER,

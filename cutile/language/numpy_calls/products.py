@@ -17,7 +17,7 @@ from cutile.language.mathematics import sqrt
 from cutile.language.numpy_calls.arrays import asarray, diagonal, expand_dims, moveaxis, ravel, stack, unstack
 from cutile.language.numpy_calls.reductions import sum
 from cutile.language.numpy_calls.table import LINEAR_ALGEBRA, NUMPY, stands_for
-from cutile.language.operands import broadcast_shapes, promote
+from cutile.language.operands import broadcast_shapes, converted, promote
 from cutile.language.tile import Axes, Tile, TileLike
 
 
@@ -107,12 +107,13 @@ def einsum(subscripts: str, /, *operands: Any, optimize: object = False) -> Tile
     """It contracts from left to right, each pair as one batched matrix product."""
     tiles = [asarray(operand) for operand in operands]
     inputs, output = _labels(checks.string(subscripts, "The subscripts"), tiles)
-    terms = list(map(_without_repeats, tiles, inputs))
+    dtype = promote(*tiles)  # first, or a sum or product of the narrower operands could wrap
+    terms = [_without_repeats(converted(tile, dtype), labels) for tile, labels in zip(tiles, inputs, strict=True)]
     total, labels = terms[0]
     for i, (factor, its_labels) in enumerate(terms[1:], 2):
         total, labels = _contracted(total, labels, factor, its_labels, output + "".join(inputs[i:]))
     result = _arranged(total, labels, output)
-    return result != 0 if all(tile.dtype is bool_ for tile in tiles) else result
+    return result != 0 if dtype is bool_ else result
 
 
 def _labels(subscripts: str, tiles: list[Tile]) -> tuple[list[str], str]:

@@ -9,6 +9,7 @@ from cutile.language.derivatives import sloping_as
 from cutile.language.logic import where
 from cutile.language.numpy_calls.reductions import sum
 from cutile.language.numpy_calls.table import SPECIAL, enter, operations_of, stands_for
+from cutile.language.operands import converted, promote
 from cutile.language.rounding import isfinite
 from cutile.language.tile import Axes, Tile, TileLike
 
@@ -24,7 +25,7 @@ def log_expit(x: TileLike, /) -> Tile:
 @stands_for(table=SPECIAL)
 def logit(x: TileLike, /) -> Tile:
     """Near a half the quotient is near 1, and its logarithm would lose digits."""
-    return where(arithmetic.abs(x - 0.5) < 0.25, 2 * mathematics.atanh(2 * x - 1), mathematics.log(x / (1 - x)))
+    return where(arithmetic.abs(x - 0.5) < 0.25, 2 * mathematics.atanh(2 * x - 1), mathematics.log(x / (1.0 - x)))
 
 
 @stands_for(table=SPECIAL)
@@ -34,12 +35,16 @@ def ndtr(x: TileLike, /) -> Tile:
 
 @stands_for(table=SPECIAL)
 def xlogy(x: TileLike, y: TileLike, /) -> Tile:
-    return _times_logarithm(x, mathematics.log(y), y)
+    return _times_logarithm(x, mathematics.log(_as_wide_as(y, x)), y)
 
 
 @stands_for(table=SPECIAL)
 def xlog1py(x: TileLike, y: TileLike, /) -> Tile:
-    return _times_logarithm(x, mathematics.log1p(y), y)
+    return _times_logarithm(x, mathematics.log1p(_as_wide_as(y, x)), y)
+
+
+def _as_wide_as(y: TileLike, x: TileLike) -> TileLike:
+    return converted(y, promote(x, y)) if isinstance(y, Tile) and y.dtype.is_float else y
 
 
 def _times_logarithm(x: TileLike, logarithm: Tile, y: TileLike) -> Tile:

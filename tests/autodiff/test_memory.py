@@ -325,3 +325,19 @@ def test_an_array_that_is_updated_at_two_positions_is_one_array(dtype):
     np.testing.assert_array_equal(list(launch.jvp({0: ones, 1: ones}).values()), [2 * x, 2 * x])
     np.testing.assert_array_equal(sum(launch.vjp({1: ones}, [0, 1]).values()), 2 * x)
     np.testing.assert_array_equal(sum(launch.vjp({0: ones, 1: 2 * ones}, [0, 1]).values()), 6 * x)
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_list_that_holds_the_array_that_is_updated(place):
+    @ct.kernel
+    def kernel(terms, total):
+        result = ct.zeros(4, total.dtype)
+        for i in range(len(terms)):
+            result += ct.sin(ct.load(terms[i], 0, 4)) * (i + 1)
+        ct.store(total, 0, result)
+
+    def reference(*terms):
+        return sum(np.sin(term) * (i + 1) for i, term in enumerate(terms))
+
+    terms, inputs = [normal(4) for _ in range(3)], [3 if i == place else i for i in range(3)]
+    check(on_cpu, kernel, 1, (terms, terms[place]), reference, inputs=inputs, outputs=(3,))

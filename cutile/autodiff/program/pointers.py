@@ -19,7 +19,7 @@ from cutile.ir.rewriting import all_blocks, control_flow_edges, rewrite
 
 
 def name_arrays(block: Block, arrays: Sequence[Array], lists: Mapping[Value, Sequence[Array]]) -> None:
-    """`lists` has the items behind each table. They are consecutive in `arrays`."""
+    """`lists` has the items behind each table."""
     if all(array_of(op) for op in block.walk() if isinstance(op, ops.Access)):
         return
     candidates = _candidates(block, arrays, lists)
@@ -76,13 +76,18 @@ def _retype_pointers(values: Sequence[Value]) -> None:
 
 
 def _item(builder: Builder, op: ops.ListItem, items: Sequence[Array], arrays: Sequence[Array]) -> list[Value]:
+    first = arrays.index(items[0]) if items else 0
+    code = builder.apply(Fn.ADD, builder.cast(op.index, int64), first)
     words = [builder.constant(0, result.dtype) for result in op.results[1:]]
     for number, item in enumerate(items):
         is_it = builder.apply(Fn.EQ, op.index, number)
+        if arrays.index(item) != first + number:  # the list holds an array that is also passed elsewhere
+            code = builder.apply(Fn.SELECT, is_it, builder.constant(arrays.index(item), int64), code)
         words = [
-            builder.apply(Fn.SELECT, is_it, *pair) for pair in zip(item.extents + item.strides, words, strict=True)
+            builder.apply(Fn.SELECT, is_it, builder.cast(own, word.dtype), word)
+            for own, word in zip(item.extents + item.strides, words, strict=True)
         ]
-    return [builder.apply(Fn.ADD, builder.cast(op.index, int64), arrays.index(items[0]) if items else 0), *words]
+    return [code, *words]
 
 
 def _candidates(

@@ -512,3 +512,23 @@ def test_an_eager_call_under_vmap_leaves_nothing_behind():
     reference = use()
     gc.collect()
     assert reference() is None
+
+
+def by_autograd_over_vmap(function):
+    def gradients(*tensors):
+        batches = [each[None].requires_grad_() for each in tensors]
+        return [each[0] for each in torch.autograd.grad(torch.vmap(function)(*batches).sum(), batches)]
+
+    return gradients
+
+
+@pytest.mark.parametrize("differentiate", [lambda f: torch.func.grad(f, (0, 1)), by_autograd_over_vmap])
+@pytest.mark.parametrize("forward", [times_in_place, lambda x, y: (times_in_place(x.view(-1), y), x)[1]])
+def test_a_transform_sees_that_an_op_with_a_rule_updates_its_argument(differentiate, forward):
+    op = with_rules(forward, lambda gradient, x, y: (gradient * y, gradient * x))
+
+    def function(x, y):
+        op(z := x + 0, y)
+        return z.sum()
+
+    equal(differentiate(function)(ramp(), ramp() + 1), (ramp() + 1, ramp()))

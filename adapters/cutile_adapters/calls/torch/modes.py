@@ -79,3 +79,11 @@ def primal(tensor: torch.Tensor) -> torch.Tensor:
 def refuse_jit_trace() -> None:
     if torch._C._is_tracing():
         raise NotImplementedError("torch.jit.trace cannot record a kernel; use torch.export or torch.compile")
+
+
+def unbatched(tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """Without their outer wrappers of `vmap`, which know nothing of versions, views or histories."""
+    if not is_transforming():
+        return tensors
+    functorch = torch._C._functorch
+    return [unbatched([functorch.get_unwrapped(x)])[0] if functorch.is_batchedtensor(x) else x for x in tensors]

@@ -71,12 +71,15 @@ def _with_rules(application: Application, tensors: Tensors) -> Tensors:
         reason = f"Op '{application.op.__name__}' overwrote an argument of its backward; do that by ct.InputOutput"
         rules = Refusal(reason, tensors)
 
-    twins = set(map(id, watch.twins))
-    if not (watch.written or overwritten) and twins.isdisjoint(map(id, map(base_of, computed))):
+    twins, bases = set(map(id, watch.bases)), list(map(base_of, modes.unbatched(computed)))
+    if not (watch.written or overwritten) and twins.isdisjoint(map(id, bases)):
         return attach(rules, computed, watch.olds)
     updated = {id(watch.twins[index]): tensors[index] for index in (*watch.written, *overwritten)}
     # A result that is a view of an argument could be changed later, behind the back of the argument's history.
-    computed = [each.clone() if id(base_of(each)) in twins and id(each) not in updated else each for each in computed]
+    computed = [
+        each.clone() if id(base) in twins and id(each) not in updated else each
+        for each, base in zip(computed, bases, strict=True)
+    ]
     attached = attach(rules, computed, watch.olds)
     for key in updated.keys() - map(id, computed):
         writes.forget_history(updated[key], NOT_RETURNED)

@@ -28,7 +28,7 @@ def directly(call: Call, device: torch.device) -> Sequence[torch.Tensor]:
 
 def by_operator(call: Call, like: torch.Tensor, is_dependent: bool = False) -> Sequence[torch.Tensor]:
     call, written = plans.analysed(call)
-    announce_writes([call.values[position] for position in written])
+    announce_writes(modes.unbatched([call.values[position] for position in written]))
     is_pure = not (written or call.updated) and call.result_positions
     if is_pure or (modes.is_transforming() and (written or call.result_positions)):
         return _functionally(call, written)

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 import torch
 
-from cutile_adapters.calls.torch import attaching
+from cutile_adapters.calls.torch import attaching, modes
 from cutile_adapters.torch import base_of, has_history, scope
 
 _UNCOUNTED = -1
@@ -24,17 +24,22 @@ class Watch:
         """Each tensor, or a copy from before its memory was written."""
         self.written: set[int] = set()
         """The indices of those that a kernel wrote, whole or in part."""
-        self._versions = _versions(self.twins)
+        self.bases = modes.unbatched(self.twins)
+        """For each twin, the tensor that counts its versions and is the base of its views."""
+        self._versions = _versions(self.bases)
 
     def __enter__(self) -> None:
         scope.change(scope.is_in_op, (*scope.watchers, self._before_write))
 
     def __exit__(self, *exception: object) -> None:
         scope.change(scope.is_in_op, scope.watchers[:-1])
+        if self.written:  # an outer watch saw only our twins, which it cannot trace to its own
+            for watcher in scope.watchers:
+                watcher(modes.unbatched([self.tensors[index] for index in self.written]))
 
     def unsaved(self) -> list[int]:
         """The indices of those whose memory has changed, with no copy made."""
-        if (versions := _versions(self.twins)) == self._versions:
+        if (versions := _versions(self.bases)) == self._versions:
             return []
         return [i for i, now in enumerate(versions) if now != self._versions[i] and self.olds[i] is self.tensors[i]]
 
@@ -58,17 +63,17 @@ class Watch:
 
     def _before_write(self, written: Sequence[torch.Tensor]) -> None:
         """The versions of `written` have just gone up, which shows every tensor that shares memory with them."""
-        if _UNCOUNTED not in self._versions and _versions(self.twins) == self._versions:
+        if _UNCOUNTED not in self._versions and _versions(self.bases) == self._versions:
             return  # only new tensors are written, as is usual
         bases = {id(base_of(tensor)) for tensor in written}
         copies: dict[int, torch.Tensor] = {}
         for index in self.unsaved():
             tensor = self.tensors[index]
-            if self.twins[index]._version - self._versions[index] <= len(written):
+            if self.bases[index]._version - self._versions[index] <= len(written):
                 self.olds[index] = (
                     copies[id(tensor)] if id(tensor) in copies else copies.setdefault(id(tensor), tensor.clone())
                 )
-        self.written.update(index for index, twin in enumerate(self.twins) if id(twin) in bases)
+        self.written.update(index for index, base in enumerate(self.bases) if id(base) in bases)
 
 
 def with_history(tensor: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
@@ -80,7 +85,7 @@ def with_history(tensor: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
 
 def forget_history(tensor: torch.Tensor, reason: str) -> None:
     """Makes a gradient that passes through an overwritten tensor an error."""
-    if has_history(tensor):
+    if has_history(modes.unbatched([tensor])[0]):
         tensor.copy_(attaching.with_refusal(reason, tensor, [tensor]))
 
 

@@ -17,7 +17,7 @@ from cutile.language.context import builder, operation
 from cutile.language.elementwise import apply, check_domain, widened
 from cutile.language.factories import full
 from cutile.language.logic import where
-from cutile.language.operands import numeric, promote, shape_of, to_value
+from cutile.language.operands import check_range, numeric, promote, shape_of, to_value
 from cutile.language.pieces import take_along_axis
 from cutile.language.shapes import cat, reshape
 from cutile.language.tile import Axes, DTypeLike, Scalar, Tile, TileLike
@@ -137,6 +137,8 @@ def _extended(x: Tile, axis: int, before: TileLike | None, after: TileLike | Non
     """A scalar stands for one more element along the axis."""
     parts = [numeric(part) for part in (before, x, after) if part is not None]
     dtype, edge = promote(*parts), with_extent(x.shape, axis, 1)
+    for part in parts:
+        check_range(part, dtype)
     return cat(tuple(astype(part, dtype) if shape_of(part) else full(edge, part, dtype) for part in parts), axis)
 
 

@@ -382,6 +382,9 @@ def test_the_function_of_a_scan_may_branch(run):
         (lambda x: np.matmul(ct.arange(2), ct.arange(1)), "inner extents"),
         (lambda x: np.matmul(2, ct.arange(2)), "inner extents"),
         (lambda x: np.vecdot(1, 2), "out of range for rank 0"),
+        (lambda x: np.append(np.ones(2, np.uint8), -1), "out of the range of uint8"),
+        (lambda x: np.array([ct.bid(0), 2**40]), "out of the range of int32"),
+        (lambda x: ct.diff(np.ones(2, np.uint8), prepend=300), "out of the range of uint8"),
     ],
 )
 def test_what_has_no_meaning_on_tiles_is_refused(function, message):

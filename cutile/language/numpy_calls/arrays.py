@@ -15,6 +15,7 @@ from cutile.language.logic import where
 from cutile.language.numpy_calls.table import NUMPY, enter, stands_for
 from cutile.language.operands import (
     broadcast_shapes,
+    check_range,
     constant_of,
     converted,
     numeric,
@@ -264,6 +265,9 @@ def _promoted(arrays: Any, dtype: DTypeLike) -> tuple[Tile, ...]:
         raise TileTypeError("Expected a tuple or a list of one or more tiles")
     operands = [asarray(x, dtype) if isinstance(x, tuple) else numeric(x) for x in arrays]
     common = checks.dtype(dtype) if dtype is not None else promote(*operands)
+    if dtype is None:
+        for operand in operands:
+            check_range(operand, common)
     return tuple(Tile(to_value(x, common) if dtype is None else strictly(to_value(x, common))) for x in operands)
 
 

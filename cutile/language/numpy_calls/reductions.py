@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cutile.base.dtypes import bool_, int32, uint32
+from cutile.base.dtypes import bool_, int32, int64, uint32
 from cutile.language import reductions, sorting, statistics
 from cutile.language.casts import astype
 from cutile.language.logic import where
@@ -102,6 +102,10 @@ def array_equal(a1: Tile, a2: Tile) -> TileLike:
 
 @stands_for()
 def diff(a: Tile, n: int = 1, axis: int = -1, prepend: TileLike | None = None, append: TileLike | None = None) -> Tile:
+    if n == 0:  # NumPy then joins nothing
+        prepend = append = None
+    if a.dtype.is_integer and int in (type(prepend), type(append)):  # in NumPy that becomes a wide, signed array
+        a = astype(a, int32 if a.dtype.bitwidth < 32 or a.dtype is int32 else int64)
     return statistics.diff(a, axis=axis, n=n, prepend=prepend, append=append)
 
 

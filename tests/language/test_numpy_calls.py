@@ -310,6 +310,16 @@ def test_operands_are_promoted_before_any_is_computed_on():
     check(INTERPRETER, inputs, [(function, function(*inputs)) for function in functions], rtol=1e-14)
 
 
+def test_evenly_spaced_points_in_a_coarse_dtype(run):
+    functions = (
+        lambda n: np.linspace(-1, 1, 7, dtype=np.int32) + np.linspace(n[1], n[2] + 1, 7, dtype=np.int32),
+        lambda n: np.linspace(-1, 1, 6, endpoint=False, dtype=np.int32),
+        lambda n: np.arange(-3, 3, 0.5, dtype=np.int32),
+        lambda n: np.linspace(-256, 256, 4097, dtype=np.float16)[2040:2056],
+    )
+    check(run, (N,), [(function, function(N)) for function in functions])
+
+
 def test_interp_beside_values_that_are_not_finite():
     like_numpy(
         INTERPRETER,

@@ -84,6 +84,8 @@ def arange(start: Scalar, stop: Scalar | None = None, step: Scalar = 1, dtype: D
     count = math.ceil((last - first) / distance) if distance else 0
     if dtype is None and promote(*bounds) is float32:
         return as_floats(factories.arange(count)) * step + bounds[0]
+    if dtype is not None and checks.dtype(dtype).is_integer:  # NumPy truncates the first two items, and goes on so
+        first, distance = int(first), int(first + distance) - int(first)
     return factories.arange(count, dtype=dtype or promote(*bounds), start=first, step=distance)
 
 
@@ -99,11 +101,14 @@ def linspace(start: TileLike, stop: TileLike, num: int = 50, endpoint: bool = Tr
     steps = max(index.shape[0] - checks.flag(endpoint, "endpoint"), 1)
     is_whole = dtype is not None and checks.dtype(dtype).is_integer
     least = 0.0 if dtype is None else factories.zeros((), float64 if is_whole else dtype)
-    working = promote(start, stop, least)
+    if (working := promote(start, stop, least)).bitwidth == 16:  # which could not count the points
+        working = float32
     first, last = (converted(end, working) if isinstance(end, Tile) else end for end in (start, stop))
     upright = index.reshape((-1, *(1,) * max(len(shape_of(first)), len(shape_of(last)))))
-    points = where(upright == steps, last, converted(upright, working) * ((last - first) / steps) + first)
-    return asarray(floor(points) if is_whole else points, dtype)
+    is_last, offsets = upright == steps, converted(upright, working) * ((last - first) / steps)
+    if is_whole:  # `where` keeps the product from fusing with the sum, which could then fall just short of an integer
+        return asarray(floor(where(is_last, 0, offsets) + where(is_last, converted(last, working), first)), dtype)
+    return asarray(converted(where(is_last, last, offsets + first), promote(start, stop, least)), dtype)
 
 
 @stands_for()

@@ -76,6 +76,8 @@ def test_integers_stay_exact():
     cases = [
         (lambda a, b: np.round(a, -2), np.int64([round(int(n), -2) for n in large])),
         (lambda a, b: np.isclose(b, b[::-1], atol=50), np.isclose(small, small[::-1], atol=50)),
+        (lambda a, b: a * 0 + np.round(2**53 + 51, -2), np.full(4, round(2**53 + 51, -2))),
+        (lambda a, b: ~np.cumsum(b > 0, dtype=bool) & np.sum(b, dtype=bool), np.array([True, False, False, False])),
         (lambda a, b: np.fabs(b), np.float32(np.fabs(small))),
         (lambda a, b: np.einsum("...,k->...", b > 0, np.ones(3, bool)), small > 0),
         (lambda a, b: np.rint(b) + 1, np.float32(np.rint(small) + 1)),

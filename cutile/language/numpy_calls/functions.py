@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import math
 from typing import Any, cast
@@ -73,6 +74,8 @@ def rint(x: TileLike, /) -> Tile:
 def round(a: TileLike, decimals: int = 0) -> TileLike:
     if (places := checks.integer(decimals, "`decimals`")) == 0 or (places > 0 and _is_exact(a)):
         return rounding.round(a)
+    if isinstance(a, int):
+        return builtins.round(a, places)
     if isinstance(a, Tile) and a.dtype.is_integer:
         return _nearest_multiple(a, 10**-places)
     scale = 10.0 ** abs(places)

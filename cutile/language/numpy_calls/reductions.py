@@ -25,44 +25,49 @@ def _summands(a: TileLike, dtype: DTypeLike) -> Tile:
     return astype(a, int32 if a.dtype.is_signed else uint32) if is_narrow else a
 
 
+def _as_asked(total: Tile, dtype: DTypeLike) -> Tile:
+    """The language counts bools, where NumPy with that `dtype` gives bools."""
+    return astype(total, bool_) if dtype is bool_ else total
+
+
 def _along(a: Tile, axis: int | None) -> tuple[Tile, int]:
     return (ravel(a), 0) if axis is None else (a, axis)
 
 
 @stands_for()
 def sum(a: TileLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Tile:
-    return reductions.sum(_summands(a, dtype), axis, keepdims=keepdims)
+    return _as_asked(reductions.sum(_summands(a, dtype), axis, keepdims=keepdims), dtype)
 
 
 @stands_for()
 def prod(a: Any, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Any:
     if isinstance(a, tuple) and all(type(n) is int for n in a) and axis is dtype is None and not keepdims:
         return math.prod(a)  # that of a shape stays a constant
-    return reductions.prod(_summands(a, dtype), axis, keepdims=keepdims)
+    return _as_asked(reductions.prod(_summands(a, dtype), axis, keepdims=keepdims), dtype)
 
 
 @stands_for()
 def cumsum(a: Tile, axis: int | None = None, dtype: DTypeLike = None) -> Tile:
-    return reductions.cumsum(*_along(_summands(a, dtype), axis))
+    return _as_asked(reductions.cumsum(*_along(_summands(a, dtype), axis)), dtype)
 
 
 @stands_for()
 def cumprod(a: Tile, axis: int | None = None, dtype: DTypeLike = None) -> Tile:
-    return reductions.cumprod(*_along(_summands(a, dtype), axis))
+    return _as_asked(reductions.cumprod(*_along(_summands(a, dtype), axis)), dtype)
 
 
 @stands_for()
 def cumulative_sum(
     x: Tile, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Tile:
-    return statistics.cumulative_sum(_summands(x, dtype), axis=axis, include_initial=include_initial)
+    return _as_asked(statistics.cumulative_sum(_summands(x, dtype), axis=axis, include_initial=include_initial), dtype)
 
 
 @stands_for()
 def cumulative_prod(
     x: Tile, /, *, axis: int | None = None, dtype: DTypeLike = None, include_initial: bool = False
 ) -> Tile:
-    return statistics.cumulative_prod(_summands(x, dtype), axis=axis, include_initial=include_initial)
+    return _as_asked(statistics.cumulative_prod(_summands(x, dtype), axis=axis, include_initial=include_initial), dtype)
 
 
 def _extremum(reduce: Callable[..., Tile], propagate_nan: bool) -> Callable[..., Tile]:

@@ -41,7 +41,7 @@ def sum(a: TileLike, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bo
 
 @stands_for()
 def prod(a: Any, axis: Axes = None, dtype: DTypeLike = None, *, keepdims: bool = False) -> Any:
-    if isinstance(a, tuple) and all(type(n) is int for n in a) and axis is dtype is None and not keepdims:
+    if isinstance(a, tuple) and all(type(n) is int for n in a) and axis is dtype is None and keepdims is False:
         return math.prod(a)  # that of a shape stays a constant
     return _as_asked(reductions.prod(_summands(a, dtype), axis, keepdims=keepdims), dtype)
 

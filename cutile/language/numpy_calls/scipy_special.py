@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from cutile.language import arithmetic, logic, mathematics, reductions, special
+from cutile.language import arithmetic, checks, logic, mathematics, reductions, special
 from cutile.language.derivatives import sloping_as
 from cutile.language.logic import where
 from cutile.language.numpy_calls.reductions import sum
@@ -69,7 +69,7 @@ def _below_peak(x: Tile, axis: Axes) -> tuple[Tile, Tile]:
 def logsumexp(a: Tile, axis: Axes = None, *, keepdims: bool = False) -> Tile:
     lowered, peak = _below_peak(a, axis)
     result = mathematics.log(sum(mathematics.exp(lowered), axis, keepdims=True)) + peak
-    return result if keepdims else result.squeeze(axis)
+    return result if checks.flag(keepdims, "keepdims") else result.squeeze(axis)
 
 
 @stands_for(table=SPECIAL)

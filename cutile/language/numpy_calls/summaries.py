@@ -163,5 +163,6 @@ def _quantiles(a: Tile, q: TileLike, axis: Axes, keepdims: bool, skips_nans: boo
     between = where((place == index) | (low == high), low, (index + 1 - place) * low + (place - index) * high)
     is_known = count > 0 if skips_nans else count == sum(presence(lanes, [-1]), -1, keepdims=True)
     result = where(is_known & (shares >= 0) & (shares <= 1), between, math.nan)
-    shape = tuple(1 if i in axes else extent for i, extent in enumerate(a.shape)) if keepdims else kept
+    keep = checks.flag(keepdims, "keepdims")
+    shape = tuple(1 if i in axes else extent for i, extent in enumerate(a.shape)) if keep else kept
     return converted(moveaxis(result, -1, 0).reshape((*shape_of(q), *shape)), promote(a, 0.0))

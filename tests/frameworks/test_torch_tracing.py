@@ -532,3 +532,13 @@ def test_a_transform_sees_that_an_op_with_a_rule_updates_its_argument(differenti
         return z.sum()
 
     equal(differentiate(function)(ramp(), ramp() + 1), (ramp() + 1, ramp()))
+
+
+def test_a_backward_has_the_grid_and_shapes_of_its_forward():
+    x = source = torch.ones(64, device=DEVICE, requires_grad=True)
+    grid, shape = [8], [64]
+    x = ct.call(grid, scale, (x, ct.Output(shape, x.dtype), 2.0))
+    x = ct.call(lambda config: ct.cdiv(len(x), config.tile), kernels.tuned_scale, (x, ct.Output.like(x), 3.0))
+    grid[0], shape[0], x = 1, 8, x.view(8, 8).sum(0)
+    x.sum().backward()
+    equal(source.grad, 6 * source.detach())

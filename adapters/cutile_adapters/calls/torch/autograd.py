@@ -87,6 +87,10 @@ class _DerivedRules:
                 values[position] = None
             elif isinstance(value, np.ndarray):  # it has no version, by which autograd would notice a change
                 values[position] = value.copy()
+            elif type(value) is Output and type(value.shape) is list:
+                values[position] = Output(tuple(value.shape), value.dtype, value.fill)
+        if type(grid) is list or callable(grid):  # either may give another grid by the time of the backward
+            grid = wrappers.grid_function(kernel, plans.three_axes(call))
         self._overlaps = _overlaps(call) if updated else ()
         self._call, self._revision = Call(grid, kernel, skeleton, values, updated), wrappers.revision_of(kernel)
 

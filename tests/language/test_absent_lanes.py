@@ -366,6 +366,14 @@ def test_statistics_slopes_and_solvers_end_at_the_edge(run):
     check(run, (x,), [(lambda x, function=function: function(tile(x)), function(x)) for function in functions])
 
 
+def test_slopes_start_at_the_first_lane_that_is_present(run):
+    x = normal(7)
+    check(run, (x,), [
+        (lambda x: np.gradient(ct.load(x, 0, 6, offset=-1))[1:5], np.gradient(x)[:4]),
+        (lambda x: np.gradient(ct.load(x, 0, 8)[::-1], np.arange(8) ** 2)[1:], np.gradient(x[::-1], np.r_[1:8] ** 2)),
+    ])  # fmt: skip
+
+
 def test_both_parts_of_a_complex_tile_are_absent(run):
     x = normal(5, 11)
     check(run, (x,), [

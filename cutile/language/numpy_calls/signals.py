@@ -57,9 +57,14 @@ def _slopes(f: Tile, spacing: Any, axis: int) -> Tile:
     if f.shape[axis] < 2:
         raise TileTypeError(f"gradient() needs two elements along axis {axis} of the shape {f.shape}")
     here = _upright(factories.arange(f.shape[axis]), f, axis)
-    last = reductions.sum(presence(f, [axis]), axis, keepdims=True) - 1
-    earlier, later = (here - 1).clip(0), (here + 1).clip(None, last)
-    before, after = (take_along_axis(f, i, axis) for i in (earlier, later))
+
+    def neighbours(places: Tile) -> tuple[Tile, Tile]:
+        """A lane stands in for its absent neighbour. A halo or a flip puts absent lanes at the start too."""
+        values = take_along_axis(f, places, axis)
+        return where(presence(values, [axis]) != 0, places, here), filled(values, [axis], f)
+
+    earlier, before = neighbours((here - 1).clip(0))
+    later, after = neighbours((here + 1).clip(None, f.shape[axis] - 1))
     if not isinstance(spacing, tuple) and not shape_of(numeric(spacing, "A spacing")):
         return absent_with((after - before) / (later - earlier) / spacing, f)
     coordinates = asarray(spacing)

@@ -322,6 +322,17 @@ def test_evenly_spaced_points_in_a_coarse_dtype(run):
     check(run, (N,), [(function, function(N)) for function in functions])
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64])
+def test_integer_coordinates_are_subtracted_before_they_are_rounded(dtype):
+    times = np.array([1, 3, 7, 8], dtype) + 10**9
+    functions = (
+        lambda y, t: np.gradient(y, t),
+        lambda y, t: np.trapezoid(y, t),
+        lambda y, t: np.interp(t + 1, t, y) + np.interp(t - 1, t, y, left=9),
+    )
+    check(INTERPRETER, (Y[0], times), [(function, narrowed(function(Y[0], times))) for function in functions], 2e-6)
+
+
 def test_interp_beside_values_that_are_not_finite():
     like_numpy(
         INTERPRETER,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from cutile.base.dtypes import DType, int64
 from cutile.base.errors import TileTypeError
 from cutile.ir import with_extent
 from cutile.language import checks, factories, reductions, statistics
@@ -67,11 +68,21 @@ def _slopes(f: Tile, spacing: Any, axis: int) -> Tile:
     later, after = neighbours((here + 1).clip(None, f.shape[axis] - 1))
     if not isinstance(spacing, tuple) and not shape_of(numeric(spacing, "A spacing")):
         return absent_with((after - before) / (later - earlier) / spacing, f)
-    coordinates = asarray(spacing)
-    x = _upright(converted(coordinates, promote(coordinates, f.real)), f, axis)
-    behind, ahead = x - take_along_axis(x, earlier, axis), take_along_axis(x, later, axis) - x
+    dtype = promote(coordinates := asarray(spacing), f.real)
+    x = _upright(_unrounded(coordinates, dtype), f, axis)
+    behind, ahead = _gap(x, take_along_axis(x, earlier, axis), dtype), _gap(take_along_axis(x, later, axis), x, dtype)
     weighted = ahead * (f - before) / behind + behind * (after - f) / ahead
     return where((here == earlier) | (here == later), after - before, weighted) / (behind + ahead)
+
+
+def _unrounded(x: Tile, dtype: DType) -> Tile:
+    """Coordinates in a float dtype, or as int64 if that would round them, as it does times since 1970."""
+    is_rounded = x.dtype.is_integer and x.dtype.bitwidth >= dtype.bitwidth
+    return converted(x, int64 if is_rounded else dtype)
+
+
+def _gap(later: Tile, earlier: Tile, dtype: DType) -> Tile:
+    return converted(later - earlier, dtype)
 
 
 def _upright(vector: Tile, like: Tile, axis: int) -> Tile:
@@ -84,8 +95,9 @@ def _upright(vector: Tile, like: Tile, axis: int) -> Tile:
 def trapezoid(y: Tile, x: Tile | None = None, dx: Scalar = 1.0, axis: int = -1) -> Tile:
     along = checks.axis(axis, y.ndim)
     if x is not None:
-        x = converted(x, promote(x, y.real, 0.0))
-        dx = statistics.diff(_upright(x, y, along), axis=along) if x.ndim == 1 else statistics.diff(x, axis=axis)
+        x = _unrounded(x, dtype := promote(x, y.real, 0.0))
+        gaps = statistics.diff(_upright(x, y, along), axis=along) if x.ndim == 1 else statistics.diff(x, axis=axis)
+        dx = converted(gaps, dtype)
     heights, whole = y * 0.5, (slice(None),) * along
     return reductions.sum((heights[(*whole, slice(1, None))] + heights[(*whole, slice(-1))]) * dx, axis)
 
@@ -105,12 +117,15 @@ def interp(x: Tile, xp: Tile, fp: Tile, left: TileLike | None = None, right: Til
     if xp.ndim != 1 or xp.shape != fp.shape:
         raise TileTypeError(f"`xp` and `fp` must be vectors of one length, not {xp.shape} and {fp.shape}")
     dtype = promote(*(tile.real * 1.0 for tile in (x, xp, fp)))  # differences of integers would wrap
-    x, knots, values = converted(x, dtype), converted(xp, dtype), fp * converted(1, dtype)
+    is_exact = x.dtype.is_integer and xp.dtype.is_integer and _unrounded(xp, dtype).dtype is int64
+    x, knots = (converted(tile, int64 if is_exact else dtype) for tile in (x, xp))
+    values = fp * converted(1, dtype)
     last, passed = reductions.sum(presence(knots, [0])) - 1, statistics.searchsorted(knots, x, side="right")
     (x0, y0), (x1, y1) = ((take(knots, i), take(values, i)) for i in ((passed - k).clip(0, last) for k in (1, 0)))
-    slope = (y1 - y0) / (x1 - x0)
-    y = slope * (x - x0) + y0
-    y = where(y == y, y, where((x == x0) | (y0 == y1), y0, slope * (x - x1) + y1))  # beside a value that is not finite
+    slope = (y1 - y0) / _gap(x1, x0, dtype)
+    y = slope * _gap(x, x0, dtype) + y0
+    # Beside a value that is not finite, that is NaN.
+    y = where(y == y, y, where((x == x0) | (y0 == y1), y0, slope * _gap(x, x1, dtype) + y1))
     y = where(x0 == x1, y0, y)
     y = y if left is None else where(x < x0, left, y)
     return where(x == x, y if right is None else where(x > x1, right, y), x)

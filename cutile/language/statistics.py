@@ -10,14 +10,14 @@ from cutile.base.dtypes import bool_, int32
 from cutile.base.errors import TileTypeError
 from cutile.ir import Fn, with_extent
 from cutile.language import checks, reductions
-from cutile.language.absence import filled, presence
+from cutile.language.absence import absent_with, filled, presence
 from cutile.language.casts import astype
 from cutile.language.complex_numbers import real, squared_size
 from cutile.language.context import builder, operation
 from cutile.language.elementwise import apply, check_domain, widened
 from cutile.language.factories import full
 from cutile.language.logic import where
-from cutile.language.operands import check_range, numeric, promote, shape_of, to_value
+from cutile.language.operands import check_range, converted, numeric, promote, shape_of, to_value
 from cutile.language.pieces import take_along_axis
 from cutile.language.shapes import cat, reshape
 from cutile.language.tile import Axes, DTypeLike, Scalar, Tile, TileLike
@@ -109,7 +109,7 @@ def cumulative_sum(
     """
     along = _sole_axis(x, axis)
     sums = reductions.cumsum(x if dtype is None else astype(x, dtype), along)
-    return _extended(sums, along, 0 if checks.flag(include_initial, "include_initial") else None)
+    return _after_initial(sums, along, 0) if checks.flag(include_initial, "include_initial") else sums
 
 
 @operation
@@ -123,7 +123,13 @@ def cumulative_prod(
     """
     along = _sole_axis(x, axis)
     products = reductions.cumprod(x if dtype is None else astype(x, dtype), along)
-    return _extended(products, along, 1 if checks.flag(include_initial, "include_initial") else None)
+    return _after_initial(products, along, 1) if checks.flag(include_initial, "include_initial") else products
+
+
+def _after_initial(x: Tile, axis: int, initial: int) -> Tile:
+    """In a row that lies past the edge, the initial value is absent as the row's sum is."""
+    rows = reductions.sum(x, axis, keepdims=True)
+    return cat((absent_with(converted(initial, x.dtype, rows.shape), rows), x), axis)
 
 
 def _sole_axis(x: Tile, axis: int | None) -> int:

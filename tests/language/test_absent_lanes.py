@@ -326,6 +326,7 @@ def test_a_result_that_ignores_its_operands_value_is_absent_all_the_same(run):
     functions = (
         lambda t: np.ones_like(t).sum() + np.full_like(t, 2).prod(0).sum() + (t.imag + 1).sum(),
         lambda t: (t.astype(np.int32) ** 0).sum() + np.isfinite(t.astype(np.int32)).sum(),
+        lambda t: np.cumulative_prod(t, axis=1, include_initial=True).sum(0).mean(),
         lambda t: np.triu(t + 1).mean() + np.tril(t).std() + np.diag(t[0]).mean(),
     )
     check(run, (x,), [(lambda x, function=function: function(tile(x)), function(x)) for function in functions])

@@ -145,7 +145,7 @@ def _extended(x: Tile, axis: int, before: TileLike | None, after: TileLike | Non
     dtype, edge = promote(*parts), with_extent(x.shape, axis, 1)
     for part in parts:
         check_range(part, dtype)
-    return cat(tuple(astype(part, dtype) if shape_of(part) else full(edge, part, dtype) for part in parts), axis)
+    return cat(tuple(converted(part, dtype, shape_of(part) or edge) for part in parts), axis)
 
 
 @operation

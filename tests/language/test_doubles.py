@@ -137,6 +137,9 @@ def test_what_numpy_computes_from_integers_and_plain_floats_is_double(run):
         lambda x: x * ((x > 0.2) * np.linspace(0, 1, 6)) + np.exp((x * 9).astype(int) / 7),
         lambda x: np.linalg.cholesky(np.eye(2) @ np.array([[1, 0.3], [0.3, 1]])) @ x[:2],
         lambda x: x * np.pad(np.zeros_like(np.ones(4)) + 0.1, 1, constant_values=0.7),
+        lambda x: x * np.diff(np.arange(6) * 0.3, prepend=0.1) * np.unwrap(np.arange(6) * 6.1),
+        lambda x: x * np.cumulative_sum(np.arange(5) * 0.3, include_initial=True),
+        lambda x: x * np.maximum.accumulate(np.arange(6) * 0.3) * (np.linalg.norm(np.ones(3), 0) / 7),
         lambda x: x * (np.arange(6, dtype=np.float32) / 3) * (np.arange(6).astype(np.float32) / 7),
     )
     check(run, (x,), [(function, function(x)) for function in functions], rtol=1e-13)

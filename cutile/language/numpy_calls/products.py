@@ -11,7 +11,6 @@ from cutile.base.dtypes import bool_
 from cutile.base.errors import TileTypeError
 from cutile.language import checks, products, reductions, shapes
 from cutile.language.arithmetic import abs as absolute
-from cutile.language.casts import astype
 from cutile.language.complex_numbers import conj, squared_size
 from cutile.language.mathematics import sqrt
 from cutile.language.numpy_calls.arrays import asarray, diagonal, expand_dims, moveaxis, ravel, stack, unstack
@@ -183,5 +182,5 @@ def norm(x: Tile, ord: float | str | None = None, axis: Axes = None, keepdims: b
     if abs(ord) == math.inf:
         return NUMPY["max" if ord > 0 else "min"](size, axis, keepdims=keepdims)
     if ord in (0, 1):
-        return reductions.sum(size if ord else astype(size != 0, size.dtype), axis, keepdims=keepdims)
+        return reductions.sum(size if ord else converted(size != 0, size.dtype), axis, keepdims=keepdims)
     return reductions.sum(size**ord, axis, keepdims=keepdims) ** (1 / ord)

@@ -11,9 +11,8 @@ import numpy as np
 from cutile.base.dtypes import DType, extremes
 from cutile.base.errors import TileTypeError
 from cutile.language import checks, reductions
-from cutile.language.casts import astype
 from cutile.language.numpy_calls.table import NUMPY, UFUNC_METHODS, stands_for
-from cutile.language.operands import shape_of
+from cutile.language.operands import converted, shape_of
 from cutile.language.tile import Axes, Number, Tile, TileLike
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -55,5 +54,5 @@ def _combined(combine: Callable[..., Tile], ufunc: np.ufunc, array: Tile, axis: 
     if (name := ufunc.__name__) not in _IDENTITIES:
         known = ", ".join(sorted({*_SCANS, *_IDENTITIES}))
         raise TileTypeError(f"reduce() and accumulate() take an associative function ({known}), not {name}()")
-    array = astype(array, NUMPY[name](array, array).dtype)  # the logical ones give bool, and `logaddexp` floats
+    array = converted(array, NUMPY[name](array, array).dtype)  # the logical ones give bool, and `logaddexp` floats
     return combine(array, axis, ufunc, _IDENTITIES[name](array.dtype))

@@ -17,8 +17,7 @@ from cutile.frontend.sequences import items_of
 from cutile.frontend.statements import assign
 from cutile.frontend.syntax import assigned_names
 from cutile.frontend.values import UNSET, Poison
-from cutile.language.casts import astype
-from cutile.language.operands import check_range, dtype_of, promote, shape_of
+from cutile.language.operands import check_range, converted, dtype_of, promote, shape_of
 from cutile.language.protocol import Tile, concatenate, describe, format_field, is_numeric, to_text
 
 
@@ -126,7 +125,7 @@ def _kept_or_next(frame: Frame, left: Any, right: ast.expr, kept_if: bool) -> An
         values[0] = kept_if if dtype is bool_ else left
         for i, arm in enumerate(branch.blocks if kept_if else branch.blocks[::-1]):
             with builder.inside(arm):
-                values[i] = values[i] if dtype_of(values[i]) is dtype else astype(values[i], dtype)
+                values[i] = values[i] if dtype_of(values[i]) is dtype else converted(values[i], dtype)
     return join_arms(frame, branch, *(values if kept_if else values[::-1]))
 
 

@@ -223,8 +223,9 @@ def strictly(value: Value) -> Value:
     if dtypes.real_dtype(value.dtype) is not float32 or isinstance(producer, ops.Access | ops.Mma | Strict):
         return value
     if isinstance(producer, ops.Constant):
-        current_trace().doubles.rounded_from[value] = None
-        return value
+        copy = builder().constant(producer.value, value.dtype, value.shape)  # other uses of `value` keep its double
+        current_trace().doubles.rounded_from[copy] = None
+        return copy
     return builder().value(Strict(value), value.dtype, value.shape)
 
 

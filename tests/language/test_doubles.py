@@ -58,6 +58,20 @@ def test_a_double_keeps_its_bits_where_it_meets_float64(run):
     assert out.tolist() == [*expected, [0.1, 0.1], [math.sqrt(0.1), 0.1]]
 
 
+def test_a_double_outlasts_or_and_a_float32_copy(run):
+    def beside_its_copy(x):
+        tenth = np.asarray(0.1)
+        return x * tenth.astype(np.float32) - x * tenth
+
+    @ct.kernel
+    def kernel(out, a, n):
+        out[0], out[1], out[2], out[3] = a or 1, n - 3 or 0.1, n and 0.1, beside_its_copy(out[3])
+
+    out = np.ones(4)
+    run(kernel, (1,), out, 0.1, 3)
+    assert out.tolist() == [0.1, 0.1, 0.1, float(np.float32(0.1)) - 0.1]
+
+
 def test_a_named_float32_or_a_float32_tile_ends_that(run):
     @ct.kernel
     def kernel(x, out, a, single):

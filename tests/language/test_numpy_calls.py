@@ -333,6 +333,17 @@ def test_integer_coordinates_are_subtracted_before_they_are_rounded(dtype):
     check(INTERPRETER, (Y[0], times), [(function, narrowed(function(Y[0], times))) for function in functions], 2e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint64])
+def test_interp_over_the_whole_range_of_an_integer(dtype):
+    ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    check(
+        INTERPRETER,
+        (ends,),
+        [(lambda ends: np.interp(ends // 2, ends, [0, 4]), narrowed(np.interp(ends // 2, ends, [0, 4])))],
+        2e-6,
+    )
+
+
 def test_interp_beside_values_that_are_not_finite():
     like_numpy(
         INTERPRETER,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from cutile.base.dtypes import DType, int64
+from cutile.base.dtypes import DType, int64, unsigned_of_width
 from cutile.base.errors import TileTypeError
 from cutile.ir import with_extent
 from cutile.language import checks, factories, reductions, statistics
@@ -15,7 +15,7 @@ from cutile.language.logic import where
 from cutile.language.mathematics import cos
 from cutile.language.numpy_calls.arrays import asarray, take
 from cutile.language.numpy_calls.table import stands_for
-from cutile.language.operands import converted, numeric, promote, shape_of
+from cutile.language.operands import converted, numeric, promote, promote_dtypes, shape_of
 from cutile.language.pieces import flip, take_along_axis
 from cutile.language.tile import Axes, Scalar, Tile, TileLike
 
@@ -70,19 +70,20 @@ def _slopes(f: Tile, spacing: Any, axis: int) -> Tile:
         return absent_with((after - before) / (later - earlier) / spacing, f)
     dtype = promote(coordinates := asarray(spacing), f.real)
     x = _upright(_unrounded(coordinates, dtype), f, axis)
-    behind, ahead = _gap(x, take_along_axis(x, earlier, axis), dtype), _gap(take_along_axis(x, later, axis), x, dtype)
+    gaps = x - take_along_axis(x, earlier, axis), take_along_axis(x, later, axis) - x
+    behind, ahead = (converted(gap, dtype) for gap in gaps)
     weighted = ahead * (f - before) / behind + behind * (after - f) / ahead
     return where((here == earlier) | (here == later), after - before, weighted) / (behind + ahead)
 
 
+def _is_rounded(coordinates: DType, dtype: DType) -> bool:
+    """Whether these are integers, such as times since 1970, that a float dtype may not tell apart."""
+    return coordinates.is_integer and coordinates.bitwidth >= dtype.bitwidth
+
+
 def _unrounded(x: Tile, dtype: DType) -> Tile:
-    """Coordinates in a float dtype, or as int64 if that would round them, as it does times since 1970."""
-    is_rounded = x.dtype.is_integer and x.dtype.bitwidth >= dtype.bitwidth
-    return converted(x, int64 if is_rounded else dtype)
-
-
-def _gap(later: Tile, earlier: Tile, dtype: DType) -> Tile:
-    return converted(later - earlier, dtype)
+    """Coordinates in a dtype in which they can be subtracted."""
+    return converted(x, int64 if _is_rounded(x.dtype, dtype) else dtype)
 
 
 def _upright(vector: Tile, like: Tile, axis: int) -> Tile:
@@ -116,19 +117,25 @@ def unwrap(p: Tile, discont: Scalar | None = None, axis: int = -1, *, period: Sc
 def interp(x: Tile, xp: Tile, fp: Tile, left: TileLike | None = None, right: TileLike | None = None) -> Tile:
     if xp.ndim != 1 or xp.shape != fp.shape:
         raise TileTypeError(f"`xp` and `fp` must be vectors of one length, not {xp.shape} and {fp.shape}")
-    dtype = promote(*(tile.real * 1.0 for tile in (x, xp, fp)))  # differences of integers would wrap
-    is_exact = x.dtype.is_integer and xp.dtype.is_integer and _unrounded(xp, dtype).dtype is int64
-    x, knots = (converted(tile, int64 if is_exact else dtype) for tile in (x, xp))
+    dtype = promote(*(tile.real * 1.0 for tile in (x, xp, fp)))
+    common = promote_dtypes(x.dtype, xp.dtype)
+    x, knots = (converted(tile, common if common and _is_rounded(common, dtype) else dtype) for tile in (x, xp))
     values = fp * converted(1, dtype)
     last, passed = reductions.sum(presence(knots, [0])) - 1, statistics.searchsorted(knots, x, side="right")
     (x0, y0), (x1, y1) = ((take(knots, i), take(values, i)) for i in ((passed - k).clip(0, last) for k in (1, 0)))
-    slope = (y1 - y0) / _gap(x1, x0, dtype)
-    y = slope * _gap(x, x0, dtype) + y0
-    # Beside a value that is not finite, that is NaN.
-    y = where(y == y, y, where((x == x0) | (y0 == y1), y0, slope * _gap(x, x1, dtype) + y1))
+    slope = (y1 - y0) / _distance(x1, x0, dtype)
+    y = slope * _distance(x, x0, dtype) + y0
+    from_right = y1 - slope * _distance(x1, x, dtype)
+    y = where(y == y, y, where((x == x0) | (y0 == y1), y0, from_right))  # beside a value that is not finite
     y = where(x0 == x1, y0, y)
     y = y if left is None else where(x < x0, left, y)
     return where(x == x, y if right is None else where(x > x1, right, y), x)
+
+
+def _distance(high: Tile, low: Tile, dtype: DType) -> Tile:
+    """Between integers it may overflow a signed dtype, but not the unsigned one."""
+    gap = high - low
+    return converted(converted(gap, unsigned_of_width(gap.dtype.bitwidth)) if gap.dtype.is_integer else gap, dtype)
 
 
 @stands_for()

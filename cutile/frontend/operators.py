@@ -162,7 +162,8 @@ def _call_operator_method(frame: Frame, name: str, receiver: Any, *others: Any) 
     function, dunder = getattr(operator, name, None), f"__{name}__"
     has_generated = function in _MIRRORED and getattr(type(receiver), dunder) is not getattr(object, dunder)
     if function and has_generated and type(others[0]) is type(receiver):
-        compared = [field.name for field in dataclasses.fields(receiver) if field.compare]
+        owner = next(base for base in type(receiver).__mro__ if dunder in vars(base))  # a base knows only its fields
+        compared = [field.name for field in dataclasses.fields(owner) if field.compare]
         left, right = (tuple(getattr(record, field) for field in compared) for record in (receiver, others[0]))
         return _compare_items(frame, function, left, right)
     return NotImplemented

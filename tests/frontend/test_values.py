@@ -204,6 +204,17 @@ def test_generated_comparisons(n):
     return (p == q) + 2 * (p != q) + 4 * (p < q) + 8 * (p <= q) + 16 * (p > q) + 32 * (p >= q)
 
 
+@dataclass(frozen=True, eq=False)
+class Tagged(Point):
+    tag: int = 0
+
+
+@like_python
+def test_inherited_comparisons_ignore_the_fields_of_a_subclass(n):
+    p, q = Tagged(1, 2, n), Tagged(1, 2, 3)
+    return (p == q) + 2 * (p != q) + 4 * (p < q) + 8 * (p >= q)
+
+
 @like_python
 def test_dataclasses_are_selected_and_carried(n):
     p = Point(n) if n % 2 else Point(y=n, x=1)

@@ -96,6 +96,13 @@ def apply(frame: Frame, function: Operator, *operands: Any) -> Any:
     return result
 
 
+def apply_in_place(frame: Frame, function: Operator, left: Any, right: Any) -> Any:
+    """For `+=` and its kin. A dataclass may have a method of its own for them."""
+    method = special_method(left, f"__i{function.__name__.rstrip('_')}__")
+    result = frame.call(method, right) if method else NotImplemented
+    return apply(frame, function, left, right) if result is NotImplemented else result
+
+
 def _apply_to_constants(frame: Frame, function: Operator, left: Any, right: Any) -> Any:
     if function is operator.add and isinstance(left, str | Text) and isinstance(right, str | Text):
         return concatenate((left, right))

@@ -60,7 +60,7 @@ def _annotated_assign(frame: Frame, node: ast.AnnAssign) -> None:
 @rule(ast.AugAssign)
 def _augmented_assign(frame: Frame, node: ast.AugAssign) -> None:
     def updated(old: object) -> Any:
-        return operators.apply(frame, operators.FUNCTIONS[type(node.op)], old, frame.evaluate(node.value))
+        return operators.apply_in_place(frame, operators.FUNCTIONS[type(node.op)], old, frame.evaluate(node.value))
 
     if isinstance(node.target, ast.Subscript):
         container, key = frame.evaluate(node.target.value), frame.evaluate(node.target.slice)

@@ -208,11 +208,23 @@ def test_generated_comparisons(n):
 class Tagged(Point):
     tag: int = 0
 
+    def __iadd__(self, other):
+        return Tagged(self.x + other.x, self.y, self.tag + 1) if other.y else NotImplemented
+
 
 @like_python
 def test_inherited_comparisons_ignore_the_fields_of_a_subclass(n):
     p, q = Tagged(1, 2, n), Tagged(1, 2, 3)
     return (p == q) + 2 * (p != q) + 4 * (p < q) + 8 * (p >= q)
+
+
+@like_python
+def test_augmented_assignment_prefers_the_method_for_it(n):
+    p = Tagged(n, 2)
+    p += Point(1, 10)
+    tag = p.tag
+    p += Point(1, 0)
+    return p.x + 10 * p.y + 1000 * tag
 
 
 @like_python

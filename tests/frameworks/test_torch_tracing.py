@@ -466,7 +466,7 @@ def test_a_numpy_argument_may_change_before_the_backward():
     assert torch.autograd.grad(result.sum(), x)[0].tolist() == [2] * 8
 
 
-@eagerly_and_compiled
+@pytest.mark.parametrize("transform", [lambda f: f, functools.partial(compiled, fullgraph=False)])
 def test_a_write_that_is_read_back_through_another_view_has_no_gradient(transform):
     @ct.kernel
     def kernel(target, source):
@@ -542,3 +542,58 @@ def test_a_backward_has_the_grid_and_shapes_of_its_forward():
     grid[0], shape[0], x = 1, 8, x.view(8, 8).sum(0)
     x.sum().backward()
     equal(source.grad, 6 * source.detach())
+
+
+@ct.kernel
+def mark_both(first, second):
+    ct.store(first, 0, ct.load(first, 0, 2) + 1)
+    ct.store(second, 1, ct.load(second, 1, 2) + 10)
+
+
+def marked(views):
+    def function(x):
+        y = torch.complex(x, x) if views is parts else x + 0
+        ct.call(1, mark_both, [ct.InputOutput(each) for each in views(y)])
+        return y + 0
+
+    return function
+
+
+def parts(z):
+    return torch.view_as_real(z).view(-1)[:4], z.imag[4:]
+
+
+def decomposed(function):
+    module = type("Model", (torch.nn.Module,), {"forward": lambda self, x: function(x)})()
+    return torch.export.export(module, (ramp(),)).run_decompositions().module()
+
+
+def mapped(function):
+    return lambda x: torch.vmap(function)(x[None])[0]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        compiled,
+        lambda f: torch.inference_mode()(compiled(f)),
+        lambda f: lambda x: compiled(f)(x.requires_grad_()).detach(),
+        decomposed,
+        mapped,
+    ],
+    ids=["compiled", "inference", "tracked", "decomposed", "mapped"],
+)
+@pytest.mark.parametrize(
+    "views",
+    [parts, lambda y: (y, y.detach()), lambda y: (y.view(torch.int32)[4:], y[:4])],
+    ids=["complex", "alike", "bits"],
+)
+def test_no_write_through_a_view_is_lost(transform, views):
+    equal(transform(marked(views))(ramp()), marked(views)(ramp()))
+
+
+def test_overlapping_views_that_would_be_copied_apart_are_refused():
+    function = marked(lambda y: (y[1:], y.detach()))
+    with pytest.raises(NotImplementedError, match="overlaps another argument"):
+        mapped(function)(ramp())
+    equal(compiled(function, fullgraph=False)(ramp()), function(ramp()))

@@ -197,6 +197,8 @@ def _operator_with_autograd(name: str, replay: Callable[..., Any], *arguments: A
     tensors = [*operands.written, *operands.read]
     if modes.needs_gradient(tensors) or modes.has_tangent(tensors):
         return replay(*operands)
+    if name == "launch" and modes.is_functionalizing():  # as when an exported program is decomposed
+        operands = operands._replace(written=aliases.for_a_graph(operands.written))
     with torch._C._AutoDispatchBelowAutograd():
         return operators.operator_for(name, operands)(*operands)
 

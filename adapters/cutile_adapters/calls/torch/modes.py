@@ -37,6 +37,11 @@ def is_tracing() -> bool:
     return is_recording() or any(mode is not None for mode in modes)
 
 
+def is_functionalizing() -> bool:
+    """Whether the graph that is being traced gets copies in place of mutations."""
+    return _python_dispatch._is_in_torch_dispatch_mode and torch._C._get_dispatch_mode(_KEYS.FUNCTIONAL) is not None
+
+
 def is_observed() -> bool:
     """Whether anything needs to see a call as an operator."""
     return torch._C._len_torch_dispatch_stack() > 0 or is_transforming() or is_recording()

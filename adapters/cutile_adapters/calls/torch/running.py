@@ -8,7 +8,7 @@ import torch
 
 from cutile.portable import wrappers
 from cutile.portable.call import Call, Output, allocate_and_launch, extents_of
-from cutile_adapters.calls.torch import modes, operators, plans
+from cutile_adapters.calls.torch import aliases, modes, operators, plans
 from cutile_adapters.calls.torch.plans import Operands
 from cutile_adapters.torch import announce_writes
 
@@ -37,7 +37,8 @@ def by_operator(call: Call, like: torch.Tensor, is_dependent: bool = False) -> S
 
 def _functionally(call: Call, written: set[int]) -> Sequence[torch.Tensor]:
     """The operator updates copies, and those are copied back. Unlike a mutation, that can be transformed."""
-    updating = call._replace(updated=call.updated | written)
+    updated = call.updated | written
+    updating = call._replace(values=aliases.merged(call.values, updated), updated=updated)
     operands = plans.pack(updating, updating.updated)
     results = dict(zip(updating.result_positions, operators.operator_for("call", operands)(*operands), strict=True))
     results |= {position: call.values[position].copy_(results[position]) for position in updating.updated}
@@ -55,6 +56,8 @@ def in_place(call: Call, written: set[int], like: torch.Tensor, is_dependent: bo
 
     affected = [position for position, value in enumerate(values) if is_affected(value)]
     operands = plans.pack(call._replace(values=values), affected, is_dependent)
+    if modes.is_tracing() and not modes.is_recording():
+        operands = operands._replace(written=aliases.for_a_graph(operands.written))
     with contextlib.nullcontext() if modes.is_recording() else torch.no_grad():
         operators.operator_for("launch", operands)(*operands)
     return [values[position] for position in call.result_positions]

@@ -15,6 +15,7 @@ from cutile.base.errors import TileTypeError, TileValueError
 from cutile.frontend.choices import choose
 from cutile.frontend.frame import Frame
 from cutile.frontend.members import special_method
+from cutile.frontend.ranges import Range
 from cutile.frontend.values import is_record
 from cutile.ir import Value
 from cutile.language.array import Array
@@ -232,6 +233,10 @@ def negated(value: bool | Tile) -> Any:
 def truth(frame: Frame, value: object) -> bool | Value:
     if method := special_method(value, "__bool__") or special_method(value, "__len__"):
         value = frame.call(method)
+    if isinstance(value, Range):
+        if (numbers := value.as_constant()) is None:
+            raise TileTypeError("A range with run-time bounds cannot be a condition; compare its bounds")
+        return bool(numbers)
     return condition(value)
 
 

@@ -125,6 +125,16 @@ def test_no_such_member(n):
     Level(3)
 
 
+@like_python
+def test_an_empty_range_is_false(n):
+    return n + bool(range(0)) + 10 * bool(range(1))
+
+
+@refused(ct.TileTypeError, "run-time bounds cannot be a condition")
+def test_the_truth_of_a_run_time_range(n):
+    bool(range(n))
+
+
 # Dataclasses
 
 

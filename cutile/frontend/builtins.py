@@ -23,6 +23,7 @@ from cutile.frontend.ranges import Range, make_range
 from cutile.frontend.sequences import items_of
 from cutile.frontend.values import constant_integer, fields_of, is_record
 from cutile.language.checks import advice_on_constants
+from cutile.language.operands import converted, numeric, promote
 from cutile.language.protocol import (
     KernelObject,
     Tile,
@@ -251,6 +252,8 @@ def _reversed(frame: Frame, items: object, /) -> tuple[Any, ...]:
 
 @_stands_for(sum)
 def _sum(frame: Frame, items: object, /, start: object = 0) -> Any:
+    if isinstance(items, Tile) and is_numeric(start):  # a wider start widens each addition, and not only the last
+        items = converted(items, promote(items, numeric(start)))
     terms = (items.sum(0),) if isinstance(items, Tile) else _items(frame, "sum", items)
     total, histories = start, Histories(["total"], {"total": start})
     for term in terms:

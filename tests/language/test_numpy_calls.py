@@ -288,6 +288,7 @@ def test_tables_and_bounds_of_narrow_integers_do_not_wrap():
         lambda u: np.interp(np.arange(3) * 100.0, u[:3], u[1:]),
         lambda u: np.linspace(u[1], u[0], 5),
         lambda u: np.polyval([1, -2, 3], u),
+        lambda u: sum(u, 0.5) + sum(u, np.uint32(0)),
         lambda u: np.diff(u, prepend=0) + np.diff(u.astype(np.uint32), append=-1).astype(np.int32),
         lambda u: np.diff(u * 1.0, 0, prepend=0),
         lambda u: np.linspace(-5, 5, 4, dtype=np.int32),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from cutile.base.dtypes import int32
+from cutile.base.dtypes import int32, int64
 from cutile.base.errors import TileTypeError
 from cutile.ir import Fn, Shape, Value, ops, with_extent
 from cutile.language import checks
@@ -141,7 +141,10 @@ def _element_index(item: object, extent: int) -> TileLike:
     index = checks.signed_scalar(item, "A tile's subscript")
     if (known := constant_of(index)) is not None and not -extent <= known < extent:
         raise TileTypeError(f"Index {known} is out of range for an axis of extent {extent}")
-    return Tile(builder().wrap(to_value(index, int32), extent)) if known is None else known % extent
+    if known is not None:
+        return known % extent
+    narrow = _as_positions(index, (), extent) if dtype_of(index) is int64 else to_value(index, int32)
+    return Tile(builder().wrap(narrow, extent))
 
 
 def _slice_along(source: Value, axis: int, bounds: slice) -> Value:

@@ -46,6 +46,7 @@ def test_subscripts(run):
         (lambda x, one: x[None, ..., None, :], X[None, ..., None, :]),
         (lambda x, one: x[1, -1, 3], X[1, -1, 3]),
         (lambda x, one: x[one, :, -one], X[1, :, -1]),
+        (lambda x, one: x[:, :7][0, one.astype(ct.int64) << 32], X[0, 2**32 % 7]),
         (lambda x, one: x[..., 4:8], X[..., 4:8]),
         (lambda x, one: x[:, 3:7], X[:, 3:7]),
         (lambda x, one: x[0, ::4, 1::2], X[0, ::4, 1::2]),

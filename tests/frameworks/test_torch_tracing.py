@@ -597,3 +597,21 @@ def test_overlapping_views_that_would_be_copied_apart_are_refused():
     with pytest.raises(NotImplementedError, match="overlaps another argument"):
         mapped(function)(ramp())
     equal(compiled(function, fullgraph=False)(ramp()), function(ramp()))
+
+
+def test_a_backward_may_update_gradients_that_are_expanded_or_shared():
+    def backward(gradients, x, y, w):
+        return times_in_place(gradients[0], w), times_in_place(gradients[1], w)
+
+    op, x, y = with_rules(lambda x, y, w: (times(x, w), times(y, w)), backward), ramp(True), ramp(True)
+    equal(torch.autograd.grad(torch.add(*op(x, y, ramp())).sum(), (x, y)), (ramp(), ramp()))
+    equal(torch.autograd.grad(op(x, y, w := ramp()), (x, y), (w, w)), (w * w, w * w))
+    hessian = torch.autograd.functional.hessian(lambda x: ((op(x, y, w)[0] + x * x) ** 2).sum(), x)
+    equal(hessian, torch.diag(24 * w * w + 2 * w * w))
+
+
+def test_a_forward_rule_may_update_its_tangent():
+    op = with_rules(times, jvp=lambda tangents, x, y: times_in_place(tangents[0], y))
+    with torch.autograd.forward_ad.dual_level():
+        x = torch.autograd.forward_ad.make_dual(ramp(), ramp())
+        equal(torch.autograd.forward_ad.unpack_dual(op(x, ramp()) + x).tangent, ramp() ** 2 + ramp())

@@ -16,16 +16,16 @@ _MOST_WORK = 1000
 """Of NumPy's search for an element in common."""
 
 
-def separated(tensors: Sequence[Any]) -> list[Any]:
+def separated(tensors: Sequence[Any], before: Sequence[Any] = ()) -> list[Any]:
     """With a copy of each tensor that may share an element with an earlier one. The parts of a split share none."""
-    found: list[Any] = []
+    found = list(before)
     for tensor in tensors:
         for earlier in found:
             if tensor is not None and earlier is not None and _may_overlap(earlier, tensor):
                 tensor = tensor.clone()
                 break
         found.append(tensor)
-    return found
+    return found[len(before) :]
 
 
 def _may_overlap(first: torch.Tensor, second: torch.Tensor) -> bool:

@@ -22,13 +22,13 @@ class OpRules:
         self._autocast = autocast_dtype(device)
 
     def push(self, saved: Saved, tangents: Tensors) -> Tensors:
-        """It gives copies: a tangent changes in place along with its result, and a rule may return any tensor."""
+        """A tangent changes in place along with its tensor, so the rule gets copies, and its results are copied."""
         types = saved.result_types
         if self._application.op.forward_rule is None:
             is_active = [each is not None for each in tangents]
             zeros = [each.filled(None) for each in types]
             return _copies(_transposed(lambda given: self.pull(saved, given, is_active), zeros, tangents))
-        filled = [type_of(array).filled(each) for array, each in zip(saved.arrays, tangents, strict=True)]
+        filled = [type_of(array).filled(each) for array, each in zip(saved.arrays, _copies(tangents), strict=True)]
         shapes = [each.shape if each.is_differentiable() else None for each in types]
         with inside_op(f"{self._application.op.__name__}_jvp"):
             return _copies(self._application.jvp(saved.arrays, saved.results, filled, shapes))
@@ -44,7 +44,8 @@ class OpRules:
         # The rule may update a gradient in place, but autograd hands the same tensor to other nodes.
         if torch.compiler.is_dynamo_compiling():
             return self._backward(saved, _copies(filled), needed)  # Inductor drops those that are needless
-        watch = writes.Watch([each for each in cotangents if each is not None])
+        filled = _writable(filled, saved)
+        watch = writes.Watch([x for x, given in zip(filled, cotangents, strict=True) if x is given and x is not None])
         with inside_op(f"{self._application.op.__name__}_backward"), watch:
             gradients = self._backward(saved, filled, needed)
         return aliases.separated(watch.undo(gradients))
@@ -56,7 +57,15 @@ class OpRules:
             return self._application.backward(saved.arrays, saved.results, cotangents, needed)
 
 
-def _copies(derivatives: Tensors) -> Tensors:
+def _writable(cotangents: Tensors, saved: Saved) -> list[Any]:
+    """With a copy of each that is expanded, that the rule also gets in another role, or that a new graph may save."""
+    if torch.is_grad_enabled():
+        return _copies(cotangents)
+    dense = [each.contiguous() if each is not None and 0 in each.stride() else each for each in cotangents]
+    return aliases.separated(dense, (*saved.arrays, *saved.results))
+
+
+def _copies(derivatives: Tensors) -> list[Any]:
     return [None if each is None else each.clone() for each in derivatives]
 
 

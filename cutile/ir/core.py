@@ -9,8 +9,7 @@ import dataclasses
 import enum
 import functools
 import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -125,25 +124,12 @@ class Op:
 
     def operands(self) -> list[Value]:
         op_class: type = type(self)
-        found: list[Value] = []
-        for name in _operand_names(op_class):
-            content = getattr(self, name)
-            if isinstance(content, Value):
-                found.append(content)
-            elif content:
-                found += content.values if isinstance(content, ArrayRef) else content
-        return found
+        return _values_in([getattr(self, name) for name in _field_names(op_class)])
 
     def replace_operands(self, replacement: Callable[[Value], Value]) -> None:
-        op_class: type = type(self)
-        for name in _operand_names(op_class):
-            content = getattr(self, name)
-            if isinstance(content, Value):
-                setattr(self, name, replacement(content))
-            elif isinstance(content, ArrayRef):
-                setattr(self, name, content.map(replacement))
-            elif content:
-                setattr(self, name, tuple(map(replacement, content)))
+        for name, content in self.fields().items():
+            if isinstance(content, _HOLDS_VALUES):
+                setattr(self, name, _with_values_replaced(content, replacement))
 
     def define(self, *results: Value) -> None:
         """Makes these values the op's results."""
@@ -203,8 +189,24 @@ def _field_names(op_class: type) -> tuple[str, ...]:
     return tuple(f.name for f in dataclasses.fields(op_class) if f.name not in ("results", "location"))
 
 
-@functools.cache
-def _operand_names(op_class: type) -> tuple[str, ...]:
-    """By the annotations: each such field holds a value or None, a tuple of values, or an array."""
-    types = {f.name: str(f.type) for f in dataclasses.fields(op_class)}
-    return tuple(name for name in _field_names(op_class) if re.search(r"\b(Value|ArrayRef)\b", types[name]))
+_HOLDS_VALUES = Value, ArrayRef, tuple
+
+
+def _values_in(contents: Iterable[object]) -> list[Value]:
+    found: list[Value] = []
+    for content in contents:
+        if isinstance(content, Value):
+            found.append(content)
+        elif isinstance(content, tuple):
+            found += _values_in(content)
+        elif isinstance(content, ArrayRef):
+            found += content.values
+    return found
+
+
+def _with_values_replaced(content: Any, replacement: Callable[[Value], Value]) -> Any:
+    if isinstance(content, Value):
+        return replacement(content)
+    if isinstance(content, tuple):
+        return tuple([_with_values_replaced(item, replacement) for item in content])
+    return content.map(replacement) if isinstance(content, ArrayRef) else content

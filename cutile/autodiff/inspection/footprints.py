@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cutile.autodiff.inspection.inspector import MOST_INSTANCES, Inspector, Integers
-from cutile.autodiff.program.arrays import Array, View, tile_shape, view_of
+from cutile.autodiff.program.arrays import Array, View, view_of
 from cutile.ir import Shape, Value, ops
 
 
@@ -111,7 +111,7 @@ def _is_tiling(accesses: Sequence[ops.Access], inspector: Inspector) -> bool:
 
     The accesses are to tiles of one shape, and the indices of each name its block and its iteration outright.
     """
-    tiled = [op for op in accesses if isinstance(op, ops.TileAccess) and op.steps == tile_shape(op)]
+    tiled = [op for op in accesses if isinstance(op, ops.TileAccess) and op.steps == ops.tile_of(op).shape]
     if len(tiled) < len(accesses) or len({(op.array, op.steps) for op in tiled}) != 1 or not view_of(tiled[0]):
         return False
     if not isinstance(tiled[0].array.pointer, Array):
@@ -154,7 +154,7 @@ def _boxes_of(access: ops.Access, inspector: Inspector) -> _Boxes | None:
 
 def _runs(access: ops.Access, inspector: Inspector) -> tuple[dict[int, tuple[Integers, Integers]], Shape]:
     """Where the indices start and stop on each axis on which they are known, and the shape of all the boxes."""
-    tile, shape = tile_shape(access), inspector.instances[access].shape
+    tile, shape = ops.tile_of(access).shape, inspector.instances[access].shape
     if isinstance(access, ops.TileAccess):
         positions = enumerate(map(inspector.uniform, access.index))
         starts = {axis: index * access.steps[axis] for axis, index in positions if index is not None}

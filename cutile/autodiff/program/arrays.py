@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 
 from cutile.base.dtypes import DType, bool_, float32, float64, int32, int64, pointer_to, real_dtype
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode
-from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Effect, Fn, Op, Shape, TileType, Value, ops
+from cutile.ir import ArrayRef, AtomicFn, Block, Builder, Effect, Fn, Op, TileType, Value, ops
 from cutile.ir.rewriting import rewrite
 
 _Access = TypeVar("_Access", bound=ops.Access)
@@ -131,7 +131,7 @@ def _uncast(value: Value) -> Value:
 def _as_complex(access: ops.Access) -> ArrayRef | None:
     """The inverse of `as_reals`, for an access to both parts."""
     ref, cast = access.array, access.array.pointer.producer
-    if not isinstance(cast, ops.Bitcast) or tile_shape(access)[-1:] != (2,):
+    if not isinstance(cast, ops.Bitcast) or ops.tile_of(access).shape[-1:] != (2,):
         return None
     doubled = [op for stride in ref.strides[:-1] if isinstance(op := stride.producer, ops.Elementwise)]
     strides = tuple(_uncast(op.inputs[0]) for op in doubled if op.fn is Fn.MUL and ops.constant_of(op.inputs[1]) == 2)
@@ -173,10 +173,6 @@ def writes(op: Op) -> bool:
 
 def written_arrays(block: Block) -> set[Array]:
     return {array for op in accesses(block) if writes(op) and (array := array_of(op))}
-
-
-def tile_shape(access: ops.Access) -> Shape:
-    return ops.tile_of(access).shape
 
 
 def moved(builder: Builder, access: _Access, target: Array) -> _Access:
@@ -230,7 +226,7 @@ def position(access: ops.Access) -> dict[str, Any]:
 
 def read(builder: Builder, at: ops.Access) -> Value:
     """Reads the elements that `at` accesses, and zeros for those that it leaves out."""
-    dtype, shape = at.array.dtype, tile_shape(at)
+    dtype, shape = at.array.dtype, ops.tile_of(at).shape
     if isinstance(at, ops.TileAccess):
         return builder.value(ops.Load(padding=PaddingMode.ZERO, **position(at)), dtype, shape)
     return builder.value(ops.Gather(padding=builder.constant(0, dtype, shape), **position(at)), dtype, shape)
@@ -255,7 +251,7 @@ def elements(builder: Builder, access: ops.Access) -> tuple[tuple[Value, ...], V
     if isinstance(access, ops.IndexedAccess):
         return access.indices, access.mask
     assert isinstance(access, ops.TileAccess)
-    shape = tile_shape(access)
+    shape = ops.tile_of(access).shape
     starts = [builder.apply(Fn.MUL, index, step) for index, step in zip(access.index, access.steps, strict=True)]
     return tuple(
         builder.apply(Fn.ADD, builder.broadcast(start, shape), builder.cast(builder.iota(shape, axis), start.dtype))
@@ -265,7 +261,7 @@ def elements(builder: Builder, access: ops.Access) -> tuple[tuple[Value, ...], V
 
 def is_inside(builder: Builder, access: ops.Access) -> Value:
     """Which elements of the tile reach memory."""
-    (indices, mask), shape = elements(builder, access), tile_shape(access)
+    (indices, mask), shape = elements(builder, access), ops.tile_of(access).shape
     inside = mask or builder.constant(True, bool_, shape)
     for index, extent in zip(indices, access.array.shape, strict=True) if access.check_bounds else ():
         index, extent = builder.cast(index, int64), builder.broadcast(builder.cast(extent, int64), shape)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from cutile.autodiff.calculus.scratch import counter_at
 from cutile.autodiff.inspection.inspector import Inspector
 from cutile.autodiff.program.additions import Addition, additions
-from cutile.autodiff.program.arrays import CALL_GRID, Array, accesses, tile_shape
+from cutile.autodiff.program.arrays import CALL_GRID, Array, accesses
 from cutile.autodiff.program.dataflow import tidy
 from cutile.autodiff.program.motion import consume_early, copy_into, has_product, hoist_invariant_tiles, merge_loads
 from cutile.autodiff.summing.reductions import merge_reductions
@@ -64,7 +64,7 @@ def choose_coarsening(
         return {0, 1, 2} - moving if place.isdisjoint(varying) else set()
 
     chunks = {access: trips for loop, trips in short.items() for access in accesses(loop.blocks[0])}
-    largest = max(math.prod(tile_shape(op)) * chunks.get(op, 1) for op in accesses(kernel))
+    largest = max(ops.tile_of(op).type.size * chunks.get(op, 1) for op in accesses(kernel))
     blocks = min(max(ELEMENTS_IN_FLIGHT // largest, BLOCKS[0]), BLOCKS[-1])
     free = {axis for op in candidates for axis in free_axes(op)}
     if not free or math.prod(grid) < 2 * blocks or grid[axis := max(free, key=grid.__getitem__)] == 1:

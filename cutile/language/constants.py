@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import cmath
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from cutile.base.dtypes import DType, bool_, integer_range
@@ -15,7 +16,10 @@ from cutile.language.lowering.complex_functions import FUNCTIONS as COMPLEX_FUNC
 from cutile.language.operands import dtype_of, is_complex_constant
 from cutile.language.tile import Number, Tile, strict_constant
 
-_ON_COMPLEX = {fn: getattr(cmath, fn.label) for fn in Fn if hasattr(cmath, fn.label)} | {Fn.POW: operator.pow}
+_ON_COMPLEX: dict[Fn, Callable[..., Any]] = {fn: getattr(cmath, fn.label) for fn in Fn if hasattr(cmath, fn.label)} | {
+    Fn.POW: operator.pow,
+    Fn.ROUND: lambda z: complex(*map(IN_PYTHON[Fn.ROUND], (z.real, z.imag))),
+}
 
 
 def _evaluate(fn: Fn, numbers: tuple[Number, ...]) -> Any:

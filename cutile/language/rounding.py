@@ -75,7 +75,7 @@ def sign(x: TileLike, /) -> Tile:
     """
     x = numeric(x)
     if not isinstance(x, Tile):
-        return cast(Tile, np.sign(x).item())
+        return cast(Tile, np.sign(+x).item())
     if x.dtype.is_complex:
         return where(x == 0, 0, x / abs(x))
     check_domain(Fn.NEG, x.dtype)

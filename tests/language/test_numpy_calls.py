@@ -275,7 +275,11 @@ def quiet_ratio(x, y):
 
 
 def test_errstate_and_round():
-    like_numpy(INTERPRETER, lambda x, y, n: quiet_ratio(x, y))
+    like_numpy(
+        INTERPRETER,
+        lambda x, y, n: quiet_ratio(x, y),
+        lambda x, y, n: y * np.round(1.5 + 2.5j) + np.round(0.26j, 1) + np.heaviside(True, 0.5),
+    )
 
 
 def test_axes_count_in_each_operand_of_vecdot():
@@ -399,6 +403,7 @@ def test_the_function_of_a_scan_may_branch(run):
         (lambda x: np.exp(x), "read it with `ct.load`"),
         (lambda x: np.sum(x[0, 0], where=True), "unexpected keyword argument 'where'"),
         (lambda x: np.arange(x.shape[0]), "must be a constant"),
+        (lambda x: np.arange(2j), "must be a constant real number"),
         (lambda x: np.unique(x[0, 0]), r"cannot call unique\(\)"),
         (lambda x: np.tril(x), "read it with `ct.load`"),
         (lambda x: np.einsum("ij,j->k", np.eye(2), ct.arange(2)), "do not fit the shapes"),

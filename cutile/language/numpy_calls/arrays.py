@@ -18,6 +18,7 @@ from cutile.language.operands import (
     check_range,
     constant_of,
     converted,
+    is_complex_constant,
     numeric,
     promote,
     shape_of,
@@ -90,8 +91,8 @@ def arange(start: Scalar, stop: Scalar | None = None, step: Scalar = 1, dtype: D
 
 
 def _number(x: object, what: str) -> float:
-    if (known := constant_of(x)) is None:
-        raise checks.not_a_constant(x, what, "number")
+    if (known := constant_of(x)) is None or is_complex_constant(x):
+        raise checks.not_a_constant(x, what, "real number")
     return known
 
 

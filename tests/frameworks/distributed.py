@@ -49,7 +49,10 @@ def with_dtensors(norm):
         torch.testing.assert_close([each.full_tensor() for each in found], expected)
 
     sharded = distribute_tensor(torch.arange(16.0), mesh, [Shard(0)])
+    loss = (sharded.clone().requires_grad_() * sharded).sum()
     ct.op(times_in_place, axes="n, n -> n")(sharded, sharded)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
     torch.testing.assert_close(sharded.full_tensor(), torch.arange(16.0) ** 2)
     with pytest.raises(NotImplementedError, match="in place only if"):
         times_in_place(sharded, sharded)

@@ -615,3 +615,45 @@ def test_a_forward_rule_may_update_its_tangent():
     with torch.autograd.forward_ad.dual_level():
         x = torch.autograd.forward_ad.make_dual(ramp(), ramp())
         equal(torch.autograd.forward_ad.unpack_dual(op(x, ramp()) + x).tangent, ramp() ** 2 + ramp())
+
+
+@pytest.mark.parametrize(
+    "transform", [lambda f: f, torch.inference_mode(), mapped, functools.partial(compiled, fullgraph=False)]
+)
+def test_an_update_of_what_autocast_has_copied_is_refused(transform):
+    op, x, y = with_rules(times_in_place, autocast=True), ramp().bfloat16(), ramp()
+    with torch.autocast(DEVICE, torch.bfloat16):
+        transform(lambda x: op(x, y))(x)
+        equal(x.float(), ramp() ** 2)
+        with pytest.raises(NotImplementedError, match="autocast has copied"):
+            transform(lambda x: op(x, y))(ramp())
+
+
+def test_a_numpy_array_beside_tensors():
+    x, y = torch.arange(8.0, requires_grad=True), np.full(8, 2, np.float32)
+    equal(compiled(times, fullgraph=False)(x, y), 2 * x)
+    with pytest.raises(TypeError, match="InputOutput takes only a tensor"):
+        times_in_place(y, x)
+
+
+def test_a_complex_nan_under_compile():
+    assert compiled(scaled)(ramp().cfloat(), complex("nan")).isnan().all()
+
+
+def test_vmap_of_no_examples_with_a_list():
+    @ct.kernel
+    def first(arrays, out):
+        ct.store(out, 0, ct.load(arrays[0], 0, 8))
+
+    assert torch.vmap(lambda x: ct.call(1, first, ([x], ct.Output.like(x))))(ramp()[None][:0]).shape == (0, 8)
+
+
+def test_vmap_of_a_kernel_with_no_outputs():
+    @ct.kernel
+    def require_positive(x):
+        ct.assert_(ct.load(x, 0, 4) > 0)
+
+    checked = torch.vmap(lambda x: (ct.call(1, require_positive, (x,)), x)[1])
+    checked(torch.ones(2, 4))
+    with pytest.raises(ct.KernelFault):
+        checked(torch.tensor([[1.0] * 4, [0.0] * 4]))

@@ -50,6 +50,8 @@ def _tracked(call: Call, tensors: Tensors, run: Callable[[Call], Tensors]) -> Te
     """Whatever the kernel writes counts as updated, declared so or not."""
     if modes.is_recording():  # the operators that are recorded differentiate themselves
         return run(call)
+    if call.updated and not all(isinstance(call.values[position], torch.Tensor) for position in call.updated):
+        raise TypeError(f"Kernel '{call.kernel.__name__}' is being differentiated, so InputOutput takes only a tensor")
     watch = writes.Watch(tensors)
     detached = _with_tensors(call, watch.twins)
     with watch:

@@ -32,7 +32,7 @@ from cutile.runtime.kernel import with_hints
 from cutile.runtime.native import warm
 from cutile.runtime.revisions import Revisions
 from cutile.tune.autotuned import Autotuned, grids_of
-from cutile_adapters.calls.torch import aliases, autograd, modes, operators, ops, plans, sharding, writes
+from cutile_adapters.calls.torch import aliases, autograd, modes, operators, ops, plans, writes
 from cutile_adapters.calls.torch.attaching import Compilable, Tensors
 from cutile_adapters.calls.torch.rules import OpRules, inside_op
 
@@ -68,6 +68,8 @@ def _as_one_node(function: Callable[..., Any], args: Sequence[Any], kwargs: dict
 def _as_input(value: Any) -> Any:
     if isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0:  # Dynamo makes a NumPy scalar an array
         return torch.as_tensor(value).item()
+    if isinstance(value, np.ndarray):  # without `fullgraph`, the call then runs eagerly
+        raise TypeError("A NumPy array must be a tensor to be traced")
     return value if isinstance(value, _IN_GRAPH) else _name_of(value)
 
 
@@ -309,7 +311,7 @@ def _rewrite_history(
 
 _opaque(aliases.separated)
 _opaque(writes.version_mark)
-_opaque(sharding.require_unwritten)
+_opaque(writes.require_unwritten)
 
 frameworks.dynamo.is_tracing = torch.compiler.is_dynamo_compiling
 frameworks.dynamo.call, frameworks.dynamo.apply = _call, _apply

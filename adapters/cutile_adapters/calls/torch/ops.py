@@ -16,6 +16,7 @@ from cutile_adapters.calls.torch.rules import OpRules, autocast_dtype, inside_op
 from cutile_adapters.torch import base_of
 
 NOT_RETURNED = "An op with its own backward overwrote this tensor and did not return it, so it has no gradient"
+_WAS_CAST = "An op updates an argument that autocast has copied; give it that dtype, or leave out the op's `autocast`"
 
 
 def apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -57,7 +58,9 @@ def _with_autocast(policy: bool | str, function: Callable[[Tensors], Tensors], t
     dtype = getattr(torch, policy) if isinstance(policy, str) else dtype
     narrow = torch.float32, torch.float16, torch.bfloat16
     with torch.autocast(device.type, enabled=False):
-        return function([each.to(dtype) if each.dtype in narrow else each for each in tensors])
+        cast = [each.to(dtype) if each.dtype in narrow else each for each in tensors]
+        copies = [each for each, given in zip(cast, tensors, strict=True) if each.dtype != given.dtype]
+        return writes.without_writing(function, cast, copies, _WAS_CAST) if copies else function(cast)
 
 
 def _with_rules(application: Application, tensors: Tensors) -> Tensors:

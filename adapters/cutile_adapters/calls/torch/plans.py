@@ -75,7 +75,7 @@ class Names:
         """Equal contents must have equal `repr`s too, since 1 == 1.0 and 0.0 == -0.0."""
         digest = hashlib.sha256(repr(content).encode()).hexdigest()[:12]
         names = (f"{label}-{digest}-{serial}" for serial in itertools.count())
-        return next(name for name in names if self.objects.setdefault(name, content) == content)
+        return next(name for name in names if content in [self.objects.setdefault(name, content)])  # NaN is itself
 
 
 _plans = Names()

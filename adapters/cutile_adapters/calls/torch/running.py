@@ -85,6 +85,9 @@ def _add_batch_axis(info: Any, in_dims: Sequence[Any], *arguments: Any) -> tuple
             for each in call.values
         ]
         results = _on_copies(Call(wrappers.grid_function(*found), found[0], skeleton, values, call.updated))
+    elif extent == 0:
+        allocate = operators.allocator(operators.device_of([*written, *read]))
+        results = [allocate(Output((0, *extents_of(each)), each.dtype)) for each in plans.result_types(operands)]
     else:
         examples = [_on_copies(_example(call, mapped, index)) for index in range(extent)]
         results = [torch.stack(parts) for parts in zip(*examples, strict=True)]
@@ -98,9 +101,18 @@ def _example(call: Call, mapped: set[int], index: int) -> Call:
 
 def _on_copies(call: Call) -> Sequence[torch.Tensor]:
     operands = plans.pack(call, call.updated)
-    results: Sequence[torch.Tensor] = operators.operator_for("call", operands)(*operands)
-    return results
+    return operators.operator_for("call" if call.result_positions else "launch", operands)(*operands) or []
+
+
+def _add_batch_axis_to_launch(*arguments: Any) -> tuple[None, None]:
+    """Under a transform, only a kernel that writes nothing is launched. It is there to print or to assert."""
+    _add_batch_axis(*arguments)
+    return None, None
 
 
 for _suffix in operators.VARIANTS:
     torch.library.register_vmap(f"cutile::call{_suffix}", _add_batch_axis, lib=operators.library)
+for _suffix in operators.RECORDED:
+    torch.library.register_vmap(
+        f"cutile::launch{_suffix}_transformed", _add_batch_axis_to_launch, lib=operators.library
+    )

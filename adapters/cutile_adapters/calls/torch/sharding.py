@@ -4,15 +4,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._C import _increment_version
 
 from cutile.portable.axes import Axes, Names, check_results
-from cutile_adapters.calls.torch.writes import version_mark
+from cutile_adapters.calls.torch.writes import version_mark, without_writing
 
 Tensors = Sequence[Any]
 
 _PLAIN = torch.Tensor, torch.nn.Parameter
 _LOSES_HISTORY = torch.__version__ < "2.13"
 """Whether DTensor's own backward, from shards and between placements, is hidden from autograd."""
+_IS_COPY = (
+    "A kernel can update a DTensor in place only if it is sharded as the op's independent axes are; "
+    "declare those, and redistribute it first"
+)
 
 
 def has_shards(tensors: Tensors) -> bool:
@@ -48,8 +53,13 @@ def on_shards(name: str, function: Callable[[Tensors], Tensors], axes: Axes | No
         each.redistribute(mesh, placements(term, Replicate())).to_local(grad_placements=placements(term, Partial()))
         for each, term in zip(given, terms, strict=True)
     ]
+    # A write to a gathered copy would be lost, and one to a replica would differ between devices.
     is_copy = [list(each.placements) != placements(term, Partial()) for each, term in zip(given, terms, strict=True)]
-    results = _without_writing(function, shards, is_copy)
+    marks = [version_mark(shard) for shard in shards]
+    results = without_writing(function, shards, [x for x, flag in zip(shards, is_copy, strict=True) if flag], _IS_COPY)
+    if not torch.compiler.is_dynamo_compiling():  # autograd knows a saved DTensor by its own version, not its shard's
+        triples = zip(given, shards, marks, strict=True)
+        _increment_version([each for each, shard, mark in triples if version_mark(shard).shape != mark.shape])
     if axes is None:
         return [distributed(each, whole) for each in results]
     check_results(name, axes, [each.shape for each in shards], [each.shape for each in results])
@@ -77,21 +87,3 @@ def _name_along(mesh_axis: int, terms: Sequence[Names], tensors: Tensors) -> str
         if placement.is_shard() and term[placement.dim] is not None:
             return term[placement.dim]  # type: ignore[no-any-return]
     return None
-
-
-def _without_writing(function: Callable[[Tensors], Tensors], shards: Tensors, is_copy: Sequence[bool]) -> Tensors:
-    """A write to a gathered copy would be lost, and one to a replica would differ between devices."""
-    marks = [version_mark(shard) for shard in shards]
-    results = function(shards)
-    for shard, mark, flag in zip(shards, marks, is_copy, strict=True):
-        if flag:
-            require_unwritten(shard, mark)
-    return results
-
-
-def require_unwritten(tensor: torch.Tensor, mark: torch.Tensor) -> None:
-    if version_mark(tensor).shape != mark.shape:
-        raise NotImplementedError(
-            "A kernel can update a DTensor in place only if it is sharded as the op's independent axes are; "
-            "declare those, and redistribute it first"
-        )

@@ -1,11 +1,12 @@
 """Keeps gradients right when a kernel writes its arguments: saves their old values, and rewrites their history."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 import torch
 
-from cutile_adapters.calls.torch import attaching, modes
+from cutile_adapters.calls.torch import attaching, modes, operators
+from cutile_adapters.calls.torch.attaching import Tensors
 from cutile_adapters.torch import base_of, has_history, scope
 
 _UNCOUNTED = -1
@@ -54,11 +55,8 @@ class Watch:
         """Gives back their old values to those that a kernel wrote. The results keep theirs."""
         changed = [each for each in zip(self.tensors, self.twins, self.olds, strict=True) if each[2] is not each[0]]
         kept = [each.clone() if changed and each is not None else each for each in results]
-        for tensor, twin, old in changed:
-            if has_history(tensor):
-                tensor.copy_(old)
-            else:
-                twin.copy_(old.detach())
+        for _, twin, old in changed:
+            twin.copy_(old.detach())
         return kept
 
     def _before_write(self, written: Sequence[torch.Tensor]) -> None:
@@ -87,6 +85,37 @@ def forget_history(tensor: torch.Tensor, reason: str) -> None:
     """Makes a gradient that passes through an overwritten tensor an error."""
     if has_history(modes.unbatched([tensor])[0]):
         tensor.copy_(attaching.with_refusal(reason, tensor, [tensor]))
+
+
+def without_writing(function: Callable[[Tensors], Tensors], tensors: Tensors, copies: Tensors, reason: str) -> Tensors:
+    """`function(tensors)`, unless it writes one of `copies`, which would be lost. `torch.compile` reads this."""
+    if torch.compiler.is_dynamo_compiling():
+        marks = [version_mark(each) for each in copies]
+        results = function(tensors)
+        for each, mark in zip(copies, marks, strict=True):
+            require_unwritten(each, mark, reason)
+        return results
+    copies = modes.unbatched(copies)
+    versions = _versions(copies)
+
+    def refuse(written: Tensors) -> None:
+        if any(operators.shares_memory(each, copy) for each in written for copy in copies):
+            raise NotImplementedError(reason)
+
+    watchers = scope.watchers
+    scope.change(scope.is_in_op, (*watchers, refuse) if _UNCOUNTED in versions else watchers)
+    try:
+        results = function(tensors)
+    finally:
+        scope.change(scope.is_in_op, watchers)
+    if _versions(copies) != versions:
+        raise NotImplementedError(reason)
+    return results
+
+
+def require_unwritten(tensor: torch.Tensor, mark: torch.Tensor, reason: str) -> None:
+    if version_mark(tensor).shape != mark.shape:
+        raise NotImplementedError(reason)
 
 
 def version_mark(tensor: torch.Tensor) -> torch.Tensor:

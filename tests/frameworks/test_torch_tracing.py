@@ -657,3 +657,19 @@ def test_vmap_of_a_kernel_with_no_outputs():
     checked(torch.ones(2, 4))
     with pytest.raises(ct.KernelFault):
         checked(torch.tensor([[1.0] * 4, [0.0] * 4]))
+
+
+@pytest.mark.parametrize("use", [lambda result, weight: result[:4], lambda result, weight: result * weight])
+def test_a_compiled_update_of_a_parameter_has_the_eager_gradients(use):
+    def function(weight, x):
+        return use(ct.call(1, multiply, (weight, x, ct.InputOutput(weight))), weight)
+
+    def gradients(run):
+        arguments = ramp(True), ramp(True)
+        return torch.stack(torch.autograd.grad(run(*arguments).sum(), arguments))
+
+    with pytest.raises(Exception, match=r"only under torch\.no_grad"):
+        gradients(compiled(function))
+    equal(gradients(compiled(function, fullgraph=False)), gradients(function))
+    with torch.no_grad():
+        equal(compiled(function)(ramp(True), ramp()), function(ramp(True), ramp()))

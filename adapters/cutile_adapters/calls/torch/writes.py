@@ -13,6 +13,7 @@ _UNCOUNTED = -1
 """Stands for the version of an inference tensor, which has none."""
 
 _version_of = attrgetter("_version")
+_UPDATES_PARAMETER = "A compiled function can update a parameter by a call or an op only under torch.no_grad()"
 
 
 class Watch:
@@ -77,6 +78,8 @@ class Watch:
 def with_history(tensor: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
     """Gives an updated tensor the history of `result`, which has its memory. A parameter cannot have any."""
     if tensor.requires_grad and torch.is_grad_enabled() and not has_history(tensor):
+        if modes.is_compiling():  # its later stages cannot tell a parameter, and would return it in place of `result`
+            raise NotImplementedError(_UPDATES_PARAMETER)
         return result
     return tensor.copy_(result)  # which copies nothing, since the memory is the same
 

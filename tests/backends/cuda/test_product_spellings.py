@@ -293,6 +293,23 @@ def test_stores_to_overlapping_windows_keep_their_order(run_cuda):
     assert_array_equal(c, np.vstack([first[:16], second[:16], third]))
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(64, 64), (512, 256)], ids=["whole", "large enough to split"])
+def test_stores_to_overlapping_foreign_windows_keep_their_order(run_cuda, rows, columns):
+    hop = rows // 4
+
+    @ct.kernel
+    def each(a, b, c):
+        windows = ct.Array.from_foreign(c.foreign_pointer, (2, rows, columns), (hop * columns, columns, 1))
+        for k in range(2):
+            x, y = ct.load(a, (0, k), (rows, 16)), ct.load(b, (k, 0), (16, columns))
+            ct.store(windows, (k, 0, 0), ct.mma(x, y, ct.zeros((rows, columns), f32))[None])
+
+    (a, b), c = matrices(rows, columns, 32), np.zeros((hop + rows, columns), np.float32)
+    run_cuda(each, (1,), a, b, c)
+    first, second = map(exact_product, np.split(a, 2, axis=1), np.split(b, 2))
+    assert_array_equal(c, np.vstack([first[:hop], second]))
+
+
 @ct.kernel
 def added_to_output(a, b, c, order: ct.Constant[str]):
     for i in range(ct.bid(0), ct.cdiv(c.shape[0], 256), ct.num_blocks(0)):

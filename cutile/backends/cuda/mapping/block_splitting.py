@@ -20,6 +20,7 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.persistence import require_independent_blocks
 from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS
+from cutile.backends.cuda.self_overlap import may_overlap_itself
 from cutile.backends.cuda.slicing import Slicer, partitions, stays_along
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.target import WARPGROUP_THREADS
@@ -224,7 +225,7 @@ def _require_separate_writes(kernel: Kernel, cuts: Cuts) -> None:
         if isinstance(op, ops.Store):
             is_orderless = (
                 partitions(op, op.value, axis)
-                and not any(parameter.may_overlap_itself for parameter in aliasing.origins(op))
+                and not may_overlap_itself(op, kernel, aliasing)
                 and stays_along(op.array, axis, structure)
             )
         else:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from cutile.analysis.facts import Facts
 from cutile.analysis.ranges import Ranges
 from cutile.backends.cuda.lookahead import waits_for_others
-from cutile.backends.cuda.memory.self_overlap import may_overlap_itself
+from cutile.backends.cuda.self_overlap import may_overlap_itself
 from cutile.backends.cuda.structure import within
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder

@@ -15,8 +15,8 @@ from cutile.analysis.flat_bits import Bits, axis_bits, bits_of
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.cuda_ops import Barrier, Copy, ProxyFence, defined
 from cutile.backends.cuda.memory.allocation import SharedMemory, overlap
-from cutile.backends.cuda.memory.self_overlap import may_overlap_itself
 from cutile.backends.cuda.role import Role
+from cutile.backends.cuda.self_overlap import may_overlap_itself
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Effect, LoopLike, Op, ops
 from cutile.ir.aliasing import Aliasing
@@ -146,9 +146,7 @@ class _Placer:
             return None
         if may_overlap_itself(op, self._role.kernel, self._aliasing):
             return None
-        place = [
-            x if x in self._parameters else ops.constant_of(x) for x in (array.pointer, *array.shape, *array.strides)
-        ]
+        place = [x if x in self._parameters else ops.constant_of(x) for x in array.values]
         return None if None in place else (*place, runs, layout, isinstance(op, cuda_ops.Rotated) and op.shift)
 
     def _aligned_runs(self, op: ops.Access) -> tuple[Bits, ...] | None:

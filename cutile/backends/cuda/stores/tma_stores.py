@@ -11,6 +11,7 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.self_overlap import may_overlap_itself
 from cutile.backends.cuda.slicing import stays_along
 from cutile.backends.cuda.structure import Structure
 from cutile.backends.cuda.tensor_maps import TensorMaps, WarpStore
@@ -50,7 +51,8 @@ class TmaStores:
     def _require_independence(self, store: ops.Store) -> None:
         aliasing, structure = Aliasing(self._kernel), Structure(self._kernel.body)
         sets, loops = aliasing.alias_sets(store), set(filter(_is_kernels_own, structure.loops_around(store)))
-        if loops and any(parameter.may_overlap_itself for parameter in aliasing.origins(store)):
+        overlaps = may_overlap_itself(store, self._kernel, aliasing)
+        if loops and overlaps:
             raise Declined("its tiles may overlap in memory")
         is_before = True
         for other in self._kernel.body.walk():
@@ -63,7 +65,7 @@ class TmaStores:
             if not (
                 is_earlier_read
                 or isinstance(other, cuda_ops.DeferredStore)
-                or _are_side_by_side(store, other, aliasing, structure)
+                or (not overlaps and _are_side_by_side(store, other, structure))
             ):
                 raise Declined("another access may touch the same array")
 
@@ -77,11 +79,9 @@ def _is_moving(store: ops.Store, structure: Structure) -> bool:
     return any(map(_is_kernels_own, structure.loops_that_move(store)))
 
 
-def _are_side_by_side(store: ops.Store, other: Op, aliasing: Aliasing, structure: Structure) -> bool:
+def _are_side_by_side(store: ops.Store, other: Op, structure: Structure) -> bool:
     """Whether two stores keep to different fixed stretches of one axis, as the pieces of a split tile do."""
     if not isinstance(other, ops.Store) or other.array != store.array:
-        return False
-    if any(parameter.may_overlap_itself for parameter in aliasing.origins(store)):
         return False
 
     def stretch(op: ops.Store, axis: int) -> range | None:

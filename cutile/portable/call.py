@@ -75,6 +75,12 @@ class Call(NamedTuple):
     def result_positions(self) -> list[int]:
         return [i for i, value in enumerate(self.values) if type(value) is Output or i in self.updated]
 
+    def overlaps(self, kind: type, overlap: Callable[[Any, Any], bool]) -> tuple[tuple[int, int], ...]:
+        """The positions of each array of this kind and of an updated one that overlaps it, but is another object."""
+        arrays = {i: value for i, value in enumerate(self.values) if isinstance(value, kind)}
+        pairs = ((i, j) for i in arrays for j in sorted(self.updated) if j in arrays)
+        return tuple((i, j) for i, j in pairs if arrays[i] is not arrays[j] and overlap(arrays[i], arrays[j]))
+
 
 updates: ContextVar[list[Any] | None] = ContextVar("updates", default=None)
 """While it holds a list, that gets each array that is passed as an `InputOutput`."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -42,7 +41,8 @@ def call(call: Call, like: Any) -> Sequence[Any]:
                 "A kernel cannot update an array in place with what is being differentiated, unless that array is "
                 "being differentiated too. Make it a differentiated argument, or use ct.Output with a fill"
             )
-    results = list(_traced_call(_with_updated_apart(call), _overlaps(call)))
+    overlaps = call.overlaps(Tracer, lambda a, b: a.memory is b.memory)  # every view of a tracer has all its elements
+    results = list(_traced_call(_with_updated_apart(call), overlaps))
     for number, position in enumerate(call.result_positions):
         if isinstance(target := call.values[position], Tracer):
             results[number] = target.updated(results[number])
@@ -61,13 +61,6 @@ def _with_updated_apart(call: Call) -> Call:
         if any(value is not target and innermost(value) is innermost(target) for value in call.values)
     }
     return call._replace(values=[copies.get(id(value), value) for value in call.values])
-
-
-def _overlaps(call: Call) -> tuple[tuple[int, int], ...]:
-    """Every view of a tracer has all its elements."""
-    tracers = {i: value for i, value in enumerate(call.values) if isinstance(value, Tracer)}
-    pairs = itertools.product(tracers, sorted(call.updated.intersection(tracers)))
-    return tuple((i, j) for i, j in pairs if tracers[i] is not tracers[j] and tracers[i].memory is tracers[j].memory)
 
 
 def apply(of: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -1,7 +1,6 @@
 """Calls and launches that autograd can differentiate, in both modes, by kernels that are derived from their own."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -93,7 +92,7 @@ class _DerivedRules:
                 values[position] = Output(tuple(value.shape), value.dtype, value.fill)
         if type(grid) is list or callable(grid):  # either may give another grid by the time of the backward
             grid = wrappers.grid_function(kernel, plans.three_axes(call))
-        self._overlaps = _overlaps(call) if updated else ()
+        self._overlaps = call.overlaps(torch.Tensor, aliases.overlap) if updated else ()
         self._call, self._revision = Call(grid, kernel, skeleton, values, updated), wrappers.revision_of(kernel)
 
     def push(self, saved: Saved, tangents: Tensors) -> Tensors:
@@ -127,12 +126,6 @@ class _DerivedRules:
     def _by_position(self, items: Tensors, otherwise: Any) -> list[Any]:
         by_position = dict(zip(self._positions, items, strict=True))
         return [by_position.get(position, otherwise) for position in range(len(self._call.values))]
-
-
-def _overlaps(call: Call) -> tuple[tuple[int, int], ...]:
-    tensors = {i: value for i, value in enumerate(call.values) if isinstance(value, torch.Tensor)}
-    pairs = itertools.product(tensors, sorted(call.updated.intersection(tensors)))
-    return tuple((i, j) for i, j in pairs if tensors[i] is not tensors[j] and aliases.overlap(tensors[i], tensors[j]))
 
 
 def _dense(derivatives: Tensors) -> Tensors:

@@ -301,7 +301,7 @@ def _separated(results: Tensors) -> Tensors:
 def _rewrite_history(
     tensor: torch.Tensor, twin: torch.Tensor, mark: torch.Tensor, computed: Tensors, attached: Tensors
 ) -> None:
-    if writes.version_mark(twin).shape == mark.shape:
+    if not writes.is_written_since(twin, mark):
         return
     if returned := [result for each, result in zip(computed, attached, strict=True) if each is twin]:
         writes.with_history(tensor, returned[0])

@@ -7,7 +7,7 @@ import torch
 from torch._C import _increment_version
 
 from cutile.portable.axes import Axes, Names, check_results
-from cutile_adapters.calls.torch.writes import version_mark, without_writing
+from cutile_adapters.calls.torch.writes import is_written_since, version_mark, without_writing
 
 Tensors = Sequence[Any]
 
@@ -59,7 +59,7 @@ def on_shards(name: str, function: Callable[[Tensors], Tensors], axes: Axes | No
     results = without_writing(function, shards, [x for x, flag in zip(shards, is_copy, strict=True) if flag], _IS_COPY)
     if not torch.compiler.is_dynamo_compiling():  # autograd knows a saved DTensor by its own version, not its shard's
         triples = zip(given, shards, marks, strict=True)
-        _increment_version([each for each, shard, mark in triples if version_mark(shard).shape != mark.shape])
+        _increment_version([each for each, shard, mark in triples if is_written_since(shard, mark)])
     if axes is None:
         return [distributed(each, whole) for each in results]
     check_results(name, axes, [each.shape for each in shards], [each.shape for each in results])

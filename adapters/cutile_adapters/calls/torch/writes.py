@@ -117,8 +117,12 @@ def without_writing(function: Callable[[Tensors], Tensors], tensors: Tensors, co
 
 
 def require_unwritten(tensor: torch.Tensor, mark: torch.Tensor, reason: str) -> None:
-    if version_mark(tensor).shape != mark.shape:
+    if is_written_since(tensor, mark):
         raise NotImplementedError(reason)
+
+
+def is_written_since(tensor: torch.Tensor, mark: torch.Tensor) -> bool:
+    return version_mark(tensor).shape != mark.shape
 
 
 def version_mark(tensor: torch.Tensor) -> torch.Tensor:

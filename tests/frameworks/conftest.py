@@ -2,4 +2,11 @@
 
 import os
 
+import pytest
+
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture
+def forget_graphs():
+    pytest.importorskip("torch").compiler.reset()

@@ -6,24 +6,13 @@ import pytest
 import cutile as ct
 from tests.frameworks import kernels
 from tests.frameworks.kernels import accumulate, blocks, scale, scaled
+from tests.frameworks.with_torch import DEVICE, equal, torch
 
-torch = pytest.importorskip("torch")
-pytest.importorskip("cutile.torch")
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-
-
-@pytest.fixture(autouse=True)
-def _forget_graphs():
-    torch.compiler.reset()
+pytestmark = pytest.mark.usefixtures("forget_graphs")
 
 
 def numbers(*shape):
     return torch.arange(torch.Size(shape).numel(), dtype=torch.float32, device=DEVICE).reshape(shape)
-
-
-def equal(found, expected):
-    torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 def compiled(function, graphs=None, **options):

@@ -1,4 +1,4 @@
-# Each target but gpu-check sets up all that it needs, in .venv.
+# Each target but those for the GPU sets up all that it needs, in .venv.
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -14,7 +14,7 @@ NVRTC_13 := nvidia-cuda-nvrtc==13.0.*
 
 BUILD_INPUTS := pyproject.toml setup.py $(shell find cutile adapters -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test gpu-check lint package-test
+.PHONY: demo test gpu-check gpu-sanitize lint package-test
 
 demo: .venv/has-demo
 	$(BIN)/python examples/quickstart.py
@@ -32,6 +32,14 @@ gpu-check:
 	$(CONFORMANCE) --only special-values --cases 1000 --shrinking-seconds 10
 	$(CONFORMANCE) --seconds 30
 	$(INSTALLED_PYTHON) -m pytest -q --executors gpu -k gpu --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
+
+# The tests of products under a tool of compute-sanitizer.
+TOOL ?= memcheck
+PRODUCT_TESTS := $(patsubst %,tests/backends/cuda/test_%.py,matmul attention product_spellings ported_products) tests/gallery/test_products.py
+
+gpu-sanitize:
+	compute-sanitizer --tool $(TOOL) --report-api-errors no --error-exitcode 1 \
+		$(INSTALLED_PYTHON) -m pytest -q --executors gpu -k gpu --numprocesses $(JOBS) --dist worksteal $(PRODUCT_TESTS) $(PYTEST_FLAGS)
 
 lint: .venv/has-tests
 	$(BIN)/ruff check

@@ -23,7 +23,7 @@ from cutile.compiler.backend import (
 )
 from cutile.compiler.definition import KernelDefinition
 from cutile.compiler.settings import Settings
-from cutile.compiler.specialization import Watch, watched_extents
+from cutile.compiler.specialization import Watch, ragged_extents, watched_extents
 from cutile.ir import ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.checkpoint import first_breakpoint, refuse_breakpoints
@@ -71,12 +71,15 @@ def watches(kernel: ir.Kernel, options: CompilerOptions, settings: Settings, tar
     if not has_product or backend_name(target, options, settings) != "cuda":
         return ()
     with forks.importing:
-        from cutile.backends.cuda import watched_scalars
+        from cutile.backends.cuda import integer_arguments, watched_scalars
 
-    quiet = dataclasses.replace(settings, logs=frozenset())
-    optimized = run_passes(clone_kernel(kernel), gpu_backend(target, options, settings), quiet)
     with faults_reported_as_ours():
-        return (*map(Watch, watched_scalars(optimized)), *watched_extents(kernel, optimized))
+        ragged = ragged_extents(kernel)
+        if not (ragged or integer_arguments(kernel)):  # which spares most kernels a second run of the passes
+            return ()
+        quiet = dataclasses.replace(settings, logs=frozenset())
+        optimized = run_passes(clone_kernel(kernel), gpu_backend(target, options, settings), quiet)
+        return (*map(Watch, watched_scalars(optimized)), *watched_extents(ragged, optimized))
 
 
 def run_passes(kernel: ir.Kernel, backend: Backend, settings: Settings) -> ir.Kernel:

@@ -34,22 +34,28 @@ class Watch(NamedTuple):
     least: int = 0
 
 
-def watched_extents(source: Kernel, optimized: Kernel) -> list[Watch]:
-    """Those that give `source` the masks which `optimized` has. Both have the same parameters."""
-    selects = (op for op in optimized.body.walk() if isinstance(op, ops.Elementwise) and op.fn is Fn.SELECT)
-    masking = Dependencies(optimized.body).needed_by(op.inputs[0] for op in selects if op.result.type.size > 1)
+def ragged_extents(source: Kernel) -> list[Watch]:
+    """Those at which a load may have absent lanes. No pass has run on `source`."""
+    loads = [op for op in source.body.walk() if isinstance(op, ops.Load)]
+    if not (loads := [op for op in loads if op.padding is PaddingMode.UNDETERMINED and not op.may_start_outside]):
+        return []
     ranges, positions = Ranges(source), {p.value: position for position, p in enumerate(source.parameters)}
     found: dict[Value, Watch] = {}
-    for op in source.body.walk():
-        if not (isinstance(op, ops.Load) and op.padding is PaddingMode.UNDETERMINED and not op.may_start_outside):
-            continue
+    for op in loads:
         for extent, index, step, size in zip(op.array.shape, op.index, op.steps, op.result.shape, strict=True):
-            if extent in positions and extent in masking and source.parameters[positions[extent]].divisible_by % size:
+            if extent in positions and source.parameters[positions[extent]].divisible_by % size:
                 # A loop of fixed length may run past a short array, and then keeps its masks.
                 reach = ranges[index].high * step + size if ranges[index].high < _MAX_FIXED_TRIPS else 0
                 position, tile, least = found.get(extent, Watch(positions[extent], 1))
                 found[extent] = Watch(position, math.lcm(tile, size), max(least, reach))
     return list(found.values())
+
+
+def watched_extents(ragged: Iterable[Watch], optimized: Kernel) -> list[Watch]:
+    """Those of a kernel's `ragged_extents` that cause the masks which it has once it is optimised."""
+    selects = (op for op in optimized.body.walk() if isinstance(op, ops.Elementwise) and op.fn is Fn.SELECT)
+    masking = Dependencies(optimized.body).needed_by(op.inputs[0] for op in selects if op.result.type.size > 1)
+    return [watch for watch in ragged if optimized.parameters[watch.position].value in masking]
 
 
 def build_with_facts(

@@ -10,6 +10,7 @@ import dataclasses
 from cutile.backends.cuda import options, passes, planner, prelude
 from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.lowered import Lowered
+from cutile.backends.cuda.mapping.invariants import integer_arguments
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.printer import CudaProgram, print_program, source_of, trial_of
 from cutile.backends.cuda.printer.code import identifier
@@ -18,7 +19,7 @@ from cutile.backends.cuda.target import Target
 from cutile.base.hints import Hints
 from cutile.ir import Kernel
 
-__all__ = ["CudaProgram", "generate", "is_reserved", "source_of", "trial_of", "watched_scalars"]
+__all__ = ["CudaProgram", "generate", "integer_arguments", "is_reserved", "source_of", "trial_of", "watched_scalars"]
 
 
 def generate(

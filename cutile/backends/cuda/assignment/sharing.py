@@ -40,12 +40,14 @@ def choose_words(kernel: Kernel, accesses: Mapping[ops.Access, AccessForm]) -> d
 
 def find_repeats(kernel: Kernel) -> dict[Value, Bits]:
     """Gives the flat bits along which a quotient or a test is constant, where a C++ compiler cannot see that."""
+    on_tiles = (op for op in kernel.body.walk() if isinstance(op, ops.Elementwise) and op.result.shape)
+    if not (hiding := [op for op in on_tiles if op.fn in _HIDING_STEPS]):
+        return {}
     facts, repeats = Facts(kernel), {}
-    for op in kernel.body.walk():
-        if isinstance(op, ops.Elementwise) and op.fn in _HIDING_STEPS:
-            constant = facts[op.result].constant_bits
-            if bits := tuple(bit for bit in constant if any(facts[value].steps.get(bit) for value in op.inputs)):
-                repeats[op.result] = bits
+    for op in hiding:
+        constant = facts[op.result].constant_bits
+        if bits := tuple(bit for bit in constant if any(facts[value].steps.get(bit) for value in op.inputs)):
+            repeats[op.result] = bits
     return repeats
 
 

@@ -37,6 +37,8 @@ class _Cut(NamedTuple):
 
 def fold_masks_into_reads(kernel: Kernel) -> None:
     """Leaves dead code behind."""
+    if not any(isinstance(op, ops.Elementwise) and op.fn is Fn.SELECT for op in kernel.body.walk()):
+        return
     reordering, uses, facts = Reordering(kernel), use_counts(kernel.body), Facts(kernel)
 
     def masked(builder: Builder, tile: Value, keep: Value, bits: BitMap, filler: float) -> Value | None:

@@ -18,6 +18,8 @@ _LEAST_ELEMS = 512  # a smaller access, as of a bias or of scales, is not worth 
 
 def watched_scalars(kernel: Kernel) -> tuple[int, ...]:
     """The positions of those that place a large access which is narrow, or whose vectors a mask may cut."""
+    if not (scalars := set(integer_arguments(kernel))):
+        return ()
     kernel = clone_kernel(kernel)
     fold_masks_into_reads(kernel)
     remove_dead_code(kernel.body)
@@ -31,7 +33,6 @@ def watched_scalars(kernel: Kernel) -> tuple[int, ...]:
             if footprint.element_bytes << len(set(footprint.vector) & set(uncut)) < VECTOR_BYTES:
                 places += _place_of(op)
     needed = Dependencies(kernel.body).needed_by(places)
-    scalars = set(integer_arguments(kernel))
     return tuple(position for position, p in enumerate(kernel.parameters) if p.value in needed and p.value in scalars)
 
 

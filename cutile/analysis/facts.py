@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import NamedTuple
 
 from cutile.analysis.flat_bits import Bits, bits_of, numbering, source_bits
 from cutile.analysis.ranges import Ranges, has_range
@@ -17,14 +18,13 @@ from cutile.ir import Block, Fn, Kernel, Op, Value, View, ops
 _ANY_DIVISOR = 1 << 30
 
 
-@dataclass(frozen=True)
-class Fact:
+class Fact(NamedTuple):
     """Setting flat bit `b` adds `steps[b]` to an element, for the bits that are listed.
 
     `divisor` is a power of two that divides every element in which all the listed bits are clear.
     """
 
-    steps: Mapping[int, int] = field(default_factory=dict)
+    steps: Mapping[int, int] = MappingProxyType({})
     divisor: int = 1
 
     def known_along(self, bits: Sequence[int]) -> Fact:

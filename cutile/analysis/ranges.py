@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from cutile.base.dtypes import DType, bool_, integer_range
 from cutile.ir import Block, Fn, Kernel, Op, Parameter, Value, View, ops
@@ -17,8 +17,7 @@ from cutile.ir.functions import COMPARISONS
 _MAX_GRID_EXTENTS = (1 << 31) - 1, 65535, 65535  # CUDA's own, since other launchers start exported kernels
 
 
-@dataclass(frozen=True)
-class Range:
+class Range(NamedTuple):
     """The integers from `low` to `high`, both included."""
 
     low: int

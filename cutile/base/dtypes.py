@@ -40,7 +40,7 @@ class DType:
         """As NumPy's scalar types have."""
         return self.name
 
-    @property
+    @functools.cached_property
     def is_integer(self) -> bool:
         return self.category in (Category.SIGNED, Category.UNSIGNED)
 
@@ -48,7 +48,7 @@ class DType:
     def is_signed(self) -> bool:
         return self.category in (Category.SIGNED, Category.RESTRICTED_SIGNED)
 
-    @property
+    @functools.cached_property
     def is_float(self) -> bool:
         """True for restricted floats too."""
         return self.category in (Category.FLOAT, Category.RESTRICTED_FLOAT)

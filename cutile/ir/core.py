@@ -9,9 +9,9 @@ import dataclasses
 import enum
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from cutile.base.dtypes import DType
 from cutile.base.location import UNKNOWN_LOCATION, Location
@@ -29,7 +29,7 @@ class TileType:
     dtype: DType
     shape: Shape = ()  # any positive extents; a GPU back end sees only powers of two
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -113,9 +113,13 @@ class Op:
         (only,) = self.results
         return only
 
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return ()
+    if TYPE_CHECKING:
+
+        @property
+        def blocks(self) -> tuple[Block, ...]: ...
+
+    else:
+        blocks = ()  # every walk reads it of every op, so only ops that have blocks pay for a property
 
     def fields(self) -> dict[str, Any]:
         """Operands, attributes and blocks, by name."""
@@ -123,13 +127,25 @@ class Op:
         return {name: getattr(self, name) for name in _field_names(op_class)}
 
     def operands(self) -> list[Value]:
+        """Passes ask this more than anything else, so the commonest ops answer without a search of their fields."""
         op_class: type = type(self)
-        return _values_in([getattr(self, name) for name in _field_names(op_class)])
+        found: list[Value] = []
+        for name in _field_names(op_class):
+            if isinstance(content := getattr(self, name), _HOLDS_VALUES):
+                _add_values(content, found)
+        return found
 
     def replace_operands(self, replacement: Callable[[Value], Value]) -> None:
-        for name, content in self.fields().items():
-            if isinstance(content, _HOLDS_VALUES):
+        op_class: type = type(self)
+        for name in _field_names(op_class):
+            if isinstance(content := getattr(self, name), _HOLDS_VALUES):
                 setattr(self, name, _with_values_replaced(content, replacement))
+
+    def __copy__(self) -> Self:
+        """Several times faster than the protocol for pickling, which `copy.copy` would use."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
 
     def define(self, *results: Value) -> None:
         """Makes these values the op's results."""
@@ -152,8 +168,9 @@ class Block:
         while pending:
             op = pending.pop()
             yield op
-            for block in reversed(op.blocks):
-                pending += reversed(block.ops)
+            if blocks := op.blocks:
+                for block in reversed(blocks):
+                    pending += reversed(block.ops)
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,16 +209,14 @@ def _field_names(op_class: type) -> tuple[str, ...]:
 _HOLDS_VALUES = Value, ArrayRef, tuple
 
 
-def _values_in(contents: Iterable[object]) -> list[Value]:
-    found: list[Value] = []
-    for content in contents:
-        if isinstance(content, Value):
-            found.append(content)
-        elif isinstance(content, tuple):
-            found += _values_in(content)
-        elif isinstance(content, ArrayRef):
-            found += content.values
-    return found
+def _add_values(content: object, found: list[Value]) -> None:
+    if isinstance(content, Value):
+        found.append(content)
+    elif isinstance(content, tuple):
+        for item in content:
+            _add_values(item, found)
+    elif isinstance(content, ArrayRef):
+        found += content.values
 
 
 def _with_values_replaced(content: Any, replacement: Callable[[Value], Value]) -> Any:

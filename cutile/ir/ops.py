@@ -5,6 +5,7 @@ A result's dtype and shape are part of its type and are not repeated as attribut
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
@@ -22,6 +23,12 @@ class Constant(Positional):
     SPECULATABLE = True
 
     value: bool | int | float
+
+    def operands(self) -> list[Value]:
+        return []
+
+    def replace_operands(self, replacement: Callable[[Value], Value]) -> None:
+        pass
 
 
 @dataclass(eq=False)
@@ -68,6 +75,12 @@ class Elementwise(Pointwise):
     inputs: tuple[Value, ...]
     rounding: RoundingMode | None = None
     flush_to_zero: bool = False
+
+    def operands(self) -> list[Value]:
+        return [*self.inputs]
+
+    def replace_operands(self, replacement: Callable[[Value], Value]) -> None:
+        self.inputs = tuple(map(replacement, self.inputs))
 
     @property
     def is_speculatable(self) -> bool:

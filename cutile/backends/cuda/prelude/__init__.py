@@ -13,8 +13,8 @@ from pathlib import Path
 
 from cutile.backends.cuda.prelude.builtin_names import BUILTIN_NAMES
 
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-_IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*")
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\\\n]*(?:\\.[^"\\\n]*)*"', re.DOTALL)
+_IDENTIFIER = re.compile(r"\w+", re.ASCII)  # and numbers, which name nothing
 _MARKER = re.compile(r"^//: (.*)\n", re.MULTILINE)
 
 

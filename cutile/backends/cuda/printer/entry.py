@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -26,7 +27,7 @@ class CudaProgram:
     gpu_name: str
     decisions: tuple[Decision, ...]
 
-    @property
+    @functools.cached_property
     def source(self) -> str:
         return source_of([self])
 

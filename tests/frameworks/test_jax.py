@@ -181,6 +181,69 @@ def test_an_autotuned_kernel_under_jit_and_vmap():
     equal(jax.jit(jax.vmap(kernels.tuned_scaled, (0, None)))(x, 3.0), 3 * x)
 
 
+def test_an_output_starts_as_zeros_if_any_configuration_reads_it():
+    @ct.autotune({"splits": [1, 2, 4]})
+    @ct.kernel
+    def row_sums(x, out, splits: ct.Constant[int]):
+        part = ct.sum(ct.load(x, (ct.bid(0), ct.bid(1)), (1, 64 // splits)))
+        if splits == 1:
+            ct.store(out, ct.bid(0), part)
+        else:
+            ct.atomic_add(out, ct.bid(0), part)
+
+    def sums(x):
+        return cutile_call(lambda config: (8, config.splits), row_sums, (x, OutputPlaceholder((8,), x.dtype)))
+
+    x = numbers(8, 64)
+    with pytest.warns(RuntimeWarning, match=r"will not use \(splits=1\)"):
+        equal(jax.jit(lambda x: sums(sums(sums(x)[:, None] + x)[:, None] * 0 + x))(x), x.sum(1))
+    assert len(jax.make_jaxpr(sums)(x).eqns[-1].invars) == 2  # fresh memory may hold zeros by chance
+
+
+def test_no_configuration_may_write_an_input():
+    @ct.autotune({"in_place": [False, True]}, ignore="x")
+    @ct.kernel
+    def double(x, out, in_place: ct.Constant[bool]):
+        ct.store(out, 0, 2 * ct.load(x, 0, 8))
+        if in_place:
+            ct.store(x, 0, ct.load(out, 0, 8))
+
+    with pytest.raises(ValueError, match=r"'x'.*is an input, but the kernel writes it"):
+        cutile_call(1, double, (numbers(8), like(numbers(8))))
+
+
+@ct.kernel
+def triple_then_add(total, x):
+    """It reads `x` after it has written `total`, so it shows whether the two are one buffer."""
+    ct.store(total, 0, 3 * ct.load(total, 0, 4))
+    ct.store(total, 0, ct.load(total, 0, 4) + ct.load(x, 0, 4))
+
+
+def triple_and_add(total, x):
+    return cutile_call(1, triple_then_add, (InputOutput(total), x))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+class TestObjectsThatJaxShares:
+    def test_cotangents(self, transform):
+        op = kernels.with_rules(lambda x: (3 * x, 1 * x), lambda gradients, x: triple_and_add(*gradients))
+        equal(transform(jax.grad(lambda x: jnp.add(*op(x)).sum()))(numbers(4)), 4)
+
+    def test_tangents(self, transform):
+        op = kernels.with_rules(lambda x, y: 3 * x + y, jvp=lambda tangents, x, y: triple_and_add(*tangents))
+        equal(transform(lambda x, t: jax.jvp(op, (x, x + 1), (t, t))[1])(numbers(4), jnp.ones(4)), 4)
+
+    def test_a_cotangent_that_is_an_argument(self, transform):
+        op, x = kernels.with_rules(lambda x: 1 * x, triple_and_add), numbers(4)
+        equal(transform(lambda x: jax.vjp(op, x)[1](x)[0])(x), 4 * x)
+
+    def test_operands(self, transform):
+        x, both = numbers(4), jax.value_and_grad(lambda total, x: triple_and_add(total, x).sum(), (0, 1))
+        value, gradients = transform(lambda x: both(x, x))(x)
+        assert value == 4 * x.sum()
+        equal(gradients, [[3] * 4, [1] * 4])
+
+
 def test_a_kernel_with_no_outputs_is_kept():
     @ct.kernel
     def check(x):

@@ -26,12 +26,16 @@ def _differentiate_call(arrays: Arrays, tangents: Arrays, *, call: StaticCall) -
     def by_slot(items: Arrays) -> list[Any]:
         return [None if number is None else items[number] for number in numbers]
 
+    def kernel_call(arrays: Arrays) -> calls.KernelCall:
+        """Each operand was a buffer of its own in the call, even if JAX now gives two of them as one object."""
+        return _as_kernel_call(call, by_slot(linear.distinct(arrays)))
+
     def push(arrays: Arrays, tangents: Arrays) -> Arrays:
-        return calls.jvp(_as_kernel_call(call, by_slot(arrays)), by_slot(tangents), _launch)
+        return calls.jvp(kernel_call(arrays), by_slot(tangents), _launch)
 
     def pull(arrays: Arrays, cotangents: Arrays, needed: Sequence[bool]) -> Arrays:
         wanted = list(map(bool, by_slot(needed)))
-        found = calls.vjp(_as_kernel_call(call, by_slot(arrays)), _conjugated(cotangents), wanted, _launch)
+        found = calls.vjp(kernel_call(arrays), _conjugated(cotangents), wanted, _launch)
         gradients: list[Any] = [None] * len(arrays)
         for number, gradient in zip(numbers, found, strict=True):
             if number is not None and gradient is not None:  # an operand may fill several slots

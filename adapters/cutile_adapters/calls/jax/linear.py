@@ -53,11 +53,14 @@ def tangents_of(name: str, results: Arrays, residuals: Arrays, tangents: Arrays,
     input_types = [jax.typeof(each) for each in active]
 
     def forward(residuals: Arrays, active: Arrays) -> list[Any]:
-        found = select(push(_as_arrays(residuals), spread(_as_arrays(active), is_active)), is_float)
+        residuals = _as_arrays(residuals)
+        found = select(push(residuals, spread(distinct(_as_arrays(active), residuals), is_active)), is_float)
         return [avals.conformed(*pair) for pair in zip(found, result_types, strict=True)]
 
     def transpose(residuals: Arrays, cotangents: Arrays) -> list[Any]:
-        found = select(pull(_as_arrays(residuals), spread(_as_arrays(cotangents), is_float), is_active), is_active)
+        residuals = _as_arrays(residuals)
+        given = spread(distinct(_as_arrays(cotangents), residuals), is_float)
+        found = select(pull(residuals, given, is_active), is_active)
         return [avals.conformed(*pair) for pair in zip(found, input_types, strict=True)]
 
     if not (active and result_types):
@@ -69,6 +72,19 @@ def tangents_of(name: str, results: Arrays, residuals: Arrays, tangents: Arrays,
 def _as_arrays(values: Arrays) -> list[Any]:
     """JAX may hand a rule Python's numbers and NumPy's arrays."""
     return [None if value is None else jnp.asarray(value) for value in values]
+
+
+def distinct(arrays: Arrays, others: Arrays = ()) -> list[Any]:
+    """With a copy in place of each array that is the same object as an earlier one, or as one of `others`.
+
+    A call takes one object for one buffer, but JAX shares objects between unrelated values: both terms of a sum get
+    the same cotangent. A kernel that updated one would change the other. Under `jit`, XLA drops a needless copy.
+    """
+    seen, found = set(map(id, others)), []
+    for array in arrays:
+        found.append(jnp.copy(array) if array is not None and id(array) in seen else array)
+        seen.add(id(array))
+    return found
 
 
 def select(items: Arrays, flags: Sequence[bool]) -> list[Any]:

@@ -93,9 +93,13 @@ class StaticCall:
 
 
 @wrappers.remembered
-def check(call: StaticCall) -> list[int]:
-    """Raises what lowering would, so that the error points at the call. Gives the slots that are read and written."""
-    return next(each_that_compiles(functools.partial(_check_candidate, call), candidates_of(call.kernel)))[1]
+def check(call: StaticCall) -> set[int]:
+    """Raises what lowering would, so that the error points at the call. Gives the slots that are read and written.
+
+    Any candidate may win when the call is lowered, so all of them count.
+    """
+    checked = each_that_compiles(functools.partial(_check_candidate, call), candidates_of(call.kernel))
+    return {position for _, updated in checked for position in updated}
 
 
 def _check_candidate(call: StaticCall, candidate: Candidate) -> list[int]:

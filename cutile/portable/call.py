@@ -14,6 +14,7 @@ from cutile.base.dtypes import DType, float4_e2m1fn, float8_e5m3fnu, integer_ran
 from cutile.portable import frameworks, symbolic
 from cutile.runtime import adapters, leaves
 from cutile.runtime.native import warm
+from cutile.tune.autotuned import Autotuned
 
 
 @dataclass(frozen=True)
@@ -119,17 +120,19 @@ def allocate_and_launch(
     stream: object, call: Call, allocate: Callable[[Output], Any], zero: Callable[[Any], object]
 ) -> list[Any]:
     """What `call` is for a framework whose arrays can be written."""
-    arrays, results, unfilled = list(call.values), [], []
+    arrays, results, unfilled = list(call.values), [], {}
     for position, value in enumerate(arrays):
         if type(value) is Output:
             arrays[position] = array = allocate(value)
             results.append(array)
             if value.fill is None:
-                unfilled.append(id(array))
+                unfilled[id(array)] = array
         elif position in call.updated:
             results.append(value)
-    args = leaves.rebuild_arguments(call.skeleton, arrays)
-    warm.launch_directly(stream, call.grid, call.kernel, args, False, lambda each: id(each) in unfilled and zero(each))
+    grid, kernel, args = call.grid, call.kernel, leaves.rebuild_arguments(call.skeleton, arrays)
+    if isinstance(kernel, Autotuned):  # its trial runs start from these outputs too, which may be locks or counters
+        grid, kernel, args = kernel.choose(stream, grid, args, lambda: [zero(each) for each in unfilled.values()])
+    warm.launch_directly(stream, grid, kernel, args, False, lambda each: id(each) in unfilled and zero(each))
     return results
 
 

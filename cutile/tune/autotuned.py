@@ -93,7 +93,7 @@ class Autotuned:
 
     def best_config(self, stream: object, grid: Any, kernel_args: Sequence[Any], /) -> SimpleNamespace:
         """The configuration that this launch would use. It tunes if it must, and launches nothing else."""
-        return SimpleNamespace(**vars(self.winner(stream, lambda: grids_of(self, grid), kernel_args).config))
+        return SimpleNamespace(**vars(self.winner(stream, grid, kernel_args).config))
 
     def inspect(
         self,
@@ -125,16 +125,22 @@ class Autotuned:
                 return dataclasses.replace(report, config=SimpleNamespace(**vars(candidate.config)))
         raise errors[0]
 
-    def choose(self, stream: object, grid: Any, kernel_args: Sequence[Any]) -> tuple[Any, Kernel, tuple[Any, ...]]:
-        """`launch` calls this."""
-        winner = self.winner(stream, lambda: grids_of(self, grid), kernel_args)
+    def choose(
+        self, stream: object, grid: Any, kernel_args: Sequence[Any], before_tuning: Callable[[], object] | None = None
+    ) -> tuple[Any, Kernel, tuple[Any, ...]]:
+        """The winner's grid, kernel and arguments. `launch` calls this."""
+        winner = self.winner(stream, grid, kernel_args, before_tuning)
         return winner.grid(grid), winner.kernel, winner.arguments(kernel_args)
 
-    def winner(self, stream: object, grids: Callable[[], Sequence[Any]], args: Sequence[Any]) -> Candidate:
-        """The candidate for a launch. `grids` gives the grid of each, and is called only if they must run."""
+    def winner(
+        self, stream: object, grid: Any, args: Sequence[Any], before_tuning: Callable[[], object] | None = None
+    ) -> Candidate:
+        """The candidate for a launch. `before_tuning` is called if the candidates may have to run on its values."""
         ordinal, key = self._place_and_key(stream, args)
         if (winner := self._winners.get(key)) is None:
-            winner, is_settled = self._loaded_selector().for_launch(ordinal, stream, grids(), args)
+            if before_tuning:
+                before_tuning()
+            winner, is_settled = self._loaded_selector().for_launch(ordinal, stream, grids_of(self, grid), args)
             if is_settled:
                 self._winners[key] = winner
         return winner

@@ -5,6 +5,7 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 import pytest
+from cutile_adapters.calls import numpy as numpy_calls
 
 import cutile as ct
 from cutile.backends import tileir
@@ -74,6 +75,20 @@ def test_every_run_starts_from_the_callers_values():
     counter = np.int32([5])
     ct.launch(None, 1, take_ticket, (counter,))
     assert counter == 6
+
+
+def test_trial_runs_of_a_call_start_from_zeros_as_its_launch_does(monkeypatch):
+    @ct.autotune({"tile": [16, 32, 64]})
+    @ct.kernel
+    def locked_sum(x, lock, out, tile: Int):
+        while ct.atomic_cas(lock, 0, 0, 1) != 0:
+            pass
+        ct.store(out, 0, ct.load(out, 0, ()) + ct.sum(ct.load(x, ct.bid(0), tile)))
+        ct.atomic_xchg(lock, 0, 0)
+
+    monkeypatch.setattr(numpy_calls, "allocate", lambda output: np.full(output.shape, 7, output.dtype))
+    x = np.ones(128, np.float32)
+    assert ct.call(over(x), locked_sum, (x, ct.Output(1, np.int32), ct.Output(1, x.dtype)))[1] == 128
 
 
 def test_a_candidate_that_disagrees_is_dropped(place, tuning_directory):

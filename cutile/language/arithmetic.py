@@ -357,10 +357,11 @@ def next_power_of_2(x: Any, /) -> Any:
     """
     if in_kernel():
         x = checks.integer_operand(x, "The operand of next_power_of_2()")
-    if type(x).__name__ == "SymInt":  # PyTorch's: comparing ties a graph to a range of sizes, and not to one
-        return next(1 << bits for bits in range(64) if x <= 1 << bits)
     if not isinstance(x, Tile):
-        return 1 << (max(operator.index(x), 1) - 1).bit_length()
+        least, power = x if type(x).__name__ in ("int", "SymInt") else operator.index(x), 1
+        while power < least:  # comparing ties a graph of PyTorch to a range of sizes, and not to one
+            power *= 2
+        return power
     below = maximum(x, 1) - 1
     for level in range(x.dtype.bitwidth.bit_length() - 1):  # sets every bit under the highest
         below |= below >> (1 << level)

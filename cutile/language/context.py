@@ -53,6 +53,10 @@ def in_kernel() -> bool:
     return _current.get() is not None
 
 
+# `torch.compile` cannot read a `ContextVar`. This has it call the function, and so lets it trace `cdiv` and its like.
+in_kernel._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def current_trace() -> Trace:
     if (trace := _current.get()) is None:
         raise RuntimeError(HOST_CALL_MESSAGE)

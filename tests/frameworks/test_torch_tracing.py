@@ -10,8 +10,25 @@ import pytest
 import cutile as ct
 from tests.frameworks.kernels import product, scale, scaled, times, times_in_place, with_rules
 from tests.frameworks.with_torch import DEVICE, compiled, equal, launched, ramp, torch
+from tests.runtime.support import output_of
 
 pytestmark = pytest.mark.usefixtures("forget_graphs")
+
+
+def test_a_grid_is_traced_before_any_call_has_loaded_the_adapter():
+    code = """
+        import torch
+        import cutile as ct
+        from tests.frameworks.kernels import scale
+
+        @torch.compile(backend="aot_eager", fullgraph=True)
+        def doubled(x):
+            tile = ct.next_power_of_2(len(x) // 2)
+            return ct.call(ct.cdiv(len(x), tile), scale, (x, ct.Output.like(x), 2.0, tile))
+
+        print(doubled(torch.ones(7)).sum().item())
+    """
+    assert output_of(code).split() == ["14.0"]
 
 
 def test_an_op_inside_a_compiled_checkpoint():

@@ -21,7 +21,6 @@ from torch.autograd import forward_ad
 from cutile.base import guards
 from cutile.base.dtypes import BY_NAME, DType
 from cutile.frontend import reachable
-from cutile.language import arithmetic
 from cutile.portable import containers, frameworks, wrappers
 from cutile.portable.application import Application
 from cutile.portable.call import Call, require_kernel
@@ -188,19 +187,6 @@ def _name_with_hints(identity: int, hints: tuple[tuple[str, Any], ...]) -> str:
     if not hasattr(_hinted, name):
         setattr(_hinted, name, with_hints(original, dict(hints)))
     return name
-
-
-@torch.compiler.substitute_in_graph(arithmetic.cdiv)
-def _cdiv(x: Any, y: Any, /) -> Any:
-    return -(-x // y)
-
-
-@torch.compiler.substitute_in_graph(arithmetic.next_power_of_2)
-def _next_power_of_2(x: Any, /) -> int:
-    power = 1
-    while power < x:
-        power *= 2
-    return power
 
 
 # Ops

@@ -89,6 +89,7 @@ class Autotuned:
         self.definition, self.base, self.candidates = space.kernel.definition, space.kernel, space.candidates
         self.space, self._origin = space, origin
         self._winners: dict[Hashable, Candidate] = {}
+        self._for_empty_grids: dict[Hashable, Candidate] = {}
         self._selector: Selector | None = None
 
     def best_config(self, stream: object, grid: Any, kernel_args: Sequence[Any], /) -> SimpleNamespace:
@@ -137,12 +138,18 @@ class Autotuned:
     ) -> Candidate:
         """The candidate for a launch. `before_tuning` is called if the candidates may have to run on its values."""
         ordinal, key = self._place_and_key(stream, args)
-        if (winner := self._winners.get(key)) is None:
-            if before_tuning:
-                before_tuning()
-            winner, is_settled = self._loaded_selector().for_launch(ordinal, stream, grids_of(self, grid), args)
-            if is_settled:
-                self._winners[key] = winner
+        if winner := self._winners.get(key):
+            return winner
+        trial = Trial(self.space, grids_of(self, grid), args)
+        if trial.is_empty:
+            if key not in self._for_empty_grids:
+                self._for_empty_grids[key] = self.candidates[self._loaded_selector().first_valid(ordinal, trial)]
+            return self._for_empty_grids[key]
+        if before_tuning:
+            before_tuning()
+        winner, is_settled = self._loaded_selector().for_launch(ordinal, stream, trial.grids, args)
+        if is_settled:
+            self._winners[key] = winner
         return winner
 
     def _place_and_key(self, stream: object, args: Sequence[Any]) -> tuple[int | None, Hashable]:

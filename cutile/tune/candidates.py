@@ -114,6 +114,11 @@ class Trial(NamedTuple):
     """One for each candidate."""
     args: Sequence[Any]
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether no candidate has a block to run, so that all would agree and their times would be noise."""
+        return all(0 in (grid if isinstance(grid, tuple | list) else [grid]) for grid in self.grids)
+
 
 def each_that_compiles(attempt: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[tuple[int, _Result]]:
     """The position and result of each attempt that raises no `TileError`. If all do, the first error is raised."""

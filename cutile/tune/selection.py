@@ -16,11 +16,12 @@ import numpy as np
 
 from cutile.base.constraints import ConstantConstraint, ScalarConstraint
 from cutile.base.errors import TileError
+from cutile.base.target import target_of
 from cutile.compiler import settings
 from cutile.ir.printer import format_kernel
-from cutile.runtime import leaves
+from cutile.runtime import driver, leaves
 from cutile.tune import benches, contest, probes, records
-from cutile.tune.candidates import Candidate, SearchSpace, Trial
+from cutile.tune.candidates import Candidate, SearchSpace, Trial, each_that_compiles
 from cutile.tune.checking import ADVICE, Check, Disagreement
 from cutile.tune.records import Record
 from cutile.tune.regions import Placed
@@ -60,6 +61,8 @@ class Selector:
 
     def for_stand_ins(self, ordinal: int | None, args: Sequence[Any], trial: Trial) -> int:
         """The candidate's position. `trial` may be of a derived kernel, for whose traced scalars `args` has 1."""
+        if trial.is_empty:
+            return self.first_valid(ordinal, trial)
         with contest.one_at_a_time:
             record, launch = self._record(ordinal, args), self._launch_text(args)
             # An integer that is traced is an array to the derived kernel, so the check holds for no class of it.
@@ -68,6 +71,17 @@ class Selector:
             config = record.checked.get(launch) or record.checked.get(launch + _TRACED)
             config = config or self._on_made_up_values(record, ordinal, args, launch + _TRACED, trial)
             return self._space.candidates.index(self._candidates[config])
+
+    @staticmethod
+    def first_valid(ordinal: int | None, trial: Trial) -> int:
+        """The position of the first candidate that compiles. Nothing is run or recorded."""
+        target = target_of(None if ordinal is None else driver.capability(ordinal))
+
+        def compiled(candidate: Candidate) -> object:
+            kernel = candidate.kernel
+            return kernel.compiled_for(kernel.constraints_for(candidate.arguments(trial.args)), target)
+
+        return next(each_that_compiles(compiled, trial.space.candidates))[0]
 
     def trusted(self, ordinal: int | None, args: Sequence[Any], trial: Trial, *, may_run: bool) -> list[int]:
         """The positions of the candidates that pass a check on made-up values, or else of the winner on real ones."""

@@ -111,6 +111,13 @@ def test_probes_on_a_gpu_change_none_of_the_callers_arrays(on_gpu):
     assert result(tuned, ones(96), place=on_gpu) == 96
 
 
+def test_a_warm_up_on_an_empty_grid(place, tunings):
+    tuned = ct.autotune({"tile": [2**25, 64, 8, 16, 32]})(total)
+    ct.launch(None, (1, 0), tuned, (place(ones(96)), place(ones(1))))
+    assert not tunings
+    assert result(tuned, ones(96), place=place) == 96
+
+
 def test_a_warm_up_on_zero_indices():
     tuned, x = ct.autotune(TILES)(gathered_total), np.arange(2000, dtype=np.float32)
     result(tuned, x, np.zeros(1536, np.int32))
@@ -330,6 +337,10 @@ class TestUnderJax:
 
     def test_integers(self):
         assert self.result(ct.autotune(TILES)(total), ones(1536, np.int32), dtype=np.int32) == 1536
+
+    def test_an_empty_grid(self):
+        tuned, x = ct.autotune(TILES)(total), self.jax.numpy.ones(1536)
+        assert [ct.call(grid, tuned, (x, ct.Output(1, x.dtype, 0)))[0] for grid in (0, 1)] == [0, 1536]
 
     def test_indices(self):
         x = np.arange(2000, dtype=np.float32)

@@ -196,8 +196,8 @@ def test_an_output_starts_as_zeros_if_any_configuration_reads_it():
 
     x = numbers(8, 64)
     with pytest.warns(RuntimeWarning, match=r"will not use \(splits=1\)"):
-        equal(jax.jit(lambda x: sums(sums(sums(x)[:, None] + x)[:, None] * 0 + x))(x), x.sum(1))
-    assert len(jax.make_jaxpr(sums)(x).eqns[-1].invars) == 2  # fresh memory may hold zeros by chance
+        equal(jax.jit(sums)(x), x.sum(1))
+    assert len(jax.make_jaxpr(sums)(x).eqns[-1].invars) == 2  # x and the zeros; fresh memory may be zero by chance
 
 
 def test_no_configuration_may_write_an_input():

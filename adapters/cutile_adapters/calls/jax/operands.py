@@ -60,11 +60,9 @@ class _Operands:
 
     def initialised(self, slot: Any) -> Any:
         """An output that the kernel reads starts as zeros, unless it has a value."""
-        return (
-            slot
-            if slot.number is not None
-            else Result(slot.shape, slot.dtype, self._add(jnp.zeros(slot.shape, slot.dtype)))
-        )
+        if slot.number is not None:
+            return slot
+        return Result(slot.shape, slot.dtype, self._add(jnp.zeros(slot.shape, slot.dtype)))
 
     def _add(self, array: jax.Array) -> int:
         self.arrays.append(array)

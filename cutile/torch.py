@@ -1,4 +1,4 @@
-"""Importing this lets `torch.compile` trace `ct.launch`, with no graph break. Eager launches do not change."""
+"""Importing this lets `torch.compile` trace `ct.launch` and `replace_hints`. Eager launches do not change."""
 
 import importlib.util
 

@@ -1,6 +1,6 @@
 """Arrays.
 
-A kernel's list argument holds arrays of one dtype and rank. It has `len(xs)` and `xs[i]`, which only the CPU checks.
+A kernel's list argument holds arrays of one dtype and rank. It has `len(xs)` and `xs[i]`. Only the CPU checks `i`.
 """
 
 from __future__ import annotations

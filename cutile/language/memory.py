@@ -53,7 +53,7 @@ def load(
     memory_order: MemoryOrder | str = MemoryOrder.WEAK,
     memory_scope: MemoryScope | str = MemoryScope.NONE,
 ) -> Tile:
-    """Reads one tile. The shape `()` reads the single element at `index`. The order may be `RELAXED` or `ACQUIRE`.
+    """Reads one tile. The shape `()` reads the single element at `index`. `memory_order` may be `RELAXED` or `ACQUIRE`.
 
     >>> ct.load(matrix, (0, 1), (2, 2))
     [[2, 3], [6, 7]]
@@ -91,7 +91,7 @@ def store(
     memory_order: MemoryOrder | str = MemoryOrder.WEAK,
     memory_scope: MemoryScope | str = MemoryScope.NONE,
 ) -> None:
-    """Writes one tile. A scalar writes the single element at `index`. The order may be `RELAXED` or `RELEASE`.
+    """Writes one tile. A scalar writes the single element at `index`. `memory_order` may be `RELAXED` or `RELEASE`.
 
     >>> ct.store(vector, (1,), ct.zeros(2, ct.int32))
     >>> ct.load(vector, (0,), (8,))

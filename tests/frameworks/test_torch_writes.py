@@ -166,6 +166,10 @@ def parts(z):
     return torch.view_as_real(z).view(-1)[:4], z.imag[4:]
 
 
+def bits(y):
+    return y.view(torch.int32)[4:], y[:4]
+
+
 def decomposed(function):
     module = type("Model", (torch.nn.Module,), {"forward": lambda self, x: function(x)})()
     return torch.export.export(module, (ramp(),)).run_decompositions().module()
@@ -186,12 +190,10 @@ def mapped(function):
     ],
     ids=["compiled", "inference", "tracked", "decomposed", "mapped"],
 )
-@pytest.mark.parametrize(
-    "views",
-    [parts, lambda y: (y, y.detach()), lambda y: (y.view(torch.int32)[4:], y[:4])],
-    ids=["complex", "alike", "bits"],
-)
+@pytest.mark.parametrize("views", [parts, lambda y: (y, y.detach()), bits], ids=["complex", "alike", "bits"])
 def test_no_write_through_a_view_is_lost(transform, views):
+    if (transform, views) == (mapped, bits) and torch.__version__ < "2.13":
+        pytest.skip("this PyTorch cannot map a view of another dtype")
     equal(transform(marked(views))(ramp()), marked(views)(ramp()))
 
 

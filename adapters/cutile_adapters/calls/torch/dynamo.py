@@ -45,7 +45,7 @@ _hinted = types.SimpleNamespace()
 _unread = types.SimpleNamespace()
 
 _IN_GRAPH = torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool
-_CONSTANT = type(None), str, enum.Enum, type, torch.dtype, torch.device
+_CONSTANT = type(None), complex, str, enum.Enum, type, torch.dtype, torch.device
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -72,6 +72,8 @@ class GpuKernel(_Compiled):
     array_uses: tuple[ArrayUse, ...]
     cubin: bytes
     recipe: LaunchRecipe
+    least_blocks_per_sm: int = 0
+    """It runs a smaller grid too, but a binary that was compiled for that grid would be faster."""
 
 
 CompiledKernel = CpuKernel | GpuKernel

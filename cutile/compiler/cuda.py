@@ -33,7 +33,7 @@ def compile(job: Job[GpuTarget]) -> GpuKernel:
 
     command = [f"nvrtc {nvrtc.version()}", *nvrtc.options(program.gpu_name, line_info=line_info)]
     cubin = toolchain.cached_build(job.kernel, program.source, command, build, job.settings)
-    return GpuKernel(job.array_uses, cubin, program.recipe)
+    return GpuKernel(job.array_uses, cubin, program.recipe, program.least_blocks_per_sm)
 
 
 def export(kernels: Mapping[str, ir.Kernel], request: Export) -> bytes:
@@ -59,7 +59,9 @@ def generate(
     toolchain.require_parameters_to_fit(kernel)  # again below, with those that the back end adds
     with faults_reported_as_ours():
         hints, dump = options.hints_for_target(target.name), log_pass if "PASSES" in settings.logs else None
-        program = cuda.generate(kernel, target.capability, symbol, hints=hints, dump=dump)
+        program = cuda.generate(
+            kernel, target.capability, symbol, hints=hints, blocks_per_sm=settings.blocks_per_sm, dump=dump
+        )
     toolchain.require_parameters_to_fit(kernel, program.recipe)
     if "CUDA" in settings.logs:
         toolchain.log("CUDA", kernel.name, program.source)

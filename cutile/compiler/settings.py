@@ -30,6 +30,8 @@ class Settings:
     tileir_dump_directory: Path | None
     crash_dump: bool
     debug_build: bool
+    blocks_per_sm: int = 0
+    """Those of the launch that compiles, if one does. A back end may leave out code that only smaller grids run."""
 
 
 def current() -> Settings:

@@ -200,18 +200,25 @@ class kernel(warm.Dispatcher):
         derived = self.derive(self.__name__, functools.partial(specialization.build_with_facts, self.build_ir, facts))
         return self._refinements.setdefault(facts, derived), watches
 
-    def compiled_for(self, constraints: Constraints, target: Target) -> CompiledKernel:
-        """Compiles at most once, however many threads ask. Different variants compile side by side."""
+    def compiled_for(self, constraints: Constraints, target: Target, blocks_per_sm: int = 0) -> CompiledKernel:
+        """Compiles once, however many threads ask. Different variants compile side by side.
+
+        What is compiled for many `blocks_per_sm` may lack the code for few, and is then replaced when that is wanted.
+        """
+        with forks.importing:
+            from cutile.compiler.backend import GpuKernel
+
         variant = _Variant(_signature_of(constraints), target, self.revision())
         with self._compile_locks.setdefault(variant, forks.Lock()):
-            if (compiled := self._compiled.get(variant)) is None:
+            compiled = self._compiled.get(variant)
+            if compiled is None or (isinstance(compiled, GpuKernel) and blocks_per_sm < compiled.least_blocks_per_sm):
                 self._forget_past_revisions()
-                self._compilations.explain(variant.signature.parameters, target, self._revisions.last_change)
+                change = "the size of the grid" if compiled else self._revisions.last_change
+                self._compilations.explain(variant.signature.parameters, target, change)
+                chosen = dataclasses.replace(settings.current(), blocks_per_sm=blocks_per_sm)
                 capability = target.capability if isinstance(target, GpuTarget) else None
                 with self._revisions.recording(variant.revision):
-                    compiled = self._compiled[variant] = self._compile(
-                        variant.signature, settings.current(), capability
-                    )
+                    compiled = self._compiled[variant] = self._compile(variant.signature, chosen, capability)
             return compiled
 
     def _definition_for(self, signature: KernelSignature) -> KernelDefinition:
@@ -245,8 +252,9 @@ class kernel(warm.Dispatcher):
     # The warm path calls the rest.
 
     def _specialize(
-        self, constraints: Constraints, words: Sequence[int], context: warm.Context | None
-    ) -> tuple[HostKernel | CompiledKernel, warm.Function | None, tuple[Watch, ...]]:
+        self, constraints: Constraints, words: Sequence[int], context: warm.Context | None, blocks: int
+    ) -> tuple[HostKernel | CompiledKernel, warm.Function | None, tuple[Watch, ...], int]:
+        """The last result is the fewest blocks for which a launch may use the others."""
         with forks.importing:
             from cutile.compiler.backend import CpuKernel, GpuKernel
             from cutile.runtime.host_launch import HostKernel
@@ -254,16 +262,18 @@ class kernel(warm.Dispatcher):
         if context is None:
             compiled = self.compiled_for(constraints, CPU)
             assert isinstance(compiled, CpuKernel)
-            return HostKernel(compiled), None, ()
+            return HostKernel(compiled), None, (), 0
         with forks.importing:
             from cutile.runtime import driver, loading
 
+        sm_count = driver.device_attribute(context.ordinal, "MULTIPROCESSOR_COUNT")
         # Compiling sets off the garbage collector, and freeing device memory would otherwise end a graph capture.
         with driver.entered(context.handle):
             launched, watches = self.refined(constraints, words, target := GpuTarget(context.capability))
-            compiled = launched.compiled_for(constraints, target)
+            compiled = launched.compiled_for(constraints, target, blocks // sm_count)
         assert isinstance(compiled, GpuKernel)
-        return compiled, loading.load(compiled.cubin, compiled.recipe, context), watches
+        function = loading.load(compiled.cubin, compiled.recipe, context)
+        return compiled, function, watches, compiled.least_blocks_per_sm * sm_count
 
     def _group_aliases(
         self, constraints: Constraints, overlapping: Iterable[tuple[int, int]]

@@ -156,9 +156,9 @@ class _Precompiled(warm.Dispatcher):
         self._compiled = compiled
 
     def _specialize(
-        self, constraints: object, words: object, context: warm.Context
-    ) -> tuple[GpuKernel, warm.Function, tuple[()]]:
-        return self._compiled, loading.load(self._compiled.cubin, self._compiled.recipe, context), ()
+        self, constraints: object, words: object, context: warm.Context, blocks: int
+    ) -> tuple[GpuKernel, warm.Function, tuple[()], int]:
+        return self._compiled, loading.load(self._compiled.cubin, self._compiled.recipe, context), (), 0
 
     def _group_aliases(self, constraints: object, overlapping: Iterable[tuple[int, int]]) -> tuple[()]:
         return ()

@@ -15,8 +15,9 @@ from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.printer import CudaProgram, print_program, source_of, trial_of
 from cutile.backends.cuda.printer.code import identifier
 from cutile.backends.cuda.products.watching import watched_scalars
-from cutile.backends.cuda.target import Target
+from cutile.backends.cuda.target import MAX_SM_BLOCKS, MAX_SM_THREADS, Target
 from cutile.base.hints import Hints
+from cutile.base.recipe import LaunchRecipe
 from cutile.ir import Kernel
 
 __all__ = ["CudaProgram", "generate", "integer_arguments", "is_reserved", "source_of", "trial_of", "watched_scalars"]
@@ -28,9 +29,13 @@ def generate(
     symbol: str | None = None,
     *,
     hints: Hints | None = None,
+    blocks_per_sm: int = 0,
     dump: passes.Dump | None = None,
 ) -> CudaProgram:
-    """Leaves `kernel` as it is. One that is given a `symbol` is for other launchers, and has that one entry point."""
+    """Leaves `kernel` as it is. One that is given a `symbol` is for other launchers, and has that one entry point.
+
+    So has one whose grid is known to have too many `blocks_per_sm` for the second.
+    """
     overrides, report = options.overrides(), Report()
     target = Target(capability, overrides.portable)
     prepared = passes.prepare(kernel, target, hints or Hints(), overrides, report, dump)
@@ -40,14 +45,22 @@ def generate(
         return planner.choose_plan(prepared, plan, lambda candidate: passes.lower(prepared, candidate, dump), report)
 
     lowered = lowered_from(first)
-    second = None if symbol else planner.small_grid_plan(prepared, first, overrides)
-    for_small_grids = lowered_from(second) if second else lowered
     program = print_program(lowered, symbol or _symbol_for(kernel.name), (*report.decisions, *lowered.decisions))
+    if symbol or not (second := planner.small_grid_plan(prepared, first, overrides)):
+        return program
+    if blocks_per_sm > (most_resident := _most_resident_blocks(program.recipe)):
+        return dataclasses.replace(program, least_blocks_per_sm=most_resident + 1)
+    for_small_grids = lowered_from(second)
     if differences := [each for each in for_small_grids.decisions if each not in lowered.decisions]:
         decisions = (dataclasses.replace(each, subject=f"{each.subject} in a small grid") for each in differences)
         other = print_program(for_small_grids, f"{program.recipe.symbol}_small_grid", tuple(decisions))
         return program.with_small_grid_entry(other)
     return program
+
+
+def _most_resident_blocks(recipe: LaunchRecipe) -> int:
+    """The logical blocks that an SM would hold at once, were registers and shared memory no limit."""
+    return min(MAX_SM_THREADS // recipe.threads, MAX_SM_BLOCKS) * recipe.packed_blocks
 
 
 def _symbol_for(name: str) -> str:

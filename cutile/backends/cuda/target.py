@@ -10,6 +10,7 @@ REGISTERS_PER_SM = 65536
 MAX_THREAD_REGISTERS = 255
 SCALAR_REGISTERS = 24  # that ptxas wants for addresses and counters, beside those of tiles
 MAX_BLOCK_THREADS = 1024
+MAX_SM_THREADS, MAX_SM_BLOCKS = 2048, 32  # on any GPU
 WARPGROUP_THREADS = 128
 
 _SHARED_KIB = {(7, 5): 64, (8, 0): 163, (8, 7): 163, (9, 0): 227, (10, 0): 227, (10, 3): 227, (11, 0): 227}

@@ -96,12 +96,13 @@ cdef class Variant:
     cdef object compiled
     cdef Function function
     cdef bytes key
+    cdef uint64_t least_blocks  # a smaller grid compiles again
     cdef tuple narrowed_doubles
     cdef set updated  # the positions of the arrays and lists that it both reads and writes
     cdef bytes forbidden  # for each array or list, the flags that its views may not have
 
-    def __init__(self, bytes key, compiled, Function function):
-        self.key, self.compiled, self.function = key, compiled, function
+    def __init__(self, bytes key, compiled, Function function, uint64_t least_blocks):
+        self.key, self.compiled, self.function, self.least_blocks = key, compiled, function, least_blocks
         self.narrowed_doubles = compiled.narrowed_doubles
         self.updated = {position for position, use in enumerate(compiled.array_uses) if use.is_updated}
         self.forbidden = bytes(
@@ -212,20 +213,22 @@ cdef class Dispatcher:
             number = self._numbers.setdefault(identity, position)
         return number
 
-    cdef Variant _variant_for(self, Arguments arguments, Context context):
+    cdef Variant _variant_for(self, Arguments arguments, Context context, unsigned* grid):
+        cdef uint64_t blocks = <uint64_t>grid[0] * grid[1] * grid[2]
         push(&arguments.key, 0 if context is None else context.handle)
         cdef bint is_extended = self._watches and arguments.add_classes(self._watches.get(bytes_of(&arguments.key), ()))
         cdef Variant variant = self._latest
-        if variant is None or not holds_bytes(&arguments.key, variant.key):
+        if variant is None or not holds_bytes(&arguments.key, variant.key) or blocks < variant.least_blocks:
             key = bytes_of(&arguments.key)
             variant = self._variants.get(key)
-            if variant is None:
-                compiled, function, watches = self._specialize(arguments.constraints(), arguments.words(), context)
+            if variant is None or blocks < variant.least_blocks:
+                constraints, words = arguments.constraints(), arguments.words()
+                compiled, function, watches, least_blocks = self._specialize(constraints, words, context, blocks)
                 if watches and not is_extended:
                     self._watches[key] = tuple([tuple(watch) for watch in watches])  # plain tuples unpack sooner
                     arguments.add_classes(watches)
                     key = bytes_of(&arguments.key)
-                variant = Variant(key, compiled, function)
+                variant = Variant(key, compiled, function, least_blocks)
                 if self._revisions._current() != arguments.revision:  # another thread has changed a global
                     variant.accept(arguments)
                     return variant
@@ -351,7 +354,7 @@ cdef inline bint _has_blocks(unsigned* grid) noexcept:
 
 
 cdef int _run_on_cpu(Arguments arguments, unsigned* grid) except -1:
-    cdef Variant variant = arguments.kernel._variant_for(arguments, None)
+    cdef Variant variant = arguments.kernel._variant_for(arguments, None, grid)
     if _has_blocks(grid):
         for position, table in arguments.tables:
             arguments.parameters.data[<size_t>position] = <uint64_t>PyBytes_AS_STRING(table)
@@ -376,7 +379,7 @@ cdef int _run_on_gpu(Arguments arguments, unsigned* grid, int device, bint is_de
 
 
 cdef int _run_in(Context context, Arguments arguments, unsigned* grid, bint is_dependent) except -1:
-    cdef Variant variant = arguments.kernel._variant_for(arguments, context)
+    cdef Variant variant = arguments.kernel._variant_for(arguments, context, grid)
     if not _has_blocks(grid):
         return 0
     variant.mark_writes(arguments)  # first, so that the launch is ordered after any copy that this makes

@@ -26,6 +26,7 @@ class CudaProgram:
     recipe: LaunchRecipe
     gpu_name: str
     decisions: tuple[Decision, ...]
+    least_blocks_per_sm: int = 0  # a smaller grid would gain by an entry point that is left out
 
     @functools.cached_property
     def source(self) -> str:

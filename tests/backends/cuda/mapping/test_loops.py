@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import logging
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,8 +15,10 @@ from cutile.backends.cuda.mapping.predication import predicate_loads
 from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.target import Target
+from cutile.base.target import GpuTarget
 from cutile.ir import ops
 from cutile.passes.counted_loops import count_while_loops
+from cutile.runtime import loading
 from tests.backends.cuda.mapping.transformed import after, integers
 from tests.backends.cuda.support import machine_code, paths, planned
 
@@ -200,6 +204,31 @@ def squares(x, out, width: ct.Constant[int]):
         tile = ct.load(x, (ct.bid(0), j), (1, width), padding_mode=ZERO)
         total += tile * tile
     ct.store(out, ct.bid(0), ct.sum(total, 1))
+
+
+@pytest.mark.parametrize(
+    ("grids", "has_second"), [((1024, 1000), [False]), ((1024, 2, 1024, 1), [False, True]), ((2, 1024), [True])]
+)
+def test_the_entry_point_for_small_grids_waits_for_one(emulator, caplog, grids, has_second):
+    kernel, x = squares.replace_hints(), integers(1024, 2048)
+    with mock.patch.object(loading, "load", wraps=loading.load) as load, caplog.at_level(logging.INFO, "cutile"):
+        for blocks in grids:
+            emulator(kernel, blocks, x, out := np.zeros(1024, np.float32), 1024)
+            np.testing.assert_array_equal(out[:blocks], np.square(x[:blocks]).sum(1))
+    assert [bool(call.args[1].small_grid_symbol) for call in load.call_args_list] == has_second
+    assert ("the size of the grid changed" in caplog.text) == (len(has_second) > 1)
+
+
+@pytest.mark.parametrize("width", [16, 256, 1024])
+def test_a_grid_that_may_fit_on_the_gpu_gets_both_entry_points(width):
+    def compiled(blocks_per_sm):
+        constraints = squares.constraints_for((integers(4, 4096), integers(4), width))
+        return squares.replace_hints().compiled_for(constraints, GpuTarget((9, 0)), blocks_per_sm)
+
+    recipe = compiled(0).recipe
+    resident = min(2048 // recipe.threads, 32) * recipe.packed_blocks
+    assert compiled(resident).recipe.small_grid_symbol
+    assert not compiled(resident + 1).recipe.small_grid_symbol
 
 
 def test_no_load_of_a_group_waits_for_another():

@@ -25,6 +25,9 @@ _UNKNOWN_FACTOR = 1 << 16  # a run-time extent or stride is taken to be large
 
 
 def choose_first_axis(kernel: Kernel, report: Report) -> int:
+    accesses = (op for op in kernel.body.walk() if isinstance(op, ops.Access))
+    if not any(step_between_blocks(access, axis) for access in accesses for axis in (1, 2)):
+        return 0
     axis = axis_along_rows(footprints_of(kernel.body, Facts(kernel)))
     if not axis:
         return 0

@@ -34,7 +34,7 @@ _MAX_ROWS_PER_VECTOR = 8  # of 3 elements; each costs seven ops to sort
 
 
 def merge_short_rows(kernel: Kernel, threads: int, report: Report) -> None:
-    if not may_compile_twice(kernel):
+    if not (any(map(_has_short_rows, kernel.body.walk())) and may_compile_twice(kernel)):
         return
     facts, top = Facts(kernel), Builder(Block(), kernel.location)
     merges: dict[int, tuple[int, int]] = {}  # by the op's position
@@ -62,11 +62,17 @@ def merge_short_rows(kernel: Kernel, threads: int, report: Report) -> None:
     clean_up(kernel.body)
 
 
+def _has_short_rows(op: Op) -> bool:
+    if not isinstance(op, ops.TileAccess):
+        return False
+    shape = tile_of(op).shape
+    return len(shape) > 1 and 1 < shape[-1] <= VECTOR_BYTES // op.array.dtype.size_bytes
+
+
 def _merge_for(op: ops.TileAccess, facts: Facts, threads: int) -> tuple[int, int] | None:
     """The length of a row and the rows that a thread takes together, or None if merging gives no wider vectors."""
     array, shape, size = op.array, tile_of(op).shape, op.array.dtype.size_bytes
-    has_short_rows = len(shape) > 1 and 1 < shape[-1] <= VECTOR_BYTES // size
-    if not has_short_rows or array.dtype.bitwidth < 8 or op.order is not MemoryOrder.WEAK:
+    if not _has_short_rows(op) or array.dtype.bitwidth < 8 or op.order is not MemoryOrder.WEAK:
         return None
     if ops.constant_of(op.index[-1]) != 0 or ops.constant_of(array.strides[-1]) != 1:
         return None

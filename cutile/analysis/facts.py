@@ -31,8 +31,11 @@ class Fact(NamedTuple):
         """Forgets the steps of all other bits."""
         if not self.steps:
             return self
-        forgotten = (step for bit, step in self.steps.items() if bit not in bits)
-        return Fact({bit: self.steps[bit] for bit in bits}, math.gcd(self.divisor, *forgotten))
+        return Fact({bit: self.steps[bit] for bit in bits}, self.divisor_along(bits))
+
+    def divisor_along(self, bits: Sequence[int]) -> int:
+        """Of every element in which these bits are clear."""
+        return math.gcd(self.divisor, *[step for bit, step in self.steps.items() if bit not in bits])
 
     @property
     def common_divisor(self) -> int:
@@ -59,14 +62,14 @@ class Fact(NamedTuple):
         return bits
 
     def _starts_aligned(self, run: Bits) -> bool:
-        return self.known_along(run).divisor >= 1 << len(run)
+        return self.divisor_along(run) >= 1 << len(run)
 
     def _is_boundary_for(self, run: Bits) -> bool:
         return self.common_divisor >= 1 << len(run) and all(self.steps.get(bit) == 0 for bit in run)
 
     def plus(self, other: Fact, sign: int = 1) -> Fact:
         bits = [bit for bit in self.steps if bit in other.steps]
-        divisor = min(self.known_along(bits).divisor, other.known_along(bits).divisor)
+        divisor = min(self.divisor_along(bits), other.divisor_along(bits))
         return Fact({bit: self.steps[bit] + sign * other.steps[bit] for bit in bits}, divisor)
 
     def scaled(self, factor: int) -> Fact:
@@ -79,7 +82,7 @@ class Fact(NamedTuple):
         """What holds of a value that is one of the two as a whole."""
         bits = [bit for bit, step in self.steps.items() if other.steps.get(bit) == step]
         kept = self.known_along(bits)
-        return kept.within(min(kept.divisor, other.known_along(bits).divisor))
+        return kept.within(min(kept.divisor, other.divisor_along(bits)))
 
     def within(self, divisor: int) -> Fact:
         return Fact(self.steps, divisor)
@@ -177,7 +180,6 @@ class Facts:
         inputs = [self[value] for value in op.inputs]
         left, right, size = inputs[0], inputs[-1], op.result.type.size
         constant = ops.constant_of(op.inputs[-1])
-        unchanged = _constant_in_all(inputs)
         match op.fn:
             case Fn.ADD | Fn.SUB:
                 return left.plus(right, 1 if op.fn is Fn.ADD else -1)
@@ -192,12 +194,12 @@ class Facts:
             case Fn.AND if isinstance(constant, int) and op.result.dtype.is_integer:
                 return _masked(left, constant, size)
             case Fn.MIN | Fn.MAX:
-                return unchanged.within(min(left.common_divisor, right.common_divisor))
+                return _constant_in_all(inputs, min(left.common_divisor, right.common_divisor))
             case Fn.SELECT:
                 either = inputs[1].either(right)
                 return either.known_along([bit for bit in left.constant_bits if bit in either.steps])
             case Fn.FLOORDIV | Fn.MOD if not self.is_non_negative(op.inputs[1]):
-                return unchanged
+                return _constant_in_all(inputs)
             case Fn.MOD:
                 return _remainder(left, right)
             case Fn.LT | Fn.GE | Fn.FLOORDIV:
@@ -206,7 +208,7 @@ class Facts:
                 return _by_multiples(left, uniform(size, constant + 1))
             case Fn.GT | Fn.LE:
                 return _by_multiples(right, left)
-        return unchanged
+        return _constant_in_all(inputs)
 
     def _converted(self, source: Value, to_width: int) -> Fact:
         """Steps hold modulo the dtype's range. They hold in a wider one if they are too short to have wrapped.
@@ -227,7 +229,7 @@ def _by_multiples(x: Fact, unit: Fact) -> Fact:
 
 def _remainder(x: Fact, unit: Fact) -> Fact:
     run = x.aligned_run(unit)
-    divisor = min(x.known_along(run).divisor, unit.common_divisor)
+    divisor = min(x.divisor_along(run), unit.common_divisor)
     return Fact({**_constant_in_all([x, unit]).steps, **numbering(run)}, divisor)
 
 

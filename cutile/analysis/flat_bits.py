@@ -28,6 +28,7 @@ def union(masks: Iterable[int]) -> int:
     return functools.reduce(operator.or_, masks, 0)
 
 
+@functools.lru_cache(maxsize=4096)
 def axis_bits(shape: Shape, axis: int) -> Bits:
     """The flat bits of one axis, lowest first."""
     return bits_of((shape[axis] - 1) * math.prod(shape[axis:][1:]))

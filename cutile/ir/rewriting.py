@@ -133,6 +133,6 @@ def control_flow_edges(op: Op) -> Iterator[tuple[Value, Value]]:
 
 
 def _fresh(values: Sequence[Value], substitution: Substitution) -> tuple[Value, ...]:
-    twins = tuple(Value(value.type, value.name) for value in values)
-    substitution.update(zip(values, twins, strict=True))
-    return twins
+    for value in values:
+        substitution[value] = Value(value.type, value.name)
+    return tuple([substitution[value] for value in values])

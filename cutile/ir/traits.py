@@ -23,6 +23,9 @@ class View(Positional):
 
     source: Value
 
+    def operands(self) -> list[Value]:
+        return [self.source]
+
 
 class ControlFlow(Op):
     """Runs its blocks some number of times, and passes values through them."""

@@ -66,7 +66,9 @@ class Structure:
     def _survey(self, block: Block) -> None:
         self.block_of.update(dict.fromkeys(block.arguments, block))
         for op in block.ops:
-            self.block_of.update(dict.fromkeys((op, *op.results), block))
+            self.block_of[op] = block
+            for result in op.results:
+                self.block_of[result] = block
             for inner in op.blocks:
                 self._owner[inner] = op
                 self._survey(inner)

@@ -126,13 +126,17 @@ class _Anchors:
             self._spread(op.result, Layout.blocked(tile.size, self._threads, order, vector_bits))
         values = [v for op in self._ops for v in (*op.results, *(a for block in op.blocks for a in block.arguments))]
         for value in sorted(values, key=lambda value: -value.type.size):
-            self._spread(value, Layout.blocked(value.type.size, self._threads))
+            if self._lacks_layout(value):
+                self._spread(value, Layout.blocked(value.type.size, self._threads))
+
+    def _lacks_layout(self, value: Value) -> bool:
+        return value not in self.of_value and value.type.size > 1 and value not in self.rematerialized
 
     def _spread(self, start: Value, layout: Layout) -> None:
         pending = deque([(start, layout)])
         while pending:
             value, layout = pending.popleft()
-            if value not in self.of_value and value.type.size > 1 and value not in self.rematerialized:
+            if self._lacks_layout(value):
                 self.of_value[value] = layout
                 pending += ((target, new) for target, transfer in self._links[value] if (new := transfer(layout)))
 

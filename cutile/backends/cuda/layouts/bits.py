@@ -69,8 +69,8 @@ class Index:
         for mask in (self.constant, *(mask for _, masks in self.terms for mask in masks)):
             contested |= seen & mask
             seen |= mask
-        mixed, added = self._pieces(contested), self._pieces(~contested)
-        pieces = [f"({' ^ '.join(mixed)})", *added] if mixed else added
+        added = self._pieces(~contested)
+        pieces = [f"({' ^ '.join(self._pieces(contested))})", *added] if contested else added
         return f"({' + '.join(pieces)})" if len(pieces) > 1 else "".join(pieces) or "0"
 
     def _pieces(self, wanted: int) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -39,7 +40,7 @@ class Layout:
         first = min(run_bits, max(len(bits) - width, 0))
         return Layout(size - 1, padded(tuple(bits[first:]), width))
 
-    @property
+    @functools.cached_property
     def registers(self) -> Bits:
         return bits_of(self.extent & ~union(self.threads))
 
@@ -56,7 +57,7 @@ class Layout:
         """The bits of a thread's number that select nothing."""
         return union(1 << position for position, bit in enumerate(self.threads) if not bit)
 
-    @property
+    @functools.cached_property
     def first_element(self) -> Index:
         """The lowest flat index that the running thread holds."""
         return Index.of(THREAD, self.threads)

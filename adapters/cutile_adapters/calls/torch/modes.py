@@ -21,9 +21,8 @@ def may_be_replayed() -> bool:
     """Whether the graph that is being traced may be run under autograd later, as those of `make_fx` and export may."""
     if not _python_dispatch._is_in_torch_dispatch_mode or is_transforming():
         return False
-    return is_recording() or (
-        torch._C._get_dispatch_mode(_KEYS.PROXY) is not None and not torch.compiler.is_compiling()
-    )
+    is_lowering = torch.compiler.is_compiling() or is_compiling()
+    return is_recording() or (torch._C._get_dispatch_mode(_KEYS.PROXY) is not None and not is_lowering)
 
 
 def is_compiling() -> bool:

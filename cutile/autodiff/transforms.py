@@ -31,7 +31,8 @@ def jvp(function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence
 def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
     """Gives `function(*primals)`, and a function from a cotangent of that to a gradient for each of `primals`.
 
-    This is reverse mode. The arrays that the kernels read are kept, not copied, so they must not change meanwhile.
+    This is reverse mode. Of the arrays that the kernels read, it copies only contiguous ones that are not
+    differentiated. The others must not change meanwhile.
     """
     from cutile.autodiff.tracing import modes
 

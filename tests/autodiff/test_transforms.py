@@ -344,6 +344,66 @@ def test_a_derivative_sees_updated_arrays_as_they_were(update):
     assert (x.tolist(), step.tolist()) == ([1, 2, 3], [2])
 
 
+@ct.kernel
+def triple_in_place(x):
+    ct.store(x, 0, ct.load(x, 0, 4) * 3)
+
+
+def tripled(x):
+    return ct.call(1, triple_in_place, (ct.InputOutput(x),))
+
+
+@ct.kernel
+def product(x, y, out):
+    ct.store(out, 0, ct.load(x, 0, 4) * ct.load(y, 0, 4))
+
+
+def test_a_rule_may_update_a_derivative_that_others_share():
+    times_three, plus = ct.op(lambda x: x * 3), ct.op(lambda a, b: a + b)
+    times_three.backward(lambda d, x: tripled(d))
+    times_three.jvp(lambda tangents, x: tripled(tangents[0]))
+    plus.backward(lambda d, a, b: (d, d))
+
+    def function(x):
+        return plus(x, times_three(x))
+
+    x, ones = normal(4), np.ones(4)
+    assert ct.jvp(function, (x,), (ones,))[1].tolist() == [4] * 4
+    assert ct.vjp(function, x)[1](ones)[0].tolist() == [4] * 4
+    assert ones.tolist() == [1] * 4
+    assert ct.jvp(lambda d: ct.vjp(function, x)[1](d)[0], (x,), (ones,))[1].tolist() == [4] * 4
+
+
+def test_a_forward_rule_sees_an_updated_constant_as_it_was():
+    by_hand = ct.op(stepped)
+    by_hand.jvp(lambda tangents, x, step: (2 * tangents[0] * x * (step[0] + 1), None))
+    _, tangent = ct.jvp(lambda x: by_hand(x, np.zeros(1, np.int32))[0], (np.float64([1, 2]),), (np.ones(2),))
+    assert tangent.tolist() == [2, 4]
+
+
+def test_a_backward_sees_an_integer_result_as_the_op_left_it():
+    doubled = ct.op(lambda x: (x * 2, np.array([2])))
+    doubled.backward(lambda d, x, *, result: d[0] * result[1][0])
+
+    def function(x):
+        y, factor = doubled(x)
+        factor[0] = 7
+        return y.sum()
+
+    assert ct.grad(function)(normal(2)).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("is_primal", [False, True])
+def test_an_inner_derivative_sees_the_outer_ones_arrays_as_they_were(is_primal):
+    def outer(y):
+        inner = y if is_primal else np.ones(4)
+        _, gradients = ct.vjp(lambda x: ct.call(1, product, (x, x if is_primal else y, ct.Output.like(x))), inner)
+        tripled(y)
+        return gradients(np.ones(4))[0].sum()
+
+    assert ct.grad(outer)(normal(4)).tolist() == [2 if is_primal else 1] * 4
+
+
 def test_a_view_of_an_array_that_was_updated_is_refused():
     def function(x):
         stepped(x.reshape(4), np.zeros(1, np.int32))

@@ -16,6 +16,7 @@ from cutile.autodiff.tracing.tracers import (
     Tracer,
     as_array,
     bind,
+    copy_of,
     filled_like,
     innermost,
     is_array,
@@ -101,6 +102,7 @@ class _KernelCall:
     like: Any
     revision: int
     overlaps: tuple[tuple[int, int], ...]
+    needs_results = False
 
     def is_opaque(self, trace: Trace) -> bool:
         return True
@@ -176,11 +178,15 @@ class _OpCall:
     are_traced: Sequence[bool]
     updates: list[_Update] = field(default_factory=list)
 
+    @property
+    def needs_results(self) -> bool:
+        return self.application.needs_results
+
     def is_opaque(self, trace: Trace) -> bool:
         return (self.application.op.forward_rule if trace.is_forward else self.application.op.backward_rule) is not None
 
     def run(self, values: Sequence[Any]) -> Sequence[Any]:
-        copies = {id(value): _copy_of(value) for value in values}
+        copies = {id(value): copy_of(value) for value in values}
         given = [copies[id(value)] if flag else value for value, flag in zip(values, self.are_traced, strict=True)]
         token = updates.set(log := list[Any]())
         try:
@@ -198,21 +204,20 @@ class _OpCall:
 
     def jvp(self, values: Sequence[Any], results: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
         shapes = [result.shape if is_inexact(result) else None for result in results]
-        return self.application.jvp(values, results, _with_zeros(tangents, values), shapes)
+        overwritten = {each.position: each.copy for each in self.updates if not self.are_traced[each.position]}
+        before = [overwritten.get(position, value) for position, value in enumerate(values)]
+        return self.application.jvp(before, results, _for_rule(tangents, values), shapes)
 
     def vjp(
         self, values: Sequence[Any], results: Sequence[Any], cotangents: Sequence[Any], needed: Sequence[bool]
     ) -> Sequence[Any]:
-        gradients = self.application.backward(values, results, _with_zeros(cotangents, results), needed)
+        gradients = self.application.backward(values, results, _for_rule(cotangents, results), needed)
         return [None if each is None else matched(each, value) for each, value in zip(gradients, values, strict=True)]
 
 
-def _copy_of(value: Any) -> Any:
-    if isinstance(value, Tracer):
-        return Tracer(value.trace, value.variable)
-    return value if isinstance(value, Number) else array_kernels.copied(value)
-
-
-def _with_zeros(derivatives: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-    pairs = zip(derivatives, values, strict=True)
-    return [filled_like(value, 0) if each is None and is_inexact(value) else each for each, value in pairs]
+def _for_rule(derivatives: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """Zeros for those that are missing, and copies of the rest: a rule may update them, and others may share them."""
+    return [
+        copy_of(derivative) if derivative is not None else filled_like(value, 0) if is_inexact(value) else None
+        for derivative, value in zip(derivatives, values, strict=True)
+    ]

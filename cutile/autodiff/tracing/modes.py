@@ -39,9 +39,9 @@ def pull_back(function: Callable[..., Any], primals: Sequence[Any]) -> tuple[Any
         add(outputs, _derivatives(result, values, cotangent, "cotangent"))
         for record in reversed(trace.tape):
             if any(output in found for output in record.outputs):
-                cotangents, results = [found.pop(v, None) for v in record.outputs], [v.value for v in record.outputs]
+                cotangents = [found.pop(output, None) for output in record.outputs]
                 needed = [variable is not None for variable in record.inputs]
-                add(record.inputs, record.operation.vjp(record.values, results, cotangents, needed))
+                add(record.inputs, record.operation.vjp(record.values, record.results, cotangents, needed))
         return tuple(_rebuild_derivatives(tree, variables, found.get) or [None] * len(primals))
 
     return _rebuild(result, values), gradients

@@ -30,6 +30,10 @@ class Number(float):
 
 
 class Operation(Protocol):
+    @property
+    def needs_results(self) -> bool:
+        """Whether its rules read the results' contents."""
+
     def is_opaque(self, trace: Trace) -> bool:
         """Whether it has a rule for this mode. If not, it is run on the tracers."""
 
@@ -54,6 +58,7 @@ class Variable:
 class Record:
     operation: Operation
     values: list[Any]
+    results: list[Any]
     inputs: Sequence[Variable | None]
     outputs: Sequence[Variable]
 
@@ -97,23 +102,43 @@ def bind(operation: Operation, values: Sequence[Any]) -> Sequence[Any]:
         return operation.run(values)
     inputs = [trace.variable_of(value) for value in values]
     plain = [variable.value if variable else value for variable, value in zip(inputs, values, strict=True)]
-    taped = [] if trace.is_forward else _with_constants_copied(plain, inputs)
-    outputs = [Variable(result) for result in bind(operation, plain)]
+    taped = [] if trace.is_forward else _for_tape(plain, [variable is None for variable in inputs])
+    results = list(bind(operation, plain))
+    outputs = list(map(Variable, results))
     if trace.is_forward:
-        tangents = operation.jvp(plain, [each.value for each in outputs], [each and each.tangent for each in inputs])
+        tangents = operation.jvp(plain, results, [each and each.tangent for each in inputs])
         for output, tangent in zip(outputs, tangents, strict=True):
             output.tangent = tangent
     else:
-        trace.tape.append(Record(operation, taped, inputs, outputs))
+        if operation.needs_results:
+            results = _for_tape(results, [not is_inexact(result) for result in results])
+        trace.tape.append(Record(operation, taped, results, inputs, outputs))
     return [Tracer(trace, each) if is_inexact(each.value) else each.value for each in outputs]
 
 
-def _with_constants_copied(values: Sequence[Any], variables: Sequence[Variable | None]) -> list[Any]:
-    """The function may reuse a buffer. Other layouts are kept as they are, since a copy would not have them."""
-    plain = (value for value, variable in zip(values, variables, strict=True) if variable is None)
-    arrays = {id(each): each for each in plain if is_array(each) and not isinstance(each, Tracer | Number)}
-    copies = {key: array_kernels.copied(each) for key, each in arrays.items() if ArrayForm.of(each).is_row_major}
+def _for_tape(values: Sequence[Any], are_constants: Sequence[bool]) -> list[Any]:
+    """Copies what the function may yet update: constants, and the tracers of earlier traces.
+
+    A constant that is not row-major is kept as it is, since a copy would not have its layout.
+    """
+    exposed = {
+        id(value): value
+        for value, is_constant in zip(values, are_constants, strict=True)
+        if isinstance(value, Tracer) or (is_constant and _is_row_major_array(value))
+    }
+    copies = {key: copy_of(value) for key, value in exposed.items()}
     return [copies.get(id(value), value) for value in values]
+
+
+def _is_row_major_array(value: Any) -> bool:
+    return is_array(value) and not isinstance(value, Number) and ArrayForm.of(value).is_row_major
+
+
+def copy_of(value: Any) -> Any:
+    """One that shares no updates with the original. A tracer's costs nothing, as an update gives it a new variable."""
+    if isinstance(value, Tracer):
+        return Tracer(value.trace, value.variable)
+    return value if isinstance(value, Number) else array_kernels.copied(value)
 
 
 def is_array(value: Any) -> bool:
@@ -165,6 +190,7 @@ def _linear(value: Any, function: Callable[[Any], Any], transposed: Callable[[An
 class _Linear:
     function: Callable[[Any], Any]
     transposed: Callable[[Any], Any]
+    needs_results = False
 
     def is_opaque(self, trace: Trace) -> bool:
         return True

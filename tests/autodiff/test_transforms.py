@@ -404,6 +404,27 @@ def test_an_inner_derivative_sees_the_outer_ones_arrays_as_they_were(is_primal):
     assert ct.grad(outer)(normal(4)).tolist() == [2 if is_primal else 1] * 4
 
 
+def test_augmented_assignment_updates_an_array_in_place_but_not_a_scalar():
+    def normalise(array, by):
+        array *= by
+        array += 1
+        array /= 2
+        array -= by
+
+    def function(x):
+        y = (x * x).astype(np.float32)
+        normalise(y, x)
+        assert y.dtype == np.float32
+        first = total = y.sum()
+        total += 1
+        return first * total
+
+    x = np.float64([1, 2, 3])
+    assert ct.vjp(function, x)[0] == function(x) == 13.5 * 14.5
+    assert ct.grad(function)(x).tolist() == (28 * (1.5 * x**2 - 1)).tolist()
+    assert ct.jvp(function, (x,), (np.ones(3),))[1] == 28 * 18
+
+
 def test_a_view_of_an_array_that_was_updated_is_refused():
     def function(x):
         stepped(x.reshape(4), np.zeros(1, np.int32))

@@ -119,7 +119,7 @@ def assign(target: Any, source: Any) -> None:
     def launch(grid: Any, kernel: Any, values: Sequence[Any], updated: frozenset[int]) -> list[Any]:
         return [call(grid, kernel, (source, InputOutput(target)))]
 
-    plans.converted(launch, source, dtype_of(source))
+    plans.converted(launch, source, dtype_of(target))
 
 
 def call_beside(call: Call, like: Any) -> Sequence[Any]:

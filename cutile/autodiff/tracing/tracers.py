@@ -217,8 +217,21 @@ def combined(operator: str, first: Any, second: Any) -> Any:
     return array_kernels.combined(operator, operands, [isinstance(innermost(x), Number) for x in operands])
 
 
-def _operators(operator: str) -> tuple[Callable[[Tracer, Any], Any], Callable[[Tracer, Any], Any]]:
-    return lambda self, other: combined(operator, self, other), lambda self, other: combined(operator, other, self)
+def _operators(operator: str) -> tuple[Callable[[Tracer, Any], Any], ...]:
+    """The plain method, the reflected one and the augmented one."""
+
+    def augmented(self: Tracer, other: Any) -> Any:
+        result = combined(operator, self, other)
+        if result is NotImplemented or not self.ndim:  # with no axes it stands for a scalar, which is immutable
+            return result
+        array_kernels.assign(self, result)
+        return self
+
+    return (
+        lambda self, other: combined(operator, self, other),
+        lambda self, other: combined(operator, other, self),
+        augmented,
+    )
 
 
 def _refuse(*args: object, **kwargs: object) -> NoReturn:
@@ -292,10 +305,10 @@ class Tracer:
     def mean(self) -> Any:
         return self.sum() / self.size
 
-    __add__, __radd__ = _operators("+")
-    __sub__, __rsub__ = _operators("-")
-    __mul__, __rmul__ = _operators("*")
-    __truediv__, __rtruediv__ = _operators("/")
+    __add__, __radd__, __iadd__ = _operators("+")
+    __sub__, __rsub__, __isub__ = _operators("-")
+    __mul__, __rmul__, __imul__ = _operators("*")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("/")
 
     def __neg__(self) -> Any:
         return self * -1

@@ -33,7 +33,21 @@ def under_a_lock(x, out, counter):
     ct.atomic_xchg(counter, 0, 0)
 
 
-@pytest.mark.parametrize("kernel", [through_bits, atomic_maximum, by_ticket, under_a_lock], ids=lambda k: k.__name__)
+@ct.kernel
+def passed_on(x, out, counter):
+    earlier = ct.atomic_xchg(out, 0, ct.load(x, ct.bid(0), ()))  # refused
+    ct.store(out, 1 + ct.bid(0), earlier)
+
+
+@ct.kernel
+def claimed(x, out, counter):
+    found = ct.atomic_xchg(out, 0, 0.0, memory_order=ct.MemoryOrder.RELAXED)  # refused
+    ct.store(out, 1 + ct.bid(0), found * ct.load(x, ct.bid(0), ()))
+
+
+@pytest.mark.parametrize(
+    "kernel", [through_bits, atomic_maximum, by_ticket, under_a_lock, passed_on, claimed], ids=lambda k: k.__name__
+)
 def test_both_modes_refuse_at_the_line(kernel):
     launch = Differentiated(on_cpu, kernel, 2, (normal(8), blank(4), np.zeros(1, np.int32)), [1, 2])
     with pytest.raises(ct.NotDifferentiableError, match="# refused"):

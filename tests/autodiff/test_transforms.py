@@ -304,6 +304,22 @@ def test_second_derivatives_through_the_kernels_of_a_product():
     np.testing.assert_allclose(ct.vjp(gradient, a)[1](v)[0], expected, atol=1e-7)
 
 
+def test_higher_derivatives_of_a_scatter_whose_places_come_from_memory():
+    @ct.kernel
+    def kernel(x, places, out):
+        ct.scatter(out, ct.load(places, ct.bid(0), 2), ct.load(x, ct.bid(0), 2) ** 2)
+
+    def function(x):
+        squares = ct.call(2, kernel, (x, np.int32([2, 0, 3, 1]), ct.Output.like(x, fill=0)))
+        return (squares * squares).sum()
+
+    x = normal(4)
+    for expected in 4 * x**3, 12 * x**2, 24 * x:
+        gradient = ct.grad(function)
+        np.testing.assert_allclose(gradient(x), expected)
+        function = lambda x, gradient=gradient: gradient(x).sum()  # noqa: E731
+
+
 def test_a_complex_array_that_is_used_twice():
     z, w = (normal(3) + 1j * normal(3) for _ in range(2))
     np.testing.assert_allclose(ct.vjp(lambda z: z * z + z, z)[1](w)[0], w * np.conj(2 * z + 1))

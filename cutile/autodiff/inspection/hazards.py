@@ -12,7 +12,9 @@ from cutile.autodiff.program.arrays import Array, accesses, array_of, writes, wr
 from cutile.autodiff.program.dataflow import reads
 from cutile.base.enums import MemoryOrder
 from cutile.base.errors import NotDifferentiableError
-from cutile.ir import AtomicFn, Block, LoopLike, Value, ops
+from cutile.ir import AtomicFn, Block, Builder, LoopLike, Op, Value, ops
+from cutile.ir.rewriting import rewrite
+from cutile.ir.surrogate import Surrogate, surrogate
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,25 @@ def refuse_overlapping_results(block: Block, alias: Array, written: Array) -> No
         )
 
 
+def mark_exchanges(block: Block) -> None:
+    """Marks the float exchanges of a derived kernel as safe in any order, so that it can be differentiated in turn.
+
+    Each is the author's, and has been checked, or hands the cotangent of a store to any one of the blocks that made
+    it. The mark is a value that is its own surrogate: the language emits none, and no back end sees it.
+    """
+
+    def rule(builder: Builder, op: Op) -> None:
+        if isinstance(op, ops.Atomic) and op.fn is AtomicFn.XCHG and op.value.dtype.is_float:
+            op.value = surrogate(builder, op.value, like=op.value)
+
+    rewrite(block, rule)
+
+
+def _is_marked_exchange(op: ops.Access) -> bool:
+    mark = ops.unviewed(op.value).producer if isinstance(op, ops.Atomic) else None
+    return isinstance(mark, Surrogate) and mark.source is mark.like
+
+
 def _replaces_all_it_touches(op: ops.Access) -> bool:
     return isinstance(op, ops.Store) or (isinstance(op, ops.Scatter) and op.mask is None)
 
@@ -87,9 +108,7 @@ def _may_see(read: ops.Access, write: ops.Access, inspector: Inspector) -> bool:
 def _refuse_communication(reads: Sequence[ops.Access], writes: Sequence[ops.Access], inspector: Inspector) -> None:
     """A derivative runs the kernel again, and blocks that take turns might take them in another order."""
     for op in reads:
-        # Reverse mode itself hands out cotangents by exchange, and which block gets one does not matter.
-        is_exchange = isinstance(op, ops.Atomic) and op.fn is AtomicFn.XCHG and op.result.dtype.is_float
-        if op.order is MemoryOrder.WEAK or is_exchange:
+        if op.order is MemoryOrder.WEAK or _is_marked_exchange(op):
             continue
         if not Footprint(inspector, [op, *writes]).is_private() or not Footprint(inspector, [op]).has_distinct_lanes:
             raise NotDifferentiableError(

@@ -13,6 +13,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from cutile import ir
+from cutile.autodiff.inspection.hazards import mark_exchanges
 from cutile.autodiff.program.arrays import Array, Dimension, accesses, root_of, view_of, written_arrays
 from cutile.autodiff.program.dataflow import free_values, tidy
 from cutile.autodiff.program.motion import load_early
@@ -41,6 +42,7 @@ def derive(name: str, block: ir.Block, location: Location, backend: str | None =
     rewrite(block, _without_round_trip)
     tidy(block)
     load_early(block)
+    mark_exchanges(block)
     _prefer_arrays_in_use(block)
     used = (value.array if isinstance(value, Dimension) else value for value in free_values(block))
     arguments = tuple(dict.fromkeys(used))

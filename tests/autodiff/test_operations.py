@@ -64,6 +64,16 @@ def test_each_elementwise_function(fn):
     check_against_itself(on_cpu, apply, *operands)
 
 
+def test_atan2_far_from_the_origin_and_near_it():
+    @ct.kernel
+    def kernel(a, b, out):
+        ct.store(out, 0, ct.atan2(ct.load(a, 0, 2), ct.load(b, 0, 2)))
+
+    scale = np.float32([1e-25, 1e25])
+    found = Differentiated(on_cpu, kernel, 1, (3 * scale, 4 * scale, 0 * scale), [2]).vjp({2: scale}, [0, 1])
+    np.testing.assert_allclose([found[0], found[1]], [[0.16, 0.16], [-0.12, -0.12]], rtol=1e-6)
+
+
 def welford(n, mean, squares, other_n, other_mean, other_squares):
     total, step = n + other_n, other_mean - mean
     share = ct.where(total > 0, other_n / total, 0)

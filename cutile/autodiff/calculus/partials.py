@@ -33,6 +33,12 @@ def _over(y: Term, x: Term, at_zero: float) -> Term:
     return where(x.equals(0), at_zero, y / x)
 
 
+def _over_squared_norm(x: Term, a: Term, b: Term) -> Term:
+    """`x / (a * a + b * b)`, without the squares, which leave the dtype's range long before the quotient does."""
+    inverse = 1 / a.apply(Fn.HYPOT, b)
+    return x * inverse * inverse
+
+
 def _rsqrt(x: Term) -> Term:
     return x.apply(Fn.RSQRT)
 
@@ -48,7 +54,7 @@ PARTIALS: dict[Fn, tuple[Partial, ...]] = {
     Fn.MOD: (1, lambda y, a, b: ((y - a) / b).apply(Fn.ROUND)),
     Fn.POW: (lambda y, x, e: e * x.apply(Fn.POW, _lowered(e)), lambda y, x, e: y * log(where(x.equals(0), 1, x))),
     Fn.POWI: (lambda y, x, e: e.cast(x.dtype) * x.apply(Fn.POWI, _lowered(e)), 0),
-    Fn.ATAN2: (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
+    Fn.ATAN2: (lambda y, a, b: _over_squared_norm(b, a, b), lambda y, a, b: _over_squared_norm(-a, a, b)),
     Fn.HYPOT: (lambda y, a, b: _over(a, y, 0), lambda y, a, b: _over(b, y, 0)),
     Fn.COPYSIGN: (lambda y, a, b: _sign(a) * _sign(y), 0),
     **dict.fromkeys((Fn.MIN, Fn.MAX, Fn.MIN_NAN, Fn.MAX_NAN), _EXTREMUM),

@@ -198,3 +198,15 @@ def test_a_running_maximum_that_follows_another():
 
     args = normal(12) + np.arange(12), normal(12) - np.arange(12), blank(1)
     check(on_cpu, kernel, 1, args, reference, inputs=(0, 1), outputs=(2,))
+
+
+def test_a_range_that_spans_more_than_its_dtype_holds(run_natively):
+    @ct.kernel
+    def kernel(x, out, start, stop, step):
+        tile = ct.load(x, 0, 4)
+        for _ in range(start, stop, step):
+            tile = ct.sin(tile)
+        ct.store(out, 0, tile)
+
+    args = normal(4), blank(4), -(2**31), 2**31 - 1, 2**31 - 2
+    check(run_natively, kernel, 1, args, lambda x: np.sin(np.sin(np.sin(x))), inputs=(0,), outputs=(1,))

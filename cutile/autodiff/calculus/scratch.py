@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from cutile.autodiff.inspection.inspector import Inspector, Sizes
 from cutile.autodiff.program.arrays import Array
-from cutile.base.dtypes import Category, float32, int32
+from cutile.base.dtypes import Category, float32, int32, unsigned_of_width
 from cutile.base.enums import PaddingMode
 from cutile.ir import Block, Builder, Effect, Fn, Op, Shape, TileType, Value, ops
 from cutile.ir.dependencies import Dependencies
@@ -109,12 +109,20 @@ def block_number(builder: Builder) -> Value:
 
 
 def trip_count(builder: Builder, loop: ops.For) -> Value:
-    span = builder.apply(Fn.SUB, builder.apply(Fn.MAX, loop.stop, loop.start), loop.start)
-    return builder.apply(Fn.CEILDIV, span, loop.step)
+    return _steps_to(builder, loop, builder.apply(Fn.MAX, loop.stop, loop.start), Fn.CEILDIV)
 
 
 def iteration_number(builder: Builder, loop: ops.For) -> Value:
-    return builder.apply(Fn.FLOORDIV, builder.apply(Fn.SUB, loop.counter, loop.start), loop.step)
+    return _steps_to(builder, loop, loop.counter, Fn.FLOORDIV)
+
+
+def _steps_to(builder: Builder, loop: ops.For, end: Value, division: Fn) -> Value:
+    """From a negative start, a few long steps may cover a distance that only the unsigned dtype holds."""
+    start, dtype = ops.constant_of(loop.start), loop.counter.dtype
+    if ops.constant_of(loop.step) != 1 and (start is None or start < 0):
+        dtype = unsigned_of_width(dtype.bitwidth)
+    distance = builder.cast(builder.apply(Fn.SUB, end, loop.start), dtype)
+    return builder.cast(builder.apply(division, distance, builder.cast(loop.step, dtype)), loop.counter.dtype)
 
 
 def counter_at(builder: Builder, loop: ops.For, iteration: Value) -> Value:

@@ -122,6 +122,18 @@ def test_indices_that_are_mostly_consecutive(machine):
     assert_agree(shift, np.arange(1, 101, dtype=np.float32), 3)
 
 
+@pytest.mark.parametrize("annotation, size", [(ct.Array, 2**31 - 1), (ct.IndexedWithInt64, 2**33)])
+@pytest.mark.parametrize("start, step", [(2**31 - 4, 1), (3 - 2**31, -1)])
+def test_consecutive_indices_that_wrap_round(annotation, size, start, step):
+    @ct.kernel
+    def kernel(x: annotation, out, start):
+        ct.store(out, 0, ct.gather(x, start + ct.arange(8) * step))
+
+    ct.launch(None, 1, kernel, (np.broadcast_to(np.int8(1), size), out := np.empty(8, np.int8), start))
+    indices = np.int32(start) + np.arange(8, dtype=np.int32) * step
+    assert out.tolist() == [0 <= index < size for index in indices.tolist()]
+
+
 @pytest.mark.parametrize("shape", [(3, 64), (2, 77), (32, 2)], ids=str)
 def test_slices_rotations_and_joins(machine, shape):
     def rearrange(x, out):

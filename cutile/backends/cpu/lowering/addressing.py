@@ -10,7 +10,7 @@ import numpy as np
 from cutile.backends.cpu import pointers, services
 from cutile.backends.cpu.emitter import Emitter, FaultSite, flat_index
 from cutile.backends.cpu.llvm import flow
-from cutile.backends.cpu.llvm.lanes import Lanes, call, ramp, suffix
+from cutile.backends.cpu.llvm.lanes import Lanes, call, lesser, ramp, suffix
 from cutile.backends.cpu.tiles import Point
 from cutile.backends.host import faults
 from cutile.backends.host.ownership import base_pointer, is_raw, promises_bounds
@@ -43,7 +43,7 @@ class Addressing:
         indices = self._indices(point)
         inside = e.constant("i1", True)
         for index, extent in () if is_raw(op.array) else zip(indices, self._extents, strict=True):
-            inside &= index.unsigned_below(extent.to(index.kind))
+            inside &= index.unsigned_below(_limit(extent, index.kind))
         active = point[e[op.mask]] if isinstance(op, ops.IndexedAccess) and op.mask else e.constant("i1", True)
         if promises_bounds(op):
             with flow.when((outside := active & ~inside).any(), seldom=True):
@@ -56,14 +56,14 @@ class Addressing:
         return elements
 
     def _indices(self, point: Point) -> list[Lanes]:
-        """Each in a type that holds it and its extent. One that is inside the array is not negative there."""
+        """Each as int32 or int64. One that is inside the array is not negative there."""
         if not isinstance(self._op, ops.IndexedAccess):
             return [corner + position for corner, position in zip(self._corner, point.index, strict=True)]
         indices = []
         for value, extent in zip(self._op.indices, self._extents, strict=True):
             index = point[self._e[value]]
-            kind = "i64" if "i64" in (extent.kind, index.kind) or min(index.rises, default=0) < 0 else "i32"
-            indices.append(_extended(index, kind) if value.dtype.is_signed else index.to(kind, signed=False))
+            is_wide = index.kind == "i64" or (extent.kind == "i64" and not value.dtype.is_signed)
+            indices.append(index.to("i64" if is_wide else "i32", signed=value.dtype.is_signed))
         return indices
 
     def _offsets(self, indices: Sequence[Lanes]) -> Lanes:
@@ -73,7 +73,7 @@ class Addressing:
         kind = "i32" if self._op.array.offsets_fit_int32 and not is_ramp else "i64"
         offsets = self._e.constant(kind, 0)
         for index, stride in terms:
-            offsets += (_extended(index, kind) if is_ramp else index.to(kind)) * stride.to(kind)
+            offsets += (_extended(index) if is_ramp else index.to(kind)) * stride.to(kind)
         return offsets
 
     def _check_owner(self, point: Point, elements: Elements, indices: Sequence[Lanes], window: services.Window) -> None:
@@ -146,9 +146,17 @@ def _is_short(index: Lanes) -> bool:
     return index.first is not None and max(map(abs, index.rises)) < 1 << 16
 
 
-def _extended(index: Lanes, kind: str) -> Lanes:
-    """A ramp stays one. That is wrong only for lanes that rise past the top of their type, and so are outside."""
-    return ramp(index.first.to(kind), index.rises) if index.first and _is_short(index) else index.to(kind)
+def _limit(extent: Lanes, kind: str) -> Lanes:
+    """The extent in an index's type, for an unsigned comparison that no negative index passes."""
+    return (lesser(extent, 1 << 31) if (extent.kind, kind) == ("i64", "i32") else extent).to(kind)
+
+
+def _extended(index: Lanes) -> Lanes:
+    """As int64. A ramp stays one, counted from its lowest lane, so only lanes that wrap to negative come out wrong."""
+    if not index.first:
+        return index.to("i64")
+    lowest = min(index.rises)
+    return ramp((index.first + lowest).to("i64") - lowest, index.rises)
 
 
 def _stray_in_box(op: ops.TileAccess, e: Emitter) -> FaultSite:

@@ -40,7 +40,7 @@ def expand_function(b: Builder, op: ops.Elementwise, version: BytecodeVersion) -
     if op.fn not in FLOAT_FUNCTIONS or (op.fn is Fn.POWI and version >= BytecodeVersion.V_13_4):
         return None
     wide = float64 if x.dtype is float64 else float32
-    return b.cast(FLOAT_FUNCTIONS[op.fn](b, *(b.cast(operand, wide) for operand in op.inputs)), x.dtype)
+    return b.cast(FLOAT_FUNCTIONS[op.fn](b, b.cast(x, wide), *op.inputs[1:]), x.dtype)
 
 
 def _round(b: Builder, x: Value) -> Value:
@@ -79,6 +79,15 @@ def _erf(b: Builder, x: Value) -> Value:
     return _with_sign_of(b, b.apply(Fn.SELECT, b.apply(Fn.LT, size, 1), near_zero, tail), x)
 
 
+def _integer_power(b: Builder, x: Value, exponent: Value) -> Value:
+    """Beyond 2**24, float32 rounds an odd exponent to an even one, which loses the sign."""
+    power, known = b.apply(Fn.POW, x, b.cast(exponent, x.dtype)), ops.constant_of(exponent)
+    if x.dtype is float64 or (known is not None and floats.round_to(known, float32) == known):
+        return power
+    is_odd = b.apply(Fn.NE, b.apply(Fn.AND, exponent, 1), 0)
+    return b.apply(Fn.SELECT, is_odd, _with_sign_of(b, power, x), power)
+
+
 def _polynomial(b: Builder, coefficients: Sequence[float], x: Value) -> Value:
     total, *rest = (b.constant(floats.round_to(c, x.dtype), x.dtype, x.shape) for c in coefficients)
     for coefficient in rest:
@@ -97,5 +106,5 @@ FLOAT_FUNCTIONS: dict[Fn, Callable[..., Value]] = {
     Fn.EXPM1: _expm1,
     Fn.LOG1P: _log1p,
     Fn.ERF: _erf,
-    Fn.POWI: lambda b, x, exponent: b.apply(Fn.POW, x, exponent),
+    Fn.POWI: _integer_power,
 }

@@ -66,6 +66,16 @@ def test_small_functions_and_take(both, dtype):
     assert ops.Take not in both.expanded_ops
 
 
+def test_the_sign_of_a_power_whose_exponent_float32_cannot_hold(both):
+    @ct.kernel
+    def kernel(x, exponents, out):
+        ct.store(out, 0, ct.load(x, 0, 8) ** ct.load(exponents, 0, 8))
+
+    x, exponents = np.float32([-1, -1, -1, -2, -0.0, -0.0, -2, 1]), np.int32([1, 2, 3, 1, 1, 2, 2, 1]) + 2**25
+    for out in both(kernel, lambda: (x, exponents, np.zeros_like(x))):
+        assert out.tobytes() == np.float32([-1, 1, -1, -np.inf, -0.0, 0, np.inf, 1]).tobytes()
+
+
 def test_reversed_and_broadcast_arrays(both):
     @ct.kernel
     def kernel(x, row, scalar, out):

@@ -13,10 +13,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from cutile.autodiff.calculus import scratch
 from cutile.autodiff.calculus.scratch import Reserve, Scratch
 from cutile.autodiff.program import dataflow
 from cutile.autodiff.program.arrays import Array
+from cutile.autodiff.program.numbering import block_number, count_iterations, iteration_number, trip_count
 from cutile.ir import Block, Builder, Effect, Fn, Op, Value, ops
 from cutile.ir.rewriting import Substitution, clone_block, rewrite
 
@@ -48,15 +48,15 @@ def mark(block: Block, volatile: Collection[Value], index: Sequence[Value] = (),
         block.ops.append(op)
         if is_wanted and not op.blocks:
             log = Scratch.of(f"log_{op.result.name}", op.result.type, len(index))
-            builder.add(Logged(op.result, log, (scratch.block_number(builder), *index), tuple(counts)))
+            builder.add(Logged(op.result, log, (block_number(builder), *index), tuple(counts)))
 
 
 def _progress(builder: Builder, loop: ops.For | ops.Loop) -> tuple[Value, Value]:
     first = Builder(Block(), loop.location)
     if isinstance(loop, ops.For):
-        iteration, count = scratch.iteration_number(first, loop), scratch.trip_count(first, loop)
+        iteration, count = iteration_number(first, loop), trip_count(first, loop)
     else:
-        iteration, _ = scratch.count_iterations(builder, loop)
+        iteration, _ = count_iterations(builder, loop)
         count = first.apply(Fn.ADD, iteration, 1)
     loop.body.ops[:0] = first.block.ops
     return iteration, count

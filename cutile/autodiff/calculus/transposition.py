@@ -35,6 +35,7 @@ from cutile.autodiff.program import arrays
 from cutile.autodiff.program.additions import accumulate
 from cutile.autodiff.program.arrays import Array, writes
 from cutile.autodiff.program.dataflow import drop, free_values, influenced_by
+from cutile.autodiff.program.numbering import count_iterations, counter_at, trip_count
 from cutile.base.dtypes import int32
 from cutile.ir import AtomicFn, Block, Builder, ControlFlow, Fn, Op, TileType, Value, ops
 from cutile.ir.rewriting import clone_op, rewrite, substitute
@@ -67,7 +68,7 @@ def _counted(builder: Builder, op: Op) -> Sequence[Value] | None:
     if not isinstance(op, ops.Loop):
         return None
     counting = _without_writes(op)
-    _, trips = scratch.count_iterations(builder, counting)
+    _, trips = count_iterations(builder, counting)
     builder.block.ops.append(counting)
     body = Block((Value(TileType(int32)), *op.carried), op.body.ops, op.next_values)
     loop = ops.For(builder.constant(0, int32), trips, builder.constant(1, int32), op.initial, body)
@@ -264,10 +265,10 @@ def _run_backwards(scope: _Scope, original: ops.For, loop: ops.For, recalled: Se
     """Makes `loop` visit the iterations from last to first, with the values that `original` carried in each."""
     builder, outer, forward = scope.builder, scope.builder.block, scope.replayed[original]
     assert isinstance(forward, ops.For)
-    trips, done = scratch.trip_count(builder, original), Value(original.counter.type)
+    trips, done = trip_count(builder, original), Value(original.counter.type)
     with builder.inside(Block()) as prologue:
         iteration = builder.apply(Fn.SUB, builder.apply(Fn.SUB, trips, 1), done)
-        known = {original.counter: scratch.counter_at(builder, original, iteration)}
+        known = {original.counter: counter_at(builder, original, iteration)}
         if recalled:
             values = scratch.recall(builder, outer, forward, recalled, iteration)
             known |= {original.carried[i]: value for i, value in zip(recalled, values, strict=True)}

@@ -4,6 +4,7 @@
     additions    the op that adds to a gradient
     pointers     arrays that are chosen at run time
     dataflow     activity analysis, and the removal of what no result needs
+    numbering    the numbers of blocks and of iterations
     motion       slices of a block, hoisting, and early loads
 
 A transform takes an `ir.Block`, and changes it in place.

@@ -14,12 +14,12 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from cutile.autodiff.calculus.scratch import counter_at
 from cutile.autodiff.inspection.inspector import Inspector
 from cutile.autodiff.program.additions import Addition, additions
 from cutile.autodiff.program.arrays import CALL_GRID, Array, accesses
 from cutile.autodiff.program.dataflow import tidy
 from cutile.autodiff.program.motion import consume_early, copy_into, has_product, hoist_invariant_tiles, merge_loads
+from cutile.autodiff.program.numbering import counter_at
 from cutile.autodiff.summing.reductions import merge_reductions
 from cutile.autodiff.summing.regrouping import sink
 from cutile.base.dtypes import int32

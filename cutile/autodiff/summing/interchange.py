@@ -17,12 +17,12 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from cutile.autodiff.calculus import scratch
 from cutile.autodiff.calculus.scratch import Scratch
 from cutile.autodiff.program.additions import AddTile, additions
 from cutile.autodiff.program.arrays import Array, array_of
 from cutile.autodiff.program.dataflow import tidy
 from cutile.autodiff.program.motion import copy_into, has_product, hoist_invariant_tiles, is_repeatable, slice_of
+from cutile.autodiff.program.numbering import block_number
 from cutile.autodiff.summing import listing, retiling
 from cutile.autodiff.summing.orientation import orient_products
 from cutile.autodiff.summing.regrouping import sink
@@ -210,7 +210,7 @@ def _stashed(kernel: Block, value: Value, stashes: dict[Value, Scratch]) -> Scra
         assert value.producer
         builder = Builder(Block(), value.producer.location)
         stashes[value] = Scratch.of(f"stash_{value.name}", value.type)
-        stashes[value].save(builder, (scratch.block_number(builder),), value)
+        stashes[value].save(builder, (block_number(builder),), value)
         place = kernel.ops.index(value.producer) + 1
         kernel.ops[place:place] = builder.block.ops
     return stashes[value]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from cutile.autodiff.calculus import scratch
 from cutile.autodiff.calculus.linearization import on_tiles, running_sum
 from cutile.autodiff.calculus.scratch import Scratch
 from cutile.autodiff.program.additions import AddTile
 from cutile.autodiff.program.arrays import CALL_GRID
 from cutile.autodiff.program.motion import copy_into, slice_of
+from cutile.autodiff.program.numbering import block_number
 from cutile.base.dtypes import bool_, int32
 from cutile.base.enums import MemoryOrder, MemoryScope
 from cutile.ir import AtomicFn, Block, Builder, Fn, Op, TileType, Value, ops
@@ -107,7 +107,7 @@ def by_ticket(kernel: Block, loop: ops.For, addition: AddTile, members: Scratch,
             array=counts.whole, indices=(number.value,), mask=exists.value, fn=AtomicFn.ADD,
             value=builder.constant(1, int32), order=MemoryOrder.RELAXED, scope=MemoryScope.DEVICE,
         )  # fmt: skip
-        place, block = (number.value, builder.value(ticket, int32)), scratch.block_number(builder)
+        place, block = (number.value, builder.value(ticket, int32)), block_number(builder)
         builder.add(ops.Scatter(array=members.whole, indices=place, mask=exists.value, value=block))
     builder.add(ops.For(start, builder.apply(Fn.CEILDIV, stop, width), step, (), body))
     return builder.block

@@ -11,7 +11,14 @@ The names below are private: they serve a failure's script, which is for the rel
 """
 
 from cutile.conformance.case import Case
-from cutile.conformance.judges import CloseToSciPy, Elementwise, Mismatch, SameAsCpu, SameAsModel, SomeSerialOrder
+from cutile.conformance.judges import (
+    CloseToSciPy,
+    Elementwise,
+    Mismatch,
+    SameAsInterpreter,
+    SameAsModel,
+    SomeSerialOrder,
+)
 from cutile.conformance.target import Target
 from cutile.conformance.views import Memory, View
 from cutile.testing.layouts import Layout
@@ -23,7 +30,7 @@ __all__ = [
     "Layout",
     "Memory",
     "Mismatch",
-    "SameAsCpu",
+    "SameAsInterpreter",
     "SameAsModel",
     "SomeSerialOrder",
     "Target",

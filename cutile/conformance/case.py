@@ -12,7 +12,7 @@ from random import Random
 from typing import Any
 
 from cutile.conformance import model
-from cutile.conformance.judges import Arguments, CloseToSciPy, Mismatch, SameAsCpu, SameAsModel, SomeSerialOrder
+from cutile.conformance.judges import Arguments, CloseToSciPy, Mismatch, SameAsInterpreter, SameAsModel, SomeSerialOrder
 from cutile.conformance.model import library
 from cutile.conformance.model.verdicts import Refused
 from cutile.conformance.target import Target
@@ -66,7 +66,7 @@ class Case:
 
     def modelled(self, *, backwards: bool = False) -> Arguments:
         """The arguments as the model leaves them."""
-        if isinstance(self.judge, SameAsCpu):
+        if isinstance(self.judge, SameAsInterpreter):
             return self.launched(Target.named(backend="interpreter"))
         arguments = allocate(self.arguments)
         if isinstance(self.judge, CloseToSciPy):

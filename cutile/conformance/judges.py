@@ -60,7 +60,7 @@ class SameAsModel:
 
 
 @dataclass(frozen=True)
-class SameAsCpu(SameAsModel):
+class SameAsInterpreter(SameAsModel):
     """cutile's interpreter stands in for the model."""
 
 

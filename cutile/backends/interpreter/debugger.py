@@ -18,20 +18,20 @@ import numpy as np
 
 from cutile.backends.interpreter import casts
 from cutile.backends.interpreter.frame import Frame, Step
-from cutile.backends.interpreter.guards import Guards
 from cutile.backends.interpreter.memory import view
+from cutile.backends.interpreter.ownership_checks import OwnershipChecks
 from cutile.backends.interpreter.tiles import is_coded, storage_of
 from cutile.base.dtypes import float32
 from cutile.ir import Value
 from cutile.ir.checkpoint import ArraySlot, Call, Checkpoint, Composite, TileSlot
 
 
-def lower_checkpoint(guards: Guards, op: Checkpoint) -> Step:
+def lower_checkpoint(ownership: OwnershipChecks, op: Checkpoint) -> Step:
     def step(frame: Frame) -> None:
         session = frame.launch.debugger
         if not (op.is_breakpoint or (session and session.may_stop(op, frame.block))):
             return
-        variables = [{name: _shown(x, op, frame, guards) for name, x in call.variables.items()} for call in op.stack]
+        variables = [{name: _shown(x, op, frame, ownership) for name, x in call.variables.items()} for call in op.stack]
         if sys.breakpointhook is not sys.__breakpointhook__ or os.environ.get("PYTHONBREAKPOINT"):
             _evaluate("breakpoint()", op.stack[-1], variables[-1])  # another debugger can look, but not step
             return
@@ -49,21 +49,21 @@ def _evaluate(expression: str, call: Call, variables: dict[str, object]) -> Any:
     return eval(code.replace(co_name=place.function, co_firstlineno=call.first_line), call.globals, variables)
 
 
-def _shown(x: object, op: Checkpoint, frame: Frame, guards: Guards) -> object:
+def _shown(x: object, op: Checkpoint, frame: Frame, ownership: OwnershipChecks) -> object:
     match x:
         case Composite(build, parts):
-            return build(*(_shown(part, op, frame, guards) for part in parts))
+            return build(*(_shown(part, op, frame, ownership) for part in parts))
         case TileSlot(position):
             tile, dtype = frame[op.values[position]], op.values[position].dtype
             copy = np.array(casts.cast(tile, dtype, float32) if is_coded(dtype) else tile)
             copy.flags.writeable = False  # a change would have no effect
             return copy[()]
         case ArraySlot(positions):
-            return _array([op.values[position] for position in positions], frame, guards)
+            return _array([op.values[position] for position in positions], frame, ownership)
     return x
 
 
-def _array(words: list[Value], frame: Frame, guards: Guards) -> object:
+def _array(words: list[Value], frame: Frame, ownership: OwnershipChecks) -> object:
     """A view of the array's own memory."""
     dtype = words[0].dtype.pointee
     assert dtype
@@ -71,7 +71,7 @@ def _array(words: list[Value], frame: Frame, guards: Guards) -> object:
     shape, strides = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
     if dtype.bitwidth < 8 or dtype.element or is_coded(dtype) or min(shape, default=1) < 1:
         return f"<array of {dtype}, of shape {tuple(shape)}>"
-    if not guards.is_inside_an_argument(words, frame):
+    if not ownership.is_inside_an_argument(words, frame):
         return f"<array of {dtype}, of shape {tuple(shape)}, which reaches outside its argument>"
     array = view(address, storage_of(dtype), shape, [stride * dtype.size_bytes for stride in strides])
     array.flags.writeable = False

@@ -9,8 +9,8 @@ import numpy as np
 
 from cutile.backends.interpreter import checking
 from cutile.backends.interpreter.frame import Launch, Step
-from cutile.backends.interpreter.guards import Guards
 from cutile.backends.interpreter.lowering import LOWERINGS, lower_block
+from cutile.backends.interpreter.ownership_checks import OwnershipChecks
 from cutile.backends.interpreter.probes import Probe, insert_checks, lower_probe
 from cutile.backends.interpreter.scheduler import run_blocks
 from cutile.backends.interpreter.tiles import scalar
@@ -28,7 +28,7 @@ class Program:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         guarded = clone_kernel(kernel)
-        insert_checks(guarded.body, Guards(guarded).check_before)
+        insert_checks(guarded.body, OwnershipChecks(guarded).check_before)
         self._body = _lower(guarded)
 
     def run(self, grid: Sequence[int], arguments: Sequence[bool | int | float]) -> None:
@@ -48,7 +48,7 @@ def _lower(kernel: Kernel) -> Step:
     if first_breakpoint(kernel):
         from cutile.backends.interpreter.debugger import lower_checkpoint  # pdb takes a while to import
 
-        lowerings[Checkpoint] = functools.partial(lower_checkpoint, Guards(kernel))
+        lowerings[Checkpoint] = functools.partial(lower_checkpoint, OwnershipChecks(kernel))
     return lower_block(kernel.body, lowerings)
 
 

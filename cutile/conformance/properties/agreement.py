@@ -8,7 +8,7 @@ from __future__ import annotations
 from random import Random
 
 from cutile.conformance.case import Case, call, kernel_source
-from cutile.conformance.judges import SameAsCpu
+from cutile.conformance.judges import SameAsInterpreter
 from cutile.conformance.target import Target
 from cutile.conformance.views import dense_view
 from cutile.testing import values
@@ -45,4 +45,4 @@ def arithmetic(random: Random, target: Target) -> Case:
         names.append(f"t{number}")
         arguments[f"out{number}"] = dense_view(dtype, shapes[-1], "bits", seed + number, writable=True)
         lines += [f"t{number} = {expression}", f"ct.store(out{number}, (0, 0), t{number})"]
-    return Case(kernel_source(arguments, lines), (1,), arguments, judge=SameAsCpu())
+    return Case(kernel_source(arguments, lines), (1,), arguments, judge=SameAsInterpreter())

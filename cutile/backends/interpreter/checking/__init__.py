@@ -7,14 +7,16 @@ import functools
 from cutile.backends.interpreter.checking import bounds
 from cutile.backends.interpreter.checking.poison import track_poison
 from cutile.backends.interpreter.checking.races import RaceDetector
-from cutile.backends.interpreter.guards import Guards
+from cutile.backends.interpreter.ownership_checks import OwnershipChecks
 from cutile.backends.interpreter.probes import insert_checks
 from cutile.ir import Kernel
 from cutile.ir.aliasing import Aliasing
 
 
 def instrument(kernel: Kernel) -> None:
-    """Adds the checks, guards included. They keep a history, so the kernel is then good for one launch."""
-    guards, races = Guards(kernel), RaceDetector(kernel, Aliasing(kernel))
+    """Adds the checks, and those of a plain launch. They keep a history, so the kernel is then good for one launch."""
+    ownership, races = OwnershipChecks(kernel), RaceDetector(kernel, Aliasing(kernel))
     track_poison(kernel.body)
-    insert_checks(kernel.body, functools.partial(bounds.check_before, guards), guards.check_before, races.check_before)
+    insert_checks(
+        kernel.body, functools.partial(bounds.check_before, ownership), ownership.check_before, races.check_before
+    )

@@ -6,17 +6,17 @@ import functools
 
 from cutile.backends.host import faults
 from cutile.backends.interpreter.frame import Frame
-from cutile.backends.interpreter.guards import Guards
 from cutile.backends.interpreter.memory import coordinates, inside_array
+from cutile.backends.interpreter.ownership_checks import OwnershipChecks
 from cutile.backends.interpreter.probes import Check
 from cutile.base.execution import KernelFault
 from cutile.ir import Op, ops
 
 
-def check_before(guards: Guards, op: Op) -> Check | None:
+def check_before(ownership: OwnershipChecks, op: Op) -> Check | None:
     match op:
         case ops.TileAccess():
-            return functools.partial(_check_tile, guards, op)
+            return functools.partial(_check_tile, ownership, op)
         case ops.Extract():
             return functools.partial(_check_piece, op)
         case ops.Assume():
@@ -24,7 +24,7 @@ def check_before(guards: Guards, op: Op) -> Check | None:
     return None
 
 
-def _check_tile(guards: Guards, op: ops.TileAccess, frame: Frame) -> None:
+def _check_tile(ownership: OwnershipChecks, op: ops.TileAccess, frame: Frame) -> None:
     for index in op.index:
         cast = index.producer  # one at the access's own place is implicit
         if isinstance(cast, ops.Cast) and cast.location == op.location and frame[cast.source] != frame[index]:
@@ -34,9 +34,9 @@ def _check_tile(guards: Guards, op: ops.TileAccess, frame: Frame) -> None:
     shape = tuple(map(int, frame.read(op.array.shape)))
     if outside.flat[0] and not op.may_start_outside:
         problem = f"so its tile starts outside the array, of shape {shape}; check the grid and the index"
-        guards.report(op, frame, outside, problem)
+        ownership.report(op, frame, outside, problem)
     if not op.check_bounds:
-        guards.report(op, frame, outside, faults.outside_shape(shape))
+        ownership.report(op, frame, outside, faults.outside_shape(shape))
 
 
 def _check_piece(op: ops.Extract, frame: Frame) -> None:

@@ -18,7 +18,7 @@ from cutile.ir import Effect, Kernel, Op, Parameter, Value, ops
 from cutile.ir.aliasing import Aliasing
 
 
-class Guards:
+class OwnershipChecks:
     def __init__(self, kernel: Kernel) -> None:
         self._aliasing, self._ownership = Aliasing(kernel), Ownership(kernel)
 

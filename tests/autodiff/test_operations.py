@@ -178,6 +178,26 @@ def test_the_branch_of_a_where_that_is_not_taken_may_be_nan():
     assert gradient_of(of_eight(lambda x: ct.where(x > 0, ct.sqrt(x), 0)), x).tolist()[:3] == [0, 0, 0.25]
 
 
+@pytest.mark.parametrize("by_mask", [False, True])
+def test_missing_data_that_the_kernel_discards_reaches_no_gradient(run_natively, by_mask):
+    @ct.kernel
+    def squared_error(x, targets, out):
+        target = ct.load(targets, 0, 4)
+        error = (ct.load(x, 0, 4) - target) ** 2
+        if by_mask:
+            ct.scatter(out, ct.arange(4), error, mask=ct.isfinite(target))
+        else:
+            ct.store(out, 0, ct.where(ct.isfinite(target), error, 0))
+
+    args = np.ones(4), np.float64([0, np.nan, np.inf, 3]), blank(4)
+    assert Differentiated(run_natively, squared_error, 1, args, [2]).vjp({2: np.ones(4)}, [0])[0].tolist() == [
+        2,
+        0,
+        0,
+        -4,
+    ]
+
+
 def test_a_nan_that_matters_is_kept():
     assert np.isnan(gradient_of(of_eight(ct.sqrt), np.float64([-1] * 8))).all()
 

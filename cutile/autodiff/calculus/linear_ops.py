@@ -30,7 +30,7 @@ class Scale(Op):
     tangent: Value
     factor: Value
     is_finite: bool
-    """Whether the factor is, so long as the kernel's arrays are."""
+    """Whether the factor is, so long as the kernel's arrays are wherever it does not mask them."""
 
 
 @dataclass(eq=False)

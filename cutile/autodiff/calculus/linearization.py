@@ -28,6 +28,7 @@ from cutile.autodiff.program.dataflow import data_operands, free_values, influen
 from cutile.base.dtypes import float32, float64, int32
 from cutile.base.enums import PaddingMode
 from cutile.ir import AtomicFn, Block, Builder, Fn, Op, Shape, TileType, Value, ops
+from cutile.ir.dependencies import Dependencies
 from cutile.ir.printer import op_name
 from cutile.ir.rewriting import Substitution, clone_block, clone_op, rewrite
 from cutile.ir.surrogate import Surrogate
@@ -47,7 +48,7 @@ def linearize(block: Block, sources: Iterable[Array]) -> dict[Array, Array]:
     }
     singular = (result for op in block.walk() if _is_singular(op) for result in op.results)
     unbounded = influenced_by(block, singular)
-    _Linearizer(Builder(block), active, shadows, lambda value: value not in unbounded).visit(block)
+    _Linearizer(Builder(block), active, shadows, lambda value: value not in unbounded, _maskable(block)).visit(block)
     rewrite(block, lambda builder, op: op.source if isinstance(op, Shortcut) else None)
     return shadows
 
@@ -64,12 +65,28 @@ def _is_singular(op: Op) -> bool:
     return False
 
 
+def _maskable(block: Block) -> set[Value]:
+    """What is computed from an array's floats, and may then be discarded by a select or a mask.
+
+    Other elements of an array are taken to be finite. These need not be, as when NaN stands for missing data.
+    """
+    discarded: list[Value] = []
+    for op in block.walk():
+        if isinstance(op, ops.Elementwise) and op.fn is Fn.SELECT:
+            discarded += op.inputs[1:]
+        elif isinstance(op, ops.Scatter | ops.Atomic) and op.mask:
+            discarded.append(op.value)
+    loaded = (result for op in arrays.accesses(block) for result in op.results if result.dtype.is_float)
+    return influenced_by(block, loaded) & Dependencies(block).needed_by(discarded)
+
+
 @dataclasses.dataclass
 class _Linearizer:
     builder: Builder
     active: set[Value]
     shadows: Mapping[Array, Array]
     is_finite: Callable[[Value], bool]
+    maskable: set[Value]
     tangents: dict[Value, Value] = dataclasses.field(default_factory=dict)
     """A value that is missing has a zero tangent."""
 
@@ -180,7 +197,8 @@ def _elementwise(self: _Linearizer, op: ops.Elementwise) -> list[Value | None]:
             continue
         factor = partial(*terms).value
         origin = op.inputs[inputs.index(factor)] if factor in inputs else op.result
-        parts.append(self.scale(tangent, factor, op.fn in _EXTREMA or self.is_finite(origin)))
+        is_finite = self.is_finite(origin) and not {origin, op.result} <= self.maskable
+        parts.append(self.scale(tangent, factor, op.fn in _EXTREMA or is_finite))
     return [total(builder, *parts)]
 
 
@@ -259,7 +277,7 @@ def _any_combination(self: _Linearizer, op: ops.Combine) -> list[Value | None]:
     dtype = float64 if any(tile.dtype is float64 for tile in op.inputs) else float32
 
     def derivative(tangents: dict[Value, Value], of_first: Callable[[int], Value | None]) -> list[Value | None]:
-        inner = _Linearizer(builder, set(), {}, lambda value: False, tangents)
+        inner = _Linearizer(builder, set(), {}, lambda value: False, set(), tangents)
         results = on_tiles(op.body, [*previous, *op.inputs], shape, builder, inner.emit)
         pairs = [(of_first(i), tangents.get(results[i])) for i in floats]
         zero = builder.constant(0, dtype, shape)

@@ -74,6 +74,12 @@ def test_atan2_far_from_the_origin_and_near_it():
     np.testing.assert_allclose([found[0], found[1]], [[0.16, 0.16], [-0.12, -0.12]], rtol=1e-6)
 
 
+def test_a_quotient_by_a_huge_number():
+    x = np.float32([-80, -60, -50, -20, -1, 0, 1, 8])
+    found = gradient_of(of_eight(lambda x: ct.log(ct.sigmoid(x))), x)
+    np.testing.assert_allclose(found, 1 / (1 + np.exp(x)), rtol=1e-5)
+
+
 def welford(n, mean, squares, other_n, other_mean, other_squares):
     total, step = n + other_n, other_mean - mean
     share = ct.where(total > 0, other_n / total, 0)
@@ -190,12 +196,8 @@ def test_missing_data_that_the_kernel_discards_reaches_no_gradient(run_natively,
             ct.store(out, 0, ct.where(ct.isfinite(target), error, 0))
 
     args = np.ones(4), np.float64([0, np.nan, np.inf, 3]), blank(4)
-    assert Differentiated(run_natively, squared_error, 1, args, [2]).vjp({2: np.ones(4)}, [0])[0].tolist() == [
-        2,
-        0,
-        0,
-        -4,
-    ]
+    found = Differentiated(run_natively, squared_error, 1, args, [2]).vjp({2: np.ones(4)}, [0])
+    assert found[0].tolist() == [2, 0, 0, -4]
 
 
 def test_a_nan_that_matters_is_kept():

@@ -195,10 +195,12 @@ def _elementwise(self: _Linearizer, op: ops.Elementwise) -> list[Value | None]:
         if isinstance(partial, int):
             parts.append(tangent if partial == 1 else builder.apply(Fn.NEG, tangent))
             continue
-        factor = partial(*terms).value
-        origin = op.inputs[inputs.index(factor)] if factor in inputs else op.result
-        is_finite = self.is_finite(origin) and not {origin, op.result} <= self.maskable
-        parts.append(self.scale(tangent, factor, op.fn in _EXTREMA or is_finite))
+        factors = partial(*terms)
+        for factor in factors if isinstance(factors, tuple) else (factors,):
+            origin = op.inputs[inputs.index(factor.value)] if factor.value in inputs else op.result
+            is_finite = self.is_finite(origin) and not {origin, op.result} <= self.maskable
+            tangent = self.scale(tangent, factor.value, op.fn in _EXTREMA or is_finite)
+        parts.append(tangent)
     return [total(builder, *parts)]
 
 

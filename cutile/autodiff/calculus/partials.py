@@ -9,8 +9,11 @@ from cutile.ir import Fn
 from cutile.ir.expansions.special import digamma
 from cutile.ir.terms import Term, cos, exp, log, sin, where
 
-Partial = Callable[..., Term] | int
-"""A function of the result and the operands, or one of the constants 0, 1 and -1."""
+Partial = Callable[..., Term | tuple[Term, ...]] | int
+"""A function of the result and the operands, or one of the constants 0, 1 and -1.
+
+It gives several factors if their product could underflow where the whole derivative does not.
+"""
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
@@ -50,7 +53,7 @@ PARTIALS: dict[Fn, tuple[Partial, ...]] = {
     Fn.SUB: (1, -1),
     Fn.MUL: (lambda y, a, b: b, lambda y, a, b: a),
     Fn.FMA: (lambda y, a, b, c: b, lambda y, a, b, c: a, 1),
-    Fn.DIV: (lambda y, a, b: 1 / b, lambda y, a, b: a * (1 / b) * -(1 / b)),
+    Fn.DIV: (lambda y, a, b: 1 / b, lambda y, a, b: (a * -(1 / b), 1 / b)),
     Fn.MOD: (1, lambda y, a, b: ((y - a) / b).apply(Fn.ROUND)),
     Fn.POW: (lambda y, x, e: e * x.apply(Fn.POW, _lowered(e)), lambda y, x, e: y * log(where(x.equals(0), 1, x))),
     Fn.POWI: (lambda y, x, e: e.cast(x.dtype) * x.apply(Fn.POWI, _lowered(e)), 0),

@@ -374,6 +374,14 @@ def product(x, y, out):
     ct.store(out, 0, ct.load(x, 0, 4) * ct.load(y, 0, 4))
 
 
+def test_each_gradient_has_its_own_memory():
+    plus = ct.op(lambda a, b: a + b)
+    plus.backward(lambda d, a, b: (d, d))
+    first, second = ct.grad(lambda a, b: plus(a, b).sum(), (0, 1))(normal(4), normal(4))
+    first *= 3
+    assert second.tolist() == [1] * 4
+
+
 def test_a_rule_may_update_a_derivative_that_others_share():
     times_three, plus = ct.op(lambda x: x * 3), ct.op(lambda a, b: a + b)
     times_three.backward(lambda d, x: tripled(d))

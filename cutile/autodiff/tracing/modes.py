@@ -82,8 +82,16 @@ def _rebuild(tree: Tree, leaves: Sequence[Any], keep_others: bool = True) -> Any
 
 
 def _rebuild_derivatives(tree: Tree, variables: Sequence[Variable], of: Callable[[Variable], Any]) -> Any:
+    """No array is given twice, though a rule may return it so: the caller may update each in place."""
+    given: set[int] = set()
+
     def derivative(variable: Variable) -> Any:
-        return filled_like(variable.value, 0) if (found := of(variable)) is None else found
+        if (found := of(variable)) is None:
+            return filled_like(variable.value, 0)
+        if id(found) in given:
+            return tracers.copy_of(found)
+        given.add(id(found))
+        return found
 
     return _rebuild(tree, [derivative(each) if is_inexact(each.value) else None for each in variables], False)
 

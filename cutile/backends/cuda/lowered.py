@@ -41,3 +41,8 @@ class Lowered:
     def group_bytes(self) -> int:
         """The shared memory of each of the logical blocks that are packed into a thread block."""
         return self.memory.size_bytes + -self.memory.size_bytes % VECTOR_BYTES
+
+    @property
+    def shared_bytes(self) -> int:
+        """The shared memory of a whole thread block."""
+        return self.group_bytes * self.plan.packed_blocks if self.plan.packed_blocks > 1 else self.memory.size_bytes

@@ -45,6 +45,7 @@ class Plan:
     blocks_per_sm: int = 1  # that must fit at once, if there is a producer
     stages: int = 6  # the most that a ring gets
     scratch_bytes: int = 32 * 1024  # the most that one op exchanges at once; this much does so at full speed
+    separate_exchanges: bool = True  # a small one avoids the bytes of the last two, which saves a barrier
 
     packed_blocks: int = 1  # the logical blocks in one thread block
     first_axis: int = 0  # of the grid, along which blocks start in turn

@@ -44,7 +44,7 @@ class Price(NamedTuple):
     @staticmethod
     def of(candidate: Lowered) -> Price:
         memory, registers = candidate.memory, candidate.registers
-        excess_bytes = max(memory.size_bytes - candidate.plan.shared_bytes, 0)
+        excess_bytes = max(candidate.shared_bytes - candidate.plan.shared_bytes, 0)
         return Price(excess_bytes, max(registers.needed - registers.available, 0), memory.shortfall_bytes)
 
 
@@ -75,6 +75,7 @@ _FALLBACKS = (  # from the least loss of speed to the greatest
     Fallback("rings may have one stage", _MEMORY, {"overlap": False}),
     Fallback("no load is pipelined", _MEMORY, {"pipeline": False}),
     Fallback("operands are staged for each product", _MEMORY, {"stage_early": False}),
+    Fallback("all exchanges use the same bytes", _MEMORY, {"separate_exchanges": False}),  # for packed blocks
 )
 
 

@@ -49,7 +49,7 @@ def allocate_shared_memory(consumers: Role, producers: Sequence[Role], plan: Pla
     allocator = _Allocator()
     stores_by_tma = any(access.warp_store for access in consumers.accesses.values())
     staging = allocator.take(plan.threads // WARP_THREADS * STAGING_BYTES_PER_WARP * stores_by_tma)
-    allocator.serve(consumers, plan.scratch_bytes)
+    allocator.serve(consumers, plan.scratch_bytes, separates=plan.separate_exchanges)
 
     rings, shortfall_bytes = {}, 0
     if producers:
@@ -105,8 +105,8 @@ class _Allocator:
         self.exchanges: dict[Op, list[tuple[Exchange, range]]] = {}
         self._live: list[range] = []
 
-    def serve(self, role: Role, scratch_bytes: int) -> None:
-        """A small exchange keeps clear of the last two, since reusing their bytes would take one more barrier."""
+    def serve(self, role: Role, scratch_bytes: int, *, separates: bool = True) -> None:
+        """If it `separates`, a small exchange avoids the bytes of the last two, whose reuse would take a barrier."""
         recent: list[range] = []
         for op in role.kernel.body.walk():
             if isinstance(op, cuda_ops.WriteShared):
@@ -115,7 +115,8 @@ class _Allocator:
                 self._live.remove(self.buffers[op.buffer])
             elif exchanges := exchanges_of(op, role.layouts, scratch_bytes):
                 is_small = sum(exchange.size_bytes for exchange in exchanges) <= _SMALL_BYTES
-                spans = [self.take(exchange.size_bytes, avoided=recent * is_small) for exchange in exchanges]
+                avoided = recent if separates and is_small else []
+                spans = [self.take(exchange.size_bytes, avoided=avoided) for exchange in exchanges]
                 self.exchanges[op] = list(zip(exchanges, spans, strict=True))
                 del self._live[-len(spans) :]
                 recent = [*recent, spans[-1]][-2:]

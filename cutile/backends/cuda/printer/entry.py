@@ -55,11 +55,8 @@ def source_of(programs: Iterable[CudaProgram]) -> str:
 
 
 def print_program(lowered: Lowered, symbol: str, decisions: tuple[Decision, ...]) -> CudaProgram:
-    entry, plan, shared_bytes = Entry(lowered), lowered.plan, lowered.memory.size_bytes
-    own_part = ""
-    if plan.packed_blocks > 1:
-        part_bytes = lowered.group_bytes
-        shared_bytes, own_part = part_bytes * plan.packed_blocks, f" + threadIdx.x / {plan.threads} * {part_bytes}"
+    entry, plan, shared_bytes = Entry(lowered), lowered.plan, lowered.shared_bytes
+    own_part = f" + threadIdx.x / {plan.threads} * {lowered.group_bytes}" if plan.packed_blocks > 1 else ""
     entry.parameters = {
         p.value: entry.code.name(p.value.name or p.argument) for p in lowered.consumers.kernel.parameters
     }

@@ -62,7 +62,8 @@ def _place(p: Printer, axis: int) -> tuple[str, str]:
 @lower.register
 def _all_reduce(op: cuda_ops.AllReduce, p: Printer) -> None:
     """Combines a thread block's groups of lanes, and then the thread blocks, in one order for all ranks."""
-    ((_, span),), layout, dtype = p.memory.exchanges[op], p.layouts[op.result], op.result.dtype
+    ((exchange, span),), layout, dtype = p.memory.exchanges[op], p.layouts[op.result], op.result.dtype
+    assert not exchange.rounds  # spreading declines a total that would need several
     code, plan, size = p.code, p.entry.lowered.plan, dtype.size_bytes
     own = InShared(address_of(span), exchange_offsets(layout, layout, size), dtype)
     run = contiguous_run(own.offsets, layout.registers, size, VECTOR_BYTES)

@@ -78,6 +78,26 @@ def test_blocks_that_read_neighbouring_channels_share_a_warp():
     assert "blocks: packed 32 to a thread block, with 4 threads each" in choices
 
 
+@ct.kernel
+def shuffle_channel(x, order, out):
+    """Each block has one lane, so 128 of them share a thread block, and each makes three exchanges."""
+    place = ct.arange(64, dtype=ct.int32), ct.bid(0)
+    tile, picks = ct.gather(x, place).astype(ct.float64), ct.gather(order, place).astype(ct.int32)
+    for _ in ct.static_iter(range(3)):
+        tile = ct.take_along_axis(tile, picks, 0) + 1
+    ct.scatter(out, place, tile.astype(ct.int8))
+
+
+def test_the_exchanges_of_all_packed_blocks_fit_in_shared_memory(run_cuda):
+    x, out = integers(64, 130, dtype=np.int8), np.zeros((64, 130), np.int8)
+    order = np.random.default_rng(0).integers(0, 64, x.shape, np.int8)
+    assert shuffle_channel.inspect((x, order, out), arch="sm_75").shared_bytes <= 64 * 1024
+    run_cuda(shuffle_channel, 130, x, order, out)
+    for _ in range(3):
+        x = np.take_along_axis(x, order, 0) + 1
+    np.testing.assert_array_equal(out, x)
+
+
 def test_a_launcher_may_start_fewer_thread_blocks(run_cuda, monkeypatch):
     """As one does that knows only that the kernel is persistent."""
     monkeypatch.setattr(loading, "_MAX_GRID_BLOCKS", 2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import UnionType
 
 from cutile.ir import Block, Kernel, LoopLike, Op, Value, ops
 from cutile.ir.rewriting import control_flow_edges
@@ -14,6 +15,11 @@ _MAX_TWICE_COMPILED_OPS = 600
 def may_compile_twice(kernel: Kernel) -> bool:
     """Whether a kernel is short enough that a second version of it is worth the compile time."""
     return sum(1 for _ in kernel.body.walk()) <= _MAX_TWICE_COMPILED_OPS
+
+
+def contains(block: Block, kind: type[Op] | UnionType) -> bool:
+    """Whether a block has an op of this class, at any depth."""
+    return any(isinstance(op, kind) for op in block.walk())
 
 
 def inputs_of(op: Op) -> set[Value]:

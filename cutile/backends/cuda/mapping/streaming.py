@@ -14,11 +14,12 @@ import math
 from collections import Counter
 
 from cutile.analysis.flat_bits import axis_bits, bits_of
+from cutile.backends.cuda.assertions import may_leave_arguments
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.accumulation import may_reassociate, neutral_element, plain_function
 from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.backends.cuda.mapping.streamed_chunks import Chunks, Cut, is_recomputable
-from cutile.backends.cuda.structure import inputs_of
+from cutile.backends.cuda.structure import contains, inputs_of, within
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Pointwise, TileType, Value, ops
@@ -110,6 +111,8 @@ class _Streaming:
         for op in old_ops:
             for inner in op.blocks:
                 self.rewrite(inner)
+            if postponed and self._needs_assertion(op, postponed):
+                flush()
             depends = not awaited.isdisjoint(inputs_of(op))
             if op in self.cuts:
                 if group and (depends or not self._may_join(op, group, postponed)):
@@ -122,6 +125,9 @@ class _Streaming:
                 continue
             awaited.update(op.results)
         flush()
+
+    def _needs_assertion(self, op: Op, postponed: list[Op]) -> bool:
+        return may_leave_arguments(within(op), self._reordering.kernel) and contains(Block(ops=postponed), ops.Assert)
 
     def _may_join(self, sink: Op, group: list[Op], postponed: list[Op]) -> bool:
         if len(self.cuts[sink]) != len(self.cuts[group[0]]):

@@ -3,6 +3,8 @@
 Assumes that shared memory is allocated. Guarantees that a barrier lies between any two conflicting accesses to shared
 or global memory, on every path, apart from those within one exchange, which has barriers of its own. It walks the
 body with the set of accesses since the last barrier, and puts a new one as late as it can.
+
+Only the thread that holds a false element fails an assertion. So if one may guard an access, a barrier follows it.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from dataclasses import dataclass
 
 from cutile.analysis.flat_bits import Bits, axis_bits, bits_of
 from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.assertions import may_leave_arguments
 from cutile.backends.cuda.cuda_ops import Barrier, Copy, ProxyFence, defined
 from cutile.backends.cuda.memory.allocation import SharedMemory, overlap
 from cutile.backends.cuda.role import Role
@@ -75,6 +78,7 @@ class _Placer:
         self._role, self._memory, self._aliasing = role, memory, Aliasing(role.kernel)
         self._parameters = {parameter.value for parameter in role.kernel.parameters}
         self._read_by_wgmma = role.read_by_wgmma
+        self._assertions_guard = may_leave_arguments(role.kernel.body.walk(), role.kernel)
         self._exposed: dict[Op, set[_Touch]] = {}  # for each loop, what an iteration does before its first barrier
 
     def visit(self, block: Block, state: _State) -> _State:
@@ -93,6 +97,9 @@ class _Placer:
             else:
                 block.ops += op, defined(ProxyFence(), op.location)
             state = self._after(op, state | _State(frozenset(touches)))
+            if isinstance(op, ops.Assert) and self._assertions_guard:
+                block.ops.append(defined(Barrier(), op.location))
+                state = _State()
         return state
 
     def _after(self, op: Op, state: _State) -> _State:

@@ -9,6 +9,7 @@ import cutile as ct
 from cutile.backends.cuda.mapping.streaming import stream_large_tiles
 from cutile.ir import ops
 from tests.backends.cuda.mapping.transformed import after, integers
+from tests.emulator.launch import Fault
 
 ZERO = ct.PaddingMode.ZERO
 in_chunks_of_64 = functools.partial(stream_large_tiles, chunk_elems=64)
@@ -69,6 +70,29 @@ def test_streaming_changes_no_result(kernel, special):
 def test_independent_reductions_share_a_loop():
     _, ir = after(in_chunks_of_64, centred_rows, 1, integers(2, 256), integers(2, 256))
     assert [len(op.results) for op in ir.body.walk() if isinstance(op, ops.For)] == [2, 1, 0]
+
+
+@ct.kernel
+def guarded_sum(x, xs, out, row, form: ct.Constant[str], width: ct.Constant[int]):
+    first = ct.sum(ct.load(x, (0, 0), (1, width)))
+    ct.assert_(row < 2, "no such row")
+    if form == "unchecked":
+        tile = ct.load(x, (row, 0), (1, width), check_bounds=False)
+    elif form == "slice":
+        tile = ct.load(x.slice(0, row, row + 1), (0, 0), (1, width))
+    else:
+        tile = ct.load(xs[row], (0, 0), (1, width))
+    ct.store(out, (0,), (first + ct.sum(tile))[None])
+
+
+@pytest.mark.parametrize("form", ["unchecked", "slice", "list"])
+@pytest.mark.parametrize("width", [4096, 65536], ids=["whole", "streamed"])
+def test_no_thread_reads_before_the_assertion_that_guards_it(emulator, form, width):
+    x, out = integers(2, width), np.zeros(1, np.float32)
+    emulator(guarded_sum, 1, x, [x, x[1:]], out, 1, form, width)
+    assert out == x.sum()
+    with pytest.raises(Fault, match="no such row"):
+        emulator(guarded_sum, 1, x, [x, x[1:]], out, 5000, form, width)
 
 
 def test_a_tile_stays_whole_where_its_array_is_written():

@@ -12,9 +12,9 @@ from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.layouts.assigned import Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
-from cutile.backends.cuda.lookahead import waits_for_others
 from cutile.backends.cuda.plan import Plan
 from cutile.backends.cuda.stores.tma_stores import TmaStores
+from cutile.backends.cuda.synchronization import waits_for_others
 from cutile.backends.cuda.tensor_maps import WarpStore
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Effect, Kernel, ops

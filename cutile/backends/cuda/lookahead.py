@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from cutile.backends.cuda.cuda_ops import Product
 from cutile.backends.cuda.structure import Structure
+from cutile.backends.cuda.synchronization import observed_acquires
 from cutile.base.enums import MemoryOrder
 from cutile.ir import ControlFlow, Effect, Kernel, Op, Value, ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.dependencies import Dependencies
-from cutile.ir.rewriting import use_counts
 
 Read = ops.Load | ops.Gather
 
@@ -18,7 +18,7 @@ class Lookahead:
         self._structure, self._dependencies = Structure(kernel.body), Dependencies(kernel.body)
         self._aliasing = Aliasing(kernel)
         self._position = {op: position for position, op in enumerate(kernel.body.walk())}
-        self._acquires = _observed_acquires(kernel)
+        self._acquires = observed_acquires(kernel)
 
     def obstacle(self, load: ops.Access) -> str:
         """Why the load must wait for its turn, or nothing. The producer repeats all that its position depends on."""
@@ -70,15 +70,3 @@ class Lookahead:
             self._position[acquire] < self._position[op] or loops.intersection(self._structure.loops_around(acquire))
             for acquire in self._acquires
         )
-
-
-def waits_for_others(kernel: Kernel) -> bool:
-    """Whether the kernel waits for other blocks or an earlier grid, which may therefore write what it only reads."""
-    return any(isinstance(op, ops.WaitForPreviousGrid) for op in kernel.body.walk()) or bool(_observed_acquires(kernel))
-
-
-def _observed_acquires(kernel: Kernel) -> list[ops.Access]:
-    """A kernel that ignores what an acquire read cannot know what it synchronised with, nor rely on it."""
-    acquires = [op for op in kernel.body.walk() if isinstance(op, ops.Access) and op.acquires]
-    uses = use_counts(kernel.body) if acquires else {}
-    return [op for op in acquires if op.result in uses]

@@ -11,7 +11,7 @@ from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.memory.allocation import SharedMemory
 from cutile.backends.cuda.memory.handshakes import Handshake
 from cutile.backends.cuda.plan import Plan
-from cutile.backends.cuda.resources import RegisterBudget
+from cutile.backends.cuda.register_pressure import RegisterBudget
 from cutile.backends.cuda.role import Role
 
 

@@ -51,7 +51,7 @@ from cutile.backends.cuda.products.operand_masks import fold_masks_into_reads
 from cutile.backends.cuda.products.orientation import orient_products
 from cutile.backends.cuda.products.selection import choose_forms
 from cutile.backends.cuda.products.sum_folding import fold_sums_into_products
-from cutile.backends.cuda.resources import budget_registers
+from cutile.backends.cuda.register_pressure import budget_registers
 from cutile.backends.cuda.role import Role
 from cutile.backends.cuda.small_casts import speed_up_small_casts
 from cutile.backends.cuda.stores.deferral import defer_store

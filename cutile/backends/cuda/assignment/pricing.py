@@ -15,7 +15,7 @@ from cutile.backends.cuda.coalescing import Footprint, footprints_of
 from cutile.backends.cuda.layouts.assigned import Anchor, Layouts, combining_runs
 from cutile.backends.cuda.layouts.registers import WARP_THREADS, WORD_BYTES, Layout
 from cutile.backends.cuda.loops import likely_trips
-from cutile.backends.cuda.resources import needed_registers
+from cutile.backends.cuda.register_pressure import needed_registers
 from cutile.ir import Block, Fn, Kernel, LoopLike, Op, Pointwise, Value, ops
 from cutile.ir.functions import COMMUTATIVE, COMPARISONS
 from cutile.ir.rewriting import control_flow_edges

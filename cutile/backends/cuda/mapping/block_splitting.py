@@ -18,11 +18,11 @@ from collections.abc import Iterator, Sequence
 from cutile.analysis.flat_bits import inverse, source_bits
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined, Report
-from cutile.backends.cuda.mapping.persistence import require_independent_blocks
 from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS
 from cutile.backends.cuda.self_overlap import may_overlap_itself
 from cutile.backends.cuda.slicing import Slicer, partitions, stays_along
 from cutile.backends.cuda.structure import Structure
+from cutile.backends.cuda.synchronization import require_independent_blocks
 from cutile.backends.cuda.target import WARPGROUP_THREADS
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder

@@ -14,7 +14,8 @@ from __future__ import annotations
 
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined
-from cutile.backends.cuda.mapping.persistence import add_grid_parameters, require_independent_blocks
+from cutile.backends.cuda.mapping.persistence import add_grid_parameters
+from cutile.backends.cuda.synchronization import require_independent_blocks
 from cutile.base.dtypes import int32, uint32
 from cutile.ir import Block, Builder, Fn, Kernel, Op, TileType, Value, ops
 from cutile.ir.rewriting import rewrite

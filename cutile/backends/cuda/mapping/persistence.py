@@ -15,10 +15,9 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.block_order import BlockOrder, order_blocks
 from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.synchronization import require_independent_blocks
 from cutile.base.dtypes import int32, uint32
-from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, ControlFlow, Fn, Kernel, Op, Parameter, TileType, Value, ops
-from cutile.ir.aliasing import Aliasing
 from cutile.ir.dependencies import Dependencies
 from cutile.ir.rewriting import rewrite
 from cutile.ir.terms import Term
@@ -52,17 +51,6 @@ def make_persistent(kernel: Kernel, plan: Plan, report: Report) -> BlockLoop | N
         return None
     report.add(kernel, "blocks", "persistent")
     return BlockLoop(_loop_over_blocks(kernel, 1, plan, report), 1, equal_work)
-
-
-def require_independent_blocks(kernel: Kernel) -> None:
-    dependencies, aliasing = Dependencies(kernel.body), Aliasing(kernel)
-    for op in kernel.body.walk():
-        if isinstance(op, ops.LaunchNextGrid):
-            raise Declined("every block must start before the next grid does")
-        sources = dependencies.needed_by(op.steering) if isinstance(op, ops.Loop) else ()
-        reads = (source for source in sources if isinstance(source, ops.Access))
-        if any(read.order is not MemoryOrder.WEAK or not aliasing.is_read_only(read) for read in reads):
-            raise Declined("a block may wait for another")
 
 
 def _blocks_do_equal_work(body: Block) -> bool:

@@ -17,7 +17,8 @@ from cutile.backends.cuda.decisions import Report
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
 from cutile.backends.cuda.loops import constant_trips, has_headroom, innermost_loops
 from cutile.backends.cuda.mapping.load_groups import Schedule, can_be_cached, with_loads_first
-from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
+from cutile.backends.cuda.mapping.loop_dependence import partition_of
+from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.backends.cuda.plan import Plan
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Builder, Effect, Kernel, Op, Value, ops

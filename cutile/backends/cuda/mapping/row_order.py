@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from cutile.analysis.facts import Facts
 from cutile.backends.cuda.coalescing import Footprint, footprints_of
 from cutile.backends.cuda.decisions import Declined, Report
-from cutile.backends.cuda.mapping.persistence import require_independent_blocks
+from cutile.backends.cuda.synchronization import require_independent_blocks
 from cutile.base.dtypes import int32, uint64
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Value, View, ops
 from cutile.ir.rewriting import rewrite

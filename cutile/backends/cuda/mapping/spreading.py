@@ -20,8 +20,9 @@ from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.loops import constant_trips, has_headroom, make_headroom, outermost_loops
 from cutile.backends.cuda.mapping.accumulation import accumulating_function, neutral_element, plain_function
+from cutile.backends.cuda.mapping.loop_dependence import partition_of
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS
-from cutile.backends.cuda.mapping.reordering import Reordering, partition_of
+from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.backends.cuda.structure import Structure, with_producers, within
 from cutile.base.dtypes import bool_, int32, int64
 from cutile.base.enums import MemoryOrder

@@ -10,7 +10,7 @@ from collections import Counter
 from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.mapping.tile_threads import choose_tile_threads
 from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS, computed_size, may_use_wgmma
-from cutile.backends.cuda.resources import USABLE_REGISTERS
+from cutile.backends.cuda.register_pressure import USABLE_REGISTERS
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, WARPGROUP_THREADS, Target
 from cutile.base.dtypes import float32
 from cutile.base.errors import TileUnsupportedFeatureError

@@ -17,7 +17,7 @@ from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.loops import constant_trips, outermost_loops
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS, require_packable
 from cutile.backends.cuda.mapping.row_order import axis_along_rows, step_between_blocks
-from cutile.backends.cuda.resources import peak_registers
+from cutile.backends.cuda.register_pressure import peak_registers
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, Target
 from cutile.ir import Effect, Fn, Kernel, LoopLike, Op, Pointwise, Value, ops
 from cutile.ir.rewriting import all_blocks

@@ -20,7 +20,7 @@ from cutile.backends.cuda.mapping.load_groups import Schedule, with_loads_first
 from cutile.backends.cuda.mapping.prefetch import load_obstacles
 from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.backends.cuda.plan import PRODUCER_THREADS, Plan
-from cutile.backends.cuda.resources import RegisterBudget
+from cutile.backends.cuda.register_pressure import RegisterBudget
 from cutile.ir import Builder, Kernel, Op, Value, ops
 from cutile.ir.rewriting import rewrite
 from cutile.passes import clean_up

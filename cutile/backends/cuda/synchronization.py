@@ -1,9 +1,9 @@
-"""Whether a kernel's blocks wait for one another, or for another grid. That limits how loads and blocks may move."""
+"""How a kernel's blocks synchronise with one another, or with another grid. That limits how loads and blocks move."""
 
 from __future__ import annotations
 
 from cutile.backends.cuda.decisions import Declined
-from cutile.base.enums import MemoryOrder
+from cutile.base.enums import MemoryOrder, MemoryScope
 from cutile.ir import Kernel, ops
 from cutile.ir.aliasing import Aliasing
 from cutile.ir.dependencies import Dependencies
@@ -32,3 +32,10 @@ def require_independent_blocks(kernel: Kernel) -> None:
         reads = (source for source in sources if isinstance(source, ops.Access))
         if any(read.order is not MemoryOrder.WEAK or not aliasing.is_read_only(read) for read in reads):
             raise Declined("a block may wait for another")
+
+
+def widen_block_scopes(kernel: Kernel) -> None:
+    """For a logical block that runs on several thread blocks: PTX's `.cta` scope is atomic only within one of them."""
+    for op in kernel.body.walk():
+        if isinstance(op, ops.Access) and op.scope is MemoryScope.BLOCK:
+            op.scope = MemoryScope.DEVICE

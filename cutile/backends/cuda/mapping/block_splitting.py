@@ -22,7 +22,7 @@ from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS
 from cutile.backends.cuda.self_overlap import may_overlap_itself
 from cutile.backends.cuda.slicing import Slicer, partitions, stays_along
 from cutile.backends.cuda.structure import Structure
-from cutile.backends.cuda.synchronization import require_independent_blocks
+from cutile.backends.cuda.synchronization import require_independent_blocks, widen_block_scopes
 from cutile.backends.cuda.target import WARPGROUP_THREADS
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
@@ -69,6 +69,7 @@ def split_blocks(kernel: Kernel, hints: Hints, report: Report) -> None:
         numbering.parts *= 2
     if numbering.parts > 1:
         kernel.body.ops[:0] = prologue.block.ops
+        widen_block_scopes(kernel)
         report.add(kernel, "blocks", f"each is split over {numbering.parts} thread blocks")
 
 

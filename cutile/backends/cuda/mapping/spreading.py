@@ -24,6 +24,7 @@ from cutile.backends.cuda.mapping.loop_dependence import partition_of
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS
 from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.backends.cuda.structure import Structure, with_producers, within
+from cutile.backends.cuda.synchronization import widen_block_scopes
 from cutile.base.dtypes import bool_, int32, int64
 from cutile.base.enums import MemoryOrder
 from cutile.ir import AtomicFn, Block, Builder, Effect, Fn, Kernel, Op, TileType, Value, ops
@@ -61,6 +62,7 @@ def spread_loops(kernel: Kernel, report: Report) -> None:
         report.add(loops[0], "loop", "in one thread block", obstacle)
         return
     spreading.rewrite(splits)
+    widen_block_scopes(kernel)
     for loop in loops:
         report.add(loop, "loop", f"spread over up to {MAX_SPREAD} thread blocks, if the grid is small")
 

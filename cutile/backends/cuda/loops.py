@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from cutile.analysis.ranges import Range, Ranges
+from cutile.backends.cuda.structure import contains
 from cutile.base.dtypes import int64, uint64
 from cutile.ir import Block, Builder, Fn, Kernel, LoopLike, Op, TileType, Value, ops
 from cutile.ir.rewriting import rewrite
@@ -71,7 +72,7 @@ def _overshoot(loop: ops.For, ranges: Ranges, steps: int) -> Range:
 
 def innermost_loops(block: Block) -> list[ops.For]:
     loops = (op for op in block.walk() if isinstance(op, ops.For))
-    return [loop for loop in loops if not any(isinstance(op, LoopLike) for op in loop.body.walk())]
+    return [loop for loop in loops if not contains(loop.body, LoopLike)]
 
 
 def outermost_loops(block: Block) -> Iterator[Op]:

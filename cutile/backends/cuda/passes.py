@@ -56,6 +56,7 @@ from cutile.backends.cuda.role import Role
 from cutile.backends.cuda.small_casts import speed_up_small_casts
 from cutile.backends.cuda.stores.deferral import defer_store
 from cutile.backends.cuda.stores.tma_stores import TmaStores
+from cutile.backends.cuda.structure import contains
 from cutile.backends.cuda.target import Target
 from cutile.backends.cuda.tensor_maps import TensorMaps
 from cutile.backends.cuda.verifier import verify_schedule
@@ -85,7 +86,7 @@ def prepare(
     run = _Runner(kernel, dump)
     run(expand_functions, kernel.body, {Fn.HYPOT})  # libdevice's overflows for the largest float
     run(speed_up_small_casts, kernel)
-    if any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+    if contains(kernel.body, ops.Mma):
         run(close_induction_variables, kernel.body)
         run(fold_masks_into_reads, kernel)
         run(unselect_indices, kernel)

@@ -26,7 +26,7 @@ from cutile.backends.cuda.mapping.versioning import assuming, guess_scalars
 from cutile.backends.cuda.options import Overrides
 from cutile.backends.cuda.plan import Guesses, Plan
 from cutile.backends.cuda.products.selection import first_operands_in_registers
-from cutile.backends.cuda.structure import may_compile_twice
+from cutile.backends.cuda.structure import contains, may_compile_twice
 from cutile.backends.cuda.target import WARPGROUP_THREADS, Target
 from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.ir import Kernel, LoopLike, ops
@@ -80,7 +80,7 @@ _FALLBACKS = (  # from the least loss of speed to the greatest
 
 
 def first_plan(kernel: Kernel, target: Target, overrides: Overrides, report: Report) -> Plan:
-    if not any(isinstance(op, ops.Mma) for op in kernel.body.walk()):
+    if not contains(kernel.body, ops.Mma):
         return _plan_without_products(kernel, target, overrides, report)
     threads = overrides.threads or choose_threads(kernel, target)
     lookahead = Lookahead(kernel)
@@ -129,7 +129,7 @@ def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides,
 
 def _with_less_arithmetic(kernel: Kernel, plan: Plan, overrides: Overrides, report: Report) -> Plan:
     """Chooses what gains nothing unless instructions, and not memory, bound the kernel."""
-    has_loop = any(isinstance(op, LoopLike) for op in kernel.body.walk())
+    has_loop = contains(kernel.body, LoopLike)
     unmasked = without_masks(kernel) if has_loop and not plan.guesses and may_compile_twice(kernel) else None
     pricing = Pricing(unmasked or kernel, plan.threads)
     anchor = search_anchor(kernel, pricing, report) if overrides.search_layouts else None

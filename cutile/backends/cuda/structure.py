@@ -22,6 +22,12 @@ def contains(block: Block, kind: type[Op] | UnionType) -> bool:
     return any(isinstance(op, kind) for op in block.walk())
 
 
+def largest_tile(body: Block) -> tuple[int, Op | None]:
+    """The elements of the largest tile that any op gives, and the first such op."""
+    sizes = ((result.type.size, op) for op in body.walk() for result in op.results)
+    return max(sizes, key=lambda pair: pair[0], default=(1, None))
+
+
 def inputs_of(op: Op) -> set[Value]:
     """All that an op uses, in its blocks too."""
     inside = (value for block in op.blocks for value in (*block.yields, *(v for o in block.ops for v in inputs_of(o))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cutile.backends.cuda.decisions import Declined
+from cutile.backends.cuda.structure import contains
 from cutile.base.enums import MemoryOrder, MemoryScope
 from cutile.ir import Kernel, ops
 from cutile.ir.aliasing import Aliasing
@@ -12,7 +13,7 @@ from cutile.ir.rewriting import use_counts
 
 def waits_for_others(kernel: Kernel) -> bool:
     """Whether the kernel waits for other blocks or an earlier grid, which may therefore write what it only reads."""
-    return any(isinstance(op, ops.WaitForPreviousGrid) for op in kernel.body.walk()) or bool(observed_acquires(kernel))
+    return contains(kernel.body, ops.WaitForPreviousGrid) or bool(observed_acquires(kernel))
 
 
 def observed_acquires(kernel: Kernel) -> list[ops.Access]:

@@ -21,7 +21,7 @@ from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS
 from cutile.backends.cuda.self_overlap import may_overlap_itself
 from cutile.backends.cuda.slicing import Slicer, partitions, stays_along
-from cutile.backends.cuda.structure import Structure
+from cutile.backends.cuda.structure import Structure, contains
 from cutile.backends.cuda.synchronization import require_independent_blocks, widen_block_scopes
 from cutile.backends.cuda.target import WARPGROUP_THREADS
 from cutile.base.dtypes import int32
@@ -210,7 +210,7 @@ def _require_separate_writes(kernel: Kernel, cuts: Cuts) -> None:
     """Requires that no element which one half writes is reached by the other, in any iteration."""
     aliasing, structure = Aliasing(kernel), Structure(kernel.body)
     accesses = [op for op in kernel.body.walk() if isinstance(op, ops.Access)]
-    if any(isinstance(op, ops.Print) for op in kernel.body.walk()):
+    if contains(kernel.body, ops.Print):
         raise Declined("it prints")
     for op in accesses:
         if op.order not in (MemoryOrder.WEAK, MemoryOrder.RELAXED):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cutile.backends.cuda.structure import contains
 from cutile.ir import Builder, Fn, Kernel, Op, Value, ops
 from cutile.ir.rewriting import recompute, rewrite
 
@@ -21,7 +22,7 @@ def integer_arguments(kernel: Kernel) -> list[Value]:
 def invariants_of(kernel: Kernel) -> set[Value]:
     """Each is a scalar that may be computed first: it is always defined, or the kernel computes it in any case."""
     found = {parameter.value for parameter in kernel.parameters if parameter.value.dtype.is_integer}
-    unguarded = set() if any(isinstance(op, ops.Assert) for op in kernel.body.walk()) else set(kernel.body.ops)
+    unguarded = set() if contains(kernel.body, ops.Assert) else set(kernel.body.ops)
     for op in kernel.body.walk():
         is_arithmetic = isinstance(op, ops.Constant | ops.Elementwise | ops.Cast | ops.Assume)
         if is_arithmetic and op.result.dtype.is_integer and not op.result.shape and found.issuperset(op.operands()):

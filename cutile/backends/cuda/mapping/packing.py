@@ -15,6 +15,7 @@ from __future__ import annotations
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.decisions import Declined
 from cutile.backends.cuda.mapping.persistence import add_grid_parameters
+from cutile.backends.cuda.structure import contains
 from cutile.backends.cuda.synchronization import require_independent_blocks
 from cutile.base.dtypes import int32, uint32
 from cutile.ir import Block, Builder, Fn, Kernel, Op, TileType, Value, ops
@@ -27,7 +28,7 @@ PACKED_THREADS = 128
 
 def require_packable(kernel: Kernel) -> None:
     require_independent_blocks(kernel)
-    if any(isinstance(op, ops.Print | ops.Assert) for op in kernel.body.walk()):
+    if contains(kernel.body, ops.Print | ops.Assert):
         raise Declined("the kernel prints or asserts")
 
 

@@ -15,7 +15,7 @@ import dataclasses
 
 from cutile.backends.cuda.loops import innermost_loops
 from cutile.backends.cuda.mapping.reordering import Reordering
-from cutile.backends.cuda.structure import with_producers
+from cutile.backends.cuda.structure import contains, with_producers
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Value, ops
 
 
@@ -23,7 +23,7 @@ def predicate_loads(kernel: Kernel) -> None:
     loops = [loop for loop in innermost_loops(kernel.body) if any(isinstance(op, ops.If) for op in loop.body.ops)]
     reordering = Reordering(kernel) if loops else None
     for loop in loops:
-        if reordering and not any(isinstance(op, ops.Assert) for op in loop.body.walk()):
+        if reordering and not contains(loop.body, ops.Assert):
             _hoist_from_branches(loop.body, set(loop.carried), reordering)
 
 

@@ -20,6 +20,7 @@ from cutile.backends.cuda.mapping.load_groups import Schedule, can_be_cached, wi
 from cutile.backends.cuda.mapping.loop_dependence import partition_of
 from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.backends.cuda.plan import Plan
+from cutile.backends.cuda.structure import contains
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Builder, Effect, Kernel, Op, Value, ops
 from cutile.ir.rewriting import rewrite
@@ -95,7 +96,7 @@ def load_obstacles(loop: ops.For, reordering: Reordering, facts: Facts) -> dict[
                 found[op] = "the loop may write what it reads" if may_be_overwritten(op) else ""
         if found.get(op, depends or op.effect or op.blocks):
             late.update(op.results)
-    is_checked = any(isinstance(op, ops.Assert) for op in loop.body.walk())
+    is_checked = contains(loop.body, ops.Assert)
     return {
         op: "an assertion may guard it" if is_checked else why
         for op, why in found.items()

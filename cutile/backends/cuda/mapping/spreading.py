@@ -23,7 +23,7 @@ from cutile.backends.cuda.mapping.accumulation import accumulating_function, neu
 from cutile.backends.cuda.mapping.loop_dependence import partition_of
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS
 from cutile.backends.cuda.mapping.reordering import Reordering
-from cutile.backends.cuda.structure import Structure, with_producers, within
+from cutile.backends.cuda.structure import Structure, contains, with_producers, within
 from cutile.backends.cuda.synchronization import widen_block_scopes
 from cutile.base.dtypes import bool_, int32, int64
 from cutile.base.enums import MemoryOrder
@@ -69,7 +69,7 @@ def spread_loops(kernel: Kernel, report: Report) -> None:
 
 def max_spread(kernel: Kernel) -> int:
     """The largest cluster that a kernel can use."""
-    return MAX_SPREAD if any(isinstance(op, cuda_ops.ClusterRank) for op in kernel.body.walk()) else 1
+    return MAX_SPREAD if contains(kernel.body, cuda_ops.ClusterRank) else 1
 
 
 def _accesses(op: Op) -> list[ops.Access]:
@@ -84,7 +84,7 @@ def _is_short(loop: Op) -> bool:
 def _min_trips(loop: Op, *, is_exact: bool) -> int:
     tiles = (tile_of(access).type for access in _accesses(loop))
     trips = max(_WORTHWHILE_BYTES // sum(tile.size * tile.dtype.size_bytes for tile in tiles), 2)
-    if any(isinstance(op, ops.For) for op in loop.blocks[0].walk()):
+    if contains(loop.blocks[0], ops.For):
         return 2 if is_exact else min(trips, _WORTHWHILE_TRIPS)
     return min(trips, _WORTHWHILE_TRIPS) if is_exact else trips
 

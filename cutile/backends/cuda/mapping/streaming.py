@@ -19,7 +19,7 @@ from cutile.backends.cuda.decisions import Declined, Report
 from cutile.backends.cuda.mapping.accumulation import may_reassociate, neutral_element, plain_function
 from cutile.backends.cuda.mapping.reordering import Reordering
 from cutile.backends.cuda.mapping.streamed_chunks import Chunks, Cut, is_recomputable
-from cutile.backends.cuda.structure import contains, inputs_of, within
+from cutile.backends.cuda.structure import contains, inputs_of, largest_tile, within
 from cutile.base.dtypes import int32
 from cutile.base.enums import MemoryOrder
 from cutile.ir import Block, Builder, Fn, Kernel, Op, Pointwise, TileType, Value, ops
@@ -33,7 +33,7 @@ _WHOLE_CHUNKS = 2
 
 
 def stream_large_tiles(kernel: Kernel, report: Report, chunk_elems: int = CHUNK_ELEMS) -> None:
-    size, largest = _largest_tile(kernel.body)
+    size, largest = largest_tile(kernel.body)
     if largest is None or size <= _WHOLE_CHUNKS * chunk_elems:
         return
     original, kernel.body = kernel.body, clone_block(kernel.body, {})
@@ -41,7 +41,7 @@ def stream_large_tiles(kernel: Kernel, report: Report, chunk_elems: int = CHUNK_
         streaming = _Streaming(kernel, chunk_elems)
         streaming.rewrite(kernel.body)
         remove_dead_code(kernel.body)
-        if _largest_tile(kernel.body)[0] == size:
+        if largest_tile(kernel.body)[0] == size:
             raise Declined("it is carried by a loop, rearranged, or read from an array that the kernel writes")
         if streaming.rereads and size <= 2 * _WHOLE_CHUNKS * chunk_elems:
             raise Declined("it fits, and chunks would be read more than once")
@@ -51,11 +51,6 @@ def stream_large_tiles(kernel: Kernel, report: Report, chunk_elems: int = CHUNK_
     else:
         for sink, cut in streaming.cuts.items():
             report.add(sink, "large tile", f"streamed in {1 << len(cut)} chunks")
-
-
-def _largest_tile(body: Block) -> tuple[int, Op | None]:
-    sizes = ((result.type.size, op) for op in body.walk() for result in op.results)
-    return max(sizes, key=lambda pair: pair[0], default=(1, None))
 
 
 class _Streaming:

@@ -11,35 +11,27 @@ from cutile.backends.cuda.layouts.registers import WARP_THREADS
 from cutile.backends.cuda.mapping.tile_threads import choose_tile_threads
 from cutile.backends.cuda.product_forms import MAX_ACCUMULATOR_REGISTERS, computed_size, may_use_wgmma
 from cutile.backends.cuda.register_pressure import USABLE_REGISTERS
+from cutile.backends.cuda.structure import contains, largest_tile
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, WARPGROUP_THREADS, Target
 from cutile.base.dtypes import float32
 from cutile.base.errors import TileUnsupportedFeatureError
 from cutile.ir import Block, Kernel, ops
 from cutile.ir.rewriting import all_blocks
 
-MAX_TILE_ELEMENTS = 1 << 22
+_MAX_TILE_ELEMS = 1 << 22  # of a tile that is held whole
 _MAX_THREAD_ELEMS = 512  # of the largest tile in a kernel with products
 
 
 def choose_threads(kernel: Kernel, target: Target) -> int:
     body = kernel.body
-    largest = _largest_tile_elems(body)
-    if not any(isinstance(op, ops.Mma) for op in body.walk()):
-        return choose_tile_threads(kernel, largest)
-    wanted = max(_threads_for_products(body, target), largest // _MAX_THREAD_ELEMS)
+    size, largest = largest_tile(body)
+    if largest and size > _MAX_TILE_ELEMS:
+        message = f"A tile on the GPU has at most {_MAX_TILE_ELEMS} elements, not {size}: loop over smaller tiles"
+        raise TileUnsupportedFeatureError(message, largest.location)
+    if not contains(body, ops.Mma):
+        return choose_tile_threads(kernel, size)
+    wanted = max(_threads_for_products(body, target), size // _MAX_THREAD_ELEMS)
     return min(wanted, MAX_BLOCK_THREADS // 2)  # which leaves room for a producer
-
-
-def _largest_tile_elems(body: Block) -> int:
-    size, location = max(
-        ((result.type.size, op.location) for op in body.walk() for result in op.results),
-        key=lambda pair: pair[0],
-        default=(1, None),
-    )
-    if location and size > MAX_TILE_ELEMENTS:
-        message = f"A tile on the GPU has at most {MAX_TILE_ELEMENTS} elements, not {size}: loop over smaller tiles"
-        raise TileUnsupportedFeatureError(message, location)
-    return size
 
 
 def _threads_for_products(body: Block, target: Target) -> int:

@@ -18,6 +18,7 @@ from cutile.backends.cuda.loops import constant_trips, outermost_loops
 from cutile.backends.cuda.mapping.packing import PACKED_THREADS, require_packable
 from cutile.backends.cuda.mapping.row_order import axis_along_rows, step_between_blocks
 from cutile.backends.cuda.register_pressure import peak_registers
+from cutile.backends.cuda.structure import largest_tile
 from cutile.backends.cuda.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, Target
 from cutile.ir import Effect, Fn, Kernel, LoopLike, Op, Pointwise, Value, ops
 from cutile.ir.rewriting import all_blocks
@@ -66,7 +67,7 @@ def choose_packing(kernel: Kernel, threads: int, report: Report) -> tuple[int, i
     except Declined as declined:
         report.add(kernel, "blocks", "not packed", declined)
         return WARP_THREADS, 1
-    size = max((result.type.size for op in kernel.body.walk() for result in op.results), default=1)
+    size, _ = largest_tile(kernel.body)
     blocks = max(min(PACKED_THREADS // threads, _MAX_PACKED_ELEMS // size), WARP_THREADS // threads)
     if blocks > 1:
         report.add(

@@ -10,6 +10,7 @@ from cutile.backends.cuda.printer.elements import Elements, Pairs, Registers
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.backends.cuda.printer.scalars import c_type
 from cutile.backends.cuda.printer.variables import Variable
+from cutile.backends.cuda.structure import contains
 from cutile.ir import LoopLike, Value, ops
 
 
@@ -52,7 +53,7 @@ def _loop(op: ops.Loop, p: Printer) -> None:
 
 def _pragma(loop: LoopLike) -> str:
     """Keeps a loop of products rolled, since unrolling gains nothing and makes ptxas run out of registers."""
-    return "ROLLED " * any(isinstance(op, cuda_ops.Product | cuda_ops.Fetch) for op in loop.body.walk())
+    return "ROLLED " * contains(loop.body, cuda_ops.Product | cuda_ops.Fetch)
 
 
 def _carry_in(loop: LoopLike, p: Printer) -> list[Variable]:

@@ -17,7 +17,7 @@ from cutile.conformance.model.tiles import Tile, astype
 
 
 class Counter(Tile):
-    """An edge moves with a loop if this is the tile's index."""
+    """A loop's counter. A load that it indexes has absent lanes that move from one iteration to the next."""
 
 
 def counters(*bounds: Any) -> Iterator[Counter]:
@@ -27,10 +27,12 @@ def counters(*bounds: Any) -> Iterator[Counter]:
 
 
 def peeled(value: Tile) -> Counter:
+    """The counter of an iteration that is written out after its loop."""
     return Counter(value.data, value.dtype)
 
 
 def accumulated(old: Any, new: Any) -> Any:
+    """An accumulator's next value. It keeps the old one in the lanes that are absent in this iteration alone."""
     if not isinstance(new, Tile):
         return new
     moving = {cause: lanes for cause, lanes in new.absent.items() if cause.moves}

@@ -16,13 +16,13 @@ from cutile.conformance.programs import (
     accessing,
     computing,
     control,
+    memory_bound,
     operands,
     pairwise,
     ports,
     products,
     ragged,
     spelled_products,
-    streaming,
 )
 from cutile.conformance.programs.writer import Counter, Move, Writer
 from cutile.conformance.target import Target
@@ -44,12 +44,12 @@ _OTHERS: dict[Move, float] = {
     **dict.fromkeys((control.while_loop, products.product, products.product_loop), 1),
 }
 _STREAMS: dict[Move, float] = {
-    streaming.accumulating_loop: 4,
-    streaming.flat_indices: 3,
-    streaming.persistent_loop: 2,
-    streaming.pointer_loop: 3,
-    streaming.reduced_tile: 1,
-    streaming.normalised_tile: 1,
+    memory_bound.accumulating_loop: 4,
+    memory_bound.flat_indices: 3,
+    memory_bound.persistent_loop: 2,
+    memory_bound.pointer_loop: 3,
+    memory_bound.reduced_tile: 1,
+    memory_bound.normalised_tile: 1,
 }
 _LARGE_GRIDS = ((17,), (32,), (67,), (130,), (8, 5), (3, 22), (24, 3), (2, 4, 9), (16, 2, 3))
 GRIDS = ((1,), (1,), (2,), (2,), (3,), (5,), (2, 2), (2, 1, 3))
@@ -87,11 +87,15 @@ def of_spelled_products(random: Random, target: Target) -> Case:
 
 def of_small_blocks(random: Random, target: Target) -> Case:
     """So many, and so small, that a compiler runs several in one thread block. The last of those is seldom full."""
-    weights = _swarm(random, target) | {streaming.own_row: 3, streaming.flat_indices: 2, streaming.accumulating_loop: 2}
+    weights = _swarm(random, target) | {
+        memory_bound.own_row: 3,
+        memory_bound.flat_indices: 2,
+        memory_bound.accumulating_loop: 2,
+    }
     for move in (products.product, products.product_loop):
         weights.pop(move, None)
     w = Writer(random, target, random.choice(_LARGE_GRIDS), random.choice((1, 8, 32, 64, 128, 256)), weights)
-    first = random.choice((streaming.own_row, streaming.own_row, accessing.copy, None))
+    first = random.choice((memory_bound.own_row, memory_bound.own_row, accessing.copy, None))
     return written(w, [first, *[None] * random.randint(1, 3)], has_any_extents=target.is_cutile and w.chance(0.15))
 
 
@@ -100,7 +104,7 @@ def of_streams(random: Random, target: Target) -> Case:
     moves: list[Move | None] = [*random.choices(list(_STREAMS), list(_STREAMS.values()), k=random.randint(1, 3))]
     most_elements = random.choice((64, 256, 1024, 1024, 4096, 4096, 16384))
     if random.random() < 0.2:
-        large = streaming.reduced_tile, streaming.normalised_tile, streaming.accumulating_loop
+        large = memory_bound.reduced_tile, memory_bound.normalised_tile, memory_bound.accumulating_loop
         moves, most_elements = [random.choice(large)], 1 << 17
     elif random.random() < 0.5:
         moves.append(None)
@@ -126,7 +130,7 @@ def of_pairs(random: Random, target: Target) -> Case:
 
 def of_ports(random: Random, target: Target) -> Case:
     if random.random() < 0.2:
-        return _program(random, target, 1, {computing.binary: 1}, [streaming.odd_rows])
+        return _program(random, target, 1, {computing.binary: 1}, [memory_bound.odd_rows])
     moves = random.choices((ports.planes, ports.lookups, ports.segment_sum), k=random.choice((1, 1, 2)))
     return _program(random, target, random.choice((32, 256, 1024, 2048)), {computing.binary: 1}, moves)
 

@@ -1,4 +1,4 @@
-"""Moves in the shape of memory-bound kernels, which a compiler packs, spreads, prefetches and re-indexes for speed."""
+"""Moves in the shape of memory-bound kernels, which a compiler packs, spreads, streams, prefetches and re-indexes."""
 
 from __future__ import annotations
 

@@ -45,6 +45,8 @@ def make_headroom(builder: Builder, loop: ops.For, ranges: Ranges, steps: int) -
 def count_from_zero(kernel: Kernel) -> None:
     """Gives headroom to loops between any two int64 bounds, such as the offsets of a sparse row.
 
+        for i in range(start, stop)    ->    for n in range(min(stop - start, _MAX_SPAN)): i = start + n
+
     Their span is cut to `_MAX_SPAN`, which no loop with a small step can live to see.
     """
     loops = [op for op in kernel.body.walk() if isinstance(op, ops.For) and op.counter.dtype is int64]

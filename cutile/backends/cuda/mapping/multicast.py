@@ -1,5 +1,9 @@
 """Pairs the blocks of a persistent kernel into clusters, in which a tile that both want is loaded only once.
 
+    fill b_ring, load(b, (k, j(block)))    =>    same = j(block) == j(block ^ 1)
+                                                 if same: fill own half of b_ring's stage, in both blocks
+                                                 else:    fill b_ring, load(b, (k, j(block)))
+
 Each block works out which tile its peer wants. Where that is its own, it loads half, into both. The two must then
 keep step, which costs a few percent, so this pays only where the loads would limit the products.
 """

@@ -6,7 +6,7 @@
 
 Where the branch is not taken the load touches no memory, so no result changes. Declines unless the load always gives
 the same tile, its position is defined wherever the loop runs, and the condition does not depend on earlier iterations.
-A branch that needs two numbers to be equal is seldom taken, and keeps its loads.
+A branch that needs two numbers to be equal is seldom taken, and keeps its loads. So does a loop with an assertion.
 """
 
 from __future__ import annotations

@@ -41,8 +41,8 @@ FAULTS = {
     ),
     "sum-keeps-divisor": (
         "analysis/facts.py",
-        "divisor = min(self.known_along(bits).divisor, other.known_along(bits).divisor)",
-        "divisor = self.known_along(bits).divisor",
+        "divisor = min(self.divisor_along(bits), other.divisor_along(bits))",
+        "divisor = self.divisor_along(bits)",
     ),
     "mask-off-by-one": ("analysis/facts.py", "case Fn.LT | Fn.GE |", "case Fn.LT | Fn.LE | Fn.GE |"),
     "signed-promotes-with-unsigned": (

@@ -22,7 +22,7 @@ from cutile.frontend.ranges import Count, Range
 from cutile.frontend.scopes import Variables
 from cutile.frontend.sequences import items_of
 from cutile.frontend.statements import assign
-from cutile.frontend.syntax import assigned_names
+from cutile.frontend.syntax import assigned_names, live_names
 from cutile.frontend.values import Poison, contrast
 from cutile.ir import Block, Fn, Value, ops
 from cutile.ir.rewriting import substitute
@@ -60,7 +60,9 @@ def _unroll(frame: Frame, node: ast.For, items: Iterable[object]) -> None:
             end.exit = Exit.ONWARD
         frame.reunite(root)
 
-    histories = Histories(_assigned_in(node), frame.path.variables)
+    # A temporary is no accumulator, even if its next value follows from its last by way of another variable.
+    live = {*_live_in(node), *frame.definition.captured}
+    histories = Histories([name for name in _assigned_in(node) if name in live], frame.path.variables)
     loop = frame.path
     for item in items:
         frame.limit_nesting(loop)
@@ -78,6 +80,11 @@ def _unroll(frame: Frame, node: ast.For, items: Iterable[object]) -> None:
 @functools.lru_cache(maxsize=1024)
 def _assigned_in(loop: ast.For | ast.While) -> list[str]:
     return assigned_names([loop])
+
+
+@functools.lru_cache(maxsize=1024)
+def _live_in(loop: ast.For) -> set[str]:
+    return live_names(loop.body, set(assigned_names([loop.target])))
 
 
 @dataclass

@@ -91,5 +91,33 @@ def assigned_names(roots: Iterable[ast.AST]) -> list[str]:
     return list(names)
 
 
+def live_names(statements: Iterable[ast.stmt], bound: set[str]) -> set[str]:
+    """Those that the statements may read before they bind them. What every path binds is added to `bound`."""
+
+    def reads(*roots: ast.AST) -> set[str]:
+        names = (node for root in roots for node in ast.walk(root) if isinstance(node, ast.Name))
+        return {name.id for name in names if isinstance(name.ctx, ast.Load)} - bound
+
+    live: set[str] = set()
+    for statement in statements:
+        match statement:
+            case ast.Assign() | ast.AnnAssign(value=ast.expr()):
+                live |= reads(statement)
+                bound.update(assigned_names([statement]))
+            case ast.If(test, body, orelse):
+                in_body, in_else = set(bound), set(bound)
+                live |= reads(test) | live_names(body, in_body) | live_names(orelse, in_else)
+                bound |= in_body & in_else
+            case ast.For(target, items, body):
+                live |= reads(items) | live_names(body, {*bound, *assigned_names([target])})
+            case ast.While(test, body):
+                live |= reads(test) | live_names(body, set(bound))
+            case ast.With(managers, body):
+                live |= reads(*managers) | live_names(body, bound)
+            case _:
+                live |= set(mentioned_names(statement)) - bound
+    return live
+
+
 def mentioned_names(root: ast.AST) -> list[str]:
     return list(dict.fromkeys(node.id for node in ast.walk(root) if isinstance(node, ast.Name)))

@@ -135,6 +135,55 @@ def test_any_elementwise_update_skips_them(run, unrolled):
     ])  # fmt: skip
 
 
+def compensated_sum(x):
+    total = lost = ct.zeros(16, f32)
+    for i in (0, 1, 2):
+        term = ct.exp(ct.load(x, i, 16)) - lost
+        following = total + term
+        lost, total = (following - total) - term, following
+    return total.sum()
+
+
+def running_variance(x):
+    count = mean = squares = ct.zeros(16, f32)
+    for i in ct.static_iter(range(3)):
+        if i >= 0:
+            values = ct.load(x, i, 16)
+            count += np.ones_like(values)
+            gap = values - mean
+            mean += gap / count
+            squares += gap * (values - mean)
+    return squares / count
+
+
+def started_in_the_loop(x):
+    for i in (0, 1, 2):
+        if i == 0:
+            least = ct.exp(ct.load(x, i, 16))
+        else:
+            least = ct.minimum(least, ct.exp(ct.load(x, i, 16)))
+    return least
+
+
+def test_the_temporaries_of_an_unrolled_loop_are_no_accumulators(run):
+    x = normal(37)
+    rows = np.pad(x, (0, 11), constant_values=np.nan).reshape(3, 16)
+    check(run, (x,), [
+        (compensated_sum, np.exp(x).sum()),
+        (running_variance, np.nanvar(rows, 0)),
+        (started_in_the_loop, np.exp(np.nanmin(rows, 0))),
+    ])  # fmt: skip
+
+
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_an_accumulator_may_be_transposed_around_its_step(run, unrolled):
+    def add(total, values):
+        return (total.reshape(4, 4).T + ct.exp(values).reshape(4, 4).T).T.reshape(16)
+
+    x = normal(37)
+    check(run, (x,), [(lambda x: folded(x, add, 0, unrolled).sum(), np.exp(x).sum())])
+
+
 def peeled_squares(x):
     total, last = ct.zeros(16, f32), ct.cdiv(x.shape[0], 16) - 1
     for i in range(last):

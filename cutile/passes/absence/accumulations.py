@@ -2,8 +2,8 @@
 
 An *accumulator* is a variable whose next value is its last, changed by a chain of *steps*: adding, subtracting,
 multiplying by, or taking the maximum or minimum with some *term*. `total * fade + sum(p)` has two steps, and a matrix
-product is a step for its `acc`. The chain may pass through branches, inner loops, `where`, casts, functions of one
-operand and divisions.
+product is a step for its `acc`. The chain may pass through branches, inner loops, `where`, casts, reshapes,
+transposes, functions of one operand and divisions.
 
 Any other elementwise way from a variable's last value to its next, such as `where(x > best, x, best)`, is an *update*.
 It skips absent lanes too, but only by a select at its end.
@@ -162,7 +162,7 @@ def _accumulates_from(op: Op) -> Sequence[Value]:
             return [first]
         case ops.Elementwise(fn, inputs) if fn in _COMMUTING_STEPS or fn is Fn.SELECT:
             return inputs[-2:]
-        case ops.Cast(source) | ops.Reshape(source):
+        case ops.Cast(source) | ops.Reshape(source) | ops.Permute(source):
             return [source]
         case ops.Mma(acc=acc) | ops.ScaledMma(acc=acc):
             return [acc]

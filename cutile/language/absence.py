@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from cutile.base.dtypes import int32
 from cutile.ir.absence_ops import FillAbsent
+from cutile.language import reductions
 from cutile.language.context import builder
 from cutile.language.lowering.front_ops import sharing_absence
 from cutile.language.operands import to_value
@@ -20,6 +21,12 @@ def filled(x: Tile, axes: Iterable[int], filler: TileLike) -> Tile:
 def presence(x: Tile, axes: Iterable[int]) -> Tile:
     """int32 ones, with zeros where `x` is absent along these axes."""
     return _filled_like(Tile(to_value(1, int32, x.shape)), x.real, axes, 0)
+
+
+def absent_at_end(x: Tile, axis: int) -> Tile:
+    """How many absent lanes follow the last one that is present. It folds to zero for a tile that has no edge there."""
+    later = reductions.cumsum(presence(x, [axis]), axis, reverse=True)
+    return reductions.sum(_filled_like(Tile(to_value(0, int32, x.shape)), x.real, [axis], later == 0), axis)
 
 
 def absent_with(x: Tile, *operands: TileLike) -> Tile:

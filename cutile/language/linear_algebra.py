@@ -5,6 +5,7 @@ its blocks are small, and most of the work is then matrix products, which use th
 16-bit floats, tfloat32 and float64. The narrow dtypes are otherwise computed in float32, which tfloat32 also gives.
 
 Absent rows and columns are those of the identity, so a tile may be larger than the matrix that was loaded into it.
+They are present in the result; `np.linalg`'s functions and SciPy's leave them absent.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import linalg
 
 import cutile as ct
 
@@ -414,6 +415,40 @@ def test_statistics_slopes_and_solvers_end_at_the_edge(run):
         lambda t: np.linalg.det(np.cov(t)) + np.linalg.solve(np.cov(t), t[:, 0]),
     )
     check(run, (x,), [(lambda x, function=function: function(tile(x)), function(x)) for function in functions])
+
+
+def test_diagonals_grids_and_coefficients_end_at_the_edge(run):
+    x = normal(5, 11)
+    functions = (
+        lambda t: np.trace(np.exp(t)) + np.trace(np.exp(t.T)) + np.diagonal(t.T + 9, 1).min() + np.diag(t.T).mean(),
+        lambda t: np.meshgrid(t[0], t[:, 0])[0].sum() + np.broadcast_arrays(t[:, :1], t[0])[0].sum(),
+        lambda t: np.polyval(t[:, 0] + 1, t) + np.polyval(t[::-1, 0] + 1, t) + np.polyval(t, 0.5),
+    )
+    check(run, (x,), [(lambda x, function=function: function(tile(x)), function(x)) for function in functions])
+
+
+def test_the_extremum_of_nothing_but_nans_is_nan(run):
+    x = normal(5, 11)
+    x[1], x[:, 3] = np.nan, np.nan
+    check(run, (x,), [
+        (lambda x: np.nanmax(tile(x), 1), np.fmax.reduce(x, 1)),
+        (lambda x: np.nanmean(np.nanmin(tile(x), 0)), np.nanmean(np.fmin.reduce(x, 0))),
+        (lambda x: np.isnan(np.nanmin(tile(x), 1)).sum(), 1),
+    ])  # fmt: skip
+
+
+def test_numpys_solvers_leave_absent_rows_absent(run):
+    def matrix(a):
+        return ct.load(a, (0, 0), (4, 4))
+
+    a = np.float32([[4, 1, 2], [1, 5, 1], [2, 1, 6]])
+    functions = (
+        lambda a: np.trace(np.linalg.inv(a)) + np.linalg.inv(a).mean(),
+        lambda a: np.linalg.solve(a, np.ones(len(a))).min() + np.linalg.solve(a, a[:, :2]).mean(),
+        lambda a: np.diag(np.linalg.cholesky(a)).sum() + linalg.cholesky(a).mean(),
+        lambda a: linalg.cho_solve(linalg.cho_factor(a), a[0] + 1).mean() + linalg.solve_triangular(a, a).mean(),
+    )
+    check(run, (a,), [(lambda a, function=function: function(matrix(a)), function(a)) for function in functions])
 
 
 def test_slopes_start_at_the_first_lane_that_is_present(run):

@@ -78,6 +78,7 @@ def test_integers_stay_exact():
         (lambda a, b: np.isclose(b, b[::-1], atol=50), np.isclose(small, small[::-1], atol=50)),
         (lambda a, b: a * 0 + np.round(2**53 + 51, -2), np.full(4, round(2**53 + 51, -2))),
         (lambda a, b: ~np.cumsum(b > 0, dtype=bool) & np.sum(b, dtype=bool), np.array([True, False, False, False])),
+        (lambda a, b: np.polyval(b, 3) + b * 0, np.full(4, np.polyval(small, 3), np.int32)),
         (lambda a, b: np.fabs(b), np.float32(np.fabs(small))),
         (lambda a, b: np.einsum("...,k->...", b > 0, np.ones(3, bool)), small > 0),
         (lambda a, b: np.rint(b) + 1, np.float32(np.rint(small) + 1)),

@@ -155,7 +155,9 @@ def diagonal(a: Tile, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tile:
     matrices = moveaxis(a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
     count = min(matrices.shape[-2:])
     picks = shapes.reshape(factories.arange(count), (*(1,) * (a.ndim - 2), count, 1))
-    return pieces.take_along_axis(matrices[..., :count, :], picks)[..., 0]
+    from_rows = pieces.take_along_axis(matrices[..., :count, :], picks)[..., 0]
+    from_columns = pieces.take_along_axis(matrices[..., :count], picks.mT, -2)[..., 0, :]
+    return absent_with(from_rows, from_columns)  # each forgets the edge of the axis that it picks from
 
 
 @stands_for()
@@ -262,7 +264,8 @@ def moveaxis(a: Tile, source: int | tuple[int, ...], destination: int | tuple[in
 @stands_for()
 def broadcast_arrays(*args: Any) -> tuple[Tile, ...]:
     shape = broadcast_shapes(*(shape_of(numeric(x)) for x in args))
-    return tuple(shapes.broadcast_to(x, shape) for x in args)
+    tiles = [shapes.broadcast_to(x, shape) for x in args]
+    return tuple(absent_with(x, *tiles) for x in tiles)
 
 
 def _promoted(arrays: Any, dtype: DTypeLike) -> tuple[Tile, ...]:

@@ -12,7 +12,7 @@ from cutile.base.errors import TileTypeError
 from cutile.base.floats import FORMATS
 from cutile.ir import Fn
 from cutile.language import arithmetic, checks, complex_numbers, logic, mathematics, rounding, special
-from cutile.language.absence import absent_with
+from cutile.language.absence import absent_at_end, absent_with, filled
 from cutile.language.casts import astype
 from cutile.language.derivatives import sloping_as
 from cutile.language.elementwise import apply, to_float
@@ -194,10 +194,21 @@ def isclose(a: TileLike, b: TileLike, rtol: float = 1e-5, atol: float = 1e-8, eq
 @stands_for()
 def polyval(p: Any, x: TileLike) -> TileLike:
     if not (isinstance(p, tuple) and p):
-        p = unstack(asarray(p))
-    elif _is_exact(x) and dtype_of(x).bitwidth < 32:  # in NumPy the list becomes a wide array
+        return _polyval_of_tile(asarray(p), x)
+    if _is_exact(x) and dtype_of(x).bitwidth < 32:  # in NumPy the list becomes a wide array
         x = astype(x, int32)
     return functools.reduce(lambda total, coefficient: total * x + numeric(coefficient), p[1:], x * 0 + numeric(p[0]))
+
+
+def _polyval_of_tile(p: Tile, x: TileLike) -> Tile:
+    """The last coefficient that is present is the constant term."""
+    if isinstance(x, int) and _is_exact(p) and p.dtype.bitwidth < 32:  # in NumPy the number becomes a wide array
+        p = astype(p, int32)
+    first, *others = unstack(filled(p, [0], False))
+    spare, total = absent_at_end(p, 0), x * 0 + first
+    for power, coefficient in zip(reversed(range(len(others))), others, strict=True):
+        total = where(power >= spare, total * x + coefficient, total)
+    return total
 
 
 @stands_for()

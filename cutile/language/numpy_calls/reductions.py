@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cutile.base.dtypes import bool_, int32, int64, uint32
-from cutile.language import reductions, sorting, statistics
+from cutile.language import checks, reductions, sorting, statistics
+from cutile.language.absence import absent_with, filled
 from cutile.language.casts import astype
 from cutile.language.logic import where
 from cutile.language.numpy_calls.arrays import asarray, ravel
@@ -74,7 +75,12 @@ def _extremum(reduce: Callable[..., Tile], propagate_nan: bool) -> Callable[...,
     def extremum(a: TileLike, axis: Any = None, *, keepdims: bool = False) -> Tile:
         a = asarray(a)
         result = reduce(a, axis, keepdims=keepdims, propagate_nan=propagate_nan)
-        return astype(result, bool_) if a.dtype is bool_ and reduce in (reductions.max, reductions.min) else result
+        if reduce not in (reductions.max, reductions.min):
+            return result
+        if a.dtype.is_float and not propagate_nan:  # among nothing but NaNs, an absent lane's infinity would win
+            padded = filled(a, checks.axes_or_all(axis, a.ndim), math.nan)
+            return absent_with(reduce(padded, axis, keepdims=keepdims), result)
+        return astype(result, bool_) if a.dtype is bool_ else result
 
     extremum.__name__ = reduce.__name__
     return extremum

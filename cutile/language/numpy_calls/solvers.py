@@ -1,12 +1,16 @@
-"""The solvers of `numpy.linalg` and `scipy.linalg`. As in `linear_algebra`, absent rows are those of the identity."""
+"""The solvers of `numpy.linalg` and `scipy.linalg`.
+
+As in `linear_algebra`, the identity completes a matrix that has absent rows. Here they are absent in the result too.
+"""
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from cutile.base.errors import TileTypeError
 from cutile.language import checks, linear_algebra, reductions
-from cutile.language.absence import filled
+from cutile.language.absence import absent_with, filled
 from cutile.language.complex_numbers import conj
 from cutile.language.factories import arange
 from cutile.language.logic import where
@@ -19,7 +23,18 @@ from cutile.language.rounding import sign
 from cutile.language.shapes import broadcast_to, cat
 from cutile.language.tile import Tile
 
-enter(LINEAR_ALGEBRA, cholesky=linear_algebra.cholesky)
+
+def _with_absent_rows(x: Tile, a: Tile, b: Tile) -> Tile:
+    """The solution of `a @ x == b`, absent in the rows that either of them lacks."""
+    return absent_with(x, b, a[..., 0] if b.ndim == 1 else a[..., :1])
+
+
+@functools.wraps(linear_algebra.cholesky)
+def _factor(a: Tile, /, *, upper: bool = False) -> Tile:
+    return absent_with(linear_algebra.cholesky(a, upper=upper), a)
+
+
+enter(LINEAR_ALGEBRA, cholesky=_factor)
 
 
 @stands_for(table=LINEAR_ALGEBRA)
@@ -33,12 +48,12 @@ def solve(a: Tile, b: Tile) -> Tile:
     sides = square, filled(converted(columns, square.dtype), [-2], 0)
     reduced, _ = _eliminated(cat(tuple(broadcast_to(side, (*batch, *side.shape[-2:])) for side in sides), -1))
     x = linear_algebra.solve_triangular(reduced[..., :size], reduced[..., size:], lower=False)
-    return converted(x[..., 0] if b.ndim == 1 else x, dtype)
+    return _with_absent_rows(converted(x[..., 0] if b.ndim == 1 else x, dtype), a, b)
 
 
 @stands_for(table=LINEAR_ALGEBRA)
 def inv(a: Tile) -> Tile:
-    return solve(a, eye(linear_algebra.check_square(a, "inv")) != 0)
+    return absent_with(solve(a, eye(linear_algebra.check_square(a, "inv")) != 0), a)
 
 
 @stands_for(table=LINEAR_ALGEBRA)
@@ -79,7 +94,7 @@ enter(SCIPY_LINEAR_ALGEBRA, solve=solve, inv=inv, det=det)
 
 @stands_for(table=SCIPY_LINEAR_ALGEBRA)
 def cholesky(a: Tile, lower: bool = False, *, check_finite: bool = True) -> Tile:
-    return linear_algebra.cholesky(a, upper=not checks.flag(lower, "lower"))
+    return _factor(a, upper=not checks.flag(lower, "lower"))
 
 
 @stands_for(table=SCIPY_LINEAR_ALGEBRA)
@@ -91,7 +106,7 @@ def solve_triangular(
     if trans not in (0, "N"):
         a, lower = (conj(a) if trans in (2, "C") else a).mT, not checks.flag(lower, "lower")
     matrices = b[(None,) * (a.ndim - b.ndim)] if 1 < b.ndim < a.ndim else b  # and never a batch of vectors
-    return linear_algebra.solve_triangular(a, matrices, lower, unit_diagonal=unit_diagonal)
+    return _with_absent_rows(linear_algebra.solve_triangular(a, matrices, lower, unit_diagonal=unit_diagonal), a, b)
 
 
 @stands_for(table=SCIPY_LINEAR_ALGEBRA)

@@ -159,10 +159,11 @@ def running_variance(x):
 
 def started_in_the_loop(x):
     for i in (0, 1, 2):
+        values = ct.exp(ct.load(x, i, 16))
         if i == 0:
-            least = ct.exp(ct.load(x, i, 16))
-        else:
-            least = ct.minimum(least, ct.exp(ct.load(x, i, 16)))
+            least = values
+        if i > 0:
+            least = ct.minimum(least, values)
     return least
 
 

@@ -186,6 +186,47 @@ def test_an_accumulator_may_be_transposed_around_its_step(run, unrolled):
     check(run, (x,), [(lambda x: folded(x, add, 0, unrolled).sum(), np.exp(x).sum())])
 
 
+def greatest_of_bands(x):
+    best = ct.full((4, 8), -math.inf, f32)
+    for column in range(2):
+        for row in (0, 1):
+            best = greatest_by_where(best, ct.load(x, (row, column), (4, 8)))
+    return best
+
+
+def discounted_sum(x):
+    """`weight * rates` is both a step of `weight` and a factor of another accumulator's term."""
+    weight, total = ct.ones(8, f32), ct.zeros(8, f32)
+    for row in (0, 1):
+        for column in range(2):
+            rates = ct.load(x, (row, column), (1, 8))[0]
+            total += weight * rates + 1
+            weight *= rates
+    return total
+
+
+def summed_and_then_bounded(x):
+    total = ct.zeros(8, f32)
+    for row in (0, 1):
+        for column in (0, 1):
+            values = ct.load(x, (row, column), (1, 8))[0]
+            total = (greatest_by_where(total, values) if row else total) + values
+    return total
+
+
+def test_unrolled_loops_nest_with_others(run):
+    x = normal(7, 11)
+    blocks = np.pad(x, ((0, 1), (0, 5)), constant_values=np.nan).reshape(2, 4, 2, 8)
+    rows, total = blocks[0, :2].reshape(4, 8), np.zeros(8)
+    for i, row in enumerate(rows):
+        total = (np.fmax(total, row) if i > 1 else total) + np.nan_to_num(row)
+    check(run, (x,), [
+        (greatest_of_bands, np.nanmax(blocks, (0, 2))),
+        (discounted_sum, np.sum(np.nancumprod(rows, 0) + 1, 0, where=rows == rows)),
+        (summed_and_then_bounded, total),
+    ])  # fmt: skip
+
+
 def peeled_squares(x):
     total, last = ct.zeros(16, f32), ct.cdiv(x.shape[0], 16) - 1
     for i in range(last):

@@ -41,6 +41,14 @@ class Update(NamedTuple):
     loop_depth: int | None  # None for an unrolled loop
 
 
+class _Run(NamedTuple):
+    """One variable's way through one loop."""
+
+    first: Value
+    steps: dict[Op, Value]  # each with its accumulating operand
+    last: Value
+
+
 class Accumulations:
     def __init__(self, body: Block, unrolled: Sequence[Sequence[Value]]) -> None:
         """`unrolled` is as in `Kernel`."""
@@ -52,12 +60,15 @@ class Accumulations:
         self.updates: dict[Op | None, list[Update]] = defaultdict(list)  # by the op that gives the new value
         self._accumulating, self._lanewise = Flow(body, _accumulates_from), Flow(body, _lanewise_operands)
         self._spellings = spellings(body)
-        for loop, depth in _loops(body):
-            self._add_loop(loop, depth)
-        for history in filter(None, unrolled):
-            self._add_unrolled(history)
+        # Unrolled loops go first: where one ends a run-time loop's update, its own update is the inner one.
+        runs = [self._add_unrolled(history) for history in unrolled if history]
+        runs += (run for loop, depth in _loops(body) for run in self._add_loop(loop, depth))
+        known = self.unrolled_steps | {op: step.accumulator for op, step in self.steps.items()}
+        for run in runs:
+            self._add_repeats(run, known)
 
-    def _add_loop(self, loop: LoopLike, depth: int) -> None:
+    def _add_loop(self, loop: LoopLike, depth: int) -> list[_Run]:
+        runs = []
         kinds = set(map(type, loop.body.walk()))
         streams = kinds.isdisjoint((ops.Mma, ops.ScaledMma)) and not kinds.isdisjoint((ops.Load, ops.Gather))
         for slot, (carried, following) in enumerate(zip(loop.carried, loop.next_values, strict=True)):
@@ -65,9 +76,10 @@ class Accumulations:
             for op, accumulator in chain.items():
                 self.steps.setdefault(op, Step(accumulator, depth, streams))
             self._add_update(carried, following, chain, depth)
-            self._add_repeats(loop.initial[slot], chain, loop.results[slot])
+            runs.append(_Run(loop.initial[slot], chain, loop.results[slot]))
+        return runs
 
-    def _add_unrolled(self, history: Sequence[Value]) -> None:
+    def _add_unrolled(self, history: Sequence[Value]) -> _Run:
         iterations, steps = [], dict[Op, Value]()
         for old, new in itertools.pairwise(history):
             chain = self._chain(old, new)
@@ -75,7 +87,7 @@ class Accumulations:
             iterations.append([*chain, *self._add_update(old, new, chain, None)])
         self.unrolled_chains.append((history[0], list(filter(None, iterations))))
         self.unrolled_steps |= steps
-        self._add_repeats(history[0], steps, history[-1])
+        return _Run(history[0], steps, history[-1])
 
     def _chain(self, old: Value, new: Value) -> dict[Op, Value]:
         """The steps from one value of a variable to its next, each with its accumulating operand."""
@@ -109,21 +121,23 @@ class Accumulations:
         self.updates[new.producer].append(Update(old, new, terms, depth))
         return [new.producer]
 
-    def _add_repeats(self, first: Value, steps: dict[Op, Value], last: Value) -> None:
-        """Among the steps of a loop, and those that follow from its result."""
+    def _add_repeats(self, run: _Run, known: dict[Op, Value]) -> None:
+        """Among the steps of a loop, and those that follow from its result. `known` has the steps of all loops."""
+        first, steps, last = run
         alike: dict[Hashable, list[Op]] = defaultdict(list)
         for op, accumulator in steps.items():
             if isinstance(op, ops.Elementwise) and (term := self._spellings.get(_term_of(op, accumulator))):
                 alike[op.fn, term].append(op)
                 if self._spellings.get(first) in (term, term | {op.fn}):
                     self.continuing.add(op)
-        queue = [last] if alike else []
+        queue, accumulators = ([last], set(known.values())) if alike else ([], set())
         for value in queue:
             for user in self._accumulating.users[value]:
                 if user in queue or not self._accumulating.is_after(user, value):
                     continue
                 if (later := user.producer) and _is_step(later):
-                    if not isinstance(later, ops.Elementwise):
+                    only_reads = value in accumulators and known.get(later) is not value  # another op is its step
+                    if only_reads or not isinstance(later, ops.Elementwise):
                         continue
                     if not (repeats := alike.get((later.fn, self._spellings.get(_term_of(later, value))))):
                         continue

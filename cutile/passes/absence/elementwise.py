@@ -68,7 +68,7 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
     term, step = op.inputs[position], t.accumulations.steps.get(op)
     moving, identity = t.moving_edges(op, t[term]), identity_of(op.fn, term.dtype)
     if op in t.accumulations.continuing:
-        accumulator = _filled(accumulator, {edge.across for edge in moving}, identity, t)
+        accumulator = _filled(accumulator, moving, identity, t)
         op.inputs = (accumulator, term) if position else (term, accumulator)
     edges: Edges = dict.fromkeys([*t[accumulator], *(edge for edge in t[term] if edge not in moving)])
     # Lanes that are absent in every iteration mostly lie outside the output too, so loops that compute do not pay.
@@ -84,9 +84,13 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
         t[op.result] = edges
 
 
-def _filled(accumulator: Value, axes: set[frozenset[int]], identity: int | float, t: Tracker) -> Value:
-    """An accumulator that starts as a ragged term has lanes that the other terms fill."""
-    if not (edges := [edge for edge in t[accumulator] if edge.across in axes]):
+def _filled(accumulator: Value, moving: list[Edge], identity: int | float, t: Tracker) -> Value:
+    """An accumulator that starts as a ragged term has lanes that the other terms fill.
+
+    An edge of this very term came in by an update, which needs it to restore the variable's last value.
+    """
+    axes = {edge.across for edge in moving}
+    if not (edges := [edge for edge in t[accumulator] if edge.across in axes and edge not in moving]):
         return accumulator
     t.has_changed = True
     filled = t.build.apply(Fn.SELECT, t.present(accumulator, edges), accumulator, identity)

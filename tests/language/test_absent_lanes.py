@@ -227,6 +227,42 @@ def test_unrolled_loops_nest_with_others(run):
     ])  # fmt: skip
 
 
+def stencil(x, total, update):
+    for shift in (-1, 0, 1):
+        total = update(total, ct.exp(ct.load(x, (0, 0), (4, 8), offset=(0, shift))))
+    return total.sum(1)
+
+
+def box_sum(x):
+    total = 0.0
+    for down in (-1, 0, 1):
+        for right in (-1, 0, 1):
+            total += ct.exp(ct.load(x, (0, 0), (4, 8), offset=(down, right)))
+    return total.sum()
+
+
+def test_the_first_unrolled_iteration_counts_whatever_its_accumulator_starts_as(run):
+    x = normal(4, 8)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(np.exp(x), 1), (3, 3))
+    taps = windows[:, :, 1]
+    sums, least = taps.sum((1, 2)), np.min(taps, 2, where=taps > 0, initial=99).sum(1)
+    swayed = np.ones((4, 8))
+    for tap in np.moveaxis(taps, 2, 0):
+        swayed += np.sin(swayed * tap)
+    check(run, (x,), [
+        (box_sum, windows.sum()),
+        (lambda x: stencil(x, x[0, 0], ct.add), sums + 8 * x[0, 0]),
+        (lambda x: stencil(x, ct.load(x, (0, 0), (1, 8)), ct.add), sums + x[0].sum()),
+        (lambda x: stencil(x, 0.0, lambda s, t: s + t + t), 2 * sums),
+        (lambda x: stencil(x, 0.0, lambda s, t: ct.fma(t, 2.0, s)), 2 * sums),
+        (lambda x: stencil(x, 0.0, lambda s, t: s + t if ct.bid(0) else s - t), -sums),
+        (lambda x: stencil(x, 0j, lambda s, t: s + 1j * t).imag, sums),
+        (lambda x: stencil(x, 1.0, lambda s, t: s + ct.sin(s * t)), swayed.sum(1)),
+        (lambda x: stencil(x, x[0, 0] + 99, lambda s, t: ct.where(t < s, t, s)), least),
+        (lambda x: stencil(x, None, lambda s, t: t if s is None else s + t), sums),
+    ])  # fmt: skip
+
+
 def peeled_squares(x):
     total, last = ct.zeros(16, f32), ct.cdiv(x.shape[0], 16) - 1
     for i in range(last):

@@ -15,7 +15,7 @@ def spellings(body: Block) -> dict[Value, Spelling]:
     for op in body.walk():
         parts = [found[operand] for operand in op.operands() if operand in found]
         if isinstance(op, ops.Load | ops.Gather):
-            found[op.result] = frozenset([(op.array.pointer, op.steps if isinstance(op, ops.Load) else None)])
+            found[op.result] = frozenset([(op.array.pointer, op.result.shape if isinstance(op, ops.Load) else None)])
         elif parts and isinstance(op, Pointwise | View | ops.Combine) and op.results[0].shape:
             function = [op.fn] if isinstance(op, ops.Elementwise) else []
             found |= dict.fromkeys(op.results, Spelling().union(*parts, function))

@@ -64,15 +64,19 @@ class Tracker:
             self._find_moving([[op] for op in repeats], is_peeled=False)
 
     def _find_moving(self, iterations: list[list[Op]], *, is_peeled: bool) -> None:
-        """Notes the edges that not every iteration has."""
+        """Notes the axes with an edge that not every iteration has.
+
+        All edges across them then count as moving: the first iteration's reaches each term that reads the accumulator.
+        """
 
         def edges_of(op: Op) -> set[Edge]:
             return {dataclasses.replace(edge, present=self.twin_of(edge.present)) for edge in self._term_edges[op]}
 
         edges = [set[Edge]().union(*map(edges_of, steps)) for steps in iterations]
         staying = set.intersection(*edges) if edges and not is_peeled else set()
+        axes = {edge.across for edge in set[Edge]().union(*edges) - staying}
         for op in itertools.chain(*iterations):
-            self.findings.moving |= {(self.numbers[op], edge.across) for edge in edges_of(op) - staying}
+            self.findings.moving |= {(self.numbers[op], edge.across) for edge in edges_of(op) if edge.across in axes}
 
     def visit(self, block: Block, *, of: Op | None = None) -> None:
         """Applies the rules to the ops of a block, which belongs to the op `of`."""

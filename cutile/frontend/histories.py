@@ -27,7 +27,7 @@ class Histories:
 
     def note(self, variables: Variables) -> None:
         for name in self._names:
-            if isinstance(held := variables[name], tuple) and len(held) > _MAX_TUPLE_ITEMS:
+            if isinstance(held := variables.get(name), tuple) and len(held) > _MAX_TUPLE_ITEMS:
                 continue
             for position, content in enumerate(map(content_of, flatten(held)[1])):
                 if isinstance(content, Value) and content.shape:

@@ -69,8 +69,10 @@ def _unroll(frame: Frame, node: ast.For, items: Iterable[object]) -> None:
         iteration = frame.path
         assign(frame, node.target, item)
         frame.execute(node.body)
+        at_end = frame.scope.variables  # a path that has returned keeps few of them
         resume(iteration, Exit.CONTINUE)
         if frame.path.exit is not Exit.ONWARD:
+            histories.note(at_end)
             break
         histories.note(frame.path.variables)
     resume(loop, Exit.BREAK)

@@ -227,6 +227,23 @@ def test_unrolled_loops_nest_with_others(run):
     ])  # fmt: skip
 
 
+def greatest_until_the_end(x, returns):
+    best = ct.full(16, -math.inf, f32)
+    for i in (0, 1, 2, 3):
+        best = greatest_by_where(best, ct.load(x, i, 16))
+        if i == 2:
+            if returns:
+                return best
+            break
+    return best
+
+
+def test_the_iteration_that_leaves_an_unrolled_loop_counts(run):
+    x = -np.abs(normal(37)) - 1
+    best = np.pad(x, (0, 11), constant_values=-np.inf).reshape(3, 16).max(0)
+    check(run, (x,), [(lambda x, how=how: greatest_until_the_end(x, how), best) for how in (False, True)])
+
+
 def stencil(x, total, update):
     for shift in (-1, 0, 1):
         total = update(total, ct.exp(ct.load(x, (0, 0), (4, 8), offset=(0, shift))))

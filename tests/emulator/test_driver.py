@@ -61,5 +61,6 @@ def test_views_and_aliases_survive(run):
 
 
 def test_the_gpu_executor_copies_faithfully(stand_in_driver):
+    of_other_tests = set(stand_in_driver.allocations)
     check_views_and_aliases(Gpu())
-    assert not stand_in_driver.allocations
+    assert stand_in_driver.allocations <= of_other_tests

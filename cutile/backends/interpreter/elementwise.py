@@ -110,6 +110,7 @@ _TRANSCENDENTAL: dict[Fn, Function] = {
     Fn.POWI: np.power,
     Fn.ATAN2: np.arctan2,
     Fn.RSQRT: lambda x: 1 / np.sqrt(x),
+    Fn.CBRT: lambda x: np.cbrt(x.astype(np.longdouble)),  # glibc's for a double is off by up to 3 ulp
     Fn.EXP: np.exp,
     Fn.EXP2: np.exp2,
     Fn.EXPM1: np.expm1,
@@ -124,7 +125,7 @@ _TRANSCENDENTAL: dict[Fn, Function] = {
     Fn.TANH: np.tanh,
     Fn.ERF: np.vectorize(math.erf, otypes=[np.float64]),
     **{fn: getattr(np, fn.label) for fn in (Fn.ASIN, Fn.ACOS, Fn.ATAN, Fn.ASINH, Fn.ACOSH, Fn.ATANH)},
-    **{fn: getattr(np, fn.label) for fn in (Fn.HYPOT, Fn.CBRT, Fn.LOG10)},
+    **{fn: getattr(np, fn.label) for fn in (Fn.HYPOT, Fn.LOG10)},
     **{fn: _from_libm(fn.label) for fn in (Fn.ERFC, Fn.LGAMMA, Fn.J0, Fn.J1)},
     **{fn: functools.partial(_by_expansion, fn, float64) for fn in (Fn.ERFINV, Fn.I0, Fn.I1, Fn.SINPI, Fn.COSPI)},
 }

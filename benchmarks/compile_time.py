@@ -17,9 +17,9 @@ import cutile as ct
 
 IMPORT = """
 import time, numpy
-start = time.process_time()
+start = time.thread_time()  # NumPy's BLAS threads spin for a while after its import
 import cutile
-print(time.process_time() - start)
+print(time.thread_time() - start)
 """
 
 

@@ -1,6 +1,7 @@
 """Reads and writes, and how gradients are summed in memory."""
 
 import dataclasses
+import functools
 from typing import Annotated
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import cutile as ct
+from cutile.autodiff import calls
 from cutile.autodiff.calculus import scratch
 from cutile.autodiff.inspection.inspector import Sizes
 from cutile.autodiff.summing import coarsening
@@ -341,3 +343,96 @@ def test_a_list_that_holds_the_array_that_is_updated(place):
 
     terms, inputs = [normal(4) for _ in range(3)], [3 if i == place else i for i in range(3)]
     check(on_cpu, kernel, 1, (terms, terms[place]), reference, inputs=inputs, outputs=(3,))
+
+
+# Several values for one element
+
+
+@ct.kernel
+def scattered(x, places, out, is_atomic: ct.Constant[bool] = False):
+    at, values = ct.load(places, (ct.bid(0), 0), (4, 32)), ct.sin(ct.load(x, (ct.bid(0), 0), (4, 32)))
+    if is_atomic:
+        ct.atomic_xchg(out, at, values, mask=at != 1)
+    else:
+        ct.scatter(out, at, values, mask=at != 1)
+
+
+def in_row_major_order(places):
+    def reference(x, out):
+        out = out.copy()
+        for place, value in zip(places.flat, np.sin(x).flat, strict=True):
+            if place != 1 and place < len(out):
+                out[place] = value
+        return out
+
+    return reference
+
+
+@pytest.mark.parametrize("is_atomic", [False, True])
+@pytest.mark.parametrize(("backend", "blocks"), [("cpu", 1), ("interpreter", 3)])
+def test_on_the_cpu_the_value_that_landed_gets_the_gradient(backend, blocks, is_atomic):
+    def run(kernel, grid, *args):
+        ct.launch(None, grid, kernel.replace_hints(backend=backend), args)
+
+    places = np.random.default_rng(0).integers(0, 50, (4 * blocks, 32), np.int32)
+    x, old, reference = normal(*places.shape), normal(45), in_row_major_order(places)
+    run(scattered, blocks, x, places, out := old.copy(), is_atomic)
+    np.testing.assert_allclose(out, reference(x, old))
+    check(run, scattered, blocks, (x, places, old, is_atomic), reference, inputs=(0, 2), outputs=(2,))
+
+
+def test_the_value_that_landed_gets_the_second_derivative():
+    def loss(x):
+        out = ct.call(1, scattered, (x, np.zeros((4, 32), np.int32), ct.Output(1, x.dtype, 0)))
+        return (out * out).sum()
+
+    x, is_last = normal(4, 32), np.arange(128).reshape(4, 32) == 127
+    np.testing.assert_allclose(ct.grad(lambda x: ct.grad(loss)(x).sum())(x), 2 * np.cos(2 * x) * is_last)
+    np.testing.assert_allclose(ct.jvp(ct.grad(loss), (x,), (np.ones_like(x),))[1], 2 * np.cos(2 * x) * is_last)
+
+
+def test_a_later_statement_or_iteration_takes_the_gradient_on_any_device(run_natively):
+    @ct.kernel
+    def kernel(x, places, out):
+        for i in range(len(places)):
+            ct.store(out, ct.load(places, i, ()), ct.sin(ct.load(x, i, 4)))
+        ct.scatter(out, ct.arange(2, step=4), ct.load(x, 0, 2) ** 2)
+
+    def reference(x):
+        return np.concatenate([x[:1] ** 2, np.sin(x[13:]), x[1:2] ** 2, np.sin(x[9:12])])
+
+    with ct.checked_execution():
+        args = normal(16), np.int32([0, 1, 1, 0]), blank(8)
+        check(run_natively, kernel, 1, args, reference, inputs=(0,), outputs=(2,))
+
+
+@pytest.mark.parametrize("is_atomic", [False, True])
+def test_checked_execution_reports_a_gradient_that_a_gpu_may_misplace(is_atomic):
+    x, places = normal(4, 32), np.arange(128, dtype=np.int32).reshape(4, 32)
+    places[0, :4], x[0, 2:4] = [1, 1, 2, 2], 0.5  # two are masked, and two are equal
+    launch, ones = Differentiated(on_cpu, scattered, 1, (x, places, blank(100), is_atomic), [2]), np.ones(100)
+    with ct.checked_execution():
+        assert launch.vjp({2: ones}, [0])[0][0, :4].tolist() == [0, 0, 0, pytest.approx(np.cos(0.5))]
+        x[0, 2] = 0.25
+        for derivative in (lambda: launch.vjp({2: ones}, [0]), lambda: launch.jvp({0: x})):
+            with pytest.raises(ct.KernelFault, match="different values are written to one element"):
+                derivative()
+
+
+def test_checked_execution_reports_blocks_that_exchange_one_element():
+    places = np.tile(np.arange(128, dtype=np.int32).reshape(4, 32), (2, 1))
+    launch = Differentiated(on_cpu, scattered, 2, (normal(8, 32), places, blank(128), True), [2])
+    with ct.checked_execution(), pytest.raises(ct.KernelFault) as caught:
+        launch.vjp({2: np.ones(128)}, [0])
+    assert caught.value.kind == "race"
+
+
+def test_only_the_cpu_pays_for_the_order_of_lanes(monkeypatch):
+    def takes():
+        args = normal(4, 32), np.zeros((4, 32), np.int32), ct.Output(1, np.float64, 0)
+        programs = (k.build_ir(k.constraints_for(a)) for _, k, a in ct.derived_launches(1, scattered, args))
+        return [op for program in programs for op in program.body.walk() if isinstance(op, ops.Take)]
+
+    assert takes()
+    monkeypatch.setattr(calls, "KernelCall", functools.partial(calls.KernelCall, gpu=0))
+    assert not takes()

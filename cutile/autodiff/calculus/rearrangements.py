@@ -86,3 +86,11 @@ def _slope(indices: Value, axis: int) -> int | None:
         case ops.Elementwise(Fn.MOD, (a, b)) if ops.constant_of(b) == indices.shape[axis]:
             return _slope(a, axis)  # which `Take` does anyway
     return None
+
+
+def flipped(builder: Builder, tile: Value) -> Value:
+    """Along every axis."""
+    for axis, extent in enumerate(tile.shape):
+        if extent > 1:
+            tile = builder.take(tile, builder.apply(Fn.SUB, extent - 1, builder.iota(tile.shape, axis)), axis)
+    return tile

@@ -43,15 +43,19 @@ from cutile.passes.dead_code import remove_dead_code
 from cutile.passes.simplification import simplify
 
 
-def transpose(block: Block, shadows: Collection[Array], cleared: Collection[Array]) -> Block:
+def transpose(
+    block: Block, shadows: Collection[Array], cleared: Collection[Array], colliding: Collection[Array]
+) -> Block:
     """`block` is used up. `shadows` are the arrays of tangents, and they hold cotangents in the result.
 
     An overwritten element has no effect on the result, so the transpose of a store takes the cotangent and leaves
     zero. That is done for the arrays in `cleared`. Each of the others is either only read or only accumulated into.
+
+    In those that are also in `colliding`, the lanes of a write count as taking effect in row-major order.
     """
     rewrite(block, _counted)
     result = Block()
-    _Scope(Builder(result), influenced_by(block, shadows), cleared).visit(block)
+    _Scope(Builder(result), influenced_by(block, shadows), cleared, colliding).visit(block)
     remove_dead_code(result)
     return result
 
@@ -82,6 +86,7 @@ class _Scope:
     builder: Builder
     linear: set[Value]
     cleared: Collection[Array]
+    colliding: Collection[Array]
     cotangents: dict[Value, Value] = field(default_factory=dict)
     replayed: dict[Op, Op] = field(default_factory=dict)
     """For each op of the block, the one that recomputes its primal results."""
@@ -200,18 +205,35 @@ def _read(scope: _Scope, op: ops.Access) -> None:
 def _write(scope: _Scope, op: ops.Store | ops.Scatter) -> None:
     if arrays.array_of(op) in scope.cleared:
         # If several blocks stored the same value, the exchange gives its cotangent to exactly one.
-        scope.add(op.value, arrays.update(scope.builder, op, AtomicFn.XCHG, zeros_like(scope.builder, op.value)))
+        scope.add(op.value, _exchange(scope, op, zeros_like(scope.builder, op.value)))
     else:
         scope.add(op.value, arrays.read(scope.builder, op))
 
 
 def _atomic(scope: _Scope, op: ops.Atomic) -> None:
     if op.fn is AtomicFn.XCHG and arrays.array_of(op) in scope.cleared:
-        scope.add(op.value, arrays.update(scope.builder, op, AtomicFn.XCHG, scope.of(op.result)))
+        scope.add(op.value, _exchange(scope, op, scope.of(op.result)))
     elif op.result in scope.cotangents:
         scope.add(op.value, arrays.update(scope.builder, op, AtomicFn.ADD, scope.of(op.result)))
     else:
         scope.add(op.value, arrays.read(scope.builder, op))
+
+
+def _exchange(scope: _Scope, op: ops.Access, cotangent: Value) -> Value:
+    """Lanes that take turns are undone from last to first, like any other steps. So the last gets the cotangent."""
+    builder, is_box = scope.builder, isinstance(op, ops.Store) and arrays.view_of(op)
+    if is_box or arrays.array_of(op) not in scope.colliding:
+        return arrays.update(builder, op, AtomicFn.XCHG, cotangent)
+
+    def flipped(tile: Value) -> Value:
+        return rearrangements.flipped(builder, tile)
+
+    indices, mask = arrays.elements(builder, op)
+    backwards = ops.Scatter(
+        array=op.array, check_bounds=op.check_bounds, indices=tuple(map(flipped, indices)),
+        mask=mask and flipped(mask), value=flipped(cotangent),
+    )  # fmt: skip
+    return flipped(arrays.update(builder, backwards, AtomicFn.XCHG, backwards.value))
 
 
 # Control flow. The cotangents of the outer values that a block uses pass through it, and it adds to them.

@@ -25,27 +25,31 @@ class Hazards:
     """The arrays in which every write reaches the result, and none is read back."""
     replaced: frozenset[Array]
     """Those of them of which no element keeps its old value."""
+    colliding: frozenset[Array]
+    """The arrays in which several lanes of one tile, or several blocks, may overwrite the same element."""
 
 
 def find_hazards(block: Block, sizes: Sizes) -> Hazards:
     inspector, all_reads = Inspector(block, sizes), reads(block)
     volatile: set[Value] = set()
-    never_overwritten, replaced = set(), set()
+    never_overwritten, replaced, colliding = set(), set(), set()
     for array in written_arrays(block):
         its_writes = [op for op in accesses(block) if writes(op) and array_of(op) is array]
         its_reads = [op for op in all_reads if array_of(op) is array]
         _refuse_communication(its_reads, its_writes, inspector)
         seeing = {op.result for op in its_reads if any(_may_see(op, write, inspector) for write in its_writes)}
         volatile |= seeing
-        if seeing:
-            continue
         if all(isinstance(op, ops.Atomic) and op.fn is AtomicFn.ADD for op in its_writes):
-            never_overwritten.add(array)
-        elif (footprint := Footprint(inspector, its_writes)).is_at_most_once:
+            if not seeing:
+                never_overwritten.add(array)
+        elif not (footprint := Footprint(inspector, its_writes)).is_at_most_once:
+            if not (footprint.has_distinct_lanes and footprint.is_private()):
+                colliding.add(array)
+        elif not seeing:
             never_overwritten.add(array)
             if footprint.is_complete and all(map(_replaces_all_it_touches, its_writes)):
                 replaced.add(array)
-    return Hazards(frozenset(volatile), frozenset(never_overwritten), frozenset(replaced))
+    return Hazards(frozenset(volatile), frozenset(never_overwritten), frozenset(replaced), frozenset(colliding))
 
 
 def refuse_reads_through_alias(block: Block, alias: Array, written: Array) -> None:
@@ -86,7 +90,7 @@ def mark_exchanges(block: Block) -> None:
     rewrite(block, rule)
 
 
-def _is_marked_exchange(op: ops.Access) -> bool:
+def is_marked_exchange(op: ops.Access) -> bool:
     mark = ops.unviewed(op.value).producer if isinstance(op, ops.Atomic) else None
     return isinstance(mark, Surrogate) and mark.source is mark.like
 
@@ -108,7 +112,7 @@ def _may_see(read: ops.Access, write: ops.Access, inspector: Inspector) -> bool:
 def _refuse_communication(reads: Sequence[ops.Access], writes: Sequence[ops.Access], inspector: Inspector) -> None:
     """A derivative runs the kernel again, and blocks that take turns might take them in another order."""
     for op in reads:
-        if op.order is MemoryOrder.WEAK or _is_marked_exchange(op):
+        if op.order is MemoryOrder.WEAK or is_marked_exchange(op):
             continue
         if not Footprint(inspector, [op, *writes]).is_private() or not Footprint(inspector, [op]).has_distinct_lanes:
             raise NotDifferentiableError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import weakref
@@ -12,6 +13,7 @@ import numpy as np
 
 from cutile.autodiff.inspection.hazards import find_hazards, refuse_overlapping_results, refuse_reads_through_alias
 from cutile.autodiff.inspection.inspector import Sizes
+from cutile.autodiff.planning.collisions import plan_collision_check
 from cutile.autodiff.planning.forms import ArrayForm, Form, ScalarForm, dtype_of
 from cutile.autodiff.planning.forward import plan_jvp
 from cutile.autodiff.planning.plans import Launcher, Plan, Run, converted
@@ -21,6 +23,7 @@ from cutile.autodiff.program.arrays import Array, is_inexact, written_arrays
 from cutile.base.constraints import ListConstraint
 from cutile.base.dtypes import int64, integer_range
 from cutile.base.errors import NotDifferentiableError, faults_reported_as_ours
+from cutile.base.execution import is_checked
 from cutile.compiler.definition import without_facts
 from cutile.ir import Value, ops
 from cutile.portable.call import Output
@@ -40,6 +43,7 @@ class _Plans:
         self.written = written_arrays(primal.body)
         self._jvp = functools.cache(functools.partial(plan_jvp, primal))
         self._backward = functools.cache(functools.partial(Backward, primal))
+        self._collision_check = functools.cache(functools.partial(plan_collision_check, primal))
         self.forward = functools.lru_cache(_REMEMBERED_SIZES)(self._forward)
         self.reverse = functools.lru_cache(_REMEMBERED_SIZES)(self._reverse)
 
@@ -47,9 +51,16 @@ class _Plans:
         with faults_reported_as_ours():
             return self._jvp(find_hazards(self.primal.body, sizes), varied, wanted)
 
-    def _reverse(self, varied: frozenset[Array], given: frozenset[Array], sizes: Sizes) -> Plan:
+    def _reverse(self, varied: frozenset[Array], given: frozenset[Array], sizes: Sizes, is_on_cpu: bool) -> Plan:
         with faults_reported_as_ours():
-            return self._backward(find_hazards(self.primal.body, sizes), varied, given).plan(sizes)
+            hazards = find_hazards(self.primal.body, sizes)
+            if not is_on_cpu:  # a GPU's lanes and blocks have no order to undo
+                hazards = dataclasses.replace(hazards, colliding=frozenset())
+            return self._backward(hazards, varied, given).plan(sizes)
+
+    def collision_check(self, varied: frozenset[Array], sizes: Sizes) -> Plan:
+        with faults_reported_as_ours():
+            return self._collision_check(find_hazards(self.primal.body, sizes).colliding, varied)
 
 
 _plans: weakref.WeakKeyDictionary[Kernel, dict[tuple[int, Variant], _Plans]] = weakref.WeakKeyDictionary()
@@ -120,10 +131,12 @@ class Binding:
         sought = frozenset(filter(None, targets if wanted is None else itertools.compress(targets, wanted)))
         if not (given and sought):
             return [None] * len(targets)
+        varied, is_on_cpu = frozenset(given) if wanted is None else sought, self._form.is_on_cpu
         if wanted is None:
-            plan = self._plans.forward(frozenset(given), sought, self._sizes)
+            plan = self._plans.forward(varied, sought, self._sizes)
         else:
-            plan = self._plans.reverse(sought, frozenset(given), self._sizes)
+            plan = self._plans.reverse(varied, frozenset(given), self._sizes, is_on_cpu)
+        checks = self._plans.collision_check(varied, self._sizes).steps if is_on_cpu and is_checked() else ()
 
         known = self._others | {key: value for key, value in zip(self._parameters, values, strict=True) if key}
         for real, imaginary in self._primal.imaginary.items():
@@ -132,7 +145,7 @@ class Binding:
             is_alike = dtype_of(given[array]) is stand_in.element
             known[stand_in] = given[array] if is_alike else converted(launch, given[array], stand_in.element)
         run = Run(launch, self._form.grid, known, self._shapes)
-        for step in plan.steps:
+        for step in (*checks, *plan.steps):
             step.run(run)
         found = [run.values[plan.found[array]] if array in plan.found else None for array in targets]
         return [None if isinstance(each, Output) else each for each in found]

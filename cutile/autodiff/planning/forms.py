@@ -30,7 +30,7 @@ class KernelCall:
     """The arguments' leaves. An updated array has its contents from before the call."""
     updated: frozenset[int] = frozenset()
     gpu: int | None = None
-    """Where the derivatives of an autotuned kernel are timed. None is the CPU."""
+    """Where the derivatives will run, and so where those of an autotuned kernel are timed. None is the CPU."""
     overlaps: tuple[tuple[int, int], ...] = ()
     """The position of an array, and that of a different one that shares elements with it and is updated."""
 
@@ -84,6 +84,7 @@ class Form(NamedTuple):
     duplicates: tuple[tuple[int, int], ...]
     """The position of an array, and the first at which the same array is updated."""
     overlaps: tuple[tuple[int, int], ...]
+    is_on_cpu: bool
 
     @staticmethod
     def of(call: KernelCall, candidate: Candidate) -> Form:
@@ -96,6 +97,7 @@ class Form(NamedTuple):
             tuple(call.results),
             _duplicates(call),
             call.overlaps,
+            call.gpu is None,
         )
 
     @property

@@ -20,6 +20,7 @@ from cutile.autodiff.planning.tangents import linearized
 from cutile.autodiff.program.arrays import Array, retarget, written_arrays
 from cutile.autodiff.program.dataflow import drop_writes, free_values, keep_only, tidy
 from cutile.autodiff.program.motion import hoist_invariant_tiles
+from cutile.autodiff.program.numbering import reverse_blocks
 from cutile.autodiff.summing.accumulation import Strategy, lower_additions
 from cutile.autodiff.summing.coarsening import coarsen
 from cutile.autodiff.summing.interchange import Interchange, interchange, interchangeable
@@ -51,7 +52,8 @@ class Backward:
 
         replay.read_logs(linear.body)
         drop_writes(linear.body, linear.read_back)
-        self._body = transpose(linear.body, shadows, linear.in_place)
+        self._colliding = {shadow for shadow in linear.in_place if shadow.origin in hazards.colliding}
+        self._body = transpose(linear.body, shadows, linear.in_place, self._colliding)
         for run_pass in (expand_linear_ops, tidy, hoist_invariant_tiles, tidy, regroup):
             run_pass(self._body)
         self._interchangeable = interchangeable(self._body)
@@ -63,7 +65,7 @@ class Backward:
         self._kernels_for = functools.cache(self._kernels)
 
     def plan(self, sizes: Sizes) -> Plan:
-        schedule, extents = choose_schedule(self._body, sizes, self._interchangeable)
+        schedule, extents = choose_schedule(self._body, sizes, self._interchangeable, may_coarsen=not self._colliding)
         kernels = self._kernels_for(schedule)
         slots = scratch.granted_slots(self._recording, sizes) | scratch.granted_slots(self._body, sizes)
         steps: list[Step] = [Allocate(array, slots=counts) for array, counts in slots.items()]
@@ -92,6 +94,8 @@ class Backward:
         interchanges = [interchange(body, group, stashes) for group in schedule.groups]
         if schedule.coarsening:
             coarsen(body, schedule.coarsening.axis, unrolled, schedule.contended)
+        if self._colliding:  # of blocks that run in the grid's order, the last one's value landed
+            reverse_blocks(body)
         before.steps += map(Allocate, stashes.values())
         actual = self._allocate(before, strategies, written_arrays(body))
         for array, shadow in self._linear.before.items():

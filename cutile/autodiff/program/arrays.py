@@ -237,13 +237,14 @@ def write(builder: Builder, at: ops.Access, value: Value) -> None:
 
 
 def update(builder: Builder, at: ops.Access, fn: AtomicFn, value: Value) -> Value:
-    """An atomic update of the elements that `at` accesses. It gives their previous values."""
+    """An atomic update of the elements that `at` accesses. It gives their previous values, and zeros for the rest."""
     indices, mask = elements(builder, at)
     op = ops.Atomic(
         array=at.array, check_bounds=at.check_bounds, indices=indices, mask=mask, fn=fn, value=value,
         order=MemoryOrder.RELAXED, scope=MemoryScope.DEVICE,
     )  # fmt: skip
-    return builder.value(op, value.dtype, value.shape)
+    # To checked execution, the op's own zeros are undetermined.
+    return builder.apply(Fn.SELECT, is_inside(builder, at), builder.value(op, value.dtype, value.shape), 0)
 
 
 def elements(builder: Builder, access: ops.Access) -> tuple[tuple[Value, ...], Value | None]:

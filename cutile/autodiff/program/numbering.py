@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from cutile.base.dtypes import int32, unsigned_of_width
-from cutile.ir import Builder, Fn, TileType, Value, ops
+from cutile.ir import Block, Builder, Fn, Op, TileType, Value, ops
+from cutile.ir.rewriting import rewrite
 
 
 def block_number(builder: Builder) -> Value:
@@ -12,6 +13,18 @@ def block_number(builder: Builder) -> Value:
         rows = builder.apply(Fn.MUL, number, builder.value(ops.GridExtent(axis), int32))
         number = builder.apply(Fn.ADD, rows, builder.value(ops.BlockIndex(axis), int32))
     return number
+
+
+def reverse_blocks(kernel: Block) -> None:
+    """Gives the first block the work of the last, and so on."""
+
+    def rule(builder: Builder, op: Op) -> Value | None:
+        if not isinstance(op, ops.BlockIndex):
+            return None
+        last = builder.apply(Fn.SUB, builder.value(ops.GridExtent(op.axis), int32), 1)
+        return builder.apply(Fn.SUB, last, builder.value(ops.BlockIndex(op.axis), int32))
+
+    rewrite(kernel, rule)
 
 
 def trip_count(builder: Builder, loop: ops.For) -> Value:

@@ -54,7 +54,9 @@ class Extents:
     sharers: tuple[int, ...]
 
 
-def choose_schedule(kernel: Block, sizes: Sizes, interchangeable: Mapping[Array, AddTile]) -> tuple[Schedule, Extents]:
+def choose_schedule(
+    kernel: Block, sizes: Sizes, interchangeable: Mapping[Array, AddTile], *, may_coarsen: bool
+) -> tuple[Schedule, Extents]:
     inspector, strategies, folded = Inspector(kernel, sizes), dict[Array, Strategy](), list[Array]()
     alike: dict[object, dict[Array, Footprint]] = defaultdict(dict)
     for array, its_additions in additions(kernel).items():
@@ -80,7 +82,7 @@ def choose_schedule(kernel: Block, sizes: Sizes, interchangeable: Mapping[Array,
         strategies |= dict.fromkeys(footprints, Strategy.ATOMIC if groups[-1].is_shared else Strategy.OVERWRITE)
 
     contended = [array for array, strategy in strategies.items() if strategy is Strategy.ATOMIC]
-    coarsening, grid = choose_coarsening(kernel, inspector, contended)
+    coarsening, grid = choose_coarsening(kernel, inspector, contended) if may_coarsen else (None, None)
     schedule = Schedule(tuple(strategies.items()), tuple(folded), tuple(groups), coarsening)
     return schedule, Extents(grid, tuple(most_members), tuple(sharers))
 

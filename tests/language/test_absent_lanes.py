@@ -227,6 +227,24 @@ def test_unrolled_loops_nest_with_others(run):
     ])  # fmt: skip
 
 
+def bounded_under_a_branch(x):
+    total = ct.ones(8, f32)
+    for row in (0, 1):
+        for column in (0, 1):
+            values = ct.load(x, (row, column), (1, 8))[0]
+            if ct.bid(0) == 0:
+                total = greatest_by_where(total, values)
+            total += values
+    return total
+
+
+def test_an_update_under_a_branch_keeps_its_lanes_through_a_later_step(run):
+    x, total = normal(2, 11), np.ones(8)
+    for values in (x[0, :8], x[0, 8:], x[1, :8], x[1, 8:]):
+        total[: len(values)] = np.maximum(total[: len(values)], values) + values
+    check(run, (x,), [(bounded_under_a_branch, total), (lambda x: bounded_under_a_branch(x).sum(), total.sum())])
+
+
 def greatest_until_the_end(x, returns):
     best = ct.full(16, -math.inf, f32)
     for i in (0, 1, 2, 3):

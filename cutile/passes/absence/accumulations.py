@@ -58,6 +58,7 @@ class Accumulations:
         self.repeats: list[list[Op]] = []
         self.continuing: set[Op] = set()  # steps whose accumulator starts as their term, at another position
         self.updates: dict[Op | None, list[Update]] = defaultdict(list)  # by the op that gives the new value
+        self._within_updates: set[Op] = set()  # an edge that reaches these says where to keep the variable's last value
         self._accumulating, self._lanewise = Flow(body, _accumulates_from), Flow(body, _lanewise_operands)
         self._spellings = spellings(body)
         # Unrolled loops go first: where one ends a run-time loop's update, its own update is the inner one.
@@ -115,8 +116,11 @@ class Accumulations:
             return [op for each in self._lanewise.sources[new] for op in self._add_update(old, each, chain, depth)]
         way = self._lanewise.between(old, new)
         changes = [op for value in way if value is not old and isinstance(op := value.producer, Pointwise)]
-        if all(op in chain or len(op.operands()) == 1 or chooses_whole_tiles(op) for op in changes):
+        others = [op for op in changes if not (op in chain or len(op.operands()) == 1 or chooses_whole_tiles(op))]
+        if not others:
             return []
+        earliest = min((op.result for op in others), key=self._lanewise.position)
+        self._within_updates.update(op for op in changes if self._lanewise.is_after(op.result, earliest))
         terms = [operand for op in changes for operand in op.operands() if operand not in way]
         self.updates[new.producer].append(Update(old, new, terms, depth))
         return [new.producer]
@@ -128,7 +132,7 @@ class Accumulations:
         for op, accumulator in steps.items():
             if isinstance(op, ops.Elementwise) and (term := self._spellings.get(_term_of(op, accumulator))):
                 alike[op.fn, term].append(op)
-                if self._spellings.get(first) in (term, term | {op.fn}):
+                if self._spellings.get(first) in (term, term | {op.fn}) and op not in self._within_updates:
                     self.continuing.add(op)
         queue, accumulators = ([last], set(known.values())) if alike else ([], set())
         for value in queue:

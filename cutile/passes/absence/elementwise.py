@@ -85,12 +85,9 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
 
 
 def _filled(accumulator: Value, moving: list[Edge], identity: int | float, t: Tracker) -> Value:
-    """An accumulator that starts as a ragged term has lanes that the other terms fill.
-
-    An edge of this very term came in by an update, which needs it to restore the variable's last value.
-    """
+    """An accumulator that starts as a ragged term has lanes that the other terms fill."""
     axes = {edge.across for edge in moving}
-    if not (edges := [edge for edge in t[accumulator] if edge.across in axes and edge not in moving]):
+    if not (edges := [edge for edge in t[accumulator] if edge.across in axes]):
         return accumulator
     t.has_changed = True
     filled = t.build.apply(Fn.SELECT, t.present(accumulator, edges), accumulator, identity)

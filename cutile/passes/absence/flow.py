@@ -29,8 +29,12 @@ class Flow:
                 self.sources[target].append(source)
                 self.users[source].append(target)
 
+    def position(self, value: Value) -> int:
+        """In the kernel's text. A parameter comes first."""
+        return self._order.get(value, -1)
+
     def is_after(self, value: Value, other: Value) -> bool:
-        return self._order.get(value, -1) > self._order[other]
+        return self.position(value) > self.position(other)
 
     def between(self, old: Value, new: Value) -> dict[Value, int]:
         """The values through which `old` reaches `new`, each with how many ops after `old` it is."""

@@ -51,7 +51,8 @@ class LaunchRecipe:
     packed_blocks: int = 1  # the logical blocks that one thread block of a persistent kernel runs at once
     split_blocks: int = 1  # the thread blocks that a persistent kernel cuts each logical block into
     max_spread: int = 1  # each logical block may be launched as a cluster of up to this many thread blocks
-    small_grid_symbol: str = ""  # a second entry point with this recipe, which is faster if all blocks run at once
+    small_grid_symbol: str = ""
+    """A second entry point with this recipe, which is faster if all blocks run at once. The first is then not spread."""
 
 
 class TallyRecipe(NamedTuple):

@@ -69,7 +69,7 @@ def _elementwise(builder: Builder, op: ops.Elementwise) -> Value | None:
 def _identity(op: ops.Elementwise) -> Value | None:
     match op.fn, op.inputs:
         case Fn.SELECT, (condition, chosen, other):
-            if (truth := constant_of(condition)) is not None or chosen is other:
+            if (truth := constant_of(condition)) is not None or _are_equal(chosen, other):
                 return chosen if truth else other
         case Fn.NEG | Fn.NOT, (Value(producer=ops.Elementwise(op.fn, (original,))),):
             return original
@@ -80,6 +80,11 @@ def _identity(op: ops.Elementwise) -> Value | None:
                 if _is_constant(special, _ABSORBING.get(op.fn)):
                     return special
     return None
+
+
+def _are_equal(a: Value, b: Value) -> bool:
+    """`repr` tells the two zeros apart."""
+    return a is b or (constant_of(a) is not None and repr(constant_of(a)) == repr(constant_of(b)))
 
 
 def _is_constant(value: Value, number: int | None) -> bool:
@@ -105,6 +110,13 @@ def _bitcast(builder: Builder, op: ops.Bitcast) -> Value | None:
         case ops.Bitcast(original) if original.type == op.result.type:
             return original
     return _before_broadcast(builder, op) if op.source.shape == op.result.shape else None
+
+
+def _assume(builder: Builder, op: ops.Assume) -> Value | None:
+    """A promise that a constant breaks is left for checked execution to report."""
+    number = constant_of(op.source)
+    is_kept = number is not None and number % op.divisible_by == 0 and (op.minimum is None or number >= op.minimum)
+    return op.source if is_kept else None
 
 
 def _before_broadcast(builder: Builder, op: ops.Elementwise | ops.Cast | ops.Bitcast) -> Value | None:
@@ -210,7 +222,7 @@ def _without_branching(builder: Builder, condition: Value, chosen: Value, other:
     first, second = constant_of(chosen), constant_of(other)
     if first is None or second is None:
         return None
-    if repr(first) == repr(second):
+    if _are_equal(chosen, other):
         return _constant_like(builder, chosen, first)
     if chosen.type == condition.type:
         return condition if first else builder.apply(Fn.NOT, condition)
@@ -226,6 +238,7 @@ _RULES: dict[type[Op], Callable[[Builder, Any], _Replacement]] = {
     ops.Elementwise: _elementwise,
     ops.Cast: _cast,
     ops.Bitcast: _bitcast,
+    ops.Assume: _assume,
     ops.Reshape: _reshape,
     ops.Permute: _permute,
     ops.Broadcast: _broadcast,

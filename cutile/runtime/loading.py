@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -23,13 +24,12 @@ def load(cubin: bytes, recipe: LaunchRecipe, context: Context) -> Function:
     """Nothing is ever unloaded, since a captured graph may outlive its kernel object."""
     with driver.entered(context.handle):
         module = call(cu.cuModuleLoadData, cubin)
-        function = _function(module, recipe.symbol, recipe, context)
-        if recipe.small_grid_symbol:
-            other = _function(module, recipe.small_grid_symbol, recipe, context)
-            function.prefer(
-                other, _resident_blocks(cu.CUfunction(other.handle), recipe, context) * recipe.packed_blocks
-            )
-    return function
+        if not recipe.small_grid_symbol:
+            return _function(module, recipe.symbol, recipe, context)
+        function = _function(module, recipe.symbol, dataclasses.replace(recipe, max_spread=1), context)
+        other = _function(module, recipe.small_grid_symbol, recipe, context)
+        function.prefer(other, _resident_blocks(cu.CUfunction(other.handle), recipe, context) * recipe.packed_blocks)
+        return function
 
 
 def _function(module: Any, symbol: str, recipe: LaunchRecipe, context: Context) -> Function:

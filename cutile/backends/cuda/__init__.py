@@ -44,18 +44,20 @@ def generate(
     def lowered_from(plan: Plan) -> Lowered:
         return planner.choose_plan(prepared, plan, lambda candidate: passes.lower(prepared, candidate, dump), report)
 
-    lowered = lowered_from(first)
+    second = None if symbol else planner.small_grid_plan(prepared, first, overrides)
+    lowered = lowered_from(dataclasses.replace(first, max_spread=1) if second else first)  # only small grids are spread
     program = print_program(lowered, symbol or _symbol_for(kernel.name), (*report.decisions, *lowered.decisions))
-    if symbol or not (second := planner.small_grid_plan(prepared, first, overrides)):
+    if not second:
         return program
     if blocks_per_sm > (most_resident := _most_resident_blocks(program.recipe)):
         return dataclasses.replace(program, least_blocks_per_sm=most_resident + 1)
     for_small_grids = lowered_from(second)
-    if differences := [each for each in for_small_grids.decisions if each not in lowered.decisions]:
-        decisions = (dataclasses.replace(each, subject=f"{each.subject} in a small grid") for each in differences)
-        other = print_program(for_small_grids, f"{program.recipe.symbol}_small_grid", tuple(decisions))
-        return program.with_small_grid_entry(other)
-    return program
+    differences = [each for each in for_small_grids.decisions if each not in lowered.decisions]
+    if not differences and second.max_spread == 1:
+        return program
+    decisions = (dataclasses.replace(each, subject=f"{each.subject} in a small grid") for each in differences)
+    other = print_program(for_small_grids, f"{program.recipe.symbol}_small_grid", tuple(decisions))
+    return program.with_small_grid_entry(other)
 
 
 def _most_resident_blocks(recipe: LaunchRecipe) -> int:

@@ -28,7 +28,7 @@ from cutile.backends.cuda.mapping.prefetch import prefetch_loads
 from cutile.backends.cuda.mapping.realignment import realign_rows
 from cutile.backends.cuda.mapping.row_order import start_blocks_along
 from cutile.backends.cuda.mapping.short_rows import merge_short_rows
-from cutile.backends.cuda.mapping.spreading import spread_loops
+from cutile.backends.cuda.mapping.spreading import keep_to_one_rank, max_spread, spread_loops
 from cutile.backends.cuda.mapping.streaming import CHUNK_ELEMS, stream_large_tiles
 from cutile.backends.cuda.mapping.unmasking import add_unmasked_version
 from cutile.backends.cuda.mapping.versioning import add_version
@@ -136,6 +136,8 @@ def lower(prepared: Kernel, plan: Plan, dump: Dump | None) -> Lowered:
         if plan.guesses:
             run(add_version, kernel, plan.guesses.about(copies))
             run(unselect_indices, kernel)
+        if plan.max_spread < max_spread(kernel):
+            run(keep_to_one_rank, kernel)
         run(merge_short_rows, kernel, plan.threads, report)
         if plan.unmask:
             run(add_unmasked_version, kernel)

@@ -31,6 +31,7 @@ from cutile.ir import AtomicFn, Block, Builder, Effect, Fn, Kernel, Op, TileType
 from cutile.ir.dependencies import Dependencies, Node
 from cutile.ir.ops import tile_of
 from cutile.ir.rewriting import Substitution, clone_op, rewrite, use_counts
+from cutile.passes import clean_up
 
 MAX_SPREAD = 8
 """The largest cluster that every GPU with clusters can start."""
@@ -70,6 +71,18 @@ def spread_loops(kernel: Kernel, report: Report) -> None:
 def max_spread(kernel: Kernel) -> int:
     """The largest cluster that a kernel can use."""
     return MAX_SPREAD if contains(kernel.body, cuda_ops.ClusterRank) else 1
+
+
+def keep_to_one_rank(kernel: Kernel) -> None:
+    """Undoes `spread_loops`, for an entry point that no cluster runs."""
+
+    def alone(builder: Builder, op: Op) -> list[Value] | None:
+        if isinstance(op, cuda_ops.ClusterRank):
+            return [builder.constant(0, int32), builder.constant(1, int32)]
+        return [op.source] if isinstance(op, cuda_ops.AllReduce) else None
+
+    rewrite(kernel.body, alone)
+    clean_up(kernel.body)
 
 
 def _accesses(op: Op) -> list[ops.Access]:

@@ -33,12 +33,17 @@ class CudaProgram:
         return source_of([self])
 
     def with_small_grid_entry(self, other: CudaProgram) -> CudaProgram:
-        shared_bytes = max(self.recipe.shared_bytes, other.recipe.shared_bytes)
+        recipe = dataclasses.replace(
+            self.recipe,
+            shared_bytes=max(self.recipe.shared_bytes, other.recipe.shared_bytes),
+            max_spread=other.recipe.max_spread,
+            small_grid_symbol=other.recipe.symbol,
+        )
         return dataclasses.replace(
             self,
             entry_point=f"{self.entry_point}\n{other.entry_point}",
             functions=self.functions | other.functions,
-            recipe=dataclasses.replace(self.recipe, shared_bytes=shared_bytes, small_grid_symbol=other.recipe.symbol),
+            recipe=recipe,
             decisions=self.decisions + other.decisions,
         )
 

@@ -166,7 +166,8 @@ class Driver:
 
     def _call(self, name, *arguments):
         if self.calls is not None:
-            self.calls.append((name, tuple(each for each in arguments if isinstance(each, int))))
+            words = (each[0].stream if isinstance(each, POINTER(LaunchConfig)) else each for each in arguments)
+            self.calls.append((name, tuple(each for each in words if isinstance(each, int))))
         try:
             return getattr(self, name)(*arguments) or 0
         except BaseException as error:  # nothing may escape into C

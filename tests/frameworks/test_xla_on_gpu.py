@@ -92,8 +92,8 @@ def test_a_warm_call_only_launches_on_xlas_stream(on_xla):
     on_xla.call(EXECUTE, plan, [x], [out])
     np.testing.assert_array_equal(out, 2.5 * x)
     calls = dict(on_xla.driver.calls)
-    assert list(calls) == ["cuStreamGetCtx", "cuCtxPushCurrent", "cuLaunchKernel", "cuCtxPopCurrent"]
-    assert on_xla.stream in calls["cuLaunchKernel"]
+    assert list(calls) == ["cuStreamGetCtx", "cuCtxPushCurrent", "cuLaunchKernelEx", "cuCtxPopCurrent"]
+    assert on_xla.stream in calls["cuLaunchKernelEx"]
 
 
 def test_an_updated_array_and_a_captured_call(on_xla):
@@ -123,7 +123,7 @@ def test_a_batch_of_products_keeps_its_tensor_maps(on_xla):
     np.testing.assert_array_equal(result, np.float32(a) @ np.float32(b))
     names = [name for name, _ in on_xla.driver.calls]
     assert names.count("cuTensorMapEncodeTiled") >= 2
-    assert names.count("cuLaunchKernel") == 1
+    assert names.count("cuLaunchKernelEx") == 1
 
 
 def test_an_autotuned_kernel_is_tuned_when_it_is_lowered(on_xla):

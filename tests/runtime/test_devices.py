@@ -40,7 +40,7 @@ def stream_calls(driver, launch):
     launch()
     driver.calls = []
     launch()
-    positions = {"cuEventRecord": ("record", 1), "cuStreamWaitEvent": ("wait", 0), "cuLaunchKernel": ("launch", 8)}
+    positions = {"cuEventRecord": ("record", 1), "cuStreamWaitEvent": ("wait", 0), "cuLaunchKernelEx": ("launch", 0)}
     return [(positions[name][0], words[positions[name][1]]) for name, words in driver.calls if name in positions]
 
 

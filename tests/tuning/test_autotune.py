@@ -41,7 +41,7 @@ def test_the_fastest_wins_and_a_warm_launch_is_one_launch(on_gpu, stand_in_drive
     stand_in_driver.calls = []
     launch_scale(tuned, x, out, stream)
     np.testing.assert_array_equal(out.like, 2 * x.like)
-    assert [name for name, _ in stand_in_driver.calls].count("cuLaunchKernel") == 1
+    assert [name for name, _ in stand_in_driver.calls].count("cuLaunchKernelEx") == 1
 
 
 def test_both_back_ends_are_tried(on_gpu):

@@ -48,7 +48,7 @@ def test_times_come_from_the_gpus_events(on_gpu, stand_in_driver):
     assert (config, kind, "more than" in message) == (2**25, ct.TileTypeError, True)
     np.testing.assert_array_equal(out, 2 * x)
     names = [name for name, _ in stand_in_driver.calls]
-    assert names.count("cuLaunchKernel") == names.count("cuMemsetD8Async") == 2 * (3 + 5)
+    assert names.count("cuLaunchKernelEx") == names.count("cuMemsetD8Async") == 2 * (3 + 5)
     assert names.count("cuMemAlloc") == names.count("cuMemFree")
     stand_in_driver.calls = []
     search([8], on_gpu(x), on_gpu(out), flush_l2=False)

@@ -23,11 +23,6 @@ cdef struct Driver:  # handles are 64-bit integers here
     int (*cuStreamIsCapturing)(uint64_t stream, int* status) noexcept nogil
     int (*cuEventRecord)(uint64_t event, uint64_t stream) noexcept nogil
     int (*cuStreamWaitEvent)(uint64_t stream, uint64_t event, unsigned flags) noexcept nogil
-    int (*cuLaunchKernel)(
-        uint64_t function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-        uint64_t stream, void** parameters, void** extra,
-    ) noexcept nogil
     int (*cuLaunchKernelEx)(LaunchConfig* config, uint64_t function, void** parameters, void** extra) noexcept nogil
     int (*cuTensorMapEncodeTiled)(
         void* tensor_map, int dtype, uint32_t rank, uint64_t address, uint64_t* extents, uint64_t* strides_bytes,
@@ -37,7 +32,7 @@ cdef struct Driver:  # handles are 64-bit integers here
 
 _DRIVER_FUNCTIONS = (  # in the order of the struct
     "cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuPointerGetAttributes", "cuStreamIsCapturing",
-    "cuEventRecord", "cuStreamWaitEvent", "cuLaunchKernel", "cuLaunchKernelEx", "cuTensorMapEncodeTiled",
+    "cuEventRecord", "cuStreamWaitEvent", "cuLaunchKernelEx", "cuTensorMapEncodeTiled",
 )
 
 cdef Driver cu

@@ -156,14 +156,8 @@ cdef class Function:
         if is_dependent:
             add_attribute(&config, PROGRAMMATIC_STREAM_SERIALIZATION, 1)
         with nogil:  # a full queue blocks, and what it waits for may be a Python callback
-            if config.attribute_count:
-                status = cu.cuLaunchKernelEx(&config, self.handle, pointers, NULL)
-            else:
-                status = cu.cuLaunchKernel(
-                    self.handle, config.grid[0], config.grid[1], config.grid[2], config.block[0], 1, 1,
-                    config.shared_bytes, config.stream, pointers, NULL,
-                )
-        return check(status, "cuLaunchKernel")
+            status = cu.cuLaunchKernelEx(&config, self.handle, pointers, NULL)
+        return check(status, "cuLaunchKernelEx")
 
     cdef void** _point_at_parameters(self, Arguments arguments, unsigned* grid) except NULL:
         cdef size_t i, count = arguments.parameters.size, maps = len(self.encoders)

@@ -40,11 +40,6 @@ cdef struct Driver:
     int (*cuStreamGetCtx)(uint64_t stream, uint64_t* context) noexcept nogil
     int (*cuCtxPushCurrent)(uint64_t context) noexcept nogil
     int (*cuCtxPopCurrent)(uint64_t* context) noexcept nogil
-    int (*cuLaunchKernel)(
-        uint64_t function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-        uint64_t stream, void** parameters, void** extra,
-    ) noexcept nogil
     int (*cuLaunchKernelEx)(LaunchConfig* config, uint64_t function, void** parameters, void** extra) noexcept nogil
     int (*cuTensorMapEncodeTiled)(
         void* tensor_map, int dtype, uint32_t rank, uint64_t address, uint64_t* extents, uint64_t* strides_bytes,
@@ -53,8 +48,7 @@ cdef struct Driver:
 
 
 _DRIVER_FUNCTIONS = (  # in the order of the struct
-    "cuStreamGetCtx", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernel", "cuLaunchKernelEx",
-    "cuTensorMapEncodeTiled",
+    "cuStreamGetCtx", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernelEx", "cuTensorMapEncodeTiled",
 )
 
 
@@ -147,16 +141,10 @@ cdef Error* _enqueue(CallFrame* frame, Launch* launch, uint64_t stream) noexcept
             return _check(frame, status, "cuTensorMapEncodeTiled")
     for i in range(3):
         parameters[launch.word_count + launch.map_count + i] = &launch.logical_grid[i]  # for a persistent kernel
+    config.stream, config.attributes = stream, &attribute
     if launch.spread > 1:
-        config.stream, config.attributes = stream, &attribute
         add_attribute(&config, CLUSTER_DIMENSION, launch.spread)
-        status = cu.cuLaunchKernelEx(&config, launch.function, parameters, NULL)
-    else:
-        status = cu.cuLaunchKernel(
-            launch.function, config.grid[0], config.grid[1], config.grid[2], config.block[0], 1, 1,
-            config.shared_bytes, stream, parameters, NULL,
-        )
-    return _check(frame, status, "cuLaunchKernel")
+    return _check(frame, cu.cuLaunchKernelEx(&config, launch.function, parameters, NULL), "cuLaunchKernelEx")
 
 
 cdef inline Error* _check(CallFrame* frame, int status, const char* function) noexcept nogil:

@@ -259,7 +259,7 @@ def _sum(frame: Frame, items: object, /, start: object = 0) -> Any:
     for term in terms:
         total = operators.apply(frame, operator.add, total, term)
         histories.note({"total": total})
-    frame.compilation.unrolled += histories
+    frame.compilation.unrolled += histories.finish()
     return total
 
 

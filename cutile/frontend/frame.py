@@ -22,7 +22,7 @@ from cutile.frontend.scopes import Closure, Scope
 from cutile.frontend.sizes import Sizes
 from cutile.frontend.syntax import Definition, Node
 from cutile.frontend.values import Poison
-from cutile.ir import Block, Builder, Value
+from cutile.ir import Block, Builder, Iteration
 from cutile.language.protocol import Tile
 
 MAX_STEPS = 100_000
@@ -70,7 +70,7 @@ class Compilation:
     closures: dict[tuple[FunctionType, bool], Closure] = field(default_factory=dict)
     used_managers: set[object] = field(default_factory=set)
     sizes: Sizes = field(default_factory=Sizes)
-    unrolled: list[tuple[Value, ...]] = field(default_factory=list)  # as in `ir.Kernel`
+    unrolled: list[tuple[Iteration, ...]] = field(default_factory=list)  # as in `ir.Kernel`
     steps: int = 0
     nodes_open: int = 0  # how deep `visit` has recursed
     is_probing: bool = False  # whether a loop is being compiled only to learn its accumulators' types

@@ -76,7 +76,7 @@ def _unroll(frame: Frame, node: ast.For, items: Iterable[object]) -> None:
             break
         histories.note(frame.path.variables)
     resume(loop, Exit.BREAK)
-    frame.compilation.unrolled += histories
+    frame.compilation.unrolled += histories.finish()
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,7 +1,19 @@
 """The typed, structured SSA tile IR. It knows neither Python's syntax nor any back end."""
 
 from cutile.ir.builder import Builder
-from cutile.ir.core import ArrayRef, Block, Effect, Kernel, Op, Parameter, Shape, TileType, Value, with_extent
+from cutile.ir.core import (
+    ArrayRef,
+    Block,
+    Effect,
+    Iteration,
+    Kernel,
+    Op,
+    Parameter,
+    Shape,
+    TileType,
+    Value,
+    with_extent,
+)
 from cutile.ir.functions import AtomicFn, Fn
 from cutile.ir.traits import ControlFlow, LoopLike, Pointwise, Positional, View
 
@@ -13,6 +25,7 @@ __all__ = [
     "ControlFlow",
     "Effect",
     "Fn",
+    "Iteration",
     "Kernel",
     "LoopLike",
     "Op",

@@ -9,9 +9,9 @@ import dataclasses
 import enum
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from cutile.base.dtypes import DType
 from cutile.base.location import UNKNOWN_LOCATION, Location
@@ -191,14 +191,25 @@ class Parameter:
     constant: int | None = None  # of an extent or stride; the body then has a `Constant` op in its place
 
 
+class Iteration(NamedTuple):
+    """What one iteration of an unrolled loop made of a variable's tile."""
+
+    old: Value
+    entry: Value  # where the way to `new` begins: `old`, or the first tile that was made of it while it was a scalar
+    new: Value
+
+    def renamed(self, names: Mapping[Value, Value]) -> Iteration:
+        return Iteration(*(names.get(value, value) for value in self))
+
+
 @dataclass(eq=False)
 class Kernel:
     name: str
     parameters: tuple[Parameter, ...]
     body: Block
     location: Location = UNKNOWN_LOCATION
-    unrolled: tuple[tuple[Value, ...], ...] = ()
-    """The successive values of each tile variable of a loop that the front end unrolled, until `passes.absence` ran."""
+    unrolled: tuple[tuple[Iteration, ...], ...] = ()
+    """The history of each tile variable of a loop that the front end unrolled, until `passes.absence` ran."""
 
 
 @functools.cache

@@ -43,7 +43,7 @@ def rewrite_kernel(kernel: Kernel, rule: Rule, substitution: Substitution | None
     """Also follows the values of unrolled loops, as a pass must that runs before absent lanes are masked."""
     known = {} if substitution is None else substitution
     rewrite(kernel.body, rule, known)
-    kernel.unrolled = tuple(tuple(known.get(value, value) for value in history) for history in kernel.unrolled)
+    kernel.unrolled = tuple(tuple(each.renamed(known) for each in history) for history in kernel.unrolled)
 
 
 def substitute(block: Block, substitution: Substitution) -> None:
@@ -66,7 +66,7 @@ def clone_kernel(kernel: Kernel) -> Kernel:
     """The copy has the same parameters."""
     twins: Substitution = {}
     body = clone_block(kernel.body, twins)
-    unrolled = tuple(tuple(twins.get(value, value) for value in history) for history in kernel.unrolled)
+    unrolled = tuple(tuple(each.renamed(twins) for each in history) for history in kernel.unrolled)
     return dataclasses.replace(kernel, body=body, unrolled=unrolled)
 
 

@@ -298,6 +298,73 @@ def test_the_first_unrolled_iteration_counts_whatever_its_accumulator_starts_as(
     ])  # fmt: skip
 
 
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_an_update_keeps_a_scalar_start_and_not_what_it_made_of_it(run, is_constant):
+    x = normal(4, 8)
+    x[0, 0] = 0.75
+
+    def case(update, in_numpy=None):
+        total = np.full((4, 8), 0.75)
+        for lanes, taps in ((np.s_[:, 1:], x[:, :-1]), (np.s_[:], x), (np.s_[:, :-1], x[:, 1:])):
+            total[lanes] = (in_numpy or update)(total[lanes], np.exp(taps))
+        return lambda x: stencil(x, 0.75 if is_constant else x[0, 0], update), total.sum(1)
+
+    check(run, (x,), [
+        case(lambda s, t: t - s * 0.5),
+        case(lambda s, t: t / (s * s + 1)),
+        case(lambda s, t: (1 - s) + t),
+        case(lambda s, t: np.where(t > 1, s + 1, s)),
+        case(lambda s, t: s - t if ct.bid(0) else t - np.sin(s), lambda s, t: t - np.sin(s)),
+    ])  # fmt: skip
+
+
+def test_a_scalar_start_is_kept_through_branches_in_nested_unrolled_loops(run):
+    def alternating(x):
+        total = 0.75
+        for row in (0, 1):
+            for column in (1, 0):
+                values = ct.load(x, (column, 1 - row), (1, 8))[0]
+                total = total - values if ct.bid(0) else values - total * 0.5
+        return total
+
+    x, total = normal(2, 11), np.full(8, 0.75)
+    for values in (x[1, 8:], x[0, 8:], x[1, :8], x[0, :8]):
+        total[: len(values)] = values - total[: len(values)] * 0.5
+    check(run, (x,), [(alternating, total), (lambda x: alternating(x).sum(), total.sum())])
+
+
+def in_turns(x, update, start, trips, unrolled):
+    a = b = start
+    if unrolled:
+        for i in ct.static_iter(range(trips)):
+            a, b = update(b, ct.exp(ct.load(x, i, 16))), a
+    else:
+        for i in range(trips):
+            a, b = update(b, ct.exp(ct.load(x, i, 16))), a
+    return ct.cat((a, b), 0)
+
+
+@pytest.mark.parametrize("unrolled", [False, True])
+@pytest.mark.parametrize("trips", [2, 3])
+def test_accumulators_may_swap_places(run, trips, unrolled):
+    x = normal(16 * trips - 11)
+
+    def cases(update, is_scalar):
+        totals = np.full((2, 16), 0.75)
+        for i in range(trips):
+            values = np.exp(x[16 * i : 16 * i + 16])
+            totals = totals[::-1]
+            totals[0, : len(values)] = update(totals[0, : len(values)], values)
+
+        def result(x):
+            return in_turns(x, update, 0.75 if is_scalar else ct.full(16, 0.75, f32), trips, unrolled)
+
+        return (result, totals.ravel()), (lambda x: result(x).sum(), totals.sum())
+
+    updates = (lambda s, t: s + t, lambda s, t: s * t, lambda s, t: t - s, lambda s, t: np.where(t > s, t, s))
+    check(run, (x,), [case for update in updates for is_scalar in (False, True) for case in cases(update, is_scalar)])
+
+
 def peeled_squares(x):
     total, last = ct.zeros(16, f32), ct.cdiv(x.shape[0], 16) - 1
     for i in range(last):
@@ -349,6 +416,7 @@ def test_loops_that_are_pipelined_by_hand(run):
         (lambda x: ct.sum(last_tile_first(x)), np.pad(abs(x), (0, 11), constant_values=9).reshape(3, 16).min(0).sum()),
         (lambda x: ct.sum(sum(ct.exp(ct.load(x, i, 16)) for i in range(3))), np.exp(x).sum()),
         (lambda x: ct.min(sum(ct.load(x, 0, 64) ** 2 + i for i in range(2))), (2 * x**2 + 1).min()),
+        (lambda x: ct.sum(sum([ct.load(x, 0, 64)], x[0])), (x + x[0]).sum()),
     ])  # fmt: skip
 
 

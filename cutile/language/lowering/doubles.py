@@ -15,11 +15,11 @@ more than the `floor(t)` that is taken from `t`. A kernel without float64 comput
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from cutile.base.dtypes import complex64, complex128, float32, float64
-from cutile.ir import Block, Builder, ControlFlow, Kernel, LoopLike, Op, TileType, Value, View, ops
+from cutile.ir import Block, Builder, ControlFlow, Iteration, Kernel, LoopLike, Op, TileType, Value, View, ops
 from cutile.ir.absence_ops import FillAbsent
 from cutile.ir.functions import COMPARISONS
 from cutile.ir.rewriting import Substitution, clone_op, control_flow_edges, rewrite_kernel
@@ -46,7 +46,7 @@ def keep_doubles(kernel: Kernel, doubles: Doubles) -> None:
     twins = _needed_twins(everything, doubles)
     if twins:
         _define_twins(kernel.body, twins, doubles)
-        kernel.unrolled += tuple(tuple(twins[x] for x in history if x in twins) for history in kernel.unrolled)
+        kernel.unrolled += tuple(tuple(_in_double(history, twins)) for history in kernel.unrolled)
     widenings = {op: twins[x] for op in everything if _is_widening(op) for x in op.operands() if x in twins}
 
     def rule(build: Builder, op: Op) -> Value | None:
@@ -56,6 +56,12 @@ def keep_doubles(kernel: Kernel, doubles: Doubles) -> None:
 
     if twins or any(isinstance(op, Strict) for op in everything):
         rewrite_kernel(kernel, rule)
+
+
+def _in_double(history: Iterable[Iteration], twins: Substitution) -> Iterator[Iteration]:
+    for old, entry, new in history:
+        if entry in twins and new in twins:
+            yield Iteration(twins.get(old, twins[entry]), twins[entry], twins[new])
 
 
 def _is_widening(op: Op) -> bool:

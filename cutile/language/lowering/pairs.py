@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cutile.base.dtypes import bool_, int64, pointer_to, real_dtype
-from cutile.ir import ArrayRef, Block, Builder, ControlFlow, Fn, Kernel, LoopLike, Op, TileType, Value, ops
+from cutile.ir import ArrayRef, Block, Builder, ControlFlow, Fn, Iteration, Kernel, LoopLike, Op, TileType, Value, ops
 from cutile.ir.rewriting import clone_op
 from cutile.ir.terms import Term
 from cutile.language.lowering.complex_functions import FUNCTIONS, Pair
@@ -25,7 +25,8 @@ from cutile.language.lowering.front_ops import ComplexPart, MakeComplex, is_zero
 def split_complex_tiles(kernel: Kernel) -> None:
     splitter = _Splitter(kernel.body)
     splitter.split_block(kernel.body)
-    by_part = (zip(*map(splitter.parts, history), strict=False) for history in kernel.unrolled)
+    in_parts = ([map(Iteration, *map(splitter.parts, each)) for each in history] for history in kernel.unrolled)
+    by_part = (zip(*history, strict=False) for history in in_parts)
     kernel.unrolled = tuple(itertools.chain.from_iterable(by_part))
 
 

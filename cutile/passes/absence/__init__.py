@@ -44,7 +44,7 @@ def mask_absent_lanes(kernel: Kernel, *, explicit: bool = False) -> None:
     while not is_settled:  # what a loop carries shows only at its end, so try copies until nothing new turns up
         copies: Substitution = {}
         body = clone_block(kernel.body, copies)
-        unrolled = [[copies[x] for x in history if x in copies] for history in kernel.unrolled]
+        unrolled = [[x.renamed(copies) for x in history if copies.keys() >= set(x)] for history in kernel.unrolled]
         copy, known = dataclasses.replace(kernel, body=body), len(findings)
         tracker = Tracker(copy, Accumulations(body, unrolled), findings, explicit=explicit)
         tracker.visit_kernel(body)

@@ -3,7 +3,8 @@
 An *accumulator* is a variable whose next value is its last, changed by a chain of *steps*: adding, subtracting,
 multiplying by, or taking the maximum or minimum with some *term*. `total * fade + sum(p)` has two steps, and a matrix
 product is a step for its `acc`. The chain may pass through branches, inner loops, `where`, casts, reshapes,
-transposes, functions of one operand and divisions.
+transposes, functions of one operand and divisions. Where variables trade tiles, as in `a, b = b + t, a`, a chain
+begins at the variable that hands its tile over.
 
 Any other elementwise way from a variable's last value to its next, such as `where(x > best, x, best)`, is an *update*.
 It skips absent lanes too, but only by a select at its end.
@@ -14,12 +15,12 @@ of an unrolled loop do: an edge that they do not all have is one that moves.
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from cutile.ir import Block, Fn, LoopLike, Op, Pointwise, Value, ops
+from cutile.ir import Block, Fn, Iteration, LoopLike, Op, Pointwise, Value, ops
+from cutile.ir.handovers import handovers
 from cutile.passes.absence.flow import Flow
 from cutile.passes.absence.spelling import spellings
 
@@ -46,15 +47,15 @@ class _Run(NamedTuple):
 
     first: Value
     steps: dict[Op, Value]  # each with its accumulating operand
-    last: Value
+    last: list[Value]  # several, if the variable trades tiles with others
 
 
 class Accumulations:
-    def __init__(self, body: Block, unrolled: Sequence[Sequence[Value]]) -> None:
+    def __init__(self, body: Block, unrolled: Sequence[Sequence[Iteration]]) -> None:
         """`unrolled` is as in `Kernel`."""
         self.steps: dict[Op, Step] = {}
         self.unrolled_steps: dict[Op, Value] = {}  # the accumulating operand of each
-        self.unrolled_chains: list[tuple[Value, list[list[Op]]]] = []  # the first value, and each iteration's ops
+        self.unrolled_chains: list[tuple[bool, list[list[Op]]]] = []  # whether it starts afresh; iterations' ops
         self.repeats: list[list[Op]] = []
         self.continuing: set[Op] = set()  # steps whose accumulator starts as their term, at another position
         self.updates: dict[Op | None, list[Update]] = defaultdict(list)  # by the op that gives the new value
@@ -72,23 +73,33 @@ class Accumulations:
         runs = []
         kinds = set(map(type, loop.body.walk()))
         streams = kinds.isdisjoint((ops.Mma, ops.ScaledMma)) and not kinds.isdisjoint((ops.Load, ops.Gather))
-        for slot, (carried, following) in enumerate(zip(loop.carried, loop.next_values, strict=True)):
+        handed = handovers([dict(enumerate(loop.carried)), dict(enumerate(loop.next_values))])
+        for slot, following in (*enumerate(loop.next_values), *((each.giver, each.tile) for each in handed)):
+            carried = loop.carried[slot]
             chain = self._chain(carried, following)
             for op, accumulator in chain.items():
                 self.steps.setdefault(op, Step(accumulator, depth, streams))
-            self._add_update(carried, following, chain, depth)
-            runs.append(_Run(loop.initial[slot], chain, loop.results[slot]))
+            self._add_update(Iteration(carried, carried, following), chain, depth)
+            runs.append(_Run(loop.initial[slot], chain, [loop.results[slot]]))
         return runs
 
-    def _add_unrolled(self, history: Sequence[Value]) -> _Run:
-        iterations, steps = [], dict[Op, Value]()
-        for old, new in itertools.pairwise(history):
-            chain = self._chain(old, new)
-            steps |= chain
-            iterations.append([*chain, *self._add_update(old, new, chain, None)])
-        self.unrolled_chains.append((history[0], list(filter(None, iterations))))
+    def _add_unrolled(self, history: Sequence[Iteration]) -> _Run:
+        iterations, steps, later_steps = [], dict[Op, Value](), None
+        for each in reversed(history):
+            chain = self._chain(each.entry, each.new)
+            if each.entry is not each.old and later_steps is not None:
+                # What became of a scalar start is out of sight. Only later iterations show `(1 - x) + t` as an update.
+                chain = {op: x for op, x in chain.items() if _kind_of(op) in later_steps}
+            updates = self._add_update(each, chain, None)
+            if updates and each.entry is each.old:
+                later_steps = set(map(_kind_of, chain))
+            iterations.append([*chain, *updates])
+            steps = chain | steps
+        starts_afresh = history[0].entry is not history[0].old or ops.constant_of(history[0].old) is not None
+        self.unrolled_chains.append((starts_afresh, list(filter(None, iterations))))
         self.unrolled_steps |= steps
-        return _Run(history[0], steps, history[-1])
+        entries = {each.entry for each in history}
+        return _Run(history[0].entry, steps, [each.new for each in history if each.new not in entries])
 
     def _chain(self, old: Value, new: Value) -> dict[Op, Value]:
         """The steps from one value of a variable to its next, each with its accumulating operand."""
@@ -108,14 +119,16 @@ class Accumulations:
             pending += sources
         return steps
 
-    def _add_update(self, old: Value, new: Value, chain: dict[Op, Value], depth: int | None) -> list[Op]:
+    def _add_update(self, iteration: Iteration, chain: dict[Op, Value], depth: int | None) -> list[Op]:
         """If more than the chain changes the variable. Gives the op that ends the update, or those of its branches."""
+        old, entry, new = iteration
         if old.type != new.type or old.type.size == 1 or new.producer is None:
             return []
         if isinstance(new.producer, ops.If):
-            return [op for each in self._lanewise.sources[new] for op in self._add_update(old, each, chain, depth)]
-        way = self._lanewise.between(old, new)
-        changes = [op for value in way if value is not old and isinstance(op := value.producer, Pointwise)]
+            arms = (Iteration(old, entry, each) for each in self._lanewise.sources[new] if each is not entry)
+            return [op for arm in arms for op in self._add_update(arm, chain, depth)]
+        way = self._lanewise.between(entry, new)
+        changes = [op for value in way if value is not entry and isinstance(op := value.producer, Pointwise)]
         others = [op for op in changes if not (op in chain or len(op.operands()) == 1 or chooses_whole_tiles(op))]
         if not others:
             return []
@@ -134,7 +147,7 @@ class Accumulations:
                 alike[op.fn, term].append(op)
                 if self._spellings.get(first) in (term, term | {op.fn}) and op not in self._within_updates:
                     self.continuing.add(op)
-        queue, accumulators = ([last], set(known.values())) if alike else ([], set())
+        queue, accumulators = ([*last], set(known.values())) if alike else ([], set())
         for value in queue:
             for user in self._accumulating.users[value]:
                 if user in queue or not self._accumulating.is_after(user, value):
@@ -163,6 +176,10 @@ def _loops(block: Block, depth: int = 1) -> Iterator[tuple[LoopLike, int]]:
             yield op, depth
         for inner in op.blocks:
             yield from _loops(inner, depth + isinstance(op, LoopLike))
+
+
+def _kind_of(step: Op) -> object:
+    return step.fn if isinstance(step, ops.Elementwise) else type(step)
 
 
 def _term_of(step: ops.Elementwise, accumulator: Value) -> Value:

@@ -58,8 +58,8 @@ class Tracker:
     def visit_kernel(self, body: Block) -> None:
         self.numbers = {op: number for number, op in enumerate(body.walk())}
         self.visit(body)
-        for first, iterations in self.accumulations.unrolled_chains:
-            self._find_moving(iterations, is_peeled=len(iterations) == 1 and ops.constant_of(first) is None)
+        for starts_afresh, iterations in self.accumulations.unrolled_chains:
+            self._find_moving(iterations, is_peeled=len(iterations) == 1 and not starts_afresh)
         for repeats in self.accumulations.repeats:
             self._find_moving([[op] for op in repeats], is_peeled=False)
 

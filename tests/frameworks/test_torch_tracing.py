@@ -142,6 +142,50 @@ def test_compile_does_not_keep_a_module_that_an_op_was_given():
     assert module() is None
 
 
+class Scaler:
+    """Its kernel and its ops close over it."""
+
+    def __init__(self):
+        self.factor = 3.0
+
+        @ct.kernel
+        def kernel(x, out):
+            ct.store(out, 0, ct.load(x, 0, 8) * ct.static_eval(self.factor))
+
+        def call(x):
+            return ct.call(1, kernel, (x, ct.Output.like(x)))
+
+        self.kernel, self.call, self.with_backward, self.with_jvp = kernel, call, ct.op(call), ct.op(call)
+        self.with_backward.backward(lambda gradient, x: (call(gradient),))
+        self.with_jvp.jvp(lambda tangents, x: call(tangents[0]))
+
+    def hinted(self, x):
+        return ct.call(1, self.kernel.replace_hints(occupancy=2), (x, ct.Output.like(x)))
+
+
+@pytest.mark.parametrize("use", ["call", "hinted", "with_backward", "with_jvp"])
+def test_compile_keeps_a_kernel_only_while_a_graph_or_a_backward_may_run(use):
+    owner, x = Scaler(), ramp(True)
+    loss = compiled(lambda x, owner: getattr(owner, use)(x).sum())(x, owner)
+    owner = weakref.ref(owner)
+    torch.compiler.reset()
+    gc.collect()
+    loss.backward()
+    equal(x.grad, torch.full_like(x, 3))
+    del loss
+    for _ in range(3):  # Dynamo's own finalizers free more
+        gc.collect()
+    assert owner() is None
+
+
+def test_compile_keeps_a_kernel_that_only_the_graph_refers_to():
+    op = with_rules(lambda x: Scaler().call(x), jvp=lambda t, x: t[0])
+    fast = compiled(lambda x: op(x))
+    for _ in range(2):
+        equal(fast(ramp()), 3 * ramp())
+        gc.collect()
+
+
 @pytest.mark.filterwarnings("ignore:Kernel 'total' will not use")
 @pytest.mark.parametrize("by_transform", [False, True])
 def test_a_dynamic_graph_is_not_differentiated_in_a_wrong_configuration(by_transform):

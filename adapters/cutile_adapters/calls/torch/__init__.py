@@ -1,6 +1,7 @@
 """PyTorch.
 
 modes        what is tracing or differentiating the caller
+names        the strings by which a graph refers to Python objects
 plans        a call in the form that an operator takes
 operators    the operators, by which a call enters a traced graph
 running      runs a call, directly or by an operator, with no regard for autograd

@@ -9,7 +9,6 @@ import contextlib
 import enum
 import gc
 import threading
-import types
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -31,8 +30,9 @@ from cutile.runtime.kernel import with_hints
 from cutile.runtime.native import warm
 from cutile.runtime.revisions import Revisions
 from cutile.tune.autotuned import Autotuned, grids_of
-from cutile_adapters.calls.torch import aliases, autograd, modes, operators, ops, plans, writes
+from cutile_adapters.calls.torch import aliases, autograd, modes, operators, ops, writes
 from cutile_adapters.calls.torch.attaching import Compilable, Tensors
+from cutile_adapters.calls.torch.names import Names
 from cutile_adapters.calls.torch.rules import OpRules, inside_op
 
 
@@ -40,9 +40,7 @@ class _Weak(weakref.ref[torch.nn.Module]):
     """Stands for a module among the statics, which would otherwise keep its weights for good."""
 
 
-_statics = plans.Names()
-_hinted = types.SimpleNamespace()
-_unread = types.SimpleNamespace()
+_statics = Names()
 
 _IN_GRAPH = torch.Tensor, int, float, torch.SymInt, torch.SymFloat, torch.SymBool
 _CONSTANT = type(None), complex, str, enum.Enum, type, torch.dtype, torch.device
@@ -105,7 +103,8 @@ def _name_of_dtype(name: str) -> str:
 
 @_run_while_tracing
 def _name_of_decorated(identity: int, revision: str) -> str:
-    return _statics.of(decorated.BY_ID[identity].__name__ + revision, decorated.BY_ID[identity])
+    found = decorated.BY_ID[identity]
+    return _statics.of(found.__name__ + revision, found, owner=found)
 
 
 @_run_while_tracing
@@ -121,14 +120,14 @@ def _node(function: str, skeleton: str, dual_level: int, *inputs: Any) -> Any:
 @_never_compiled  # after a graph break, Dynamo would try to compile all that this calls
 def _run_node(function: str, skeleton: str, dual_level: int, inputs: Sequence[Any]) -> Any:
     """A graph enters forward mode in C++ alone, and Python's record of that is all that we can ask."""
-    values = [_statics.objects[each] if isinstance(each, str) else each for each in inputs]
-    args, kwargs = leaves.rebuild(_statics.objects[skeleton], [x() if type(x) is _Weak else x for x in values])
+    values = [_statics[each] if isinstance(each, str) else each for each in inputs]
+    args, kwargs = leaves.rebuild(_statics[skeleton], [x() if type(x) is _Weak else x for x in values])
     outer_level = forward_ad._current_level
     if dual_level <= outer_level:
-        return _statics.objects[function](*args, **kwargs)
+        return _statics[function](*args, **kwargs)
     forward_ad._current_level = dual_level
     try:
-        return _statics.objects[function](*args, **kwargs)
+        return _statics[function](*args, **kwargs)
     finally:
         forward_ad._current_level = outer_level
 
@@ -177,15 +176,15 @@ def _run_launch(grids: Sequence[Any], kernel: Any, args: Sequence[Any], is_depen
 
 @torch.compiler.substitute_in_graph(with_hints)
 def _replace_hints(original: Kernel, hints: dict[str, Any]) -> Any:
-    return getattr(_hinted, _name_with_hints(id(original), tuple(hints.items())))
+    return getattr(original, _name_with_hints(id(original), tuple(hints.items())))
 
 
 @_run_while_tracing
 def _name_with_hints(identity: int, hints: tuple[tuple[str, Any], ...]) -> str:
-    """Dynamo takes only a plain constant from such a function, so the kernel is left where it can be read."""
-    name = _statics.of("hinted", (original := decorated.BY_ID[identity], hints)).replace("-", "_")
-    if not hasattr(_hinted, name):
-        setattr(_hinted, name, with_hints(original, dict(hints)))
+    """Dynamo takes only a plain constant from such a function, so the kernel is left on the original."""
+    original, name = decorated.BY_ID[identity], _statics.of("_hinted", hints).replace("-", "_")
+    if not hasattr(original, name):
+        setattr(original, name, with_hints(original, dict(hints)))
     return name
 
 
@@ -199,7 +198,7 @@ def _apply(op: op, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     has_backward = op.backward_rule is not None
     if _is_exporting_or_transforming() if has_backward else op.forward_rule is not None:
         # Dynamo's own form of a backward would be lost, or cannot be made.
-        revision = getattr(_unread, _name_of_reads(id(op))).revision_text
+        revision = getattr(op, _name_of_reads(id(op))).revision_text
         return _as_one_node(_run_unread, (op, revision, args, kwargs), {})
     _change_depth(1)
     try:
@@ -220,16 +219,15 @@ class _Reads(warm.Dispatcher):
 
 @_run_while_tracing
 def _name_of_reads(identity: int) -> str:
-    name = _statics.of("reads", decorated.BY_ID[identity]).replace("-", "_")
-    vars(_unread).setdefault(name, _Reads())
-    return name
+    vars(decorated.BY_ID[identity]).setdefault("_reads", _Reads())
+    return "_reads"
 
 
 def _run_unread(op: op, revision: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if not modes.is_tracing():
         return op(*args, **kwargs)
     others = tuple(each for each in containers.leaves((args, kwargs)) if not isinstance(each, _IN_GRAPH))
-    with getattr(_unread, _name_of_reads(id(op))).revisions.recording(int(revision)):
+    with getattr(op, _name_of_reads(id(op))).revisions.recording(int(revision)):
         rules = [guards.read_attribute(op, name) for name in ("backward_rule", "forward_rule")]
         with reachable.guarding(compile("roots", "<op>", "eval"), {"roots": (op.function, *rules, others)}):
             return op(*args, **kwargs)

@@ -30,6 +30,15 @@ def is_compiling() -> bool:
     return torch._guards.TracingContext.try_get() is not None and not (is_recording() or torch.compiler.is_exporting())
 
 
+def dynamo_translator() -> Any:
+    """That of the frame which `torch.compile` is compiling, if any."""
+    if not is_compiling():
+        return None
+    from torch._dynamo import symbolic_convert  # which takes seconds, unless it is compiling
+
+    return getattr(symbolic_convert.tls, "current_tx", None)
+
+
 def is_tracing() -> bool:
     """Whether a graph is being traced, or tensors are fake."""
     modes = (torch._C._get_dispatch_mode(key) for key in (_KEYS.FAKE, _KEYS.PROXY, _KEYS.FUNCTIONAL))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import itertools
 import json
 import weakref
@@ -27,6 +26,7 @@ from cutile.runtime.kernel import kernel as Kernel
 from cutile.tune.autotuned import candidates_of, grids_of
 from cutile.tune.candidates import Candidate, each_that_compiles
 from cutile_adapters.calls.torch import modes
+from cutile_adapters.calls.torch.names import Names
 
 _WRITTEN, _READ, _INTEGERS, _REALS = range(4)
 _VERSION = 1
@@ -60,22 +60,6 @@ class _Plan:
     values: tuple[Any, ...]
     updated: frozenset[int]
     is_dependent: bool
-
-
-class Names:
-    """Lets a graph refer to Python objects by strings. They repeat between processes, so PyTorch's caches hit.
-
-    No object is ever dropped: a graph holds only the string, and a backward may run after its kernel's last other use.
-    """
-
-    def __init__(self) -> None:
-        self.objects: dict[str, Any] = {}
-
-    def of(self, label: str, content: Any) -> str:
-        """Equal contents must have equal `repr`s too, since 1 == 1.0 and 0.0 == -0.0."""
-        digest = hashlib.sha256(repr(content).encode()).hexdigest()[:12]
-        names = (f"{label}-{digest}-{serial}" for serial in itertools.count())
-        return next(name for name in names if content in [self.objects.setdefault(name, content)])  # NaN is itself
 
 
 _plans = Names()
@@ -165,7 +149,7 @@ def _real(value: Any) -> Any:
 
 def _name_of(plan: _Plan) -> str:
     is_recorded = modes.is_tracing() or modes.is_compiling()
-    return _plans.of(plan.kernel.__name__, plan) if is_recorded else _PassingName(plan)
+    return _plans.of(plan.kernel.__name__, plan, owner=plan.kernel) if is_recorded else _PassingName(plan)
 
 
 def _plan_named(name: str) -> _Plan:
@@ -173,9 +157,7 @@ def _plan_named(name: str) -> _Plan:
         return passing
     if name.startswith("{"):
         return _from_text(name)
-    if name not in _plans.objects:
-        raise LookupError(f"The graph's launch of {name} was traced by another process; save it with torch.export")
-    plan: _Plan = _plans.objects[name]
+    plan: _Plan = _plans[name]
     return plan
 
 

@@ -46,11 +46,22 @@ def linearize(block: Block, sources: Iterable[Array]) -> dict[Array, Array]:
         for array in active
         if isinstance(array, Array) and arrays.is_inexact(array.element)
     }
-    singular = (result for op in block.walk() if _is_singular(op) for result in op.results)
-    unbounded = influenced_by(block, singular)
-    _Linearizer(Builder(block), active, shadows, lambda value: value not in unbounded, _maskable(block)).visit(block)
+    _Linearizer(Builder(block), active, shadows, _finiteness(block)).visit(block)
     rewrite(block, lambda builder, op: op.source if isinstance(op, Shortcut) else None)
     return shadows
+
+
+def _finiteness(block: Block) -> Callable[[Value, Op], bool]:
+    """Tells whether a factor counts as finite in the derivative of an op."""
+    singular = (result for op in block.walk() if _is_singular(op) for result in op.results)
+    unbounded, maskable = influenced_by(block, singular), _maskable(block)
+
+    def is_finite(factor: Value, op: Op) -> bool:
+        # Guarding a product's factor would keep it from going straight to the tensor cores.
+        may_be_missing = {factor, op.result} <= maskable and not isinstance(op, ops.Mma)
+        return factor not in unbounded and not may_be_missing
+
+    return is_finite
 
 
 def _is_singular(op: Op) -> bool:
@@ -85,8 +96,7 @@ class _Linearizer:
     builder: Builder
     active: set[Value]
     shadows: Mapping[Array, Array]
-    is_finite: Callable[[Value], bool]
-    maskable: set[Value]
+    is_finite: Callable[[Value, Op], bool]
     tangents: dict[Value, Value] = dataclasses.field(default_factory=dict)
     """A value that is missing has a zero tangent."""
 
@@ -198,8 +208,7 @@ def _elementwise(self: _Linearizer, op: ops.Elementwise) -> list[Value | None]:
         factors = partial(*terms)
         for factor in factors if isinstance(factors, tuple) else (factors,):
             origin = op.inputs[inputs.index(factor.value)] if factor.value in inputs else op.result
-            is_finite = self.is_finite(origin) and not {origin, op.result} <= self.maskable
-            tangent = self.scale(tangent, factor.value, op.fn in _EXTREMA or is_finite)
+            tangent = self.scale(tangent, factor.value, op.fn in _EXTREMA or self.is_finite(origin, op))
         parts.append(tangent)
     return [total(builder, *parts)]
 
@@ -231,7 +240,7 @@ def _mma(self: _Linearizer, op: ops.Mma) -> list[Value | None]:
     for a, b, primal in ((self.tangents.get(op.a), op.b, op.b), (op.a, self.tangents.get(op.b), op.a)):
         if a and b:
             result = self.builder.value(
-                Product(a, b, result, dtype, self.is_finite(primal)), result.dtype, result.shape
+                Product(a, b, result, dtype, self.is_finite(primal, op)), result.dtype, result.shape
             )
     return [result]
 
@@ -279,7 +288,7 @@ def _any_combination(self: _Linearizer, op: ops.Combine) -> list[Value | None]:
     dtype = float64 if any(tile.dtype is float64 for tile in op.inputs) else float32
 
     def derivative(tangents: dict[Value, Value], of_first: Callable[[int], Value | None]) -> list[Value | None]:
-        inner = _Linearizer(builder, set(), {}, lambda value: False, set(), tangents)
+        inner = _Linearizer(builder, set(), {}, lambda factor, op: False, tangents)
         results = on_tiles(op.body, [*previous, *op.inputs], shape, builder, inner.emit)
         pairs = [(of_first(i), tangents.get(results[i])) for i in floats]
         zero = builder.constant(0, dtype, shape)

@@ -12,7 +12,7 @@ import dataclasses
 import functools
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 from cutile.base.dtypes import DType
@@ -262,3 +262,12 @@ def _refuse_unopened(value: Any, derivative: Any, name: str) -> None:
             f"a derivative for '{name}', but an op does not look into a {type(value).__name__}; "
             "pass its arrays in a tuple, a dict or a dataclass"
         )
+
+
+def distinct(arrays: Iterable[Any], copy: Callable[[Any], Any], others: Iterable[Any] = ()) -> list[Any]:
+    """With a copy in place of each array that is the same object as an earlier one, or as one of `others`."""
+    seen, found = set(map(id, others)), []
+    for array in arrays:
+        found.append(copy(array) if array is not None and id(array) in seen else array)
+        seen.add(id(array))
+    return found

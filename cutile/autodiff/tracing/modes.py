@@ -83,17 +83,9 @@ def _rebuild(tree: Tree, leaves: Sequence[Any], keep_others: bool = True) -> Any
 
 def _rebuild_derivatives(tree: Tree, variables: Sequence[Variable], of: Callable[[Variable], Any]) -> Any:
     """No array is given twice, though a rule may return it so: the caller may update each in place."""
-    given: set[int] = set()
-
-    def derivative(variable: Variable) -> Any:
-        if (found := of(variable)) is None:
-            return filled_like(variable.value, 0)
-        if id(found) in given:
-            return tracers.copy_of(found)
-        given.add(id(found))
-        return found
-
-    return _rebuild(tree, [derivative(each) if is_inexact(each.value) else None for each in variables], False)
+    found = containers.distinct([of(each) if is_inexact(each.value) else None for each in variables], tracers.copy_of)
+    pairs = zip((each.value for each in variables), found, strict=True)
+    return _rebuild(tree, [filled_like(x, 0) if d is None and is_inexact(x) else d for x, d in pairs], False)
 
 
 def _derivatives(tree: Tree, values: Sequence[Any], given: Any, noun: str) -> list[Any]:

@@ -15,6 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from cutile.portable import containers
 from cutile_adapters.calls.jax import avals
 
 Arrays = Sequence[Any]
@@ -75,16 +76,12 @@ def _as_arrays(values: Arrays) -> list[Any]:
 
 
 def distinct(arrays: Arrays, others: Arrays = ()) -> list[Any]:
-    """With a copy in place of each array that is the same object as an earlier one, or as one of `others`.
+    """A call takes one object for one buffer, but JAX shares objects between unrelated values.
 
-    A call takes one object for one buffer, but JAX shares objects between unrelated values: both terms of a sum get
-    the same cotangent. A kernel that updated one would change the other. Under `jit`, XLA drops a needless copy.
+    Both terms of a sum get the same cotangent, and a kernel that updated one would change the other.
+    Under `jit`, XLA drops a needless copy.
     """
-    seen, found = set(map(id, others)), []
-    for array in arrays:
-        found.append(jnp.copy(array) if array is not None and id(array) in seen else array)
-        seen.add(id(array))
-    return found
+    return containers.distinct(arrays, jnp.copy, others)
 
 
 def select(items: Arrays, flags: Sequence[bool]) -> list[Any]:

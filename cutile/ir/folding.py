@@ -88,7 +88,7 @@ def fold_cast(op: ops.Cast, operand: Number) -> Number | None:
         return None
     if dtype.is_float:
         return floats.round_to(operand, dtype, op.rounding, saturate=floats.saturates(dtype))
-    if dtype.is_integer and op.source.dtype.is_float:
+    if op.of_index or (dtype.is_integer and op.source.dtype.is_float):
         return int(operand) if math.isfinite(operand) and int(operand) in integer_range(dtype) else None
     return narrow(operand, dtype)
 

@@ -92,10 +92,15 @@ class Elementwise(Pointwise):
 
 @dataclass(eq=False)
 class Cast(Pointwise):
-    """Converts between two different numeric dtypes. `rounding` is None for RN."""
+    """Converts between two different numeric dtypes. `rounding` is None for RN.
+
+    With `of_index`, it narrows a tile's int64 index. One that does not fit is undefined: a GPU wraps it, which is free,
+    and the host saturates it, so that the tile stays outside its array.
+    """
 
     source: Value
     rounding: RoundingMode | None = None
+    of_index: bool = False
 
     @property
     def is_speculatable(self) -> bool:

@@ -18,12 +18,14 @@ from cutile.base.dtypes import (
     float64,
     int32,
     int64,
+    integer_range,
     uint32,
     uint64,
 )
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode
 from cutile.base.errors import TileTypeError, TileValueError
 from cutile.ir import ArrayRef, AtomicFn, Fn, Shape, Value, ops
+from cutile.ir.indexed import clamped_index
 from cutile.language import checks
 from cutile.language.context import builder
 from cutile.language.operands import (
@@ -135,7 +137,14 @@ def padding_mode_for(mode: object, dtype: DType) -> PaddingMode:
 
 
 def tile_position(array: Strided, index: object) -> tuple[Value, ...]:
-    return tuple(to_value(item, array.shape[0].dtype) for item in checks.position(index, array.rank))
+    return tuple(_as_index(item, array.shape[0].dtype) for item in checks.position(index, array.rank))
+
+
+def _as_index(index: TileLike, dtype: DType) -> Value:
+    known = constant_of(index)
+    if dtype_of(index).bitwidth > dtype.bitwidth and (known is None or int(known) not in integer_range(dtype)):
+        return builder().value(ops.Cast(to_value(index), of_index=True), dtype)
+    return to_value(index, dtype)
 
 
 def _placement(array: Strided, index: object, shape: Shape, steps: Shape, offset: object) -> dict[str, Any]:
@@ -153,14 +162,15 @@ def _start_with_offset(extent: Tile, size: int, index: TileLike, step: int, dist
     build, known = builder(), constant_of(distance)
     if any(dtype_of(x).bitwidth > extent.dtype.bitwidth for x in (index, distance)):
         # A start that is far outside the array must not wrap into it.
-        start = build.apply(Fn.ADD, build.apply(Fn.MUL, to_value(index, int64), step), to_value(distance, int64))
+        position = clamped_index(build, to_value(index, int64), step)
+        start = build.apply(Fn.ADD, build.apply(Fn.MUL, position, step), to_value(distance, int64))
         near = build.apply(Fn.MIN, build.apply(Fn.MAX, start, -size), to_value(extent, int64))
         return build.cast(near, extent.dtype), 1
     position = to_value(index, extent.dtype)
     if known == 0:
         return position, step
     new_step = 1 if known is None else math.gcd(step, int(known))
-    scaled = build.apply(Fn.MUL, position, step // new_step)
+    scaled = build.apply(Fn.MUL, clamped_index(build, position, step // new_step), step // new_step)
     extra = to_value(distance if known is None else int(known) // new_step, extent.dtype)
     return build.apply(Fn.ADD, scaled, extra), new_step
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from cutile.base.dtypes import DType, int64, integer_range
 from cutile.base.enums import MemoryOrder, MemoryScope, PaddingMode
 from cutile.ir import AtomicFn, Fn, Shape
+from cutile.ir.indexed import clamped_index
 from cutile.language import access, checks
 from cutile.language.access import Elements, Strided
 from cutile.language.context import builder, operation
@@ -104,7 +105,7 @@ class TiledView(KernelObject):
 
     def _update(self, fn: AtomicFn, index: Integers, update: TileLike) -> None:
         position = zip(access.tile_position(self._array, index), self._steps, strict=True)
-        indices = [builder().apply(Fn.MUL, item, step) for item, step in position]
+        indices = [builder().apply(Fn.MUL, clamped_index(builder(), item, step), step) for item, step in position]
         if self._shape:
             indices = [access.run_of_indices(start, self._shape, axis) for axis, start in enumerate(indices)]
         Elements(self._array, tuple(map(Tile, indices))).atomic(fn, update, MemoryOrder.RELAXED, MemoryScope.DEVICE)

@@ -59,6 +59,8 @@ def _elementwise(op: ops.Elementwise) -> Step:
 
 
 def _cast(op: ops.Cast) -> Step:
+    if op.of_index:
+        return computing(op, lambda index: np.int32(min(max(index, -(2**31)), 2**31 - 1)))
     source, target = op.source.dtype, op.result.dtype
     return computing(op, lambda tile: casts.cast(tile, source, target, op.rounding))
 

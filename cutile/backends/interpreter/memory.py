@@ -13,6 +13,7 @@ from cutile.backends.interpreter.frame import Frame
 from cutile.backends.interpreter.tiles import Tile, storage_of
 from cutile.base.dtypes import DType
 from cutile.ir import ops
+from cutile.ir.indexed import FAR_ELEMS
 
 # NumPy views only buffers, so this one spans every address. It cannot start at 0, which means "none".
 _ADDRESS_SPACE: Any = (ctypes.c_char * (sys.maxsize - 1)).from_address(1)
@@ -67,7 +68,8 @@ def coordinates(op: ops.Access, frame: Frame) -> list[Tile]:
         return [frame[index].astype(np.int64) for index in op.indices]
     assert isinstance(op, ops.TileAccess)
     within_tile = np.indices(ops.tile_of(op).shape, np.int64)
-    return [int(frame[i]) * step + within for i, step, within in zip(op.index, op.steps, within_tile, strict=True)]
+    corner = (int(frame[index]) * step for index, step in zip(op.index, op.steps, strict=True))
+    return [min(max(start, -FAR_ELEMS), FAR_ELEMS) + within for start, within in zip(corner, within_tile, strict=True)]
 
 
 def array_index(op: ops.Access, frame: Frame, element: tuple[int, ...]) -> list[int]:

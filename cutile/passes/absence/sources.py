@@ -5,6 +5,7 @@ from __future__ import annotations
 from cutile.base.dtypes import int32, int64, uint64
 from cutile.base.enums import PaddingMode
 from cutile.ir import Builder, Fn, Value, ops
+from cutile.ir.indexed import clamped_index
 from cutile.passes.absence.edges import Edge, Edges, before_broadcast, long_axes, zero_bits
 from cutile.passes.absence.tracker import Tracker, track
 
@@ -32,7 +33,7 @@ def _edge_of_load(op: ops.Load, axis: int, t: Tracker) -> Edge:
     key = t.twin_of(index), op.steps[axis], t.twin_of(extent), size, op.may_start_outside
     if key not in t.in_scope:
         build, shape = t.build, (size,) * (size > 1)
-        start = build.apply(Fn.MUL, index, op.steps[axis])
+        start = build.apply(Fn.MUL, clamped_index(build, index, op.steps[axis]), op.steps[axis])
         lanes = build.reshape(build.iota((size,)), shape)
         present = build.apply(Fn.LT, lanes, _as_lane(build, build.apply(Fn.SUB, extent, start), lanes))
         if op.may_start_outside:

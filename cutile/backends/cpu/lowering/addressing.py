@@ -10,12 +10,13 @@ import numpy as np
 from cutile.backends.cpu import pointers, services
 from cutile.backends.cpu.emitter import Emitter, FaultSite, flat_index
 from cutile.backends.cpu.llvm import flow
-from cutile.backends.cpu.llvm.lanes import Lanes, call, lesser, ramp, suffix
+from cutile.backends.cpu.llvm.lanes import Lanes, call, greater, lesser, ramp, suffix
 from cutile.backends.cpu.tiles import Point
 from cutile.backends.host import faults
 from cutile.backends.host.ownership import base_pointer, is_raw, promises_bounds
 from cutile.base.execution import KernelFault
 from cutile.ir import Effect, Shape, ops
+from cutile.ir.indexed import FAR_ELEMS
 
 
 class Elements(NamedTuple):
@@ -130,7 +131,11 @@ def window_for(op: ops.Access, e: Emitter) -> services.Window | None:
 
 
 def corner_of(op: ops.TileAccess, e: Emitter) -> list[Lanes]:
-    return [e.scalar(index).to("i64") * step for index, step in zip(op.index, op.steps, strict=True)]
+    corner = []
+    for index, step in zip(map(e.scalar, op.index), op.steps, strict=True):
+        most = -(-FAR_ELEMS // step)  # so that the product cannot wrap back into the array
+        corner.append((lesser(greater(index, -most), most) if index.kind == "i64" else index.to("i64")) * step)
+    return corner
 
 
 def first_lane(mask: Lanes) -> Lanes:

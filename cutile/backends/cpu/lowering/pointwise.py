@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cutile.backends.cpu.emitter import Emitter
-from cutile.backends.cpu.llvm.lanes import Lanes
+from cutile.backends.cpu.llvm.lanes import Lanes, greater, lesser
 from cutile.backends.cpu.numerics import elementwise, transcendental
 from cutile.backends.cpu.numerics.conversions import cast, constant_in, kind_of
 from cutile.backends.cpu.tiles import Point, Uniform
@@ -46,6 +46,8 @@ def compute(op: Op, operands: Sequence[Lanes], e: Emitter) -> Lanes:
     match op:
         case ops.Elementwise():
             return elementwise.apply(op.fn, op.inputs[0].dtype, operands, op.rounding, op.flush_to_zero)
+        case ops.Cast(of_index=True):
+            return lesser(greater(operands[0], -(2**31)), 2**31 - 1).to("i32")
         case ops.Cast():
             return cast(operands[0], op.source.dtype, op.result.dtype, op.rounding)
         case ops.Bitcast():

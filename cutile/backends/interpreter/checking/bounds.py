@@ -26,8 +26,7 @@ def check_before(ownership: OwnershipChecks, op: Op) -> Check | None:
 
 def _check_tile(ownership: OwnershipChecks, op: ops.TileAccess, frame: Frame) -> None:
     for index in op.index:
-        cast = index.producer  # one at the access's own place is implicit
-        if isinstance(cast, ops.Cast) and cast.location == op.location and frame[cast.source] != frame[index]:
+        if isinstance(cast := index.producer, ops.Cast) and cast.of_index and frame[cast.source] != frame[index]:
             message = f"Index {frame[cast.source]} exceeds {index.dtype}, so its tile starts outside the array"
             raise KernelFault("bounds", message, op.location, frame.block)
     outside = ~inside_array(op, frame, coordinates(op, frame))

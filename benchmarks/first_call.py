@@ -5,6 +5,8 @@
 It needs a GPU and CuPy. The time runs from the launch to its end, so it includes importing the compiler.
 """
 
+import compileall
+import importlib.util
 import os
 import runpy
 import statistics
@@ -43,6 +45,7 @@ def cold_and_cached_sec():
 
 
 def main():
+    compileall.compile_dir(Path(importlib.util.find_spec("cutile").origin).parent, quiet=1)  # unless pip has
     cold, cached = map(statistics.median, zip(*(cold_and_cached_sec() for _ in range(ROUNDS)), strict=True))
     print(f"cold {cold * 1e3:.0f} ms, cached {cached * 1e3:.0f} ms: {cached / cold:.2f} of the cold time")
 

@@ -14,6 +14,7 @@ The exit status is 1 if anything that is not a peer's fails.
 """
 
 import argparse
+import compileall
 import importlib
 import math
 import os
@@ -22,6 +23,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cutile
 from benchmarks import implementations, report
 from benchmarks.measuring import Job, Settings
 from benchmarks.workers import Pool
@@ -77,6 +79,9 @@ def jobs_from(parser, options, suites):
 
 def measure(jobs, settings, options, show):
     """The results, each of which `show` has been given."""
+    compileall.compile_dir(
+        cutile.__path__[0], quiet=1
+    )  # as pip has for the peers, but not if it is editable
     results, start = [], time.monotonic()
     with tempfile.TemporaryDirectory() as cache:  # a first call finds nothing on disk
         os.environ |= {"CUDA_TILE_CACHE_DIR": "off", "TRITON_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}

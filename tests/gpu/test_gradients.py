@@ -5,7 +5,7 @@ import pytest
 
 import cutile as ct
 from examples.llama import model
-from examples.llama.__main__ import random_batch
+from examples.llama.__main__ import losses, random_batch
 from tests.autodiff.support import normal
 from tests.autodiff.test_transforms import scaled_sine
 from tests.gpu import frameworks
@@ -31,3 +31,12 @@ def test_the_gradients_of_a_llama_are_those_on_the_cpu():
     on_device = {name: cupy.array(weight) for name, weight in weights.items()}
     for name, gradient in ct.grad(model.loss_of)(on_device, *map(cupy.array, batch), model.TINY).items():
         np.testing.assert_allclose(cupy.host(gradient), expected[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_a_llama_trains_to_the_losses_of_the_frameworks_own_operations(name):
+    frameworks.named(name)  # skips if it has no GPU
+    batch = random_batch(model.TINY, 2, 24)
+    ours, theirs = losses(name, model.TINY, model.random_weights(model.TINY), batch, 6, learning_rate=0.2)
+    assert ours[-1] < 0.6 * ours[0]
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)

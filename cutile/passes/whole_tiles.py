@@ -27,7 +27,7 @@ from cutile.ir.rewriting import Substitution, all_blocks, clone_op, recompute
 
 
 class _Mask(NamedTuple):
-    """A select that replaces some lanes by a constant."""
+    """A select that replaces some lanes by one number."""
 
     kept: Value
     tests: list[uniform_masks.Test]  # if all hold, it replaces none
@@ -55,7 +55,8 @@ def _as_mask(op: Op) -> _Mask | None:
     if isinstance(op, ops.Elementwise) and op.fn is Fn.SELECT and op.result.type.size > 1:
         condition, chosen, other = op.inputs
         for truth, kept, filler in ((True, chosen, other), (False, other, chosen)):
-            if ops.constant_of(filler) is not None and (tests := uniform_masks.tests_for(condition, truth)):
+            is_uniform = ops.constant_of(filler) is not None or ops.unviewed(filler).type.size == 1
+            if is_uniform and (tests := uniform_masks.tests_for(condition, truth)):
                 return None if is_just_read(kept) else _Mask(kept, tests)
     return None
 

@@ -618,6 +618,42 @@ def test_the_extremum_of_nothing_but_nans_is_nan(run):
     ])  # fmt: skip
 
 
+def test_no_absent_lane_beats_a_nan(run):
+    x, nans = normal(5, 11), np.full(37, np.nan, np.float32)
+    x[1], x[:, 3] = np.nan, np.nan
+    check(run, (x, nans), [
+        (lambda x, _: ct.max(tile(x), 1), np.fmax.reduce(x, 1)),
+        (lambda x, _: ct.min(tile(x).astype(ct.float16), 0), np.fmin.reduce(x.astype(np.float16), 0)),
+        (lambda x, _: ct.max(ct.flip(tile(x), 1), 1), np.fmax.reduce(x, 1)),
+        (lambda x, _: ct.max(ct.where(ct.arange(16) < 9, tile(x), math.nan), 1), np.fmax.reduce(x[:, :9], 1)),
+        (lambda x, _: ct.max(ct.load(x, (0, 0), (8, 16), offset=(0, -2)), 1), np.fmax.reduce(x, 1)),
+        (lambda x, _: ct.scan(tile(x), 1, ct.maximum, -math.inf, reverse=True)[:, 0], np.fmax.reduce(x, 1)),
+        (lambda x, _: ct.argmax(tile(x), 1)[1], 0),
+        (lambda _, nans: ct.max(ct.load(nans, 0, 64).reshape(8, 8)), np.nan),
+        (lambda _, nans: folded(nans, ct.maximum, math.nan, False), nans[:16]),
+        (lambda _, nans: folded(nans, ct.minimum, math.nan, True), nans[:16]),
+    ])  # fmt: skip
+
+
+def test_the_extremum_of_no_lanes_is_its_identity(run):
+    @ct.kernel
+    def extrema(x, out):
+        i = ct.bid(0)
+        ct.store(out, (i, 0), ct.max(ct.load(x, i, 8)))
+        ct.store(out, (i, 1), ct.min(ct.load(x, 0, 8, offset=-8 * i)))
+
+    run(extrema, 2, np.float32([-3, -2, -4]), out := np.zeros((2, 2), np.float32))
+    assert out.tolist() == [[-2, -4], [-np.inf, np.inf]]
+
+
+def test_a_ragged_softmax_reduces_no_mask():
+    @ct.kernel
+    def kernel(x):
+        ct.store(x, (0, 0), softmax(tile(x)))
+
+    assert kernel.inspect((normal(5, 11),)).ir.count("= reduce") == 2
+
+
 def test_numpys_solvers_leave_absent_rows_absent(run):
     def matrix(a):
         return ct.load(a, (0, 0), (4, 4))

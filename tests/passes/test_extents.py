@@ -69,7 +69,7 @@ def test_whole_tiles_branch_around_their_masks():
 
     body = optimized(attend).body
     (branch,) = found(body, ops.If)
-    assert selects(body) == selects(branch.otherwise) != []
+    assert [op for op in selects(body) if op.result.shape] == selects(branch.otherwise) != []
 
 
 def test_slices_of_a_halo_are_loads():

@@ -78,13 +78,13 @@ def _accumulate(ufunc: np.ufunc, x: Tile, axis: int = 0, *, reverse: bool = Fals
 def _extremum(choose: Function, x: Tile, axis: Any = None, *, keepdims: bool = False, **options: bool) -> Tile:
     x = _operand(x, axis)
     ends = (-np.inf, np.inf) if x.dtype.is_float else (x.dtype.integers[0], x.dtype.integers[-1])
-    if x.absent and x.dtype.is_float and np.isnan(x.data).any():
-        raise Undefined("NaN may lose to an absent lane")
+    if x.dtype.is_float and not options.get("propagate_nan"):
+        is_nan, is_absent = np.isnan(x.data), absence.lanes_of(x.absent)
+        if np.any((is_nan | is_absent).all(_axes(x, axis)) & (is_nan & ~is_absent).any(_axes(x, axis))):
+            raise Undefined("a lane holds only NaN")
     best = x.filled(ends[choose is minimum])
     for each in _axes(x, axis):
         best = reduce(best, each, functools.partial(choose, **options), None, keepdims=True)
-    if np.isnan(best.data).any() and not options.get("propagate_nan"):
-        raise Undefined("a lane holds only NaN")
     return _reduction_of(x, best, axis, keepdims)
 
 

@@ -2,7 +2,7 @@
 
     x = load (i,), default padding          x = load (i,)
     m = max x                         =>    inside = iota < extent - i * step
-                                            m = max (select inside, x, -inf)
+                                            m = max (select inside, x, nan)
 
 Each tile has a set of *edges*, which say which of its lanes are present. A load with default padding has one for each
 axis, and other ops pass them on. An op that combines lanes masks its operand by the edges that it crosses. The rule
@@ -35,10 +35,13 @@ from cutile.passes.dead_code import remove_dead_code
 __all__ = ["mask_absent_lanes"]
 
 
-def mask_absent_lanes(kernel: Kernel, *, explicit: bool = False) -> None:
+def mask_absent_lanes(kernel: Kernel, *, explicit: bool = False, keep_nans: bool = False) -> None:
     """A mask is left out where the lanes are known to hold its value already, unless `explicit` is set.
 
     Checked execution needs every mask, since it reports any padding that reaches a result.
+
+    With `keep_nans`, the extremum of nothing but NaNs is NaN, as in a whole tile. Differentiation does without: its
+    proof that a softmax's maximum cancels needs the absent lanes to hold an infinity.
     """
     findings, is_settled = Findings(), not _may_need_masks(kernel)
     while not is_settled:  # what a loop carries shows only at its end, so try copies until nothing new turns up
@@ -46,7 +49,7 @@ def mask_absent_lanes(kernel: Kernel, *, explicit: bool = False) -> None:
         body = clone_block(kernel.body, copies)
         unrolled = [[x.renamed(copies) for x in history if copies.keys() >= set(x)] for history in kernel.unrolled]
         copy, known = dataclasses.replace(kernel, body=body), len(findings)
-        tracker = Tracker(copy, Accumulations(body, unrolled), findings, explicit=explicit)
+        tracker = Tracker(copy, Accumulations(body, unrolled), findings, explicit=explicit, keep_nans=keep_nans)
         tracker.visit_kernel(body)
         if (is_settled := len(findings) == known) and tracker.has_changed:
             kernel.body.ops = body.ops

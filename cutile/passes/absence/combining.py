@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 
 from cutile.base.dtypes import bool_, int32
 from cutile.ir import Builder, Fn, Value, absence_ops, ops, with_extent
-from cutile.passes.absence.edges import Edge, Edges, long_axes, mask_of, reduced
+from cutile.passes.absence.edges import Edge, Edges, logical, long_axes, mask_of, reduced
 from cutile.passes.absence.tracker import Tracker, by_kind, track
 
 
@@ -29,14 +30,46 @@ def _combine(op: ops.Combine, t: Tracker) -> None:
     """With several inputs, a lane is absent if it is so in any."""
     edges: Edges = {edge: None for tile in op.inputs for edge in t[tile]}
     crossed = _crossed(edges, op.axis)
-    op.inputs = tuple(
-        t.masked(tile, crossed, identity) for tile, identity in zip(op.inputs, op.identities, strict=True)
-    )
+    if t.fills_with_nan(op.sole_function) and any(op.axis in edge.across for edge in crossed):
+        op.inputs, t.has_changed = (_with_nans(op, crossed, t),), True
+    else:
+        op.inputs = tuple(t.masked(x, crossed, identity) for x, identity in zip(op.inputs, op.identities, strict=True))
     t.keep(op)
     if isinstance(op, ops.Reduce):
         edges = _after_reducing(t.build, edges, op.axis, len(op.inputs[0].shape))
     for result in op.results:
         t[result] = edges
+
+
+def _with_nans(op: ops.Combine, crossed: list[Edge], t: Tracker) -> Value:
+    """The operand of an extremum, with NaN in its absent lanes. A row that has no others gets the identity."""
+    build, (tile,), (identity,) = t.build, op.inputs, op.identities
+    ends = [edge for edge in crossed if op.axis in edge.across]  # the others cut only rows that are past an edge
+    tests = [_reaches_array(build, edge.present) if len(edge.across) == 1 else None for edge in ends]
+    if all(tests):  # as for a loaded row, which then costs no second reduction
+        has_lanes = logical(build, Fn.AND, list(filter(None, tests)))
+    else:
+        has_lanes = reduced(build, Fn.MAX, mask_of(build, ends, len(tile.shape)), op.axis)
+    filler = build.apply(Fn.SELECT, has_lanes, build.constant(math.nan, tile.dtype, has_lanes.shape), identity)
+    masked = build.apply(Fn.SELECT, t.present(tile, crossed), tile, build.broadcast(filler, tile.shape))
+    masked.name = tile.name
+    return masked
+
+
+def _reaches_array(build: Builder, mask: Value) -> Value | None:
+    """If the mask is made of those of loads, a scalar that says whether their tiles are not wholly outside."""
+    if (mask := ops.unviewed(mask)).type.size == 1:
+        return build.reshape(mask, ())
+    match mask.producer:
+        case ops.Elementwise(Fn.LT | Fn.GE as fn, (Value(producer=ops.Iota()), limit)):
+            if (limit := ops.unviewed(limit)).type.size == 1:
+                likeliest_lane = build.constant(0 if fn is Fn.LT else mask.type.size - 1, int32)
+                return build.apply(fn, likeliest_lane, build.reshape(limit, ()))
+        case ops.Elementwise(Fn.AND | Fn.OR as fn, (edge, other)) if first := _reaches_array(build, edge):
+            if second := _reaches_array(build, other):
+                return build.apply(fn, first, second)
+            return first if fn is Fn.OR else None  # `other` only excuses more lanes
+    return None
 
 
 @track.register

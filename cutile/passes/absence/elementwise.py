@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from cutile.base.dtypes import bool_
@@ -66,7 +67,8 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
     """Beyond the term's edges the accumulator keeps its value. Those that stay put become its own edges too."""
     position = int(op.inputs[0] is accumulator)
     term, step = op.inputs[position], t.accumulations.steps.get(op)
-    moving, identity = t.moving_edges(op, t[term]), identity_of(op.fn, term.dtype)
+    moving = t.moving_edges(op, t[term])
+    identity = math.nan if t.fills_with_nan(op) else identity_of(op.fn, term.dtype)
     if op in t.accumulations.continuing:
         accumulator = _filled(accumulator, moving, identity, t)
         op.inputs = (accumulator, term) if position else (term, accumulator)

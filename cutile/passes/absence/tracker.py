@@ -35,7 +35,9 @@ class Findings:
 
 
 class Tracker:
-    def __init__(self, kernel: Kernel, accumulations: Accumulations, findings: Findings, *, explicit: bool) -> None:
+    def __init__(
+        self, kernel: Kernel, accumulations: Accumulations, findings: Findings, *, explicit: bool, keep_nans: bool
+    ) -> None:
         self.accumulations, self.findings = accumulations, findings
         self.divisors = {parameter.value: parameter.divisible_by for parameter in kernel.parameters}
         self.build = Builder(Block())
@@ -43,7 +45,7 @@ class Tracker:
         self.loop_depth = 0
         self.has_changed = False
         self.in_scope: ChainMap[Hashable, Value] = ChainMap()  # values that were built once and can serve again
-        self._explicit, self._aliasing = explicit, Aliasing(kernel)
+        self._explicit, self._keep_nans, self._aliasing = explicit, keep_nans, Aliasing(kernel)
         self._edges: dict[Value, Edges] = {}
         self._renamed: Substitution = {}
         self._sites: dict[Value, Block] = {}  # ops that are added there run right after the value is defined
@@ -178,6 +180,10 @@ class Tracker:
         return [e for e in edges if (step and e.depth >= step.loop_depth) or (number, e.across) in self.findings.moving]
 
     # Masking
+
+    def fills_with_nan(self, op: ops.Elementwise | None) -> bool:
+        """Whether the op skips NaNs. Only NaN is then neutral: an infinity would win where all else is NaN."""
+        return self._keep_nans and op is not None and op.fn in (Fn.MIN, Fn.MAX) and op.result.dtype.is_float
 
     def needed(self, tile: Value, edges: Iterable[Edge], filler: bool | int | float) -> Sequence[Edge]:
         """The edges beyond which the tile may hold something other than `filler`."""

@@ -365,6 +365,40 @@ def test_accumulators_may_swap_places(run, trips, unrolled):
     check(run, (x,), [case for update in updates for is_scalar in (False, True) for case in cases(update, is_scalar)])
 
 
+def test_tiles_keep_their_places_where_only_an_outer_loop_moves_the_edge(run):
+    def swapped_under_a_branch(x, rows):
+        a, b = ct.full(8, -9.0, f32), ct.full(8, -5.0, f32)
+        for column in range(2):
+            for row in rows:
+                if row + ct.bid(0) > 0:
+                    a, b = greatest_by_where(b, ct.load(x, (row, column), (1, 8))[0]), a
+        return ct.cat((a, b), 0)
+
+    x = normal(2, 11)
+    expected = np.r_[x[1, 8:], [-9] * 5, x[1, :8]]
+    check(run, (x,), [
+        (lambda x: swapped_under_a_branch(x, (0, 1)), expected),
+        (lambda x: swapped_under_a_branch(x, range(2)), expected),
+    ])  # fmt: skip
+
+
+def test_an_update_does_not_undo_a_branch_that_resets_its_accumulator(run):
+    def greatest_of_the_last_segment(x, tiles):
+        best = ct.full(16, -99.0, f32)
+        for i in tiles:
+            if i + ct.bid(0) == 2:
+                best = ct.full(16, -99.0, f32)
+            best = greatest_by_where(best, ct.load(x, i, 16))
+        return best
+
+    x = normal(37)
+    best = np.r_[x[32:], [-99] * 11]
+    check(run, (x,), [
+        (lambda x: greatest_of_the_last_segment(x, (0, 1, 2)), best),
+        (lambda x: greatest_of_the_last_segment(x, range(3)), best),
+    ])  # fmt: skip
+
+
 def peeled_squares(x):
     total, last = ct.zeros(16, f32), ct.cdiv(x.shape[0], 16) - 1
     for i in range(last):

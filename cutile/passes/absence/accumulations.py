@@ -16,7 +16,7 @@ of an unrolled loop do: an edge that they do not all have is one that moves.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from cutile.ir import Block, Fn, Iteration, LoopLike, Op, Pointwise, Value, ops
@@ -37,9 +37,11 @@ class Step(NamedTuple):
 
 class Update(NamedTuple):
     old: Value
+    chosen: Value  # what the first op reads: `old`, or the choice of branches that may reset it or swap it
     new: Value
     terms: list[Value]  # the other operands on the way
     loop_depth: int | None  # None for an unrolled loop
+    end: Op  # the last op of the update in that loop
 
 
 class _Run(NamedTuple):
@@ -60,11 +62,17 @@ class Accumulations:
         self.continuing: set[Op] = set()  # steps whose accumulator starts as their term, at another position
         self.updates: dict[Op | None, list[Update]] = defaultdict(list)  # by the op that gives the new value
         self._within_updates: set[Op] = set()  # an edge that reaches these says where to keep the variable's last value
+        self._updates_through: dict[Op, list[Update]] = defaultdict(list)
+        self._handing_over: list[Update] = []
         self._accumulating, self._lanewise = Flow(body, _accumulates_from), Flow(body, _lanewise_operands)
         self._spellings = spellings(body)
         # Unrolled loops go first: where one ends a run-time loop's update, its own update is the inner one.
         runs = [self._add_unrolled(history) for history in unrolled if history]
         runs += (run for loop, depth in _loops(body) for run in self._add_loop(loop, depth))
+        for inner in self._handing_over:  # an outer loop could restore only its own variables, not the tiles' places
+            updates, outers = self.updates[inner.end], self._updates_through[inner.end]
+            after = updates.index(inner) + 1
+            updates[after:after] = (inner._replace(loop_depth=x.loop_depth, end=x.end) for x in outers if x != inner)
         known = self.unrolled_steps | {op: step.accumulator for op, step in self.steps.items()}
         for run in runs:
             self._add_repeats(run, known)
@@ -79,12 +87,15 @@ class Accumulations:
             chain = self._chain(carried, following)
             for op, accumulator in chain.items():
                 self.steps.setdefault(op, Step(accumulator, depth, streams))
-            self._add_update(Iteration(carried, carried, following), chain, depth)
+            updates = self._add_update(Iteration(carried, carried, following), chain, depth)
+            self._handing_over += updates if any(each.tile is following for each in handed) else ()
             runs.append(_Run(loop.initial[slot], chain, [loop.results[slot]]))
         return runs
 
     def _add_unrolled(self, history: Sequence[Iteration]) -> _Run:
         iterations, steps, later_steps = [], dict[Op, Value](), None
+        entries = {each.entry for each in history}
+        last = [*dict.fromkeys(each.new for each in history if each.new not in entries)]
         for each in reversed(history):
             chain = self._chain(each.entry, each.new)
             if each.entry is not each.old and later_steps is not None:
@@ -93,13 +104,13 @@ class Accumulations:
             updates = self._add_update(each, chain, None)
             if updates and each.entry is each.old:
                 later_steps = set(map(_kind_of, chain))
-            iterations.append([*chain, *updates])
+            self._handing_over += updates if len(last) > 1 else ()
+            iterations.append([*chain, *(update.end for update in updates)])
             steps = chain | steps
         starts_afresh = history[0].entry is not history[0].old or ops.constant_of(history[0].old) is not None
         self.unrolled_chains.append((starts_afresh, list(filter(None, iterations))))
         self.unrolled_steps |= steps
-        entries = {each.entry for each in history}
-        return _Run(history[0].entry, steps, [each.new for each in history if each.new not in entries])
+        return _Run(history[0].entry, steps, last)
 
     def _chain(self, old: Value, new: Value) -> dict[Op, Value]:
         """The steps from one value of a variable to its next, each with its accumulating operand."""
@@ -119,14 +130,14 @@ class Accumulations:
             pending += sources
         return steps
 
-    def _add_update(self, iteration: Iteration, chain: dict[Op, Value], depth: int | None) -> list[Op]:
-        """If more than the chain changes the variable. Gives the op that ends the update, or those of its branches."""
+    def _add_update(self, iteration: Iteration, chain: dict[Op, Value], depth: int | None) -> list[Update]:
+        """If more than the chain changes the variable. Each branch has its own."""
         old, entry, new = iteration
         if old.type != new.type or old.type.size == 1 or new.producer is None:
             return []
         if isinstance(new.producer, ops.If):
             arms = (Iteration(old, entry, each) for each in self._lanewise.sources[new] if each is not entry)
-            return [op for arm in arms for op in self._add_update(arm, chain, depth)]
+            return [update for arm in arms for update in self._add_update(arm, chain, depth)]
         way = self._lanewise.between(entry, new)
         changes = [op for value in way if value is not entry and isinstance(op := value.producer, Pointwise)]
         others = [op for op in changes if not (op in chain or len(op.operands()) == 1 or chooses_whole_tiles(op))]
@@ -135,8 +146,21 @@ class Accumulations:
         earliest = min((op.result for op in others), key=self._lanewise.position)
         self._within_updates.update(op for op in changes if self._lanewise.is_after(op.result, earliest))
         terms = [operand for op in changes for operand in op.operands() if operand not in way]
-        self.updates[new.producer].append(Update(old, new, terms, depth))
-        return [new.producer]
+        chosen = self._after_choices(old, way, new) if entry is old else old
+        self.updates[new.producer].append(update := Update(old, chosen, new, terms, depth, new.producer))
+        self._handing_over += [update] if chosen is not old else []
+        for op in changes:
+            self._updates_through[op].append(update)
+        return [update]
+
+    def _after_choices(self, old: Value, way: Collection[Value], new: Value) -> Value:
+        """The last tile that the whole way to `new` passes through, with nothing but branches before it."""
+        chosen = value = old
+        while len(users := {user for user in self._lanewise.users[value] if user in way}) == 1:
+            if not (isinstance(op := (value := users.pop()).producer, ops.If) or chooses_whole_tiles(op)):
+                break
+            chosen = value if self._lanewise.is_in_scope(value, new) else chosen
+        return chosen
 
     def _add_repeats(self, run: _Run, known: dict[Op, Value]) -> None:
         """Among the steps of a loop, and those that follow from its result. `known` has the steps of all loops."""

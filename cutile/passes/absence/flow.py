@@ -17,6 +17,7 @@ class Flow:
         self._flows_from = flows_from
         self._order: dict[Value, int] = {}
         self._counter = itertools.count()
+        self._scope_ends: dict[Op, int] = {}
         self._visit(body)
 
     def _visit(self, block: Block) -> None:
@@ -28,6 +29,7 @@ class Flow:
             for source, target in (*control_flow_edges(op), *((x, op.result) for x in self._flows_from(op))):
                 self.sources[target].append(source)
                 self.users[source].append(target)
+        self._scope_ends |= dict.fromkeys(block.ops, next(self._counter))
 
     def position(self, value: Value) -> int:
         """In the kernel's text. A parameter comes first."""
@@ -35,6 +37,11 @@ class Flow:
 
     def is_after(self, value: Value, other: Value) -> bool:
         return self.position(value) > self.position(other)
+
+    def is_in_scope(self, result: Value, at: Value) -> bool:
+        """Whether an op's result can be used where another value is defined."""
+        assert result.producer
+        return self.position(result) < self.position(at) < self._scope_ends[result.producer]
 
     def between(self, old: Value, new: Value) -> dict[Value, int]:
         """The values through which `old` reaches `new`, each with how many ops after `old` it is."""

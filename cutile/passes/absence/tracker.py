@@ -94,7 +94,7 @@ class Tracker:
             self._find_twin(op)
             track(op, self)
             for update in self.accumulations.updates.get(op, ()):
-                self._keep_old_lanes(op, update)
+                self._keep_old_lanes(update)
         block.ops = [op for site in sites for op in site.ops]
         block.yields = tuple(map(self.current, block.yields))
         self.build, self.in_scope, self.loop_depth = outer
@@ -111,19 +111,22 @@ class Tracker:
     def current(self, value: Value) -> Value:
         return self._renamed.get(value, value)
 
-    def _keep_old_lanes(self, op: Op, update: Update) -> None:
+    def _keep_old_lanes(self, update: Update) -> None:
         """Beyond the edges that move with its loop, an updated variable stays as it was."""
         old, new = self.current(update.old), self.current(update.new)
         if update.loop_depth:
             moving = [edge for edge in self[new] if edge.depth >= update.loop_depth]
         else:
             of_terms = [edge for term in update.terms for edge in self[self.current(term)]]
-            axes = {edge.across for edge in self.moving_edges(op, of_terms)}
+            axes = {edge.across for edge in self.moving_edges(update.end, of_terms)}
             moving = [edge for edge in self[new] if edge.across in axes]
         if all(edge in self[old] for edge in moving):
             return
+        last = self.current(update.chosen)
+        if ragged := [edge for edge in self[last] if edge not in self[old]]:  # a branch may choose a term, too
+            last = self.build.apply(Fn.SELECT, self.present(last, ragged), last, old)
         present = mask_of(self.build, moving, len(new.shape))
-        kept = self.build.apply(Fn.SELECT, self.build.broadcast(present, new.shape), new, old)
+        kept = self.build.apply(Fn.SELECT, self.build.broadcast(present, new.shape), new, last)
         self.replace(update.new, kept)
         inherited = (edge if edge in self[new] else edge.unless(self.build, present) for edge in self[old])
         self[kept] = dict.fromkeys([*(edge for edge in self[new] if edge not in moving), *inherited])

@@ -62,8 +62,8 @@ class Accumulations:
         self.continuing: set[Op] = set()  # steps whose accumulator starts as their term, at another position
         self.updates: dict[Op | None, list[Update]] = defaultdict(list)  # by the op that gives the new value
         self._within_updates: set[Op] = set()  # an edge that reaches these says where to keep the variable's last value
-        self._updates_through: dict[Op, list[Update]] = defaultdict(list)
-        self._handing_over: list[Update] = []
+        self._updates_through: dict[Op, list[Update]] = defaultdict(list)  # in each loop around the op
+        self._handing_over: list[Update] = []  # those whose tile may come from another variable
         self._accumulating, self._lanewise = Flow(body, _accumulates_from), Flow(body, _lanewise_operands)
         self._spellings = spellings(body)
         # Unrolled loops go first: where one ends a run-time loop's update, its own update is the inner one.
@@ -133,10 +133,10 @@ class Accumulations:
     def _add_update(self, iteration: Iteration, chain: dict[Op, Value], depth: int | None) -> list[Update]:
         """If more than the chain changes the variable. Each branch has its own."""
         old, entry, new = iteration
-        if old.type != new.type or old.type.size == 1 or new.producer is None:
+        if old.type != new.type or old.type.size == 1 or not new.producer or not self._lanewise.is_after(new, entry):
             return []
         if isinstance(new.producer, ops.If):
-            arms = (Iteration(old, entry, each) for each in self._lanewise.sources[new] if each is not entry)
+            arms = (Iteration(old, entry, each) for each in self._lanewise.sources[new])
             return [update for arm in arms for update in self._add_update(arm, chain, depth)]
         way = self._lanewise.between(entry, new)
         changes = [op for value in way if value is not entry and isinstance(op := value.producer, Pointwise)]

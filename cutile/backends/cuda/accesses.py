@@ -9,6 +9,7 @@ from cutile.analysis.flat_bits import Bits
 from cutile.backends.cuda import cuda_ops
 from cutile.backends.cuda.coalescing import Footprint
 from cutile.backends.cuda.decisions import Declined, Report
+from cutile.backends.cuda.eviction import last_pass_accesses
 from cutile.backends.cuda.layouts.assigned import Layouts
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.layouts.shared import VECTOR_BYTES
@@ -27,6 +28,7 @@ class AccessForm:
     footprint: Footprint
     vector: Bits  # the register bits that one instruction covers, where its elements are all active
     is_invariant: bool  # nothing writes what it reads while the kernel runs, so it may take the read-only path
+    evicts_first: bool
     result_is_used: bool
     acquires: bool  # a kernel that ignores what an acquire read cannot rely on it
     warp_store: WarpStore | None
@@ -42,6 +44,7 @@ def choose_access_forms(
 ) -> dict[ops.Access, AccessForm]:
     aliasing, uses = Aliasing(kernel), use_counts(kernel.body)
     others_may_write = waits_for_others(kernel)
+    last_pass = last_pass_accesses(kernel) if plan.evict_last_pass else set()
     forms = {}
     for op, layout in layouts.of_access.items():
         footprint, is_used = footprints[op], any(result in uses for result in op.results)
@@ -54,7 +57,9 @@ def choose_access_forms(
             except Declined as declined:
                 why_not_tma = f"no TMA, since {declined}"
         is_invariant = op.order is MemoryOrder.WEAK and not others_may_write and aliasing.is_read_only(op)
-        forms[op] = AccessForm(footprint, vector, is_invariant, is_used, op.acquires and is_used, warp_store)
+        forms[op] = AccessForm(
+            footprint, vector, is_invariant, op in last_pass, is_used, op.acquires and is_used, warp_store
+        )
 
         subject = "atomic" if isinstance(op, ops.Atomic) else "store" if Effect.WRITE in op.effect else "load"
         if warp_store:

@@ -18,6 +18,7 @@ class Overrides:
     prefetch_bytes: int | None = None
     prefetch_ahead: bool | None = None
     small_grid_bytes: int | None = None  # `prefetch_bytes` of the entry point for small grids; 0 leaves that out
+    evict_last_pass: bool | None = None
     spread: bool = True
     realign: bool = True
     guess_scalars: bool = True

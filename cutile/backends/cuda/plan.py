@@ -52,6 +52,7 @@ class Plan:
     max_spread: int = 1  # the largest cluster that a launch may spread a logical block over
     prefetch_bytes: int = 0  # that each thread loads at once in a loop without products; 0 leaves such loops alone
     prefetch_ahead: bool = False  # and it does so before it works on what it loaded last
+    evict_last_pass: bool = False  # the caches give up first what the last of two passes over a row touches
     guesses: Guesses = field(default_factory=Guesses)  # for which the kernel has a second version
     unmask: bool = False  # it has a second version for whole tiles instead
     anchor: Anchor | None = None  # None lets the accesses choose all layouts

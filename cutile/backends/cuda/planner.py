@@ -121,10 +121,11 @@ def _plan_without_products(kernel: Kernel, target: Target, overrides: Overrides,
         first_axis=choose_first_axis(kernel, report) if overrides.order_blocks is not False else 0,
         max_spread=max_spread(kernel),
         prefetch_bytes=LOADED_BYTES,
+        evict_last_pass=True,
         guesses=guesses,
     )
     plan = _with_less_arithmetic(usual, plan, overrides, report)
-    return _overridden(plan, overrides, ("prefetch_bytes", "prefetch_ahead", "unmask"))
+    return _overridden(plan, overrides, ("prefetch_bytes", "prefetch_ahead", "evict_last_pass", "unmask"))
 
 
 def _with_less_arithmetic(kernel: Kernel, plan: Plan, overrides: Overrides, report: Report) -> Plan:

@@ -166,6 +166,10 @@ def odd_rows(w: Writer) -> None:
     x = w.parameter("x", dense_view(dtype.name, (w.blocks, widths[0]), _fill(w, summable=False), len(w.arguments)))
     out = w.parameter("out", dense_view(dtype.name, (w.blocks, widths[1]), arrays.SMALL, 0, writable=True))
     total = w.let("ct.zeros((), ct.int32)", offered=False)
+    if w.chance(0.4):  # as a norm does, it reads the row twice
+        with w.for_loop(counter, trip_count(w, counter.count)):
+            tile = call("ct.load", x, ("b", counter.source), (1, size), padding_mode="ct.PaddingMode.ZERO")
+            w.do(f"{total} = {total} + ct.sum(({tile} > 0).astype(ct.int32))")
     with _iterations(w, counter, "0", trip_count(w, counter.count)):
         columns = w.let(
             f"{counter.source} * {size} + {_lanes(w, size)} - {w.random.choice((0, 0, 0, 5))}", offered=False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cutile.backends.cuda import cuda_ops
+from cutile.backends.cuda.accesses import AccessForm
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import Layout
 from cutile.backends.cuda.printer import ptx
@@ -35,7 +36,7 @@ def read_global(op: ops.Load | ops.Gather, p: Printer, addressing: Addressing, p
     result.assign(p, _padding(op, p), at)
     # Threads that saw different values of a racing location could branch apart.
     guard = [] if op.order is MemoryOrder.WEAK else is_leader(part)
-    qualifiers = _qualifiers(op) + ".nc" * addressing.form.is_invariant
+    qualifiers = _qualifiers(op, addressing.form) + ".nc" * addressing.form.is_invariant
     for run in addressing.runs(widest):
         in_words = len(run) >= len(result.word)
         target = result.registers if in_words else p.copy("narrow", dtype, result.elements, part, widest)
@@ -64,7 +65,7 @@ def _store(op: ops.Store | ops.Scatter, p: Printer) -> None:
         store_by_warps(op, p, warp_store)
         return
     addressing, dtype, value = addressing_of(op, p), op.value.dtype, p[op.value]
-    layout, widest = addressing.layout, addressing.form.vector
+    layout, widest, qualifiers = addressing.layout, addressing.form.vector, _qualifiers(op, addressing.form)
     with in_order(op, p):
         for run in addressing.runs(widest):
             with p.each(layout, run) as index:
@@ -72,7 +73,7 @@ def _store(op: ops.Store | ops.Scatter, p: Printer) -> None:
                 if dtype.bitwidth < 8:
                     p.code.line(f"if ({active}) store_nibble({address}, {value.at(index)});")
                 else:
-                    store = ptx.store_global(_qualifiers(op), dtype.size_bytes << len(run), dtype.size_bytes)
+                    store = ptx.store_global(qualifiers, dtype.size_bytes << len(run), dtype.size_bytes)
                     p.call(store, address, p.pointer_to(value, dtype, index, run), active)
 
 
@@ -94,5 +95,7 @@ def _padding(op: ops.Load | ops.Gather, p: Printer) -> Elements:
     return Expression(lambda index: text)
 
 
-def _qualifiers(op: ops.Access) -> str:
-    return ".global" if op.order is MemoryOrder.WEAK else f".relaxed.{scope_of(op)}.global"
+def _qualifiers(op: ops.Access, form: AccessForm) -> str:
+    if op.order is not MemoryOrder.WEAK:
+        return f".relaxed.{scope_of(op)}.global"
+    return ".global.cs" if form.evicts_first else ".global"

@@ -79,9 +79,7 @@ def jobs_from(parser, options, suites):
 
 def measure(jobs, settings, options, show):
     """The results, each of which `show` has been given."""
-    compileall.compile_dir(
-        cutile.__path__[0], quiet=1
-    )  # as pip has for the peers, but not if it is editable
+    compileall.compile_dir(cutile.__path__[0], quiet=1)  # as pip has for the peers, but not if it is editable
     results, start = [], time.monotonic()
     with tempfile.TemporaryDirectory() as cache:  # a first call finds nothing on disk
         os.environ |= {"CUDA_TILE_CACHE_DIR": "off", "TRITON_CACHE_DIR": cache, "TORCHINDUCTOR_COMPILE_THREADS": "1"}

@@ -52,7 +52,7 @@ class LaunchRecipe:
     split_blocks: int = 1  # the thread blocks that a persistent kernel cuts each logical block into
     max_spread: int = 1  # each logical block may be launched as a cluster of up to this many thread blocks
     small_grid_symbol: str = ""
-    """A second entry point with this recipe, which is faster if all blocks run at once. The first is then not spread."""
+    """A second entry point with this recipe, which is faster if all blocks run at once. Only it is then spread."""
 
 
 class TallyRecipe(NamedTuple):

@@ -71,7 +71,7 @@ FAULTS = {
         "if not (self._precedes_writes(op) if op is load else self._aliasing.is_read_only(op)):",
         "if False:",
     ),
-    "reduction-sees-absent-lanes": ("passes/absence/combining.py", "t.masked(tile, crossed, identity)", "tile"),
+    "reduction-sees-absent-lanes": ("passes/absence/combining.py", "t.masked(x, crossed, identity)", "x"),
     "product-sees-absent-lanes": ("passes/absence/combining.py", "for e in crossed + moving", "for e in moving"),
     "accumulator-sees-absent-lanes": ("passes/absence/elementwise.py", "t.masked(term, skipped, identity)", "term"),
     "reduction-sees-a-piece's-padding": ("passes/pieces/combining.py", "hide_padding=True", "hide_padding=False"),

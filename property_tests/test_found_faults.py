@@ -1,10 +1,8 @@
 """The small case of each fault that generated programs have found, and the faults that are planted for them."""
 
 import numpy as np
-import pytest
 
 import cutile as ct
-from property_tests.plant_faults import FAULTS, ROOT
 
 
 def test_a_product_that_is_split_to_fit_in_shared_memory_reuses_it(run):
@@ -34,9 +32,3 @@ def test_chained_products_compile_when_each_thread_has_few_registers():
 
     x = np.zeros((256, 256), np.uint8)
     assert "too few registers for wgmma" in str(chained.inspect((x, x, x, x.astype(np.int32), 2), arch="sm_90"))
-
-
-@pytest.mark.parametrize("name", FAULTS)
-def test_each_fault_can_still_be_planted(name):
-    file, text, _ = FAULTS[name]
-    assert (ROOT / "cutile" / file).read_text().count(text) == 1

@@ -3,6 +3,7 @@
 import pytest
 
 from tests import executors
+from tests.autodiff.support import reseed
 
 
 def pytest_generate_tests(metafunc):
@@ -10,6 +11,11 @@ def pytest_generate_tests(metafunc):
         chosen = metafunc.config.getoption("executors")
         names = chosen.split(",") if chosen else [name for name in executors.available() if name != "emulator"]
         metafunc.parametrize("run_natively", names, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _same_inputs_in_any_order():
+    reseed()
 
 
 @pytest.fixture

@@ -13,6 +13,10 @@ ZERO = ct.PaddingMode.ZERO
 _random = np.random.default_rng(0)
 
 
+def reseed():
+    _random.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def normal(*shape, dtype=np.float64):
     return np.asarray(_random.standard_normal(shape)).astype(dtype)
 

@@ -179,6 +179,19 @@ def test_narrow_floats_are_differentiated_in_float32(run_natively):
     )
 
 
+_LOGISTIC = [ct.sigmoid, lambda x: 2 / (ct.exp(math.log(2) - x) + 2), lambda x: 1 / (1 + ct.exp2(x / -math.log(2)))]
+
+
+@pytest.mark.parametrize("logistic", _LOGISTIC)
+def test_a_sigmoid_has_its_slope_where_the_tangent_of_its_exponential_overflows(run_natively, logistic):
+    x = np.float32([-1000, -86, -80, -1, 0, 20, 80, 1000])
+    small = np.exp(-np.abs(x, dtype=np.float64))
+    launch = Differentiated(run_natively, of_eight(logistic), 1, (x, np.zeros_like(x)), [1])
+    tangent = np.full_like(x, 1e6)
+    for found in launch.jvp({0: tangent})[1], launch.vjp({1: tangent}, [0])[0]:
+        np.testing.assert_allclose(found, 1e6 * small / (1 + small) ** 2, rtol=1e-4, atol=1e-40)
+
+
 def test_the_branch_of_a_where_that_is_not_taken_may_be_nan():
     x = np.float64([-1, 0, 4, 1, 1, 1, 1, 1])
     assert gradient_of(of_eight(lambda x: ct.where(x > 0, ct.sqrt(x), 0)), x).tolist()[:3] == [0, 0, 0.25]

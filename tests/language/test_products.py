@@ -34,7 +34,8 @@ def scaled_product(a, b, a_scale, b_scale):
 
 
 def test_scaled_product(run):
-    a_scale, b_scale = (2 ** RNG.integers(0, 3, shape).astype(np.float32) for shape in ((2, 8, 2), (2, 4)))
+    random = np.random.default_rng(1)
+    a_scale, b_scale = (2 ** random.integers(0, 3, shape).astype(np.float32) for shape in ((2, 8, 2), (2, 4)))
     expected = (A * a_scale.repeat(16, -1)) @ (B * b_scale.repeat(16, 0)) + 1
     check(run, (A, B, a_scale, b_scale), [(scaled_product, expected)])
 

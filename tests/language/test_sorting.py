@@ -3,15 +3,13 @@ import numpy as np
 import cutile as ct
 from tests.language.support import check
 
-RNG = np.random.default_rng(0)
-
 
 def stable_order(x, axis=-1):
     return np.argsort(x, axis, kind="stable").astype(np.int32)
 
 
 def test_sorting_integers(run):
-    x = RNG.integers(-20, 20, (4, 32)).astype(np.int32)  # with many ties
+    x = np.random.default_rng(0).integers(-20, 20, (4, 32)).astype(np.int32)  # with many ties
     cases = [
         (lambda x: ct.sort(x), np.sort(x)),
         (lambda x: ct.sort(x.astype(ct.uint64), 0, descending=True), np.sort(x.astype(np.uint64), 0)[::-1]),
@@ -36,12 +34,12 @@ def test_sorting_floats(run):
 
 
 def test_top_of_a_long_vector(run):
-    x = RNG.standard_normal(512, np.float32)
+    x = np.random.default_rng(0).standard_normal(512, np.float32)
     check(run, (x,), [(lambda x: ct.topk(x, 8)[1], stable_order(-x)[:8])])
 
 
 def test_long_rows_are_sorted_by_a_loop(run):
-    x = RNG.integers(-99, 99, (2, 512)).astype(np.float32)
+    x = np.random.default_rng(0).integers(-99, 99, (2, 512)).astype(np.float32)
     x[0, :3] = np.nan, np.inf, -np.inf
     cases = [
         (lambda x: ct.sort(x), np.sort(x)),

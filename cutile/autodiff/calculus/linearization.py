@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from cutile.autodiff.calculus.linear_ops import Product, Recurrence, Scale, Undefined, product_dtype, shifted, total
-from cutile.autodiff.calculus.partials import PARTIALS, REGULAR
+from cutile.autodiff.calculus.partials import PARTIALS, REGULAR, partials_of
 from cutile.autodiff.calculus.shifts import Shortcut
 from cutile.autodiff.program import arrays
 from cutile.autodiff.program.arrays import Array, widened
@@ -199,7 +199,7 @@ def _elementwise(self: _Linearizer, op: ops.Elementwise) -> list[Value | None]:
     result = op.result if op.result.dtype in (float32, float64) else builder.apply(op.fn, *inputs)
     terms = [Term(builder, value) for value in (result, *inputs)]
     parts = []
-    for operand, partial in zip(op.inputs, PARTIALS[op.fn], strict=True):
+    for operand, partial in partials_of(op):
         if (tangent := self.tangents.get(operand)) is None or partial == 0:
             continue
         if isinstance(partial, int):

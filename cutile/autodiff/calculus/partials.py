@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
-from cutile.ir import Fn
+from cutile.ir import Fn, Value, ops
 from cutile.ir.expansions.special import digamma
 from cutile.ir.terms import Term, cos, exp, log, sin, where
 
@@ -103,3 +104,24 @@ REGULAR = frozenset({
     Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.TRUNC, Fn.SIN, Fn.COS, Fn.SINPI, Fn.COSPI, Fn.ATAN, Fn.TANH, Fn.ERF, Fn.ERFC,
 })  # fmt: skip
 """The functions that, with their derivatives, are finite on operands of any ordinary size."""
+
+
+def partials_of(op: ops.Elementwise) -> list[tuple[Value, Partial]]:
+    """The values through which the result changes, each with its partial derivative.
+
+    For `a / (c + exp(u))`, as in a sigmoid, they are `a` and `u`: the tangent of `exp(u)` overflows before it does.
+    """
+    partials = list(zip(op.inputs, PARTIALS[op.fn], strict=True))
+    match op:
+        case ops.Elementwise(Fn.DIV, (_, Value(producer=ops.Elementwise(Fn.ADD, terms)))):
+            for constant, growing in terms, terms[::-1]:
+                match ops.constant_of(constant), growing.producer:
+                    case float(offset), ops.Elementwise(Fn.EXP | Fn.EXP2) as power if offset > 0:
+                        partials[1] = power.inputs[0], functools.partial(_logistic_slope, offset, power)
+    return partials
+
+
+def _logistic_slope(offset: float, power: ops.Elementwise, y: Term, a: Term, b: Term) -> Term:
+    growing = Term(y.builder, power.result).cast(y.dtype)
+    share = where(growing > offset, 1 - (1 / b) * offset, growing * (1 / b))  # `growing / b`, even if both are infinite
+    return y * share * (-1 if power.fn is Fn.EXP else -math.log(2))

@@ -112,6 +112,10 @@ def _entries_of(first: _Change, like: _Change | None) -> list[Value]:
     operands = list(first.new.producer.operands()) if first.new.producer else []
     if starts := [x for x in operands if first.old in (ops.constant_of(x), ops.unviewed(x))]:
         return starts[:1]
+    if isinstance(first.old, Value):
+        made_of_start = _between(first.old, first.new)
+        if starts := [x for x in operands if ops.unviewed(x) in made_of_start and not ops.unviewed(x).shape]:
+            return starts[:1]
     return entries or [x for x in operands if ops.constant_of(x) is not None][:1]
 
 

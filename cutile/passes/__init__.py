@@ -62,7 +62,7 @@ def optimize(
     verify_if_asked(kernel, "the front end")
     remove_surrogates(kernel)
     (drop_fallbacks if keep_inline_code else use_fallbacks)(kernel)
-    mask_absent_lanes(kernel, explicit=for_checking, keep_nans=True)
+    mask_absent_lanes(kernel, explicit=for_checking)
     verify_if_asked(kernel, mask_absent_lanes.__name__)
     run(remove_dead_code)  # a dead use must not keep a product from being fused
     run(fuse_multiply_adds)  # early, so that the source decides what is fused, and not what later passes find

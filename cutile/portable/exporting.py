@@ -141,7 +141,7 @@ def _program(candidate: Candidate, stand_ins: Sequence[Any], names: Sequence[str
     kernel = candidate.kernel
     parts, constraints = leaves.of_launch(kernel, candidate.arguments(stand_ins))
     program = kernel.build_ir(list(map(_general, constraints, kernel.definition.parameters)))
-    mask_absent_lanes(program, keep_nans=True)  # what it consumes is the front end's own, and no part of the format
+    mask_absent_lanes(program)  # what it consumes is the front end's own, and no part of the format
     prologue, constants = ir.Builder(ir.Block(), program.location), {}
     for part in parts:
         if part.name not in names and (own := [each for each in program.parameters if each.argument == part.name]):

@@ -217,6 +217,14 @@ def test_a_nan_that_matters_is_kept():
     assert np.isnan(gradient_of(of_eight(ct.sqrt), np.float64([-1] * 8))).all()
 
 
+def test_a_derived_kernel_sees_the_same_maximum_of_a_ragged_row_of_nans():
+    @ct.kernel
+    def scaled(weights, out, x):
+        ct.store(out, 0, ct.load(weights, 0, 8) * ct.where(ct.isnan(ct.max(ct.load(x, 0, 8))), 2.0, 5.0))
+
+    assert gradient_of(scaled, np.ones(8), np.full(5, np.nan)).tolist() == [2] * 8
+
+
 @ct.kernel
 def project_unit_rows(x, weight, gain, out, rows: Int):
     """Its rows of padding are 0 / 0."""

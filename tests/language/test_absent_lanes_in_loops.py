@@ -255,7 +255,7 @@ def in_turns(x, update, start, trips, unrolled):
     else:
         for i in range(trips):
             a, b = update(b, ct.exp(ct.load(x, i, 16))), a
-    return ct.cat((a, b), 0)
+    return ct.cat((a, b * ct.ones(16, f32)), 0)
 
 
 @pytest.mark.parametrize("unrolled", [False, True])
@@ -277,6 +277,32 @@ def test_accumulators_may_swap_places(run, trips, unrolled):
 
     updates = (lambda s, t: s + t, lambda s, t: s * t, lambda s, t: t - s, lambda s, t: np.where(t > s, t, s))
     check(run, (x,), [case for update in updates for is_scalar in (False, True) for case in cases(update, is_scalar)])
+
+
+@pytest.mark.parametrize("unrolled", [False, True])
+def test_a_loop_of_one_iteration_leaves_its_start_in_absent_lanes(run, unrolled):
+    x = normal(5)
+    x[0] = 0.75
+
+    def case(update, start):
+        expected = np.r_[update(0.75, np.exp(x)), [0.75] * 11, [0.75] * 16]
+        return lambda x: in_turns(x, update, start(x), 1, unrolled), expected
+
+    updates = (lambda s, t: s + t, lambda s, t: t - s * 0.5, lambda s, t: np.where(t > s, t, s))
+    starts = [lambda x: 0.75, lambda x: ct.full(16, 0.75, f32)]
+    starts += [lambda x: x[0]] if unrolled else []  # any other loop refuses to make a tile of a run-time scalar
+    check(run, (x,), [case(update, start) for update in updates for start in starts])
+
+
+def test_a_product_in_a_loop_of_one_iteration_adds_nothing_to_absent_rows(run):
+    def product_of_one_tile(x):
+        total = ct.zeros((8, 8), f32)
+        for i in (0,):
+            total = ct.mma(ct.exp(ct.load(x, (i, 0), (8, 4))), ct.ones((4, 8), f32), total)
+        return total
+
+    x = normal(5, 4)
+    check(run, (x,), [(product_of_one_tile, np.pad(np.exp(x) @ np.ones((4, 8)), ((0, 3), (0, 0))))])
 
 
 def test_tiles_keep_their_places_where_only_an_outer_loop_moves_the_edge(run):

@@ -25,7 +25,7 @@ from cutile.ir.surrogate import Surrogate
 class _Kind(enum.Enum):
     UNCHANGED = enum.auto()
     ZERO = enum.auto()  # so multiplied by anything
-    INFINITE = enum.auto()  # so with anything added
+    INFINITE = enum.auto()  # or NaN, so with anything added
     ADDED = enum.auto()
     SCALED = enum.auto()  # by the exponential of the amount
     UNKNOWN = enum.auto()
@@ -153,7 +153,8 @@ class _Trial:
         if self._shifted in op.results:
             return self._shift or self._new_shift()
         if isinstance(op, ops.Constant):
-            return _Change(_Kind.INFINITE if math.isinf(op.value) else _Kind.UNCHANGED if op.value else _Kind.ZERO)
+            finite = _Kind.UNCHANGED if op.value else _Kind.ZERO
+            return _Change(finite if math.isfinite(op.value) else _Kind.INFINITE)
         changes = [self._of(value) for value in op.operands()]
         if not all(self._of(value).is_none for value in free_values(*op.blocks)):
             return _UNKNOWN

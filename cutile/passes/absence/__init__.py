@@ -35,13 +35,10 @@ from cutile.passes.dead_code import remove_dead_code
 __all__ = ["mask_absent_lanes"]
 
 
-def mask_absent_lanes(kernel: Kernel, *, explicit: bool = False, keep_nans: bool = False) -> None:
+def mask_absent_lanes(kernel: Kernel, *, explicit: bool = False) -> None:
     """A mask is left out where the lanes are known to hold its value already, unless `explicit` is set.
 
     Checked execution needs every mask, since it reports any padding that reaches a result.
-
-    With `keep_nans`, the extremum of nothing but NaNs is NaN, as in a whole tile. Differentiation does without: its
-    proof that a softmax's maximum cancels needs the absent lanes to hold an infinity.
     """
     findings, is_settled = Findings(), not _may_need_masks(kernel)
     while not is_settled:  # what a loop carries shows only at its end, so try copies until nothing new turns up
@@ -49,7 +46,7 @@ def mask_absent_lanes(kernel: Kernel, *, explicit: bool = False, keep_nans: bool
         body = clone_block(kernel.body, copies)
         unrolled = [[x.renamed(copies) for x in history if copies.keys() >= set(x)] for history in kernel.unrolled]
         copy, known = dataclasses.replace(kernel, body=body), len(findings)
-        tracker = Tracker(copy, Accumulations(body, unrolled), findings, explicit=explicit, keep_nans=keep_nans)
+        tracker = Tracker(copy, Accumulations(body, unrolled), findings, explicit=explicit)
         tracker.visit_kernel(body)
         if (is_settled := len(findings) == known) and tracker.has_changed:
             kernel.body.ops = body.ops

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from cutile.base.dtypes import bool_, int32
 from cutile.ir import Builder, Fn, Value, absence_ops, ops, with_extent
-from cutile.passes.absence.edges import Edge, Edges, logical, long_axes, mask_of, reduced
+from cutile.passes.absence.edges import Edge, Edges, logical, long_axes, mask_of, reduced, skips_nans
 from cutile.passes.absence.tracker import Tracker, by_kind, track
 
 
@@ -30,7 +30,7 @@ def _combine(op: ops.Combine, t: Tracker) -> None:
     """With several inputs, a lane is absent if it is so in any."""
     edges: Edges = {edge: None for tile in op.inputs for edge in t[tile]}
     crossed = _crossed(edges, op.axis)
-    if t.fills_with_nan(op.sole_function) and any(op.axis in edge.across for edge in crossed):
+    if skips_nans(op.sole_function) and any(op.axis in edge.across for edge in crossed):
         op.inputs, t.has_changed = (_with_nans(op, crossed, t),), True
     else:
         op.inputs = tuple(t.masked(x, crossed, identity) for x, identity in zip(op.inputs, op.identities, strict=True))
@@ -80,8 +80,9 @@ def _product(op: ops.Mma | ops.ScaledMma, t: Tracker) -> None:
         crossed = _crossed(t[tile], depth_axis)
         moving = t.moving_edges(op, [edge for edge in t[tile] if edge not in crossed])
         edges.update(_after_reducing(t.build, [edge for edge in t[tile] if edge not in moving], depth_axis, rank))
+        skipped = t[tile] if op in t.accumulations.lone else crossed + moving
         # Any finite scale will do for a factor's zeros.
-        return t.masked(tile, [e for e in crossed + moving if not filler or t.needs_mask(tile, e)], filler)
+        return t.masked(tile, [e for e in skipped if not filler or t.needs_mask(tile, e)], filler)
 
     op.a, op.b = factor(op.a, rank - 1), factor(op.b, rank - 2)
     if isinstance(op, ops.ScaledMma):

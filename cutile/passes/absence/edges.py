@@ -82,3 +82,8 @@ def long_axes(tile: Value) -> frozenset[int]:
 def zero_bits(dtype: DType) -> Fill:
     """What default padding holds."""
     return floats.from_bits(0, dtype) if dtype.is_float else 0
+
+
+def skips_nans(op: ops.Elementwise | None) -> bool:
+    """Only NaN is neutral for such an op: an infinity would win where all else is NaN."""
+    return op is not None and op.fn in (Fn.MIN, Fn.MAX) and op.result.dtype.is_float

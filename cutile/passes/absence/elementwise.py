@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cutile.base.dtypes import bool_
 from cutile.ir import Fn, Value, ops
 from cutile.ir.folding import fold_cast, fold_elementwise, identity_of
-from cutile.passes.absence.edges import Edge, Edges, Fill, before_broadcast, logical
+from cutile.passes.absence.edges import Edge, Edges, Fill, before_broadcast, logical, skips_nans
 from cutile.passes.absence.tracker import Tracker, track
 
 
@@ -68,13 +68,14 @@ def _accumulate(op: ops.Elementwise, accumulator: Value, t: Tracker) -> None:
     position = int(op.inputs[0] is accumulator)
     term, step = op.inputs[position], t.accumulations.steps.get(op)
     moving = t.moving_edges(op, t[term])
-    identity = math.nan if t.fills_with_nan(op) else identity_of(op.fn, term.dtype)
+    identity = math.nan if skips_nans(op) else identity_of(op.fn, term.dtype)
     if op in t.accumulations.continuing:
         accumulator = _filled(accumulator, moving, identity, t)
         op.inputs = (accumulator, term) if position else (term, accumulator)
     edges: Edges = dict.fromkeys([*t[accumulator], *(edge for edge in t[term] if edge not in moving)])
     # Lanes that are absent in every iteration mostly lie outside the output too, so loops that compute do not pay.
-    skipped: Sequence[Edge] = t.needed(term, t[term] if step and step.loop_streams else moving, identity)
+    skips_all = (step and step.loop_streams) or op in t.accumulations.lone
+    skipped: Sequence[Edge] = t.needed(term, t[term] if skips_all else moving, identity)
     if skipped and _may_fuse(op, term):
         t.keep(op)
         result = t.build.apply(Fn.SELECT, t.present(term, skipped), op.result, accumulator)

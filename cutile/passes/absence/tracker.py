@@ -35,9 +35,7 @@ class Findings:
 
 
 class Tracker:
-    def __init__(
-        self, kernel: Kernel, accumulations: Accumulations, findings: Findings, *, explicit: bool, keep_nans: bool
-    ) -> None:
+    def __init__(self, kernel: Kernel, accumulations: Accumulations, findings: Findings, *, explicit: bool) -> None:
         self.accumulations, self.findings = accumulations, findings
         self.divisors = {parameter.value: parameter.divisible_by for parameter in kernel.parameters}
         self.build = Builder(Block())
@@ -45,7 +43,7 @@ class Tracker:
         self.loop_depth = 0
         self.has_changed = False
         self.in_scope: ChainMap[Hashable, Value] = ChainMap()  # values that were built once and can serve again
-        self._explicit, self._keep_nans, self._aliasing = explicit, keep_nans, Aliasing(kernel)
+        self._explicit, self._aliasing = explicit, Aliasing(kernel)
         self._edges: dict[Value, Edges] = {}
         self._renamed: Substitution = {}
         self._sites: dict[Value, Block] = {}  # ops that are added there run right after the value is defined
@@ -115,17 +113,18 @@ class Tracker:
         """Beyond the edges that move with its loop, an updated variable stays as it was."""
         old, new = self.current(update.old), self.current(update.new)
         if update.loop_depth:
-            moving = [edge for edge in self[new] if edge.depth >= update.loop_depth]
+            moving = skipped = [edge for edge in self[new] if edge.depth >= update.loop_depth]
         else:
             of_terms = [edge for term in update.terms for edge in self[self.current(term)]]
             axes = {edge.across for edge in self.moving_edges(update.end, of_terms)}
             moving = [edge for edge in self[new] if edge.across in axes]
-        if all(edge in self[old] for edge in moving):
+            skipped = list(self[new]) if update.end in self.accumulations.lone else moving
+        if all(edge in self[old] for edge in skipped):
             return
         last = self.current(update.chosen)
         if ragged := [edge for edge in self[last] if edge not in self[old]]:  # a branch may choose a term, too
             last = self.build.apply(Fn.SELECT, self.present(last, ragged), last, old)
-        present = mask_of(self.build, moving, len(new.shape))
+        present = mask_of(self.build, skipped, len(new.shape))
         kept = self.build.apply(Fn.SELECT, self.build.broadcast(present, new.shape), new, last)
         self.replace(update.new, kept)
         inherited = (edge if edge in self[new] else edge.unless(self.build, present) for edge in self[old])
@@ -183,10 +182,6 @@ class Tracker:
         return [e for e in edges if (step and e.depth >= step.loop_depth) or (number, e.across) in self.findings.moving]
 
     # Masking
-
-    def fills_with_nan(self, op: ops.Elementwise | None) -> bool:
-        """Whether the op skips NaNs. Only NaN is then neutral: an infinity would win where all else is NaN."""
-        return self._keep_nans and op is not None and op.fn in (Fn.MIN, Fn.MAX) and op.result.dtype.is_float
 
     def needed(self, tile: Value, edges: Iterable[Edge], filler: bool | int | float) -> Sequence[Edge]:
         """The edges beyond which the tile may hold something other than `filler`."""

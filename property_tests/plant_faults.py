@@ -72,7 +72,7 @@ FAULTS = {
         "if False:",
     ),
     "reduction-sees-absent-lanes": ("passes/absence/combining.py", "t.masked(x, crossed, identity)", "x"),
-    "product-sees-absent-lanes": ("passes/absence/combining.py", "for e in crossed + moving", "for e in moving"),
+    "product-sees-absent-lanes": ("passes/absence/combining.py", "else crossed + moving", "else moving"),
     "accumulator-sees-absent-lanes": ("passes/absence/elementwise.py", "t.masked(term, skipped, identity)", "term"),
     "reduction-sees-a-piece's-padding": ("passes/pieces/combining.py", "hide_padding=True", "hide_padding=False"),
     "store-writes-a-piece's-padding": ("passes/pieces/effects.py", "if not piece.is_padded:", "if True:"),

@@ -126,6 +126,20 @@ def test_online_softmax_needs_a_tape_only_if_its_maximum_matters(variant, needs_
     assert bool(tapes(backward)) == needs_tape
 
 
+def test_an_online_softmax_whose_last_chunk_has_absent_lanes_needs_no_tape():
+    @ct.kernel
+    def kernel(x, out):
+        top, total = ct.float64(-math.inf), ct.float64(0)
+        for j in range(ct.cdiv(x.shape[1], 8)):
+            scores = ct.load(x, (ct.bid(0), j), (1, 8))
+            new_top = ct.maximum(top, ct.max(scores))
+            top, total = new_top, total * ct.exp(top - new_top) + ct.sum(ct.exp(scores - new_top))
+        ct.store(out, ct.bid(0), top + ct.log(total))
+
+    args = normal(3, 29), blank(3)
+    assert not tapes(check(on_cpu, kernel, 3, args, lambda x: np.log(np.exp(x).sum(1)), inputs=(0,), outputs=(1,)))
+
+
 @pytest.mark.parametrize(("carries_guarded", "taped"), [(True, []), (False, ["tape_top"])])
 def test_a_softmax_that_guards_against_masked_chunks_tapes_at_most_its_maximum(carries_guarded, taped):
     @ct.kernel

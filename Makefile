@@ -30,6 +30,7 @@ CONFORMANCE := CUDA_TILE_CACHE_DIR=off $(INSTALLED_PYTHON) -m cutile conformance
 
 gpu-check:
 	$(CONFORMANCE) --only special-values --cases 1000 --shrinking-seconds 10
+	$(CONFORMANCE) --only integer-chains --cases 200 --shrinking-seconds 10
 	$(CONFORMANCE) --seconds 30
 	$(INSTALLED_PYTHON) -m pytest -q --executors gpu -k gpu --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 

@@ -92,6 +92,7 @@ MISCOMPILES = {
     "second-select-dropped": [_PLAIN_COMPARISONS],
     "nan-spreads-to-its-neighbour": [_PLAIN_COMPARISONS, (*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'SELECT' and")],
     "half-of-abs-lost": [_CASTS_ONE_BY_ONE, (*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'ABS' and")],
+    "wrong-operand-compared": [("backends/cuda/printer/scalars.py", "if extrema.must_hide(op) else", "if False else")],
 }
 EDITS = {name: [edit] for name, edit in FAULTS.items()} | MISCOMPILES
 
@@ -124,9 +125,10 @@ def stale_edits():
 def first_failure(name):
     with planted(name) as python:
         if name in MISCOMPILES:
-            options = f"--framework torch --jobs {os.cpu_count()} --seed 0 --only special-values --cases 48"
+            chains, cases = ("integer-chains", 200) if name == "wrong-operand-compared" else ("special-values", 48)
+            options = f"--framework torch --jobs {os.cpu_count()} --seed 0 --only {chains} --cases {cases}"
             done = python("-m", "cutile", "conformance", *options.split(), "--shrinking-seconds", "4")
-            failure = re.search(r"(?s)(special-values.*)", done.stdout)
+            failure = re.search(rf"(?s)({chains}.*)", done.stdout)
         else:
             done = python("-m", "pytest", "--exitfirst", "--quiet", *_TESTS)
             failure = re.search(r"^FAILED \S+::(.*)", done.stdout, re.MULTILINE)

@@ -33,3 +33,7 @@ def test_random_questions(topic, target):
 @pytest.mark.also_emulate("sm75")
 def test_chains_over_special_values(target):
     check_examples("special-values", target, on_cpu=15, compiled=3)
+
+
+def test_chains_of_integer_operations(target):
+    check_examples("integer-chains", target, on_cpu=15, compiled=3)

@@ -12,7 +12,16 @@ from hypothesis import strategies as st
 
 from cutile.conformance import programs
 from cutile.conformance.case import Case
-from cutile.conformance.properties import agreement, atomics, caching, derivatives, library, scalars, special_values
+from cutile.conformance.properties import (
+    agreement,
+    atomics,
+    caching,
+    derivatives,
+    integer_chains,
+    library,
+    scalars,
+    special_values,
+)
 from cutile.conformance.target import Target
 
 AnyCase = Case | caching.Launches
@@ -57,6 +66,7 @@ PROPERTIES = {
         *(Property(name, topic.sample, topic.sweep) for name, topic in scalars.TOPICS.items()),
         Property("agreement", agreement.arithmetic, needs_cutile=True),
         Property("special-values", special_values.chains, weight=2),
+        Property("integer-chains", integer_chains.chains),
         Property("library", library.sample, library.sweep, weight=2, needs_cutile=True),
         Property("atomics", atomics.collision, atomics.sweep),
         Property("synchronisation", atomics.synchronisation),

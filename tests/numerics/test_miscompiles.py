@@ -53,3 +53,33 @@ def test_special_values_survive(run, function, given, stored, values, expected):
 
     run(apply, (1,), np.resize(values, 2048).astype(given), out := np.zeros(2048, stored))
     assert list(map(repr, out[:4].astype(float).tolist())) == [repr(float(value)) for value in expected]
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int16, np.uint16, np.int64])
+@pytest.mark.parametrize("extremum", [np.minimum, np.maximum])
+@pytest.mark.parametrize("asks_second", [False, True])
+def test_a_clamped_integer_knows_which_operand_it_equals(run, dtype, extremum, asks_second):
+    def answer(a, b):
+        clamped = np.maximum(extremum(a, b), 0)
+        return np.where(clamped == (b if asks_second else a), ~clamped, 5)
+
+    @ct.kernel
+    def apply(x, y, out):
+        ct.store(out, 0, answer(ct.load(x, 0, 64), ct.load(y, 0, 64)))
+
+    x, y = (np.indices((8, 8)).reshape(2, 64) - 3).astype(dtype)
+    run(apply, (1,), x, y, out := np.zeros_like(x))
+    np.testing.assert_array_equal(out, answer(x, y))
+
+
+def test_argmax_finds_the_first_zero_of_the_padding(run):
+    """Only ptxas can tell that the second and third elements along the axis are never loaded."""
+
+    @ct.kernel
+    def first_greatest(x: ct.IndexedWithInt64, out):
+        tile = ct.load(x, (0, 0, ct.bid(0), ct.bid(0)), (7, 3, 117, 2), padding_mode=ct.PaddingMode.ZERO)
+        ct.store(out, (0, ct.bid(0), 0), ct.argmax(tile.astype(ct.int32), 1))
+
+    x = np.random.default_rng(0).integers(-8, 9, (5, 1, 215, 4), np.int8)
+    run(first_greatest, (1,), x, out := np.zeros((7, 234, 2), np.int32))
+    np.testing.assert_array_equal(out[:5, :117], x[:, 0, :117, :2] < 0)

@@ -1,36 +1,26 @@
 """Short chains of selects, sign operations, clamps and casts, over NaN, infinities, signed zeros and subnormals.
 
 An optimiser knows many identities for such chains, such as `x <= 0 ? 0 : x` is `max(x, 0)`, and each is false for some
-special value. A chain is kept short so that nothing hides its shape from the optimiser, or its error from the judge:
+special value.
 
     v3 = ct.load(x_float32, ct.bid(0) + 3, 2048)
     v3_1 = v3.astype(ct.bfloat16)
     v3_2 = ct.where(v3_1 <= 0.0, 0.0, v3_1)
     ct.store(out_bfloat16, ct.bid(0) + 3, v3_2)
-
-Starting a compiler costs more than a chain does, so a kernel holds `CHAINS_PER_KERNEL` of them. Each has its own part
-of the arrays, which leaves an optimiser nothing to share between them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from random import Random
 
 import numpy as np
 
-from cutile.conformance.case import Case, call, kernel_source
-from cutile.conformance.judges import Elementwise
+from cutile.conformance.case import Case, call
+from cutile.conformance.properties.chains import CHAINS_PER_KERNEL, Chain, ChainKernel
 from cutile.conformance.target import Target
-from cutile.conformance.views import View, dense_view
 from cutile.testing import values
 
-CHAINS_PER_KERNEL = 20
-
-_TILE_SIZES = (32, 64, 64, 128, 512, 1024, 2048, 4096)  # from 1 to 16 elements for a thread
-_WANTED_ELEMENTS = 512  # of a chain, so that special values meet one another, as operands and as neighbours
-_MOST_BLOCKS = 4  # the model runs one at a time
 _COMMON_FLOATS = ("float32", "float16", "bfloat16")
 _COMPARISONS = ("<", "<=", ">", ">=") * 3 + ("==", "!=")
 _INFINITY = "float('inf')"
@@ -38,66 +28,19 @@ _EXACT_FACTORS = ("0.0", "-0.0", "1.0", "-1.0", _INFINITY, f"-{_INFINITY}")  # s
 _CONSTANTS = (*["0.0"] * 10, *_EXACT_FACTORS, "-0.0", "1.0", "6.0", "0.5", "float('nan')")
 
 
-@dataclass
-class _Kernel:
-    """What the chains of one kernel share."""
-
-    random: Random
-    target: Target
-    tile_size: int
-    blocks: int
-    arguments: dict[str, View] = field(default_factory=dict)
-    lines: list[str] = field(default_factory=list)
-
-    def array(self, role: str, dtype: str) -> str:
-        if (name := f"{role}_{dtype}") not in self.arguments:
-            shape, seed = (CHAINS_PER_KERNEL * self.blocks * self.tile_size,), self.random.randrange(2**16)
-            is_output = role == "out"
-            self.arguments[name] = dense_view(
-                dtype, shape, range(9, 10) if is_output else "special", seed, writable=is_output
-            )
-        return name
-
-
-class _Chain:
-    """One program. Each move assigns a new `value`, which is a function of the last one."""
-
-    def __init__(self, kernel: _Kernel, number: int) -> None:
-        self.kernel, self.number, self.pick = kernel, number, kernel.random.choice
-        self.index = f"ct.bid(0) + {number * kernel.blocks}"
+class _Chain(Chain):
+    def __init__(self, kernel: ChainKernel, number: int) -> None:
+        super().__init__(kernel, number)
         self.favourite = self.pick(_CONSTANTS)  # identities need the same constant twice
-        self.earlier: list[tuple[str, str]] = []  # each value so far, and its dtype
         self.holds_rounded_product = False
         self.assign(self.load("x", dtype := self.any_float()), dtype)
-
-    def assign(self, expression: str, dtype: str | None = None) -> None:
-        self.value = f"v{self.number}_{len(self.earlier)}" if self.earlier else f"v{self.number}"
-        self.dtype: str = dtype or self.dtype
-        self.earlier.append((self.value, self.dtype))
-        self.kernel.lines.append(f"{self.value} = {expression}")
-
-    def load(self, role: str, dtype: str) -> str:
-        return call("ct.load", self.kernel.array(role, dtype), self.index, self.kernel.tile_size)
-
-    def store(self) -> None:
-        self.kernel.lines.append(call("ct.store", self.kernel.array("out", self.dtype), self.index, self.value))
-
-    def chance(self, probability: float) -> bool:
-        return self.kernel.random.random() < probability
 
     def any_float(self, but: str = "") -> str:
         dtypes = self.kernel.target.having(_COMMON_FLOATS * 4 + ("float64",))
         return self.pick([dtype for dtype in dtypes if dtype != but])
 
-    def in_either_order(self, a: str, b: str) -> tuple[str, str]:
-        return (a, b) if self.chance(0.5) else (b, a)
-
     def constant(self) -> str:
         return self.favourite if self.chance(0.8) else self.pick(_CONSTANTS)
-
-    def other_tile(self) -> str:
-        alike = [name for name, dtype in self.earlier[:-1] if dtype == self.dtype]
-        return self.pick(alike) if alike and self.chance(0.5) else self.load("y", self.dtype)
 
     def operand(self) -> str:
         return self.constant() if self.chance(0.75) else self.other_tile()
@@ -232,8 +175,7 @@ _MOVES: dict[Callable[[_Chain], None], int] = {
 
 
 def chains(random: Random, target: Target) -> Case:
-    tile_size = random.choice(_TILE_SIZES)
-    kernel = _Kernel(random, target, tile_size, blocks=min(max(_WANTED_ELEMENTS // tile_size, 1), _MOST_BLOCKS))
+    kernel = ChainKernel(random, target)
     for number in range(CHAINS_PER_KERNEL):
         chain = _Chain(kernel, number)
         if starts_with_cast := chain.chance(0.5):  # neighbours meet in the halves of a packed conversion
@@ -242,4 +184,4 @@ def chains(random: Random, target: Target) -> Case:
         for move in random.choices(list(_MOVES), list(_MOVES.values()), k=length):
             move(chain)
         chain.store()
-    return Case(kernel_source(kernel.arguments, kernel.lines), (kernel.blocks,), kernel.arguments, judge=Elementwise())
+    return kernel.case()

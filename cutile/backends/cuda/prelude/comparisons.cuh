@@ -33,3 +33,31 @@ FLOAT_COMPARISON(float_le, "le")
 FLOAT_COMPARISON(float_gt, "gt")
 //: float_ge
 FLOAT_COMPARISON(float_ge, "ge")
+
+//: INT_COMPARISON
+// For integers that may be extrema. ptxas 13.0 fuses `setp.eq` with those wrongly, but leaves `setp.ne` alone.
+#define INT_COMPARISON_OF(type, suffix, constraint, name, relation, results) \
+  DEVICE bool name(type a, type b) { \
+    u32 holds; \
+    asm("{ .reg .pred p; setp." relation suffix " p, %1, %2; selp.u32 %0, " results ", p; }" \
+        : "=r"(holds) : constraint(a), constraint(b)); \
+    return holds; \
+  }
+#define INT_COMPARISON(name, relation, results) \
+  INT_COMPARISON_OF(i32, ".s32", "r", name, relation, results) \
+  INT_COMPARISON_OF(u32, ".u32", "r", name, relation, results) \
+  INT_COMPARISON_OF(i64, ".s64", "l", name, relation, results) \
+  INT_COMPARISON_OF(u64, ".u64", "l", name, relation, results)
+
+//: int_eq
+INT_COMPARISON(int_eq, "ne", "0, 1")
+//: int_ne
+INT_COMPARISON(int_ne, "ne", "1, 0")
+//: int_lt
+INT_COMPARISON(int_lt, "lt", "1, 0")
+//: int_le
+INT_COMPARISON(int_le, "le", "1, 0")
+//: int_gt
+INT_COMPARISON(int_gt, "gt", "1, 0")
+//: int_ge
+INT_COMPARISON(int_ge, "ge", "1, 0")

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from cutile.analysis.flat_bits import bits_of, inverse, numbering, source_bits
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import Layout
-from cutile.backends.cuda.printer import scalars
+from cutile.backends.cuda.printer import extrema, scalars
 from cutile.backends.cuda.printer.casts import converted
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.division import divide_by_shared
 from cutile.backends.cuda.printer.elements import Expression, Pairs, Registers, viewed
 from cutile.backends.cuda.printer.pairs import elementwise_in_pairs
 from cutile.backends.cuda.printer.printer import Printer, lower
-from cutile.base.dtypes import DType, uint32
-from cutile.ir import Value, ops
+from cutile.base.dtypes import DType, bool_, uint32
+from cutile.ir import Fn, Value, ops
 
 
 def compute(p: Printer, result: Value, element: Callable[[Index], str]) -> None:
@@ -65,6 +65,10 @@ def _elementwise(op: ops.Elementwise, p: Printer) -> None:
 
 @lower.register
 def _cast(op: ops.Cast, p: Printer) -> None:
+    if op.result.dtype is bool_ and extrema.may_be_extremum(op.source):
+        source = p[op.source]
+        compute(p, op.result, lambda index: scalars.hidden_comparison(Fn.NE, op.source.dtype, [source.at(index), "0"]))
+        return
     result, layout = op.result, p.layouts[op.result] if p.layouts.needs_layout(op.result) else Layout(0, ())
     high = p.role.pair_bits.get(result, layout.registers[0] if layout.registers and result.dtype.is_float else 0)
     elements = converted(p, p[op.source], op.source.dtype, result.dtype, layout, high, op.rounding, result.name)

@@ -72,6 +72,23 @@ def test_a_clamped_integer_knows_which_operand_it_equals(run, dtype, extremum, a
     np.testing.assert_array_equal(out, answer(x, y))
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
+@pytest.mark.parametrize("negated", [lambda x: -x, lambda x: 0 - x, lambda x: x * -1, lambda x: ~x + 1])
+def test_a_negation_keeps_its_sign_and_wraps(run, dtype, negated):
+    def answers(x, y):
+        return np.minimum(x, np.minimum(y, negated(x))), np.maximum(y, negated(x)), np.where(abs(x) >= 0, 0, abs(x))
+
+    @ct.kernel
+    def apply(x, y, out):
+        found = answers(ct.load(x, 0, 32), ct.load(y, 0, 32))
+        for row in (0, 1, 2):
+            ct.store(out, row, found[row])
+
+    x, y = np.resize(dtype([257, -5, np.iinfo(dtype).min]), 32), np.resize(dtype([4, -300]), 32)
+    run(apply, (1,), x, y, out := np.zeros(96, dtype))
+    np.testing.assert_array_equal(out, np.concatenate(answers(x, y)))
+
+
 def test_argmax_finds_the_first_zero_of_the_padding(run):
     """Only ptxas can tell that the second and third elements along the axis are never loaded."""
 

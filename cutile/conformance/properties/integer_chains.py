@@ -21,6 +21,7 @@ from cutile.conformance.target import Target
 from cutile.testing import values
 
 _COMPARISONS = ("==", "==", "==", "!=", "<", "<=", ">", ">=")
+_NEGATIONS = ("(-{})", "(0 - {})", "({} * -1)", "({} * -2)", "(~{} + 1)")
 _CONSTANTS = (0, 0, 0, 1, -1, 5, 7, -8, 127, -128, 255, 32767, 65535)
 
 
@@ -38,7 +39,10 @@ class _Chain(Chain):
         return str(self.pick([constant for constant in _CONSTANTS if limits.min <= constant <= limits.max]))
 
     def operand(self) -> str:
-        self.used += self.value, self.constant() if self.chance(0.4) else self.other_tile(self.pick("yz"))
+        tile = self.other_tile(self.pick("yz"))
+        if self.dtype in values.SIGNED and self.chance(0.2):
+            tile = self.pick(_NEGATIONS).format(self.pick((tile, self.value)))
+        self.used += self.value, self.constant() if self.chance(0.4) else tile
         return self.used[-1]
 
     def comparison(self, operand: str) -> str:

@@ -1,10 +1,12 @@
 // Comparisons of floats, which NVVM cannot see into. NVRTC 13.0 takes a select on one for a minimum or a maximum, and
 // then simplifies chains of those as if there were no NaN. ptxas turns the integer back into a predicate.
 
+//: no_bits
+// ptxas cannot know what constant memory holds, so it learns nothing about a constant that is mixed with this.
+__constant__ u32 no_bits = 0;
+
 //: hidden
 // ptxas 13.0 has such rules of its own: it takes a clamp between 0 and 1 for a saturation, and max(|x|, -1) for |x|.
-// It cannot know what constant memory holds, so it learns nothing about a constant that has passed through here.
-__constant__ u32 no_bits = 0;
 DEVICE float hidden(float constant) { return bit_cast<float>(bit_cast<u32>(constant) ^ no_bits); }
 DEVICE double hidden(double constant) { return bit_cast<double>(bit_cast<u64>(constant) ^ u64(no_bits) << 32); }
 

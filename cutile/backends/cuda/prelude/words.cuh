@@ -76,3 +76,10 @@ template <class T> DEVICE T lane_xor(T x, int mask, u32 members = ~0u) {
   set_bits(x, other);
   return x;
 }
+
+//: in_32_bits
+// Keeps NVVM from narrowing a sum to 16 bits, where ptxas 13.0 takes the negation of -32768 for 32768.
+DEVICE u32 in_32_bits(u32 word) {
+  asm("mov.b32 %0, %0;" : "+r"(word));
+  return word;
+}

@@ -28,6 +28,7 @@ _BOOLEAN_FORMS = {Fn.AND: "{} && {}", Fn.OR: "{} || {}", Fn.XOR: "{} != {}", Fn.
 _DIVISIONS = {Fn.FLOORDIV: "floor_div", Fn.CEILDIV: "ceil_div", Fn.MOD: "floor_mod"}
 _RENAMED_IN_LIBM = {Fn.MIN: "fmin", Fn.MAX: "fmax", Fn.ABS: "fabs", Fn.ROUND: "rint"}
 _RENAMED_IN_LIBM |= {Fn.I0: "cyl_bessel_i0", Fn.I1: "cyl_bessel_i1"}
+_CARRYING = frozenset({Fn.ADD, Fn.SUB, Fn.MUL, Fn.SHL, Fn.NEG, Fn.ABS})
 _NATIVE_ON_HALVES = frozenset({Fn.ADD, Fn.SUB, Fn.MUL, Fn.FMA, Fn.MIN, Fn.MAX})
 
 # What the prelude calls each float that is narrower than float32.
@@ -101,7 +102,7 @@ def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
     if op.fn in _DIVISIONS and dtype.is_integer:
         return _integer_division(op.fn, dtype, operands, ops.constant_of(op.inputs[1]))
     if dtype.is_integer:
-        return _integer_function(op.fn, dtype, operands)
+        return _integer_function(op.fn, dtype, _hiding_negation(op, operands))
     return _half_function(op, operands) if dtype in HALVES else _float_function(op, dtype, operands)
 
 
@@ -117,6 +118,19 @@ def _hiding_constants(op: ops.Elementwise, operands: Sequence[str]) -> list[str]
     return [operand if ops.constant_of(value) is None else f"hidden({operand})" for value, operand in pairs]
 
 
+def _hiding_negation(op: ops.Elementwise, operands: Sequence[str]) -> list[str]:
+    """Integer operands, without a constant from which NVVM would make a `neg`.
+
+    ptxas 13.0 takes `-x` for `x` among three operands of `min`, and holds that `neg` and `abs` never overflow.
+    """
+    dtype, hidden = op.inputs[0].dtype, list(operands)
+    for position, constant in enumerate(map(ops.constant_of, op.inputs)):
+        negates = op.fn is Fn.MUL and constant is not None and (-int(constant) % 2**dtype.bitwidth).bit_count() == 1
+        if negates or (op.fn, position, constant) == (Fn.SUB, 0, 0):
+            hidden[position] = f"{c_type(dtype)}({operands[position]} ^ no_bits)"
+    return hidden
+
+
 def _infix(fn: Fn, operands: Sequence[str]) -> str:
     return f" {_OPERATORS[fn]} ".join(operands)
 
@@ -130,6 +144,8 @@ def _integer_function(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
     own, unsigned = c_type(dtype), f"u{max(dtype.bitwidth, 32)}"
 
     def wrapped(expression: str) -> str:
+        if dtype.bitwidth == 16 and fn in _CARRYING:
+            return f"{own}(in_32_bits({expression}))"
         return expression if own == unsigned else f"{own}({expression})"
 
     # Signed overflow is undefined in C++, and narrow operands are promoted to a signed int.
@@ -137,10 +153,12 @@ def _integer_function(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
     match fn:
         case Fn.MIN | Fn.MAX:
             return f"{a} {'<' if fn is Fn.MIN else '>'} {b} ? {a} : {b}"
-        case Fn.NEG:
-            return wrapped(f"0 - {modular_a}")
+        case Fn.NEG:  # see `_hiding_negation`
+            return wrapped(f"no_bits - {modular_a}")
+        case Fn.NOT:  # or else `~x + 1` would be a negation
+            return wrapped(f"~{modular_a} ^ no_bits")
         case Fn.ABS:
-            return f"{a} < 0 ? {wrapped(f'0 - {modular_a}')} : {a}" if dtype.is_signed else a
+            return f"{a} < 0 ? {wrapped(f'no_bits - {modular_a}')} : {a}" if dtype.is_signed else a
         case Fn.ADD | Fn.SUB | Fn.MUL | Fn.SHL:
             return wrapped(_infix(fn, (modular_a, b)))
         case Fn.POPCOUNT | Fn.CLZ:
@@ -151,8 +169,7 @@ def _integer_function(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
             return wrapped(f"{modular_a} * {b} >> {dtype.bitwidth}")
         case Fn.MULHI:
             return _call(f"__{'u' * (not dtype.is_signed)}mul{'64' * (dtype.bitwidth == 64)}hi", operands)
-    expression = f"~{a}" if fn is Fn.NOT else _infix(fn, operands)
-    return wrapped(expression) if dtype.bitwidth < 32 else expression
+    return wrapped(_infix(fn, operands)) if dtype.bitwidth < 32 else _infix(fn, operands)
 
 
 def _integer_division(fn: Fn, dtype: DType, operands: Sequence[str], divisor: float | None) -> str:

@@ -94,7 +94,7 @@ def _radix_for(length: int) -> int | None:
 
 
 def _roots_of_unity(exponents: Tile, order: int, dtype: DType) -> Tile:
-    half_turns = converted(exponents * 2, real_dtype(dtype)) / -order
+    half_turns = converted(exponents * -2, real_dtype(dtype)) / order
     return from_parts(apply(Fn.COSPI, half_turns), apply(Fn.SINPI, half_turns))
 
 

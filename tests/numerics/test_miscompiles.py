@@ -73,7 +73,9 @@ def test_a_clamped_integer_knows_which_operand_it_equals(run, dtype, extremum, a
 
 
 @pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64])
-@pytest.mark.parametrize("negated", [lambda x: -x, lambda x: 0 - x, lambda x: x * -1, lambda x: ~x + 1])
+@pytest.mark.parametrize(
+    "negated", [np.negative, lambda x: 0 - x, lambda x: x * -1, lambda x: ~x + 1, lambda x: x - x * 2]
+)
 def test_a_negation_keeps_its_sign_and_wraps(run, dtype, negated):
     def answers(x, y):
         return np.minimum(x, np.minimum(y, negated(x))), np.maximum(y, negated(x)), np.where(abs(x) >= 0, 0, abs(x))
@@ -87,6 +89,17 @@ def test_a_negation_keeps_its_sign_and_wraps(run, dtype, negated):
     x, y = np.resize(dtype([257, -5, np.iinfo(dtype).min]), 32), np.resize(dtype([4, -300]), 32)
     run(apply, (1,), x, y, out := np.zeros(96, dtype))
     np.testing.assert_array_equal(out, np.concatenate(answers(x, y)))
+
+
+def test_a_reduction_keeps_the_sign_of_a_lane_that_is_subtracted_from_zero(run):
+    @ct.kernel
+    def greatest_gap(x, out):
+        tile = ct.load(x, (0, 0), (4, 1024), padding_mode=ct.PaddingMode.ZERO)
+        ct.store(out, 0, ct.max(ct.arange(4)[:, None] - tile, 0))
+
+    x = np.random.default_rng(0).integers(-99, 99, (4, 1024), np.int32)
+    run(greatest_gap, (1,), x, out := np.zeros(1024, np.int32))
+    np.testing.assert_array_equal(out, (np.arange(4)[:, None] - x).max(0))
 
 
 def test_argmax_finds_the_first_zero_of_the_padding(run):

@@ -21,7 +21,7 @@ from cutile.conformance.target import Target
 from cutile.testing import values
 
 _COMPARISONS = ("==", "==", "==", "!=", "<", "<=", ">", ">=")
-_NEGATIONS = ("(-{})", "(0 - {})", "({} * -1)", "({} * -2)", "(~{} + 1)")
+_NEGATIONS = ("(-{0})", "(0 - {0})", "({0} * -1)", "({0} * -2)", "(~{0} + 1)", "({0} - {0} * 2)", "(5 - ({0} + 5))")
 _CONSTANTS = (0, 0, 0, 1, -1, 5, 7, -8, 127, -128, 255, 32767, 65535)
 
 
@@ -51,6 +51,12 @@ class _Chain(Chain):
 
 def _extreme(chain: _Chain) -> None:
     chain.assign(call(chain.pick(("ct.minimum", "ct.maximum")), *chain.in_either_order(chain.value, chain.operand())))
+
+
+def _extreme_of_three(chain: _Chain) -> None:
+    function = chain.pick(("ct.minimum", "ct.maximum"))
+    for _ in range(2):
+        chain.assign(call(function, *chain.in_either_order(chain.value, chain.operand())))
 
 
 def _select_an_operand(chain: _Chain) -> None:
@@ -91,7 +97,8 @@ def _ask(chain: _Chain) -> None:
 
 
 _MOVES: dict[Callable[[_Chain], None], int] = {
-    _extreme: 6,
+    _extreme: 4,
+    _extreme_of_three: 2,
     _clamp: 4,
     _arithmetic: 4,
     _change_sign: 3,

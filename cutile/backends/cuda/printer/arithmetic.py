@@ -55,12 +55,18 @@ def _offset_pointer(op: ops.OffsetPointer, p: Printer) -> None:
 @lower.register
 def _elementwise(op: ops.Elementwise, p: Printer) -> None:
     inputs = [p[value] for value in op.inputs]
+
+    def element(index: Index) -> str:
+        return scalars.elementwise(op, [elements.at(index) for elements in inputs])
+
     if shared := p.role.shared_divisors.get(op):
         divide_by_shared(op, p, shared)
     elif op.result.dtype.bitwidth == 16 and (high := p.role.pair_bits.get(op.result)):
         elementwise_in_pairs(op, p, high)
+    elif op in p.hidden_sums:
+        compute(p, op.result, lambda index: scalars.hidden_sum(op.result.dtype, element(index)))
     else:
-        compute(p, op.result, lambda index: scalars.elementwise(op, [elements.at(index) for elements in inputs]))
+        compute(p, op.result, element)
 
 
 @lower.register

@@ -102,7 +102,7 @@ def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
     if op.fn in _DIVISIONS and dtype.is_integer:
         return _integer_division(op.fn, dtype, operands, ops.constant_of(op.inputs[1]))
     if dtype.is_integer:
-        return _integer_function(op.fn, dtype, _hiding_negation(op, operands))
+        return _integer_function(op.fn, dtype, operands)
     return _half_function(op, operands) if dtype in HALVES else _float_function(op, dtype, operands)
 
 
@@ -112,23 +112,15 @@ def hidden_comparison(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
     return _call(f"int_{fn.label}", [f"{promoted}({operand})" for operand in operands])
 
 
+def hidden_sum(dtype: DType, expression: str) -> str:
+    """The same integer, in a form that never simplifies to a negation. An added zero could cancel another."""
+    return f"{c_type(dtype)}(({expression}) ^ no_bits)"
+
+
 def _hiding_constants(op: ops.Elementwise, operands: Sequence[str]) -> list[str]:
     """Float32 or float64 operands, with the constants hidden, since they invite a wrong rewrite."""
     pairs = zip(op.inputs, operands, strict=True)
     return [operand if ops.constant_of(value) is None else f"hidden({operand})" for value, operand in pairs]
-
-
-def _hiding_negation(op: ops.Elementwise, operands: Sequence[str]) -> list[str]:
-    """Integer operands, without a constant from which NVVM would make a `neg`.
-
-    ptxas 13.0 takes `-x` for `x` among three operands of `min`, and holds that `neg` and `abs` never overflow.
-    """
-    dtype, hidden = op.inputs[0].dtype, list(operands)
-    for position, constant in enumerate(map(ops.constant_of, op.inputs)):
-        negates = op.fn is Fn.MUL and constant is not None and (-int(constant) % 2**dtype.bitwidth).bit_count() == 1
-        if negates or (op.fn, position, constant) == (Fn.SUB, 0, 0):
-            hidden[position] = f"{c_type(dtype)}({operands[position]} ^ no_bits)"
-    return hidden
 
 
 def _infix(fn: Fn, operands: Sequence[str]) -> str:
@@ -153,10 +145,8 @@ def _integer_function(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
     match fn:
         case Fn.MIN | Fn.MAX:
             return f"{a} {'<' if fn is Fn.MIN else '>'} {b} ? {a} : {b}"
-        case Fn.NEG:  # see `_hiding_negation`
+        case Fn.NEG:  # ptxas 13.0 holds that `neg` and `abs` never overflow; see also `extrema`
             return wrapped(f"no_bits - {modular_a}")
-        case Fn.NOT:  # or else `~x + 1` would be a negation
-            return wrapped(f"~{modular_a} ^ no_bits")
         case Fn.ABS:
             return f"{a} < 0 ? {wrapped(f'no_bits - {modular_a}')} : {a}" if dtype.is_signed else a
         case Fn.ADD | Fn.SUB | Fn.MUL | Fn.SHL:
@@ -169,7 +159,8 @@ def _integer_function(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
             return wrapped(f"{modular_a} * {b} >> {dtype.bitwidth}")
         case Fn.MULHI:
             return _call(f"__{'u' * (not dtype.is_signed)}mul{'64' * (dtype.bitwidth == 64)}hi", operands)
-    return wrapped(_infix(fn, operands)) if dtype.bitwidth < 32 else _infix(fn, operands)
+    expression = f"~{a}" if fn is Fn.NOT else _infix(fn, operands)
+    return wrapped(expression) if dtype.bitwidth < 32 else expression
 
 
 def _integer_division(fn: Fn, dtype: DType, operands: Sequence[str], divisor: float | None) -> str:

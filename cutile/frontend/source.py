@@ -43,9 +43,9 @@ def _find(function: FunctionType) -> FunctionNode:
     for lines in filter(None, source_text.versions(function)):
         has_text = True
         try:
-            node = _find_lambda(code, lines) if code.co_name == "<lambda>" else _find_def(code, lines)
-            if node and was_compiled_from(code, _with_private_names_mangled(node, code.co_qualname)):
-                return node
+            for node in _find_lambdas(code, lines) if code.co_name == "<lambda>" else [_find_def(code, lines)]:
+                if node and was_compiled_from(code, _with_private_names_mangled(node, code.co_qualname)):
+                    return node
         except (SyntaxError, tokenize.TokenError):
             continue
     if not has_text:
@@ -86,8 +86,11 @@ def _find_def(code: CodeType, lines: list[str]) -> FunctionNode | None:
     return None
 
 
-def _find_lambda(code: CodeType, lines: list[str]) -> FunctionNode | None:
-    """Of the lambdas that start on the right line, the innermost whose body spans all the instructions."""
+def _find_lambdas(code: CodeType, lines: list[str]) -> list[ast.Lambda]:
+    """Of the lambdas that start on the right line, the innermost whose body spans all the instructions.
+
+    Python 3.12 gives the instructions of `lambda: 1` no span, so it may be any of them.
+    """
     spans = [
         ((line, column), (end_line, end_column))
         for line, end_line, column, end_column in code.co_positions()
@@ -103,5 +106,7 @@ def _find_lambda(code: CodeType, lines: list[str]) -> FunctionNode | None:
         for node in ast.walk(ast.parse("".join(lines)))
         if isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno and spans_code(node.body)
     ]
-    is_certain = len(candidates) == 1 or (candidates and spans)  # `-X no_debug_ranges` leaves no columns
-    return candidates[-1] if is_certain else None
+    if spans or len(candidates) == 1:
+        return candidates[-1:]
+    has_columns = any(column is not None for _, _, column, _ in code.co_positions())  # not with `-X no_debug_ranges`
+    return candidates if has_columns else []

@@ -115,6 +115,11 @@ def test_a_kernel_in_a_doctest():
     assert tuple(doctest.DocTestRunner().run(test)) == (0, 2)
 
 
+def test_lambdas_on_one_line_that_give_constants():
+    functions = lambda n: 2, lambda n: n, lambda n: 0.75, lambda n: -1, lambda n: (lambda: 3)(), lambda n: 2
+    assert results_of(functions, [5]) == [[2], [5], [0.75], [-1], [3], [2]]
+
+
 def test_a_function_without_source():
     namespace = {}
     exec("def f(n): pass", namespace)

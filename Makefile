@@ -14,7 +14,7 @@ NVRTC_13 := nvidia-cuda-nvrtc==13.0.*
 
 BUILD_INPUTS := pyproject.toml setup.py $(shell find cutile adapters -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test gpu-check gpu-sanitize lint package-test
+.PHONY: demo test gpu-check gpu-programs gpu-tests gpu-sanitize lint package-test
 
 demo: .venv/has-demo
 	$(BIN)/python examples/quickstart.py
@@ -28,10 +28,16 @@ SEED ?= 0
 INSTALLED_PYTHON := $(or $(wildcard $(BIN)/python),$(PYTHON))
 CONFORMANCE := CUDA_TILE_CACHE_DIR=off $(INSTALLED_PYTHON) -m cutile conformance --framework torch --jobs $(JOBS) --seed $(SEED)
 
+# Its two halves run side by side, since the tests alone leave most cores idle while they start and while they finish.
 gpu-check:
+	$(MAKE) --jobs 2 --output-sync --keep-going gpu-programs gpu-tests
+
+gpu-programs:
 	$(CONFORMANCE) --only special-values --cases 1000 --shrinking-seconds 10
 	$(CONFORMANCE) --only integer-chains --cases 200 --shrinking-seconds 10
 	$(CONFORMANCE) --seconds 30
+
+gpu-tests:
 	$(INSTALLED_PYTHON) -m pytest -q --executors gpu -k gpu --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 
 # The tests of products under a tool of compute-sanitizer.

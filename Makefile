@@ -31,6 +31,7 @@ CONFORMANCE := CUDA_TILE_CACHE_DIR=off $(INSTALLED_PYTHON) -m cutile conformance
 # Its two halves run side by side, since the tests alone leave most cores idle while they start and while they finish.
 gpu-check:
 	$(MAKE) --jobs 2 --output-sync --keep-going gpu-programs gpu-tests
+	$(INSTALLED_PYTHON) -m pytest -q tests/gpu -m alone $(PYTEST_FLAGS)
 
 gpu-programs:
 	$(CONFORMANCE) --only special-values --cases 1000 --shrinking-seconds 10
@@ -38,7 +39,7 @@ gpu-programs:
 	$(CONFORMANCE) --seconds 30
 
 gpu-tests:
-	$(INSTALLED_PYTHON) -m pytest -q --executors gpu -k gpu --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
+	$(INSTALLED_PYTHON) -m pytest -q --executors gpu -k gpu -m 'not alone' --numprocesses $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 
 # The tests of products under a tool of compute-sanitizer.
 TOOL ?= memcheck

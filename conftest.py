@@ -22,6 +22,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "also_emulate(*names): more architectures for the emulator, such as 'sm80'")
+    config.addinivalue_line("markers", "alone: needs the GPU to itself, so `make gpu-check` runs it last")
 
 
 def _chosen_executors(config):

@@ -1,7 +1,5 @@
 """Tuning on a GPU's clock and memory."""
 
-import time
-
 import pytest
 
 import cutile as ct
@@ -14,17 +12,20 @@ def wait_for(flag, value: ct.Constant[int]):
         pass
 
 
-def test_the_search_times_whole_kernels_in_microseconds(torch):
-    """Only bounds that hold while other processes share the GPU."""
+@pytest.mark.alone
+def test_the_search_agrees_with_torchs_events(torch):
     x, out = torch.randn(1 << 26, device="cuda"), torch.empty(1 << 26, device="cuda")
-    start = time.perf_counter()
     result = ct.tune.exhaustive_search(
         [2, 1], None, lambda part: len(x) // 1024 // part, kernels.scale, lambda _: (x, out, 2.0, 1024), quiet=True
     )
-    elapsed_us, most_bytes_per_us = 1e6 * (time.perf_counter() - start), 10e6
-    assert {each.config for each in result.successes} == {1, 2}
-    for each in result.successes:
-        assert 2 * x.nbytes / each.config / most_bytes_per_us < each.mean_us < elapsed_us / each.num_samples
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    for _ in range(20):
+        ct.launch(None, len(x) // 1024, kernels.scale, (x, out, 2.0, 1024))
+    end.record()
+    end.synchronize()
+    assert result.best.config == 2
+    assert result.successes[1].mean_us == pytest.approx(1e3 * start.elapsed_time(end) / 20, rel=0.3)
 
 
 def test_a_kernel_that_hangs_is_killed(cupy):

@@ -7,6 +7,7 @@ arrays, which leaves an optimiser nothing to share between them.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from random import Random
 
 from cutile.conformance.case import Case, call, kernel_source
@@ -42,7 +43,7 @@ class ChainKernel:
         return Case(kernel_source(self.arguments, self.lines), (self.blocks,), self.arguments, judge=Elementwise())
 
 
-class Chain:
+class Chain(ABC):
     """One program. Each move assigns a new `value`, which is a function of the last one."""
 
     def __init__(self, kernel: ChainKernel, number: int) -> None:
@@ -71,3 +72,17 @@ class Chain:
     def other_tile(self, role: str = "y") -> str:
         alike = [name for name, dtype in self.earlier[:-1] if dtype == self.dtype]
         return self.pick(alike) if alike and self.chance(0.5) else self.load(role, self.dtype)
+
+    @abstractmethod
+    def operand(self) -> str:
+        """A constant or a tile, of the value's dtype."""
+
+    @abstractmethod
+    def comparison(self, operand: str) -> str:
+        """Of the value with the operand."""
+
+
+def select_an_operand(chain: Chain) -> None:
+    """Chooses between the two things that it compares, as `minimum` and `maximum` nearly do."""
+    operand = chain.operand()
+    chain.assign(call("ct.where", chain.comparison(operand), *chain.in_either_order(chain.value, operand)))

@@ -16,7 +16,7 @@ from random import Random
 import numpy as np
 
 from cutile.conformance.case import Case, call
-from cutile.conformance.properties.chains import CHAINS_PER_KERNEL, Chain, ChainKernel
+from cutile.conformance.properties.chains import CHAINS_PER_KERNEL, Chain, ChainKernel, select_an_operand
 from cutile.conformance.target import Target
 from cutile.testing import values
 
@@ -59,14 +59,9 @@ def _extreme_of_three(chain: _Chain) -> None:
         chain.assign(call(function, *chain.in_either_order(chain.value, chain.operand())))
 
 
-def _select_an_operand(chain: _Chain) -> None:
-    operand = chain.operand()
-    chain.assign(call("ct.where", chain.comparison(operand), *chain.in_either_order(chain.value, operand)))
-
-
 def _clamp(chain: _Chain) -> None:
     """From below by zero, which a GPU has a modifier for."""
-    chain.pick((_extreme, _select_an_operand))(chain)
+    chain.pick((_extreme, select_an_operand))(chain)
     chain.assign(call("ct.maximum", *chain.in_either_order(chain.value, "0")))
 
 
@@ -102,7 +97,7 @@ _MOVES: dict[Callable[[_Chain], None], int] = {
     _clamp: 4,
     _arithmetic: 4,
     _change_sign: 3,
-    _select_an_operand: 2,
+    select_an_operand: 2,
     _cast: 2,
     _shift: 1,
 }

@@ -17,7 +17,7 @@ from random import Random
 import numpy as np
 
 from cutile.conformance.case import Case, call
-from cutile.conformance.properties.chains import CHAINS_PER_KERNEL, Chain, ChainKernel
+from cutile.conformance.properties.chains import CHAINS_PER_KERNEL, Chain, ChainKernel, select_an_operand
 from cutile.conformance.target import Target
 from cutile.testing import values
 
@@ -65,12 +65,6 @@ class _Chain(Chain):
             comparable = [name for name, dtype in self.earlier if dtype not in values.FLOAT8]
             return f"{self.pick(comparable)} {self.pick(_COMPARISONS)} {self.constant()}"
         return self.comparison(self.operand())
-
-
-def _select_an_operand(chain: _Chain) -> None:
-    """Chooses between the two things that it compares, as `minimum` and `maximum` nearly do."""
-    operand = chain.operand()
-    chain.assign(call("ct.where", chain.comparison(operand), *chain.in_either_order(chain.value, operand)))
 
 
 def _select(chain: _Chain) -> None:
@@ -160,7 +154,7 @@ def _through_bits(chain: _Chain) -> None:
 
 
 _MOVES: dict[Callable[[_Chain], None], int] = {
-    _select_an_operand: 12,
+    select_an_operand: 12,
     _select: 4,
     _change_sign: 5,
     _cast: 4,

@@ -15,6 +15,7 @@ of an unrolled loop do: an edge that they do not all have is one that moves.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -58,7 +59,6 @@ class Accumulations:
         self.steps: dict[Op, Step] = {}
         self.unrolled_steps: dict[Op, Value] = {}  # the accumulating operand of each
         self.unrolled_chains: list[tuple[bool, list[list[Op]]]] = []  # whether it starts afresh; iterations' ops
-        self.lone: set[Op] = set()  # those of a loop that was unrolled to one iteration, where no edge is seen to move
         self.repeats: list[list[Op]] = []
         self.continuing: set[Op] = set()  # steps whose accumulator starts as their term, at another position
         self.updates: dict[Op | None, list[Update]] = defaultdict(list)  # by the op that gives the new value
@@ -77,6 +77,11 @@ class Accumulations:
         known = self.unrolled_steps | {op: step.accumulator for op, step in self.steps.items()}
         for run in runs:
             self._add_repeats(run, known)
+
+    @functools.cached_property
+    def lone(self) -> frozenset[Op]:
+        """The ops of loops that were unrolled to one iteration, where no edge is seen to move."""
+        return frozenset(op for _, iterations in self.unrolled_chains if len(iterations) == 1 for op in iterations[0])
 
     def _add_loop(self, loop: LoopLike, depth: int) -> list[_Run]:
         runs = []
@@ -109,8 +114,7 @@ class Accumulations:
             iterations.append([*chain, *(update.end for update in updates)])
             steps = chain | steps
         starts_afresh = history[0].entry is not history[0].old or ops.constant_of(history[0].old) is not None
-        self.unrolled_chains.append((starts_afresh, iterations := list(filter(None, iterations))))
-        self.lone.update(iterations[0] if len(iterations) == 1 else ())
+        self.unrolled_chains.append((starts_afresh, list(filter(None, iterations))))
         self.unrolled_steps |= steps
         return _Run(history[0].entry, steps, last)
 

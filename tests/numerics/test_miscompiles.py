@@ -91,6 +91,52 @@ def test_a_negation_keeps_its_sign_and_wraps(run, dtype, negated):
     np.testing.assert_array_equal(out, np.concatenate(answers(x, y)))
 
 
+def carried_clamp(x, y, at, trips):
+    clamped, b, total = x(at), y(at), x(at)
+    for i in range(trips):
+        total = total * 3 + np.where(clamped == b, ~clamped, 5)
+        b = y(at + i)
+        clamped = np.maximum(np.minimum(x(at + i), b), 0)
+    return total
+
+
+def carried_negation(x, y, at, trips):
+    negated, total = x(at), x(at)
+    for i in range(trips):
+        total = total * 3 + np.minimum(x(at + i), np.minimum(y(at + i), negated))
+        negated = ~y(at + i + 7) + 1
+    return total
+
+
+def least_by_branches(x, y, at, trips):
+    a, b, least = x(at), y(at), ~y(at + 7) + 1
+    if b < least:
+        least = b
+    if a < least:
+        least = a
+    return least
+
+
+def distance_by_a_select(x, y, at, trips):
+    a, b = x(at) << 8 * x(at).dtype.itemsize - 1, y(at) & 2
+    distance = np.where(a - b < 0, b - a, a - b)
+    return np.where(distance >= 0, 7, distance)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("answer", [carried_clamp, carried_negation, least_by_branches, distance_by_a_select])
+def test_scalars_keep_their_values_through_loops_and_choices(run, dtype, answer):
+    @ct.kernel
+    def apply(x, y, out, trips):
+        found = answer(lambda i: ct.load(x, i, ()), lambda i: ct.load(y, i, ()), ct.bid(0), trips)
+        ct.store(out, ct.bid(0), found)
+
+    x, y = np.random.default_rng(0).integers(-4, 5, (2, 48), dtype)
+    run(apply, (32,), x, y, out := np.zeros(32, dtype), 9)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(out, [answer(x.take, y.take, at, 9) for at in range(32)])
+
+
 def test_a_reduction_keeps_the_sign_of_a_lane_that_is_subtracted_from_zero(run):
     @ct.kernel
     def greatest_gap(x, out):

@@ -66,8 +66,13 @@ def _clamp(chain: _Chain) -> None:
 
 
 def _change_sign(chain: _Chain) -> None:
-    forms = ("abs({})", "-{}", "-{}", "~{}") if chain.dtype in values.SIGNED else ("~{}",)
+    forms = ("abs({})", "-{}", "~{}", chain.pick(_NEGATIONS)) if chain.dtype in values.SIGNED else ("~{}",)
     chain.assign(chain.pick(forms).format(chain.value))
+
+
+def _distance(chain: _Chain) -> None:
+    a, b = chain.in_either_order(chain.value, chain.operand())
+    chain.assign(call("ct.where", f"{a} - {b} < 0", f"{b} - {a}", f"{a} - {b}"))
 
 
 def _arithmetic(chain: _Chain) -> None:
@@ -91,6 +96,19 @@ def _ask(chain: _Chain) -> None:
     chain.assign(call("ct.where", test, *chain.in_either_order(chain.pick((v, f"~{v}")), chain.constant())))
 
 
+def _loop(chain: _Chain) -> None:
+    """The end of its body meets the start only once a compiler unrolls it."""
+    chain.assign(chain.value)
+    chain.operand()  # one more to ask about
+    carried, lines, outside = chain.value, chain.kernel.lines, (chain.earlier.copy(), chain.used.copy())
+    first = len(lines)
+    for move in chain.pick(((_ask, _clamp), (_extreme_of_three, _change_sign))):
+        move(chain)
+    body = (*lines[first:], f"{carried} = {chain.value}")
+    lines[first:] = "for _ in range(ct.num_blocks(0) + 4):", *(f"    {line}" for line in body)
+    chain.value, (chain.earlier, chain.used) = carried, outside
+
+
 _MOVES: dict[Callable[[_Chain], None], int] = {
     _extreme: 4,
     _extreme_of_three: 2,
@@ -100,6 +118,8 @@ _MOVES: dict[Callable[[_Chain], None], int] = {
     select_an_operand: 2,
     _cast: 2,
     _shift: 1,
+    _distance: 1,
+    _loop: 1,
 }
 
 

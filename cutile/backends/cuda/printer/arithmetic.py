@@ -7,14 +7,14 @@ from collections.abc import Callable
 from cutile.analysis.flat_bits import bits_of, inverse, numbering, source_bits
 from cutile.backends.cuda.layouts.bits import Index
 from cutile.backends.cuda.layouts.registers import Layout
-from cutile.backends.cuda.printer import extrema, scalars
+from cutile.backends.cuda.printer import scalars
 from cutile.backends.cuda.printer.casts import converted
 from cutile.backends.cuda.printer.code import bare
 from cutile.backends.cuda.printer.division import divide_by_shared
 from cutile.backends.cuda.printer.elements import Expression, Pairs, Registers, viewed
 from cutile.backends.cuda.printer.pairs import elementwise_in_pairs
 from cutile.backends.cuda.printer.printer import Printer, lower
-from cutile.base.dtypes import DType, bool_, uint32
+from cutile.base.dtypes import DType, uint32
 from cutile.ir import Fn, Value, ops
 
 
@@ -54,24 +54,18 @@ def _offset_pointer(op: ops.OffsetPointer, p: Printer) -> None:
 
 @lower.register
 def _elementwise(op: ops.Elementwise, p: Printer) -> None:
-    inputs = [p[value] for value in op.inputs]
-
-    def element(index: Index) -> str:
-        return scalars.elementwise(op, [elements.at(index) for elements in inputs])
-
     if shared := p.role.shared_divisors.get(op):
         divide_by_shared(op, p, shared)
     elif op.result.dtype.bitwidth == 16 and (high := p.role.pair_bits.get(op.result)):
         elementwise_in_pairs(op, p, high)
-    elif op in p.hidden_sums:
-        compute(p, op.result, lambda index: scalars.hidden_sum(op.result.dtype, element(index)))
     else:
-        compute(p, op.result, element)
+        form, inputs = scalars.hidden if op in p.hidden else scalars.elementwise, [p[value] for value in op.inputs]
+        compute(p, op.result, lambda index: form(op, [elements.at(index) for elements in inputs]))
 
 
 @lower.register
 def _cast(op: ops.Cast, p: Printer) -> None:
-    if op.result.dtype is bool_ and extrema.may_be_extremum(op.source):
+    if op in p.hidden:
         source = p[op.source]
         compute(p, op.result, lambda index: scalars.hidden_comparison(Fn.NE, op.source.dtype, [source.at(index), "0"]))
         return

@@ -3,89 +3,129 @@
 One instruction gives an extremum and whether it equals its first operand. ptxas also uses it to ask about the second,
 as in `max(min(a, b), 0) == b`. Another gives the extremum of three, and ptxas drops the sign of `min(a, min(b, -c))`.
 
-The forms that escape these are ones that NVVM cannot simplify, so all other ops stay plain.
+NVVM unrolls loops, makes selects of branches and extrema of selects, so values are followed through all of those. The
+forms that escape ptxas are ones that NVVM cannot simplify, so all other ops stay plain.
 """
 
 from __future__ import annotations
 
-from cutile.ir import Block, Fn, Op, Pointwise, Value, View, ops
-from cutile.ir.handovers import sources
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-_MAX_SEARCHED = 64  # values; beyond them, anything is possible
+from cutile.base.dtypes import bool_
+from cutile.ir import Block, ControlFlow, Fn, Op, Pointwise, Value, View, ops
+from cutile.ir.functions import COMPARISONS
+from cutile.ir.rewriting import control_flow_edges
+
 _CHOICES = (Fn.MIN, Fn.MAX, Fn.SELECT)
 _LINEAR = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.SHL, Fn.NEG)
 
 
-def must_hide(comparison: ops.Elementwise) -> bool:
+def ops_to_hide(body: Block) -> frozenset[Op]:
+    """The comparisons of what may be an extremum, and the sums that reach one and may simplify to a negation."""
+    every_op = list(body.walk())
+    extrema = _reached(_each(_new_extrema, every_op), _edges(every_op, _may_cancel))
+    negations = _reached(_each(_new_negations, every_op), _edges(every_op, _keeps_terms))
+    backwards = ((target, source) for source, target in _edges(every_op, _may_pass_on))
+    candidates = _reached(_each(_candidates, every_op), backwards)
+    comparisons = (op for op in every_op if _may_test_equality(op) and not extrema.isdisjoint(op.operands()))
+    sums = (value.producer for value in negations & candidates if value.dtype.bitwidth >= 32)
+    return frozenset((*comparisons, *(op for op in sums if isinstance(op, ops.Elementwise) and op.fn in _LINEAR)))
+
+
+def _each(values_of: Callable[[Op], Iterable[Value]], every_op: Iterable[Op]) -> Iterator[Value]:
+    return (value for op in every_op for value in values_of(op))
+
+
+def _edges(every_op: Iterable[Op], passes: Callable[[Op], bool]) -> Iterator[tuple[Value, Value]]:
+    """The pairs (from, to) of all control flow, and of the other ops that pass."""
+    for op in every_op:
+        if isinstance(op, ControlFlow):
+            yield from control_flow_edges(op)
+        elif passes(op):
+            yield from itertools.product(op.operands(), op.results)
+        if isinstance(op, ops.For):
+            yield op.start, op.counter
+
+
+def _reached(starts: Iterable[Value], edges: Iterable[tuple[Value, Value]]) -> set[Value]:
+    """By way of integers alone."""
+    following: dict[Value, list[Value]] = defaultdict(list)
+    for source, target in edges:
+        following[source].append(target)
+    reached, pending = set[Value](), list(starts)
+    for value in pending:
+        if value.dtype.is_integer and value not in reached:
+            reached.add(value)
+            pending += following[value]
+    return reached
+
+
+# From an extremum to a comparison.
+
+
+def _new_extrema(op: Op) -> Sequence[Value]:
+    match op:
+        case ops.Constant() | ops.Iota() | ops.BlockIndex() | ops.GridExtent() | ops.Access():
+            return ()
+        case ops.Combine():  # its function is given its own results
+            return (*op.results, *op.body.arguments)
+    return op.results if _chooses(op) or not _may_cancel(op) else ()
+
+
+def _may_cancel(op: Op) -> bool:
+    """NVVM makes `m == b` of `m - b == 0`."""
+    return isinstance(op, Pointwise | View | ops.Assume | ops.Bitcast)
+
+
+def _may_test_equality(op: Op) -> bool:
     """NVVM makes an equality of `x > 6`, too, if it knows that `x` is at most 7."""
-    has_constant = any(ops.constant_of(ops.unviewed(operand)) is not None for operand in comparison.inputs)
-    return (comparison.fn in (Fn.EQ, Fn.NE) or has_constant) and may_be_extremum(*comparison.inputs)
+    if isinstance(op, ops.Elementwise) and op.fn in COMPARISONS:
+        return op.fn in (Fn.EQ, Fn.NE) or any(_constant(operand) is not None for operand in op.inputs)
+    return isinstance(op, ops.Cast) and op.result.dtype is bool_
 
 
-def may_be_extremum(*values: Value) -> bool:
-    """Once NVVM has simplified it. It makes extrema of selects, and `m == b` of `m - b == 0`."""
-    pending = list(values)
-    for value in pending:
-        if not value.dtype.is_integer:
-            continue
-        match op := value.producer:
-            case None if value.shape:  # a loop carries it
-                return True
-            case None | ops.Constant() | ops.Iota() | ops.BlockIndex() | ops.GridExtent() | ops.Access():
-                pass
-            case ops.Elementwise(fn) if fn in _CHOICES:
-                return True
-            case Pointwise() | View() | ops.Assume() | ops.Bitcast() if len(pending) < _MAX_SEARCHED:
-                pending += (operand for operand in op.operands() if operand not in pending)
-            case _:
-                return True
-    return False
+# From a negation to an extremum.
 
 
-def sums_to_hide(body: Block) -> frozenset[Op]:
-    """Those that reach an extremum and may simplify to a negation, as `i - x` does in the lane where `i` is 0."""
-    pending = [value for op in body.walk() if _chooses(op) for value in op.operands()]
-    seen, found = set[Value](), set[Op]()
-    for value in pending:
-        if value in seen or not value.dtype.is_integer:
-            continue
-        seen.add(value)
-        match op := value.producer:
-            case ops.Elementwise(fn) if fn in _LINEAR and value.dtype.bitwidth >= 32 and _may_negate(op):
-                found.add(op)
-            case ops.Elementwise() | ops.Access():
-                pass
-            case _:
-                pending += sources(value)
-    return frozenset(found)
+def _new_negations(op: Op) -> Sequence[Value]:
+    """A term with a negative factor may be all that is left of a sum, as of `i - x` in the lane where `i` is 0."""
+    match op:
+        case ops.Elementwise(Fn.NEG | Fn.NOT | Fn.XOR):
+            return op.results
+        case ops.Elementwise(Fn.SUB, (_, term)) if _constant(term) is None:
+            return op.results
+        case ops.Elementwise(Fn.MUL, factors) if op.result.dtype.is_integer and any(map(_has_sign_bit, factors)):
+            return op.results
+    return ()
+
+
+def _keeps_terms(op: Op) -> bool:
+    return op.fn in _LINEAR if isinstance(op, ops.Elementwise) else isinstance(op, ops.Cast | ops.Bitcast | View)
+
+
+def _candidates(op: Op) -> Sequence[Value]:
+    """Those among which the op may choose an extremum."""
+    if isinstance(op, ops.If):
+        return op.results
+    if isinstance(op, ops.Combine) and any(map(_candidates, op.body.ops)):
+        return (*op.operands(), *op.body.yields)
+    return op.operands() if _chooses(op) else ()
+
+
+def _may_pass_on(op: Op) -> bool:
+    return not isinstance(op, ops.Elementwise | ops.Access)
 
 
 def _chooses(op: Op) -> bool:
-    if isinstance(op, ops.Combine):
-        return any(map(_chooses, op.body.ops))
     return isinstance(op, ops.Elementwise) and op.fn in _CHOICES
 
 
-def _may_negate(last: ops.Elementwise) -> bool:
-    """Whether a term of the sum has a negative factor."""
-    pending: list[Op | None] = [last]
-    for op in pending:
-        match op:
-            case ops.Elementwise(Fn.NEG | Fn.NOT | Fn.XOR):
-                return True
-            case ops.Elementwise(Fn.SUB, (_, term)) if ops.constant_of(ops.unviewed(term)) is None:
-                return True
-            case ops.Elementwise(Fn.MUL, factors) if any(map(_has_sign_bit, factors)):
-                return True
-            case ops.Elementwise(fn) if fn not in _LINEAR:
-                pass
-            case ops.Elementwise() | ops.Cast() | ops.Bitcast() | View():
-                pending += (x.producer for x in op.operands() if x.dtype.is_integer and x.producer not in pending)
-        if len(pending) > _MAX_SEARCHED:
-            return True
-    return False
+def _constant(value: Value) -> float | None:
+    return ops.constant_of(ops.unviewed(value))
 
 
 def _has_sign_bit(value: Value) -> bool:
-    constant = ops.constant_of(ops.unviewed(value))
+    constant = _constant(value)
     return constant is not None and bool(int(constant) >> value.dtype.bitwidth - 1)

@@ -14,7 +14,7 @@ from cutile.backends.cuda.layouts.registers import THREAD, Layout
 from cutile.backends.cuda.lowered import Lowered
 from cutile.backends.cuda.printer.code import Code, bare
 from cutile.backends.cuda.printer.elements import Elements, Expression, Pairs, Registers
-from cutile.backends.cuda.printer.extrema import sums_to_hide
+from cutile.backends.cuda.printer.extrema import ops_to_hide
 from cutile.backends.cuda.printer.ptx import Function
 from cutile.backends.cuda.printer.scalars import c_type
 from cutile.backends.cuda.role import Role
@@ -55,7 +55,7 @@ class Printer:
         self.entry, self.role, self._barrier = entry, role, barrier
         self.code, self.layouts = entry.code, role.layouts
         self.target, self.memory = entry.lowered.plan.target, entry.lowered.memory
-        self.hidden_sums = sums_to_hide(role.kernel.body)
+        self.hidden = ops_to_hide(role.kernel.body)
         self._elements: dict[Value, Elements] = {value: Registers(name) for value, name in entry.parameters.items()}
 
     def run(self, block: Block) -> None:

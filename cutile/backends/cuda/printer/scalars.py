@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cutile.backends.cuda.printer import extrema
 from cutile.backends.cuda.product_forms import FP8
 from cutile.base import dtypes, floats
 from cutile.base.dtypes import Category, DType
@@ -95,7 +94,7 @@ def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
         return "{} ? {} : {}".format(*operands)
     if op.fn in COMPARISONS:
         if not dtype.is_float:
-            return hidden_comparison(op.fn, dtype, operands) if extrema.must_hide(op) else _infix(op.fn, operands)
+            return _infix(op.fn, operands)
         return _call(f"float_{op.fn.label}", _hiding_constants(op, [_widened(dtype, operand) for operand in operands]))
     if dtype.category is Category.BOOL:
         return _BOOLEAN_FORMS[op.fn].format(*operands)
@@ -106,15 +105,19 @@ def elementwise(op: ops.Elementwise, operands: Sequence[str]) -> str:
     return _half_function(op, operands) if dtype in HALVES else _float_function(op, dtype, operands)
 
 
+def hidden(op: ops.Elementwise, operands: Sequence[str]) -> str:
+    """As `elementwise`, for a comparison or a sum that `extrema` has found."""
+    dtype = op.inputs[0].dtype
+    if op.fn in COMPARISONS:
+        return hidden_comparison(op.fn, dtype, operands)
+    # An added zero could cancel another. This one is signed, so that it hides the sign of 64 bits too.
+    return f"{c_type(dtype)}(({elementwise(op, operands)}) ^ i32(no_bits))"
+
+
 def hidden_comparison(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
     """Of integers, in a form that ptxas does not fuse with an extremum."""
     promoted = c_type(dtype) if dtype.bitwidth >= 32 else "i32"
     return _call(f"int_{fn.label}", [f"{promoted}({operand})" for operand in operands])
-
-
-def hidden_sum(dtype: DType, expression: str) -> str:
-    """The same integer, in a form that never simplifies to a negation. An added zero could cancel another."""
-    return f"{c_type(dtype)}(({expression}) ^ no_bits)"
 
 
 def _hiding_constants(op: ops.Elementwise, operands: Sequence[str]) -> list[str]:

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from cutile.conformance.properties.scalars import TOPICS
@@ -5,11 +7,13 @@ from property_tests.support import check, check_examples, target_for
 
 _IN_EACH_BACK_END = ["operators", "explicit-casts", "functions"]
 _IN_THE_FRONT_END = ["promotion", "constants", "implicit-casts"]
+_PARTS = 6  # of a sweep, which compiles up to 200 kernels and would keep one worker busy long after the others
 
 
+@pytest.mark.parametrize("part", range(_PARTS))
 @pytest.mark.parametrize("topic", _IN_EACH_BACK_END)
-def test_every_dtype_and_edge_value(topic, target):
-    for case in TOPICS[topic].sweep(target):
+def test_every_dtype_and_edge_value(topic, part, target):
+    for case in itertools.islice(TOPICS[topic].sweep(target), part, None, _PARTS):
         check(case, target)
 
 

@@ -92,7 +92,7 @@ MISCOMPILES = {
     "second-select-dropped": [_PLAIN_COMPARISONS],
     "nan-spreads-to-its-neighbour": [_PLAIN_COMPARISONS, (*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'SELECT' and")],
     "half-of-abs-lost": [_CASTS_ONE_BY_ONE, (*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'ABS' and")],
-    "wrong-operand-compared": [("backends/cuda/printer/extrema.py", "if _may_test_equality(op) and", "if False and")],
+    "wrong-operand-compared": [("backends/cuda/printer/extrema.py", "x in extrema and", "False and")],
 }
 EDITS = {name: [edit] for name, edit in FAULTS.items()} | MISCOMPILES
 

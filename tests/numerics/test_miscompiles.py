@@ -1,5 +1,7 @@
 """Short kernels that LLVM, NVVM or ptxas 13.0 rewrites wrongly if it can see into them. No emulator shows these."""
 
+import re
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -135,6 +137,37 @@ def test_scalars_keep_their_values_through_loops_and_choices(run, dtype, answer)
     run(apply, (32,), x, y, out := np.zeros(32, dtype), 9)
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(out, [answer(x.take, y.take, at, 9) for at in range(32)])
+
+
+def distance_from_a_clamp(x, y):
+    clamped = np.maximum(np.maximum(0 - y, x), 0)
+    least = np.minimum(np.minimum(clamped + clamped + clamped, clamped), 0)
+    return np.where(y - least < 0, least - y, y - least)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        distance_from_a_clamp,
+        lambda x, y: np.where(x < y, x, y),
+        lambda x, y: np.where(x.astype(np.int32) > y.astype(np.int32), x, y),
+        lambda x, y: np.maximum(x.astype(np.int32), y.astype(np.int32)).astype(x.dtype),
+        lambda x, y: np.where(x.astype(np.bool_), x, 1),
+        lambda x, y: x ^ np.max(y),
+    ],
+)
+def test_narrow_extrema_take_whole_registers(run, dtype, answer):
+    """ptxas mixes up neighbours that are in half registers, but only as its allocation falls in a long kernel."""
+
+    @ct.kernel
+    def apply(x, y, out):
+        ct.store(out, 0, answer(ct.load(x, 0, 512), ct.load(y, 0, 512)))
+
+    x, y = np.random.default_rng(0).integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (2, 512), dtype)
+    run(apply, (1,), x, y, out := np.zeros_like(x))
+    np.testing.assert_array_equal(out, answer(x, y))
+    assert not re.search(r"(min|max)\.[su]16", apply.inspect((x, y, out), arch="sm_90").ptx)
 
 
 def test_a_reduction_keeps_the_sign_of_a_lane_that_is_subtracted_from_zero(run):

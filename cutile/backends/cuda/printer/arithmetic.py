@@ -15,7 +15,7 @@ from cutile.backends.cuda.printer.elements import Expression, Pairs, Registers, 
 from cutile.backends.cuda.printer.pairs import elementwise_in_pairs
 from cutile.backends.cuda.printer.printer import Printer, lower
 from cutile.base.dtypes import DType, uint32
-from cutile.ir import Fn, Value, ops
+from cutile.ir import Value, ops
 
 
 def compute(p: Printer, result: Value, element: Callable[[Index], str]) -> None:
@@ -56,7 +56,7 @@ def _offset_pointer(op: ops.OffsetPointer, p: Printer) -> None:
 def _elementwise(op: ops.Elementwise, p: Printer) -> None:
     if shared := p.role.shared_divisors.get(op):
         divide_by_shared(op, p, shared)
-    elif op.result.dtype.bitwidth == 16 and (high := p.role.pair_bits.get(op.result)):
+    elif op.result.dtype.bitwidth == 16 and op not in p.hidden and (high := p.role.pair_bits.get(op.result)):
         elementwise_in_pairs(op, p, high)
     else:
         form, inputs = scalars.hidden if op in p.hidden else scalars.elementwise, [p[value] for value in op.inputs]
@@ -67,7 +67,7 @@ def _elementwise(op: ops.Elementwise, p: Printer) -> None:
 def _cast(op: ops.Cast, p: Printer) -> None:
     if op in p.hidden:
         source = p[op.source]
-        compute(p, op.result, lambda index: scalars.hidden_comparison(Fn.NE, op.source.dtype, [source.at(index), "0"]))
+        compute(p, op.result, lambda index: scalars.hidden_cast(op.source.dtype, op.result.dtype, source.at(index)))
         return
     result, layout = op.result, p.layouts[op.result] if p.layouts.needs_layout(op.result) else Layout(0, ())
     high = p.role.pair_bits.get(result, layout.registers[0] if layout.registers and result.dtype.is_float else 0)

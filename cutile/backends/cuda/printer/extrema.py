@@ -2,6 +2,7 @@
 
 One instruction gives an extremum and whether it equals its first operand. ptxas also uses it to ask about the second,
 as in `max(min(a, b), 0) == b`. Another gives the extremum of three, and ptxas drops the sign of `min(a, min(b, -c))`.
+A third gives an extremum of 16 bits in half a register, and ptxas may mix up the copies of such halves.
 
 NVVM unrolls loops, makes selects of branches and extrema of selects, so values are followed through all of those. The
 forms that escape ptxas are ones that NVVM cannot simplify, so all other ops stay plain.
@@ -23,15 +24,22 @@ _LINEAR = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.SHL, Fn.NEG)
 
 
 def ops_to_hide(body: Block) -> frozenset[Op]:
-    """The comparisons of what may be an extremum, and the sums that reach one and may simplify to a negation."""
+    """The comparisons, sums and casts that must take such a form."""
     every_op = list(body.walk())
     extrema = _reached(_each(_new_extrema, every_op), _edges(every_op, _may_cancel))
     negations = _reached(_each(_new_negations, every_op), _edges(every_op, _keeps_terms))
+    narrow = _reached(_each(_narrow_operands, every_op), _edges(every_op, _keeps_value))
     backwards = ((target, source) for source, target in _edges(every_op, _may_pass_on))
     candidates = _reached(_each(_candidates, every_op), backwards)
-    comparisons = (op for op in every_op if _may_test_equality(op) and not extrema.isdisjoint(op.operands()))
-    sums = (value.producer for value in negations & candidates if value.dtype.bitwidth >= 32)
-    return frozenset((*comparisons, *(op for op in sums if isinstance(op, ops.Elementwise) and op.fn in _LINEAR)))
+
+    def must_hide(op: Op) -> bool:
+        if _compares(op):
+            return any(x in narrow or (x in extrema and _may_test_equality(op)) for x in op.operands())
+        if isinstance(op, ops.Cast):
+            return op.result in candidates and _is_narrow(op.source) and not _is_narrow(op.result)
+        return _is_linear(op) and op.result in candidates and op.result in negations
+
+    return frozenset(filter(must_hide, every_op))
 
 
 def _each(values_of: Callable[[Op], Iterable[Value]], every_op: Iterable[Op]) -> Iterator[Value]:
@@ -79,11 +87,32 @@ def _may_cancel(op: Op) -> bool:
     return isinstance(op, Pointwise | View | ops.Assume | ops.Bitcast)
 
 
-def _may_test_equality(op: Op) -> bool:
+def _compares(op: Op) -> bool:
+    if isinstance(op, ops.Cast):
+        return op.result.dtype is bool_
+    return isinstance(op, ops.Elementwise) and op.fn in COMPARISONS
+
+
+def _may_test_equality(comparison: Op) -> bool:
     """NVVM makes an equality of `x > 6`, too, if it knows that `x` is at most 7."""
-    if isinstance(op, ops.Elementwise) and op.fn in COMPARISONS:
-        return op.fn in (Fn.EQ, Fn.NE) or any(_constant(operand) is not None for operand in op.inputs)
-    return isinstance(op, ops.Cast) and op.result.dtype is bool_
+    if not isinstance(comparison, ops.Elementwise):
+        return True
+    return comparison.fn in (Fn.EQ, Fn.NE) or any(_constant(operand) is not None for operand in comparison.inputs)
+
+
+# From a narrow integer to a choice, which NVVM would make in 16 bits.
+
+
+def _narrow_operands(op: Op) -> Iterable[Value]:
+    return filter(_is_narrow, op.operands())
+
+
+def _is_narrow(value: Value) -> bool:
+    return value.dtype.is_integer and value.dtype.bitwidth < 32
+
+
+def _keeps_value(op: Op) -> bool:
+    return isinstance(op, ops.Cast | ops.Bitcast | View)
 
 
 # From a negation to an extremum.
@@ -102,7 +131,11 @@ def _new_negations(op: Op) -> Sequence[Value]:
 
 
 def _keeps_terms(op: Op) -> bool:
-    return op.fn in _LINEAR if isinstance(op, ops.Elementwise) else isinstance(op, ops.Cast | ops.Bitcast | View)
+    return _is_linear(op) or _keeps_value(op)
+
+
+def _is_linear(op: Op) -> bool:
+    return isinstance(op, ops.Elementwise) and op.fn in _LINEAR
 
 
 def _candidates(op: Op) -> Sequence[Value]:

@@ -109,15 +109,27 @@ def hidden(op: ops.Elementwise, operands: Sequence[str]) -> str:
     """As `elementwise`, for a comparison or a sum that `extrema` has found."""
     dtype = op.inputs[0].dtype
     if op.fn in COMPARISONS:
-        return hidden_comparison(op.fn, dtype, operands)
+        return _hidden_comparison(op.fn, dtype, operands)
     # An added zero could cancel another. This one is signed, so that it hides the sign of 64 bits too.
     return f"{c_type(dtype)}(({elementwise(op, operands)}) ^ i32(no_bits))"
 
 
-def hidden_comparison(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
+def hidden_cast(source: DType, target: DType, operand: str) -> str:
+    """As `cast`, for a test or a widening that `extrema` has found."""
+    if target is dtypes.bool_:
+        return _hidden_comparison(Fn.NE, source, [operand, "0"])
+    return cast(dtypes.int32, target, None, _hidden_widening(operand))
+
+
+def _hidden_comparison(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
     """Of integers, in a form that ptxas does not fuse with an extremum."""
     promoted = c_type(dtype) if dtype.bitwidth >= 32 else "i32"
     return _call(f"int_{fn.label}", [f"{promoted}({operand})" for operand in operands])
+
+
+def _hidden_widening(operand: str) -> str:
+    """An integer of under 32 bits as an int32, whose uses NVVM cannot narrow again."""
+    return f"i32(in_32_bits({operand}))"
 
 
 def _hiding_constants(op: ops.Elementwise, operands: Sequence[str]) -> list[str]:
@@ -146,6 +158,8 @@ def _integer_function(fn: Fn, dtype: DType, operands: Sequence[str]) -> str:
     # Signed overflow is undefined in C++, and narrow operands are promoted to a signed int.
     modular_a = a if own == unsigned else f"{unsigned}({a})"
     match fn:
+        case Fn.MIN | Fn.MAX if dtype.bitwidth < 32:  # see `extrema`
+            return f"{own}({_integer_function(fn, dtypes.int32, [_hidden_widening(each) for each in operands])})"
         case Fn.MIN | Fn.MAX:
             return f"{a} {'<' if fn is Fn.MIN else '>'} {b} ? {a} : {b}"
         case Fn.NEG:  # ptxas 13.0 holds that `neg` and `abs` never overflow; see also `extrema`

@@ -23,7 +23,7 @@ def _digamma(x: Any) -> Any:
 
     fraction = x - np.round(x)
     reflected = special.digamma(1 - x) - np.pi / np.tan(np.pi * fraction)
-    return np.where((x < -1) & (abs(fraction) > 0), reflected, special.digamma(x))
+    return np.where((x < -0.5) & (abs(fraction) > 0), reflected, special.digamma(x))
 
 
 def launch(source: str, arguments: Iterable[Any]) -> None:

@@ -2,7 +2,7 @@
 
 python -m property_tests.plant_faults [NAME ...]
 
-The miscompiles need a GPU, and run only by name. The first special-value programs of `make gpu-check` must find them.
+The miscompiles need a GPU, and run only by name. The first programs of one property must find each.
 """
 
 import contextlib
@@ -93,7 +93,10 @@ MISCOMPILES = {
     "nan-spreads-to-its-neighbour": [_PLAIN_COMPARISONS, (*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'SELECT' and")],
     "half-of-abs-lost": [_CASTS_ONE_BY_ONE, (*_IN_PAIRS, f"{_IN_PAIRS[1]} op.fn.name != 'ABS' and")],
     "wrong-operand-compared": [("backends/cuda/printer/extrema.py", "x in extrema and", "False and")],
+    "running-totals-merged": [("backends/cuda/prelude/wgmma.cuh", "scheduling_barrier();", "")],
 }
+# The property that must find each, and within how many cases. For the others, it is `special-values`.
+_FINDERS = {"wrong-operand-compared": ("integer-chains", 200), "running-totals-merged": ("spelled-products", 200)}
 EDITS = {name: [edit] for name, edit in FAULTS.items()} | MISCOMPILES
 
 
@@ -125,10 +128,10 @@ def stale_edits():
 def first_failure(name):
     with planted(name) as python:
         if name in MISCOMPILES:
-            chains, cases = ("integer-chains", 200) if name == "wrong-operand-compared" else ("special-values", 48)
-            options = f"--framework torch --jobs {os.cpu_count()} --seed 0 --only {chains} --cases {cases}"
+            finder, cases = _FINDERS.get(name, ("special-values", 48))
+            options = f"--framework torch --jobs {os.cpu_count()} --seed 0 --only {finder} --cases {cases}"
             done = python("-m", "cutile", "conformance", *options.split(), "--shrinking-seconds", "4")
-            failure = re.search(rf"(?s)({chains}.*)", done.stdout)
+            failure = re.search(rf"(?s)({finder}.*)", done.stdout)
         else:
             done = python("-m", "pytest", "--exitfirst", "--quiet", *_TESTS)
             failure = re.search(r"^FAILED \S+::(.*)", done.stdout, re.MULTILINE)

@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, float8_e4m3fn
 
 import cutile as ct
+from tests.backends.cuda.support import machine_code, small_integers
 
 NAN = float("nan")
 
@@ -192,3 +193,39 @@ def test_argmax_finds_the_first_zero_of_the_padding(run):
     x = np.random.default_rng(0).integers(-8, 9, (5, 1, 215, 4), np.int8)
     run(first_greatest, (1,), x, out := np.zeros((7, 234, 2), np.int32))
     np.testing.assert_array_equal(out[:5, :117], x[:, 0, :117, :2] < 0)
+
+
+def count_of(opcode, kernel, *args):
+    return sum(opcode in instruction for instruction in machine_code(kernel, args))
+
+
+def test_each_running_total_of_products_is_converted(run):
+    @ct.kernel
+    def running_totals(x, y, out):
+        left, right = ct.load(x, (0, 0), (64, 64)), ct.load(y, (0, 0), (64, 64))
+        total, kept = ct.zeros((64, 64), ct.float32), ()
+        for _ in ct.static_iter(range(3)):
+            total = ct.mma(left, right, total)
+            kept += (total.astype(out.dtype),)
+        for step in ct.static_iter(range(3)):
+            ct.store(out, (step, 0), kept[step])
+
+    x, y, out = small_integers((64, 64), bfloat16), small_integers((64, 64), bfloat16, 1), np.zeros((192, 64), bfloat16)
+    run(running_totals, (1,), x, y, out)
+    product = x.astype(np.float32) @ y.astype(np.float32)
+    np.testing.assert_array_equal(out, np.vstack([product, 2 * product, 3 * product]).astype(bfloat16))
+    assert count_of("F2FP", running_totals, x, y, out) == 3 * 16  # a thread has 16 pairs of each
+
+
+def test_the_halves_of_a_wide_fp8_product_stay_apart(run):
+    """Each half's partial sum is added to zeros, from the same registers."""
+
+    @ct.kernel
+    def product(x, y, out):
+        factors = ct.load(x, (0, 0), (128, 32)), ct.transpose(ct.load(y, (0, 0), (256, 32)))
+        ct.store(out, (0, 0), ct.mma(*factors, ct.zeros((128, 256), out.dtype)))
+
+    x, y = small_integers((128, 32), float8_e4m3fn), small_integers((256, 32), float8_e4m3fn, 1)
+    run(product, (1,), x, y, out := np.zeros((128, 256), np.float16))
+    np.testing.assert_array_equal(out, x.astype(np.float32) @ y.astype(np.float32).T)
+    assert count_of("QGMMA", product, x, y, out) == 2

@@ -80,6 +80,8 @@ def of_spelled_products(random: Random, target: Target) -> Case:
         grid = random.choice(((17,), (32,), (8, 5), (3, 11), (2, 5, 3)))
         w = Writer(random, target, grid, 4096, {computing.binary: 1})
         return written(w, [spelled_products.tiled_product], has_any_extents=False)
+    if random.random() < 0.15:
+        return _program(random, target, 4096, {computing.binary: 1}, [spelled_products.running_totals])
     most_elements = random.choice((4096,) * 9 + (16384,))
     move = spelled_products.chained_loop if most_elements > 4096 and random.random() < 0.5 else None
     return _program(random, target, most_elements, _swarm(random, target), [move or spelled_products.spelled_loop])

@@ -16,6 +16,7 @@ _DTYPES = ("float16", "float16", "bfloat16", "bfloat16", "float8_e4m3fn", "int8"
 _SCALES = range(1, 3)  # positive, since the sign of a zero would depend on the spelling
 _LARGEST_TOTAL = 1 << 20  # so that float32 holds every partial sum, however a compiler regroups them
 _MOST_WIDENED_TERMS = 1 << 18  # of a product that may run without tensor cores
+_FUNCTIONS_OF_TOTALS = ("{} * 3", "{} + 1", "ct.maximum({}, 2)", "{}.astype(ct.float16)", "{}.astype(ct.bfloat16)")
 _ZERO = "ct.PaddingMode.ZERO"
 
 
@@ -210,6 +211,34 @@ def chained_loop(w: Writer) -> None:
         w.do(f"{total} = {call('ct.mma', weights, _loaded(w, dtype, (128, width)), total)}")
         keep_unread(w, first)
     w.let(total)
+
+
+def running_totals(w: Writer) -> None:
+    """The same function of a total before and after each product, which updates the total in place or replaces it."""
+    dtype = DTYPES[w.random.choice(w.target.having(("float16", "bfloat16", "float8_e4m3fn", "int8")))]
+    rows, columns, depth = map(w.random.choice, ((32, 64, 64, 128), (16, 64, 128), (32, 64)))
+    shape, wide = (rows, columns), FLOAT32 if dtype.is_float else INT32
+    function, zeros = w.random.choice(_FUNCTIONS_OF_TOTALS).format, call("ct.zeros", shape, wide)
+    x = w.let(_loaded(w, dtype, (rows, depth)), offered=False)
+    total = w.let(zeros if w.chance(0.5) else _loaded(w, wide, shape), offered=False)
+    changes = w.let(zeros, offered=False)
+
+    def steps() -> None:
+        factors = [w.let(_loaded(w, dtype, (depth, columns)), offered=False) for _ in range(w.random.randint(1, 3))]
+        values = [w.let(function(total), offered=False)]
+        for y in factors:
+            w.do(f"{total} = {call('ct.mma', x, y, total if w.chance(0.8) else zeros)}")
+            values.append(w.let(function(total), offered=False))
+        for earlier in values[:-1]:
+            w.do(f"{changes} = {changes} + ({values[-1]}.astype({wide}) - {earlier}.astype({wide}))")
+
+    if w.chance(0.5):
+        steps()
+    else:
+        counter = Counter(w.fresh("i"), w.random.randint(2, 3))
+        with w.for_loop(counter, trip_count(w, counter.count)):
+            steps()
+    w.let(changes)
 
 
 def tiled_product(w: Writer) -> None:

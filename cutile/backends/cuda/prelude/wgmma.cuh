@@ -14,8 +14,13 @@ DEVICE u64 descriptor_at(u64 descriptor, u32 steps_of_16_bytes) {
 
 //: wgmma_fence
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
 //: wgmma_commit
-DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+// Without the barrier, ptxas takes a function of an accumulator to be the same before and after a wgmma updates it.
+DEVICE void wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  scheduling_barrier();
+}
 
 //: wgmma_wait
 template <int PENDING> DEVICE void wgmma_wait() {

@@ -75,9 +75,11 @@ def integers_among(args):
 
 
 def _in_language(kernel, language):
-    """None for a kernel whose module imports cutile by name."""
+    """None for a kernel that cutile derived, or whose module imports cutile by name."""
     if language.__name__ == "cutile":
         return kernel
+    if kernel.__module__.startswith("cutile."):
+        return None
     module = load_kernels(kernel.__module__, language.__name__)
     return getattr(module, kernel.__name__) if module.ct is language else None
 

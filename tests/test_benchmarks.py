@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ torch = pytest.importorskip("torch")
 
 from benchmarks import implementations, run  # noqa: E402
 from benchmarks.case import Case, moving  # noqa: E402
+from benchmarks.gradients import cases as gradients  # noqa: E402
 
 
 @ct.kernel
@@ -86,3 +88,9 @@ def test_a_sweep_has_every_combination():
 
 if __name__ == "__main__":
     sys.exit(run.main(suites={"tests": ["tests.test_benchmarks"]}))
+
+
+def test_a_peer_leaves_out_derived_kernels(monkeypatch):
+    monkeypatch.setenv("BENCHMARK_SHRINK", "4096")
+    monkeypatch.setitem(sys.modules, "cuda.tile", types.ModuleType("cuda.tile"))
+    assert implementations.configurations(gradients.CASES["d_swiglu"](), "cuda.tile", None) == {}

@@ -86,11 +86,11 @@ def test_a_sweep_has_every_combination():
         implementations.expanded("cutile+stage=2")
 
 
-if __name__ == "__main__":
-    sys.exit(run.main(suites={"tests": ["tests.test_benchmarks"]}))
-
-
 def test_a_peer_leaves_out_derived_kernels(monkeypatch):
     monkeypatch.setenv("BENCHMARK_SHRINK", "4096")
     monkeypatch.setitem(sys.modules, "cuda.tile", types.ModuleType("cuda.tile"))
     assert implementations.configurations(gradients.CASES["d_swiglu"](), "cuda.tile", None) == {}
+
+
+if __name__ == "__main__":
+    sys.exit(run.main(suites={"tests": ["tests.test_benchmarks"]}))

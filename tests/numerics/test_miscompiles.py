@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn
 
 import cutile as ct
-from tests.backends.cuda.support import machine_code, small_integers
+from tests.backends.cuda.support import exact_product, machine_code, small_integers
 
 NAN = float("nan")
 
@@ -212,7 +212,7 @@ def test_each_running_total_of_products_is_converted(run):
 
     x, y, out = small_integers((64, 64), bfloat16), small_integers((64, 64), bfloat16, 1), np.zeros((192, 64), bfloat16)
     run(running_totals, (1,), x, y, out)
-    product = x.astype(np.float32) @ y.astype(np.float32)
+    product = exact_product(x, y)
     np.testing.assert_array_equal(out, np.vstack([product, 2 * product, 3 * product]).astype(bfloat16))
     assert count_of("F2FP", running_totals, x, y, out) == 3 * 16  # a thread has 16 pairs of each
 
@@ -227,5 +227,5 @@ def test_the_halves_of_a_wide_fp8_product_stay_apart(run):
 
     x, y = small_integers((128, 32), float8_e4m3fn), small_integers((256, 32), float8_e4m3fn, 1)
     run(product, (1,), x, y, out := np.zeros((128, 256), np.float16))
-    np.testing.assert_array_equal(out, x.astype(np.float32) @ y.astype(np.float32).T)
+    np.testing.assert_array_equal(out, exact_product(x, y.T))
     assert count_of("QGMMA", product, x, y, out) == 2
